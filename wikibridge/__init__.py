@@ -1,0 +1,1 @@
+"""A batch scheduler that replaces Maui and speaks its Wiki protocol."""

@@ -1,0 +1,3 @@
+from wikibridge.cli.main import main
+
+raise SystemExit(main())

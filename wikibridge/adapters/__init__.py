@@ -1,0 +1,1 @@
+"""Resource managers, each behind the interface in `wikibridge.adapters.base`."""

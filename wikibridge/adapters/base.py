@@ -1,0 +1,57 @@
+"""The interface between the daemon and one resource manager."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+import trio
+
+from wikibridge.errors import WikibridgeError
+from wikibridge.model import Command, Outcome, Report
+
+
+class ManagerError(WikibridgeError):
+    """The manager cannot be read now. What it reported before still stands."""
+
+
+class UnfitManagerError(WikibridgeError):
+    """The manager cannot work with these settings until an administrator changes something."""
+
+
+class Adapter(ABC):
+    """One resource manager.
+
+    One task calls `poll`, `pushed` and `execute`, one call at a time, while `run` is running.
+    An adapter applies its own timeouts. Reports are relative to the previous one, so a call
+    that raises must leave its changes for the next.
+    """
+
+    annotates = False
+    """Whether `Annotate` commands are worth sending."""
+
+    async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """Do background work until cancelled. Raises UnfitManagerError if it cannot begin."""
+        task_status.started()
+        await trio.sleep_forever()
+
+    @abstractmethod
+    async def poll(self, *, full: bool = False) -> Report:
+        """Ask the manager what changed. `full` forbids relying on its idea of what did.
+
+        Raises ManagerError or UnfitManagerError.
+        """
+
+    @abstractmethod
+    async def execute(self, commands: Sequence[Command]) -> list[Outcome]:
+        """Carry out the commands in order and return an outcome for each. Never raises."""
+
+    async def changed(self) -> None:
+        """Return once there is news that no report has carried. Cancelling it loses nothing."""
+        await trio.sleep_forever()
+
+    def pushed(self) -> Report | None:
+        """Take the news that `changed` announced, or return None if only a poll can get it."""
+        return None
+
+    def details(self) -> Mapping[str, object]:
+        """Facts for `diagnose` and the status page, fit for JSON."""
+        return {}

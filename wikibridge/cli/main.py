@@ -1,0 +1,92 @@
+"""Finds the command that was asked for and runs it.
+
+A command is a module with `configure(parser)` and `run(args) -> int`. Only the chosen one is
+imported, since scripts call the client commands in loops.
+"""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from wikibridge.errors import WikibridgeError
+from wikibridge.text import printable
+
+COMMANDS = {
+    "demo": "run sample jobs on this machine and watch the queue",
+    "init": "write a starter maui.cfg and a private key file",
+    "serve": "run the scheduler in the foreground",
+    "check-config": "check a maui.cfg without starting anything",
+    "agent": "serve a resource manager over a Wiki connection",
+    "setup": "print what a resource manager needs, or hand its jobs back",
+    "link": "link the client commands under their bare names",
+    "submit": "queue a command on this machine or a pilot pool",
+    "showq": "list the unfinished jobs",
+    "checkjob": "describe a job and say why it waits",
+    "checknode": "describe a node",
+    "showstart": "estimate when a job will start",
+    "showbf": "show what a job could use at once",
+    "showres": "list reservations",
+    "showstats": "show usage statistics",
+    "showconfig": "show the settings in force",
+    "diagnose": "explain priorities, fairshare, blocked jobs, nodes and reservations",
+    "canceljob": "cancel jobs",
+    "sethold": "hold jobs",
+    "releasehold": "release held or deferred jobs",
+    "setspri": "set a job's system priority",
+    "setqos": "change a job's QOS",
+    "runjob": "start a job now",
+    "setres": "reserve nodes",
+    "releaseres": "remove reservations",
+    "changeparam": "change a setting until the next reload",
+    "schedctl": "pause, resume, reload or stop the scheduler",
+    "bank": "deposit to and inspect allocation accounts",
+    "simulate": "try a policy on a recorded workload",
+    "conform": "check a resource manager against the protocol",
+    "wire": "send, decode and record Wiki frames",
+    "worker": "run pilot jobs (started by the daemon inside a batch job)",
+}
+PLUGIN_GROUP = "wikibridge.commands"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    linked_as = os.path.basename(sys.argv[0])
+    if argv is None and linked_as in COMMANDS:
+        words.insert(0, linked_as)
+    # NumPy's BLAS threads would only spin: nothing here multiplies large matrices.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    name = words[0] if words else ""
+    module = f"wikibridge.cli.{name.replace('-', '_')}" if name in COMMANDS else _plugin(words)
+    command = importlib.import_module(module)
+    parser = argparse.ArgumentParser(
+        f"wikibridge {name}", description=COMMANDS.get(name), conflict_handler="resolve"
+    )
+    command.configure(parser)
+    try:
+        status: int = command.run(parser.parse_args(words[1:]))
+        sys.stdout.flush()
+    except WikibridgeError as error:
+        lines = str(error).split("\n")
+        print(f"wikibridge {name}:", "\n".join(map(printable, lines)), file=sys.stderr)
+        return 1
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    return status
+
+
+def _plugin(words: Sequence[str]) -> str:
+    """Return the module of an installed plugin's command, or exit with the usage."""
+    from importlib.metadata import entry_points, version
+
+    plugins = {entry.name: entry.module for entry in entry_points(group=PLUGIN_GROUP)}
+    parser = argparse.ArgumentParser("wikibridge", description="A batch scheduler.")
+    parser.add_argument("--version", action="version", version=version("wikibridge"))
+    choices = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in (dict.fromkeys(plugins, "(plugin)") | COMMANDS).items():
+        choices.add_parser(name, help=summary)
+    return plugins[parser.parse_args(words[:1] or ["--help"]).command]

@@ -1,0 +1,58 @@
+"""The types that the protocol, the adapters and the scheduler share.
+
+Times are epoch seconds, durations seconds, and memory, disk and swap MB. Values are frozen:
+derive a changed one with `msgspec.structs.replace`.
+"""
+
+from wikibridge.model.commands import (
+    DONE,
+    Annotate,
+    Cancel,
+    Command,
+    Outcome,
+    Requeue,
+    Resume,
+    Start,
+    Status,
+    Suspend,
+)
+from wikibridge.model.jobs import (
+    Bound,
+    Counts,
+    Dependency,
+    Job,
+    JobState,
+    NodeSet,
+    Placement,
+    Request,
+    Share,
+)
+from wikibridge.model.nodes import Node, NodeState
+from wikibridge.model.reports import ClassLimits, ManagerReservation, Report
+
+__all__ = [
+    "DONE",
+    "Annotate",
+    "Bound",
+    "Cancel",
+    "ClassLimits",
+    "Command",
+    "Counts",
+    "Dependency",
+    "Job",
+    "JobState",
+    "ManagerReservation",
+    "Node",
+    "NodeSet",
+    "NodeState",
+    "Outcome",
+    "Placement",
+    "Report",
+    "Request",
+    "Requeue",
+    "Resume",
+    "Share",
+    "Start",
+    "Status",
+    "Suspend",
+]

@@ -1,0 +1,153 @@
+"""A job, as its resource manager sees it."""
+
+from enum import StrEnum
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+Counts: TypeAlias = tuple[tuple[str, int], ...]
+"""Names with a number each, such as generic resources. A name appears once."""
+
+
+class JobState(StrEnum):
+    IDLE = "Idle"
+    HOLD = "Hold"
+    RUNNING = "Running"
+    SUSPENDED = "Suspended"
+    COMPLETED = "Completed"
+    REMOVED = "Removed"
+
+    @property
+    def finished(self) -> bool:
+        return self is JobState.COMPLETED or self is JobState.REMOVED
+
+
+class Bound(Struct, frozen=True, gc=False):
+    """A test of a node's configured size. It consumes nothing."""
+
+    resource: Literal["memory", "disk", "swap", "procs"]
+    comparison: Literal[">=", ">", "==", "!=", "<", "<="]
+    amount: int
+
+
+class Request(Struct, frozen=True, gc=False, cache_hash=True):
+    """A number of identical tasks, and the nodes that can hold them."""
+
+    tasks: int = 1
+    procs: int = 1
+    """This and the next four are consumed by each task."""
+    memory: int = 0
+    disk: int = 0
+    swap: int = 0
+    gres: Counts = ()
+    node_memory: int = 0
+    """This and the next are consumed once on each node."""
+    node_gres: Counts = ()
+    all_memory: bool = False
+    """Consumes the whole memory of each node."""
+    nodes: int = 0
+    """Spread over this many nodes, as evenly as possible; 0 for any number."""
+    more_nodes: int = 0
+    """If not 0, `nodes` is only a minimum, shares may be uneven, and this is the maximum."""
+    tasks_per_node: int = 0
+    """Exactly this many on each node (the last takes the remainder); 0 for any number."""
+    features: tuple[frozenset[str], ...] = ()
+    """Alternatives: a node must have every feature of at least one of these sets."""
+    bounds: tuple[Bound, ...] = ()
+    arch: str = ""
+    os: str = ""
+    network: str = ""
+    hosts: Counts = ()
+    """Nodes that must be used, each with at least this many tasks.
+
+    If they hold fewer than `tasks`, the rest go on these nodes, or on any when `other_hosts`.
+    """
+    other_hosts: bool = False
+    excluded_hosts: frozenset[str] = frozenset()
+
+
+class Share(Struct, frozen=True, gc=False):
+    """The tasks of one request on one node."""
+
+    node: str
+    tasks: int
+    request: int = 0
+    """Index into `Job.requests`."""
+    procs: int = 0
+    """What the manager really allocated here in all, where it says; 0 means as requested."""
+    memory: int = 0
+
+
+Placement: TypeAlias = tuple[Share, ...]
+"""A node appears once for each request that uses it."""
+
+
+class Dependency(Struct, frozen=True, gc=False):
+    kind: Literal["after", "afterany", "afterok", "afternotok"]
+    job: str
+
+
+class NodeSet(Struct, frozen=True, gc=False):
+    """Keeps a job on nodes that are alike."""
+
+    policy: Literal["ONEOF", "ANYOF", "FIRSTOF"]
+    attribute: Literal["FEATURE", "MEMORY", "PROCSPEED", "NETWORK", "ARCH"]
+    values: tuple[str, ...] = ()
+
+
+class Job(Struct, frozen=True, gc=False):
+    id: str
+    state: JobState = JobState.IDLE
+    user: str = ""
+    group: str = ""
+    wclimit: int = 0
+    """0 if the manager gave none."""
+    queue_time: int = 0
+    requests: tuple[Request, ...] = (Request(),)
+    account: str = ""
+    job_class: str = ""
+    class_slots: int = 1
+    """Slots of its class that each task consumes."""
+    qos: str = ""
+    name: str = ""
+    partitions: tuple[str, ...] = ()
+    """Those that it may run in; empty for any."""
+    start_date: int = 0
+    """It must not start earlier."""
+    end_date: int = 0
+    """It must end by then."""
+    reservation: str = ""
+    """It may run only inside the reservation of this name."""
+    depends: tuple[Dependency, ...] = ()
+    """Those that the scheduler must enforce; all of them must be met."""
+    node_access: Literal["", "SHARED", "SINGLEUSER", "SINGLEJOB", "SINGLETASK"] = ""
+    node_set: NodeSet | None = None
+    flags: frozenset[str] = frozenset()
+    """Maui's job flags in upper case, such as RESTARTABLE."""
+    blocked: str = ""
+    """Why the manager cannot start this waiting job, in words for its owner."""
+    start_time: int = 0
+    placement: Placement = ()
+    """Empty on a running job means unknown: its last known nodes stay booked."""
+    attempts: int = 0
+    """Rises each time that the job returns to the queue after a start, if the manager knows."""
+    suspended_for: int = 0
+    """Seconds spent suspended, which do not count against `wclimit`."""
+    completion_time: int = 0
+    exit_code: int | None = None
+    cpu_seconds: int = 0
+    used_procs: float = 0.0
+    """This and the next three are measured over the whole job; 0 if unknown."""
+    used_memory: int = 0
+    used_swap: int = 0
+    used_disk: int = 0
+    extra: tuple[tuple[str, str], ...] = ()
+    """The fields that have no place above, by their Wiki names, for people and plugins."""
+
+    @property
+    def tasks(self) -> int:
+        return sum(request.tasks for request in self.requests)
+
+    @property
+    def procs(self) -> int:
+        return sum(request.tasks * request.procs for request in self.requests)

@@ -1,0 +1,55 @@
+"""A node, as its resource manager sees it."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from wikibridge.model.jobs import Counts
+
+
+class NodeState(StrEnum):
+    IDLE = "Idle"
+    RUNNING = "Running"
+    BUSY = "Busy"
+    DRAINING = "Draining"
+    DRAINED = "Drained"
+    DOWN = "Down"
+    UNKNOWN = "Unknown"
+
+    @property
+    def usable(self) -> bool:
+        """Whether jobs may be planned on it, now or once it has room."""
+        return self is NodeState.IDLE or self is NodeState.RUNNING or self is NodeState.BUSY
+
+
+class Node(Struct, frozen=True, gc=False):
+    name: str
+    state: NodeState = NodeState.IDLE
+    procs: int = 1
+    memory: int = 0
+    """This and the next two are 0 if unknown."""
+    disk: int = 0
+    swap: int = 0
+    gres: Counts = ()
+    classes: Counts = ()
+    """The classes that it offers, each with its slots."""
+    features: frozenset[str] = frozenset()
+    arch: str = ""
+    os: str = ""
+    networks: frozenset[str] = frozenset()
+    partition: str = ""
+    speed: float = 1.0
+    max_tasks: int = 0
+    available_until: int = 0
+    """When the node ceases to exist; 0 for never."""
+    free_procs: int | None = None
+    """The `free_` fields are what the manager sees unused, where it says."""
+    free_memory: int | None = None
+    free_disk: int | None = None
+    free_swap: int | None = None
+    free_gres: Counts = ()
+    load: float = 0.0
+    note: str = ""
+    """Why it is down or drained."""
+    extra: tuple[tuple[str, str], ...] = ()
+    """The fields that have no place above, by their Wiki names, for people and plugins."""

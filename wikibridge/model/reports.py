@@ -1,0 +1,38 @@
+"""What a resource manager tells the scheduler."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from wikibridge.model.jobs import Job
+from wikibridge.model.nodes import Node
+
+
+class ManagerReservation(Struct, frozen=True):
+    """Whole nodes that the manager itself keeps for the jobs that name this reservation."""
+
+    name: str
+    nodes: tuple[str, ...]
+    start: int
+    end: int
+
+
+class ClassLimits(Struct, frozen=True):
+    """Limits on running jobs that the manager sets on a queue; 0 for none."""
+
+    name: str
+    max_jobs: int = 0
+    max_jobs_per_user: int = 0
+    max_jobs_per_group: int = 0
+
+
+class Report(Struct, frozen=True):
+    """What changed since the last report. Nodes and jobs are whole, in the manager's order."""
+
+    nodes: Sequence[Node] = ()
+    jobs: Sequence[Job] = ()
+    gone_nodes: Sequence[str] = ()
+    gone_jobs: Sequence[str] = ()
+    reservations: Sequence[ManagerReservation] | None = None
+    """This and the next are complete lists, or None if unchanged."""
+    class_limits: Sequence[ClassLimits] | None = None

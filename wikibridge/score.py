@@ -1,0 +1,35 @@
+"""Swift's site score: trust that grows with success, and a rest that grows with failure."""
+
+import math
+from dataclasses import dataclass
+
+FLOOR = -10.0
+SUCCESS = 0.2
+FAILURE = -0.6
+_STEEPNESS = 2 * math.log(100) / math.pi
+
+
+@dataclass(slots=True)
+class Score:
+    """The standing of a site, a resource manager or a node. Times are in seconds."""
+
+    value: float = 0.0
+    delay_base: float = 2.0
+    last_used: float = -math.inf
+
+    def add(self, change: float) -> None:
+        self.value = max(FLOOR, self.value + change)
+
+    @property
+    def weight(self) -> float:
+        """Between 0.01 and 100, and 1 for a score of 0."""
+        return math.exp(_STEEPNESS * math.atan(0.2 * self.value))
+
+    @property
+    def rest(self) -> float:
+        """How long to leave it alone after each use."""
+        return 0.1 * self.delay_base**-self.value if self.value < 0 else 0.0
+
+    @property
+    def rests_until(self) -> float:
+        return self.last_used + self.rest

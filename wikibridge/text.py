@@ -1,0 +1,26 @@
+"""Durations and other people's text, as they are written for people."""
+
+
+def printable(text: str) -> str:
+    """Escape whatever a terminal would obey instead of showing."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def format_duration(seconds: float) -> str:
+    """Write seconds as Maui does: [-][D:]HH:MM:SS."""
+    minutes, second = divmod(int(abs(seconds)), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    clock = f"{hour:02}:{minute:02}:{second:02}"
+    return ("-" if seconds <= -1 else "") + (f"{days}:{clock}" if days else clock)
+
+
+def parse_duration(text: str) -> int:
+    """Read [[[D:]HH:]MM:]SS as seconds. Raises ValueError."""
+    parts = text.split(":")
+    if len(parts) > 4 or not all(part.isascii() and part.isdigit() for part in parts):
+        raise ValueError(f"{text!r} is not a duration: write [[[DD:]HH:]MM:]SS")
+    units = (1, 60, 3600, 86400)
+    return sum(int(part) * unit for part, unit in zip(reversed(parts), units, strict=False))

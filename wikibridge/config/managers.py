@@ -1,0 +1,93 @@
+"""Settings for resource managers and pilot sites."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+from msgspec import Struct
+
+from wikibridge.config.declare import Count, Format, MaxCount, Param, Port, Seconds, Words
+
+BUILT_IN_TYPES = ("WIKI", "LOCAL", "PBS", "SLURM", "PILOT")
+
+
+class Secret:
+    """A key. It shows only through `reveal`, so it cannot slip into a log or a message."""
+
+    __slots__ = ("_text",)
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def reveal(self) -> str:
+        return self._text
+
+    def __repr__(self) -> str:
+        return "<hidden>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Secret) and self._text == other._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+
+class ManagerSettings(Struct, frozen=True):
+    name: str = "local"
+    type: Annotated[
+        str, Format("type"), Param("TYPE", "WIKI, LOCAL, PBS, SLURM, PILOT or a plugin's type.")
+    ] = "PBS"
+    """In upper case."""
+    host: Annotated[str, Param("HOST SERVER", "Its host; this machine by default.")] = ""
+    port: Annotated[Port, Param("PORT", "Its port; WIKI needs one unless it dials in.")] = 0
+    timeout: Annotated[Seconds, Param("TIMEOUT", "How long it may take to answer.", low=1)] = 9
+    event_port: Annotated[Port, Param("EPORT", "The port on which it wakes the scheduler.")] = 0
+    auth: Annotated[
+        Literal["CHECKSUM", "NONE"], Param("AUTHTYPE", "WIKI: whether classic frames are signed.")
+    ] = "CHECKSUM"
+    direction: Annotated[
+        Literal["OUT", "IN"], Param("DIRECTION", "WIKI: IN if the manager dials the daemon.")
+    ] = "OUT"
+    dialect: Annotated[
+        str, Format("keyword"), Param("DIALECT", "WIKI: its dialect; recognised by default.")
+    ] = ""
+    """In upper case; empty to recognise it."""
+    gate: Annotated[str, Param("GATE", "SLURM: the licence behind which jobs wait.")] = "gate"
+    procs: Annotated[Count, Param("PROCS", "LOCAL: processors to use; 0 for all.")] = 0
+    tries: Annotated[Count, Param("TRIES", "PILOT: runs of a job whose workers die.", low=1)] = 3
+    key: Secret | None = None
+    """From CLIENTCFG[RM:name] CSKEY=."""
+    options: Mapping[str, str] = {}
+    """The other attributes of a plugin's type, by their names in upper case."""
+
+
+class SiteSettings(Struct, frozen=True):
+    name: str = ""
+    manager: Annotated[str, Param("RM", "The PILOT manager it serves; all by default.")] = ""
+    provider: Annotated[
+        Literal["LOCAL", "SLURM", "PBS", "CONDOR"], Param("PROVIDER", "What starts its blocks.")
+    ] = "LOCAL"
+    queue: Annotated[str, Param("QUEUE", "The queue or partition for blocks.")] = ""
+    account: Annotated[str, Param("ACCOUNT", "The account that pays for blocks.")] = ""
+    jobs_per_node: Annotated[
+        Count,
+        Param("JOBSPERNODE COASTERSPERNODE WORKERSPERNODE", "Jobs at once on a worker.", low=1),
+    ] = 1
+    max_blocks: Annotated[Count, Param("MAXBLOCKS SLOTS", "Blocks at once.", low=1)] = 20
+    max_nodes: Annotated[MaxCount, Param("MAXNODES", "Nodes in one block.")] = 0
+    max_time: Annotated[Seconds, Param("MAXTIME", "The longest block.", low=1)] = 360 * 86400
+    idle_time: Annotated[Seconds, Param("IDLETIME", "An idle block is released after this.")] = 120
+    reserve: Annotated[Seconds, Param("RESERVE", "The end of a block that is left empty.")] = 60
+    options: Annotated[str, Format("text"), Param("OPTIONS", "Text for the provider.")] = ""
+    requirements: Annotated[
+        str, Format("text"), Param("REQUIREMENTS", "Condor's requirements expression.")
+    ] = ""
+    prefix: Annotated[
+        Words, Param("PREFIX", "A command that reaches it, such as `ssh login.example.org`.")
+    ] = ()
+    initial_score: Annotated[float, Param("INITIALSCORE", "Its score at the start.")] = 0
+    job_throttle: Annotated[
+        float, Param("JOBTHROTTLE", "Jobs at once for each unit of its weight.", low=0)
+    ] = 2
+    delay_base: Annotated[
+        float, Param("DELAYBASE", "How fast its rests grow as its score falls.", low=1)
+    ] = 2

@@ -1,0 +1,42 @@
+"""What passes over a control socket, and where the sockets are.
+
+A client sends one line of JSON. Each line of the reply is a mark followed by JSON: any number
+of PART lines, then one END, or one ERROR with a message.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+PART, END, ERROR = b"+", b".", b"!"
+MAX_REQUEST = 1 << 20
+
+
+class Query(Struct, frozen=True, tag=True, tag_field="request", forbid_unknown_fields=True):
+    """The base of every request. A subclass goes by its class name."""
+
+
+def name_of(request: type[Query]) -> str:
+    return str(request.__struct_config__.tag)
+
+
+def daemon_socket(state: Path) -> Path:
+    return state / "wikibridge.sock"
+
+
+def submit_socket(state: Path, manager: str) -> Path:
+    """Where a manager that takes jobs listens, in the daemon or in an agent."""
+    return state / f"submit-{manager}.sock"
+
+
+@contextlib.contextmanager
+def short_address(path: Path) -> Iterator[str]:
+    """Name a socket within the 108 bytes that its address allows, however deep its folder."""
+    folder = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)

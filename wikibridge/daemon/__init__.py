@@ -1,0 +1,1 @@
+"""The long-running scheduler: its loops, its store and its control socket."""

@@ -1,0 +1,163 @@
+"""Keeps the scheduler's records through restarts and crashes."""
+
+import contextlib
+import fcntl
+import os
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import structlog
+from msgspec.structs import astuple
+
+from wikibridge.daemon import database, history
+from wikibridge.daemon.database import FINISHED_COLUMNS, StoreError
+from wikibridge.scheduler.records import Changes, FinishedJob, Record, Saved
+
+LOCK_NAME = "wikibridge.lock"
+RECALLED_JOBS = 20_000
+"""How many finished jobs the scheduler is reminded of, for dependencies and predictions."""
+PRUNE_STEP = 1000
+
+_PUT = "INSERT INTO records VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET body = excluded.body"
+_DROP = "DELETE FROM records WHERE key = ?"
+_SLOTS = ", ".join("?" * len(FinishedJob.__struct_fields__))
+_FINISH = f"INSERT INTO finished ({FINISHED_COLUMNS}) VALUES ({_SLOTS})"
+_PRUNE = 'DELETE FROM finished WHERE rowid IN (SELECT rowid FROM finished WHERE "end" < ? LIMIT ?)'
+_UNSTORABLE = (OverflowError, UnicodeError)
+
+
+class Store:
+    """Without a connection, as under SERVERMODE TEST, it forgets whatever it is given."""
+
+    def __init__(self, path: Path, connection: sqlite3.Connection | None) -> None:
+        self.path = path
+        self.problem = ""
+        """Why the last write failed. Its changes are kept, and go with the next."""
+        self._connection = connection
+        self._encode = msgspec.msgpack.Encoder().encode
+        self._records: dict[str, Record | None] = {}
+        self._finished: list[FinishedJob] = []
+
+    def write(self, changes: Changes, *, to_disk: bool = False) -> None:
+        """Store everything or nothing. Raises StoreError.
+
+        What is written survives the death of this process; with `to_disk`, that of the machine.
+        """
+        if self._connection is None:
+            return
+        self._records |= changes.records
+        self._finished += changes.finished
+        if not self._records and not self._finished:
+            return
+        try:
+            self._commit(self._connection, to_disk)
+        except sqlite3.Error as error:
+            self.problem = f"cannot write {self.path}: {error}"
+            raise StoreError(self.problem) from None
+        self._records, self._finished, self.problem = {}, [], ""
+
+    def prune(self, before: int) -> bool:
+        """Delete some of the jobs that ended before a time, and say whether more may remain."""
+        if self._connection is None:
+            return False
+        try:
+            with self._connection:
+                return self._connection.execute(_PRUNE, [before, PRUNE_STEP]).rowcount == PRUNE_STEP
+        except sqlite3.Error as error:
+            raise StoreError(f"cannot prune {self.path}: {error}") from None
+
+    def _commit(self, connection: sqlite3.Connection, to_disk: bool) -> None:
+        if to_disk:
+            connection.execute("PRAGMA synchronous = FULL")
+        try:
+            try:
+                with connection:
+                    self._insert(connection, Changes(self._records, self._finished))
+            except _UNSTORABLE:
+                with connection:
+                    self._insert_singly(connection)
+        finally:
+            if to_disk:
+                connection.execute("PRAGMA synchronous = NORMAL")
+
+    def _insert(self, connection: sqlite3.Connection, changes: Changes) -> None:
+        encode, items = self._encode, changes.records.items()
+        connection.executemany(_DROP, [(key,) for key, record in items if record is None])
+        connection.executemany(_PUT, [(key, encode(it)) for key, it in items if it is not None])
+        if changes.finished:
+            connection.executemany(_FINISH, map(astuple, changes.finished))
+
+    def _insert_singly(self, connection: sqlite3.Connection) -> None:
+        """A number beyond 64 bits in one job must not keep all the others from being stored."""
+        singles = [Changes({key: record}, []) for key, record in self._records.items()]
+        for single in singles + [Changes({}, [job]) for job in self._finished]:
+            try:
+                self._insert(connection, single)
+            except _UNSTORABLE as error:
+                key = next(iter(single.records), None) or single.finished[0].id
+                structlog.get_logger().error("record not stored", key=key, problem=str(error))
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other daemons out of a state folder, which is made if need be."""
+    path = folder / LOCK_NAME
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    except OSError as error:
+        raise StoreError(f"cannot keep state in {folder}: {error.strerror}") from None
+    with open(descriptor, "r+b", buffering=0) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            holder = file.read(20).decode(errors="replace").strip() or "unknown"
+            raise StoreError(
+                f"another daemon (process {holder}) is already running on the state in {folder}"
+            ) from None
+        except OSError as error:
+            raise StoreError(f"cannot lock {path}: {error.strerror}") from None
+        with contextlib.suppress(OSError):
+            file.truncate()
+            file.write(b"%d\n" % os.getpid())
+        yield
+
+
+def load(folder: Path) -> Saved:
+    """Read and check the state without changing it. Raises StoreError."""
+    path = folder / database.FILE_NAME
+    try:
+        database.check_header(path)
+    except FileNotFoundError:
+        return Saved()
+    except OSError as error:
+        raise StoreError(f"cannot read {path}: {error.strerror}") from None
+    with database.reading(path) as connection:
+        database.check_pages(path, connection)
+        decode = msgspec.msgpack.Decoder(Record).decode
+        bodies = connection.execute("SELECT CAST(body AS BLOB) FROM records ORDER BY rowid")
+        return Saved(
+            [decode(body) for (body,) in bodies], history.latest(connection, RECALLED_JOBS)
+        )
+
+
+@contextlib.contextmanager
+def open_store(folder: Path, *, read_only: bool = False) -> Iterator[Store]:
+    """Open for writing the state that `load` has checked, under the lock. Raises StoreError."""
+    path = folder / database.FILE_NAME
+    if read_only:
+        yield Store(path, None)
+        return
+    try:
+        if not path.exists():
+            database.create(path)
+        # Waiting for somebody else's write lock would hold up the whole daemon.
+        connection = sqlite3.connect(path, timeout=0.1)
+        connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute(f"PRAGMA journal_size_limit = {16 << 20}")
+    except (OSError, sqlite3.Error) as error:
+        raise StoreError(f"cannot open {path}: {error}") from None
+    with contextlib.closing(connection):
+        yield Store(path, connection)

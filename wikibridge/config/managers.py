@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Struct
 
-from wikibridge.config.declare import Count, Format, MaxCount, Param, Port, Seconds, Words
+from wikibridge.config.declare import Count, Format, Param, Port, Seconds, Words
 
 BUILT_IN_TYPES = ("WIKI", "LOCAL", "PBS", "SLURM", "PILOT")
 
@@ -53,6 +53,7 @@ class ManagerSettings(Struct, frozen=True):
     """In upper case; empty to recognise it."""
     gate: Annotated[str, Param("GATE", "SLURM: the licence behind which jobs wait.")] = "gate"
     procs: Annotated[Count, Param("PROCS", "LOCAL: processors to use; 0 for all.")] = 0
+    memory: Annotated[Count, Param("MEMORY", "LOCAL: MB of memory to use; 0 for all.")] = 0
     tries: Annotated[Count, Param("TRIES", "PILOT: runs of a job whose workers die.", low=1)] = 3
     key: Secret | None = None
     """From CLIENTCFG[RM:name] CSKEY=."""
@@ -72,10 +73,13 @@ class SiteSettings(Struct, frozen=True):
         Count,
         Param("JOBSPERNODE COASTERSPERNODE WORKERSPERNODE", "Jobs at once on a worker.", low=1),
     ] = 1
-    max_blocks: Annotated[Count, Param("MAXBLOCKS SLOTS", "Blocks at once.", low=1)] = 20
-    max_nodes: Annotated[MaxCount, Param("MAXNODES", "Nodes in one block.")] = 0
+    memory: Annotated[Count, Param("MEMORY", "MB to ask for on each node.")] = 0
+    max_blocks: Annotated[
+        Count, Param("MAXBLOCKS SLOTS", "Blocks at once; 0 for 16, or what fits a LOCAL site.")
+    ] = 0
+    max_nodes: Annotated[Count, Param("MAXNODES", "Nodes in one block.", low=1)] = 1
     max_time: Annotated[Seconds, Param("MAXTIME", "The longest block.", low=1)] = 360 * 86400
-    idle_time: Annotated[Seconds, Param("IDLETIME", "An idle block is released after this.")] = 120
+    idle_time: Annotated[Seconds, Param("IDLETIME", "An idle block is released after this.")] = 30
     reserve: Annotated[Seconds, Param("RESERVE", "The end of a block that is left empty.")] = 60
     options: Annotated[str, Format("text"), Param("OPTIONS", "Text for the provider.")] = ""
     requirements: Annotated[
@@ -84,6 +88,12 @@ class SiteSettings(Struct, frozen=True):
     prefix: Annotated[
         Words, Param("PREFIX", "A command that reaches it, such as `ssh login.example.org`.")
     ] = ()
+    worker: Annotated[Words, Param("WORKER", "The `wikibridge` command at the site.")] = ()
+    work_dir: Annotated[
+        str, Format("text"), Param("WORKDIR", "A folder there that the nodes can read.")
+    ] = ""
+    callback_host: Annotated[str, Param("CALLBACKHOST", "The host that its workers dial.")] = ""
+    callback_port: Annotated[Port, Param("CALLBACKPORT", "The port; SERVERPORT by default.")] = 0
     initial_score: Annotated[float, Param("INITIALSCORE", "Its score at the start.")] = 0
     job_throttle: Annotated[
         float, Param("JOBTHROTTLE", "Jobs at once for each unit of its weight.", low=0)

@@ -28,6 +28,10 @@ class NotRunningError(WikibridgeError):
     """Nothing listens on the socket."""
 
 
+class HungUpError(WikibridgeError):
+    """The server went away, so the request may or may not have been carried out."""
+
+
 class Server(NamedTuple):
     path: Path
     timeout: float = 30
@@ -105,7 +109,7 @@ def stream(server: Server, request: Query, part: type[T], *, patient: bool = Fal
             raise WikibridgeError(f"the daemon may be of another version: {error}") from None
         except ConnectionError:
             pass
-    raise WikibridgeError("the connection closed before the answer was complete")
+    raise HungUpError("the connection closed before the answer was complete")
 
 
 def listens(path: Path) -> bool:

@@ -25,10 +25,11 @@ FLAGS = frozenset(
     IGNJOBPERACCOUNT IGNPROCPERACCOUNT IGNPSPERACCOUNT IGNJOBQUEUEDPERACCOUNT
     """.split()  # noqa: SIM905
 )
+UNLIMITED = 2**53
 
 
 class Limit(Struct, frozen=True):
-    """Both are above 0, and soft <= hard."""
+    """Both are above 0, and soft <= hard. A limit of -1 is UNLIMITED."""
 
     soft: int
     hard: int
@@ -37,6 +38,8 @@ class Limit(Struct, frozen=True):
 class FairshareTarget(Struct, frozen=True):
     percent: float
     kind: Literal["target", "floor", "ceiling", "cap"] = "target"
+    absolute: bool = False
+    """The cap is on decayed usage in FSPOLICY's unit, and `percent` holds that amount."""
 
 
 class AccessList(Struct, frozen=True):
@@ -65,7 +68,10 @@ class Credential(Struct, frozen=True):
     priority: Annotated[int, Param("PRIORITY", "Its value in the credential component.")] = 0
     fs_target: Annotated[
         FairshareTarget | None,
-        Param("FSTARGET", "Its share in %: `5+` is a floor, `5-` a ceiling, `5^` a hard cap."),
+        Param(
+            "FSTARGET",
+            "Its share in %. `5+` is a floor, `5-` a ceiling, `5%` a hard cap, `5^` one in usage.",
+        ),
     ] = None
     qos_list: Annotated[AccessList | None, Param("QLIST", "The QOS that it may ask for.")] = None
     qos_default: Annotated[str, Param("QDEF", "The QOS of jobs that ask for none.")] = ""
@@ -73,24 +79,30 @@ class Credential(Struct, frozen=True):
     partition_default: Annotated[str, Param("PDEF", "The partition that it tries first.")] = ""
     account_list: Annotated[AccessList | None, Param("ALIST", "Accounts it may use.")] = None
     account_default: Annotated[str, Param("ADEF", "The account of jobs that name none.")] = ""
-    flags: Annotated[Flags, Param("FLAGS QFLAGS JOBFLAGS", "Flags for its jobs.")] = Flags()
+    flags: Annotated[Flags, Param("FLAGS QFLAGS JOBFLAGS", "Flags for its jobs.", adds=True)] = (
+        Flags()
+    )
 
-    queue_time_weight: Annotated[float, Param("QTWEIGHT", "QOS: adds to QUEUETIMEWEIGHT.")] = 0
-    xfactor_weight: Annotated[float, Param("XFWEIGHT", "QOS: adds to XFACTORWEIGHT.")] = 0
-    queue_time_target: Annotated[MaxSeconds, Param("QTTARGET", "QOS: the wait to aim for.")] = 0
+    queue_time_weight: Annotated[
+        float, Param("QTWEIGHT", "Adds to QUEUETIMEWEIGHT.", only="QOS")
+    ] = 0
+    xfactor_weight: Annotated[float, Param("XFWEIGHT", "Adds to XFACTORWEIGHT.", only="QOS")] = 0
+    queue_time_target: Annotated[
+        MaxSeconds, Param("QTTARGET", "The wait to aim for.", only="QOS")
+    ] = 0
     xfactor_target: Annotated[
-        float, Param("XFTARGET", "QOS: the expansion factor to aim for.", low=0)
+        float, Param("XFTARGET", "The expansion factor to aim for.", only="QOS", low=0)
     ] = 0
 
     default_features: Annotated[
-        Names, Param("DEFAULT.FEATURES", "Class: features for jobs that ask for none.")
+        Names, Param("DEFAULT.FEATURES", "Features for jobs that ask for none.", only="CLASS")
     ] = ()
-    hosts: Annotated[Hosts, Param("HOSTLIST", "Class: the only nodes that it may use.")] = ()
+    hosts: Annotated[Hosts, Param("HOSTLIST", "The only nodes that it may use.", only="CLASS")] = ()
     node_access: Annotated[
-        NodeAccess | None, Param("NODEACCESSPOLICY", "Class: how its jobs share nodes.")
+        NodeAccess | None, Param("NODEACCESSPOLICY", "How its jobs share nodes.", only="CLASS")
     ] = None
     max_procs_per_node: Annotated[
-        MaxCount, Param("MAXPROCPERNODE", "Class: processors that it may hold on one node.")
+        MaxCount, Param("MAXPROCPERNODE", "Processors that it may hold on one node.", only="CLASS")
     ] = 0
     default_wclimit: Annotated[
         MaxSeconds, Param("DEFAULT.WCLIMIT", "The limit of jobs that give none.")

@@ -21,6 +21,10 @@ class Param(NamedTuple):
     """Values that Maui knows and wikibridge lacks, each with what to do instead."""
     restart: bool = False
     """A running daemon cannot change it."""
+    adds: bool = False
+    """A second line adds to the first instead of replacing it."""
+    only: str = ""
+    """The kinds of credential, or types of manager, that have this attribute."""
 
 
 class Format(NamedTuple):
@@ -34,6 +38,7 @@ Count: TypeAlias = Annotated[int, Format("count")]
 Port: TypeAlias = Annotated[int, Format("port")]
 Names: TypeAlias = tuple[str, ...]
 Hosts: TypeAlias = Annotated[Names, Format("hosts")]
+Text: TypeAlias = Annotated[str, Format("text")]
 Words: TypeAlias = Annotated[Names, Format("words")]
 File: TypeAlias = Annotated[str, Format("file")]
 """An absolute path once loaded: the config's folder is the base of a relative one."""

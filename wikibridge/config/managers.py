@@ -5,7 +5,16 @@ from typing import Annotated, Literal
 
 from msgspec import Struct
 
-from wikibridge.config.declare import Count, Format, Param, Port, Seconds, Words
+from wikibridge.config.declare import (
+    Count,
+    File,
+    Format,
+    Param,
+    Port,
+    Seconds,
+    Text,
+    Words,
+)
 
 BUILT_IN_TYPES = ("WIKI", "LOCAL", "PBS", "SLURM", "PILOT")
 
@@ -37,24 +46,44 @@ class ManagerSettings(Struct, frozen=True):
         str, Format("type"), Param("TYPE", "WIKI, LOCAL, PBS, SLURM, PILOT or a plugin's type.")
     ] = "PBS"
     """In upper case."""
-    host: Annotated[str, Param("HOST SERVER", "Its host; this machine by default.")] = ""
-    port: Annotated[Port, Param("PORT", "Its port; WIKI needs one unless it dials in.")] = 0
+    host: Annotated[str, Param("HOST", "Its host; this machine by default.", only="WIKI PBS")] = ""
+    port: Annotated[Port, Param("PORT", "Its port. WIKI needs one to dial.", only="WIKI PBS")] = 0
     timeout: Annotated[Seconds, Param("TIMEOUT", "How long it may take to answer.", low=1)] = 9
-    event_port: Annotated[Port, Param("EPORT", "The port on which it wakes the scheduler.")] = 0
+    event_port: Annotated[
+        Port,
+        Param("EPORT", "Where it wakes the scheduler; 0 for nowhere. PBS: 15004.", only="WIKI PBS"),
+    ] = 0
     auth: Annotated[
-        Literal["CHECKSUM", "NONE"], Param("AUTHTYPE", "WIKI: whether classic frames are signed.")
+        Literal["CHECKSUM", "NONE"], Param("AUTHTYPE", "Whether frames are signed.", only="WIKI")
     ] = "CHECKSUM"
     direction: Annotated[
-        Literal["OUT", "IN"], Param("DIRECTION", "WIKI: IN if the manager dials the daemon.")
+        Literal["OUT", "IN"], Param("DIRECTION", "IN if the manager dials the daemon.", only="WIKI")
     ] = "OUT"
     dialect: Annotated[
-        str, Format("keyword"), Param("DIALECT", "WIKI: its dialect; recognised by default.")
+        Literal["", "STANDARD", "WIKI", "WIKI2"],
+        Param(
+            "DIALECT",
+            "The specification's or a Slurm plugin's; recognised by default.",
+            only="WIKI",
+        ),
     ] = ""
-    """In upper case; empty to recognise it."""
-    gate: Annotated[str, Param("GATE", "SLURM: the licence behind which jobs wait.")] = "gate"
-    procs: Annotated[Count, Param("PROCS", "LOCAL: processors to use; 0 for all.")] = 0
-    memory: Annotated[Count, Param("MEMORY", "LOCAL: MB of memory to use; 0 for all.")] = 0
-    tries: Annotated[Count, Param("TRIES", "PILOT: runs of a job whose workers die.", low=1)] = 3
+    bin_dir: Annotated[
+        File, Param("BINDIR", "The folder of `qstat`, if not on PATH.", only="PBS")
+    ] = ""
+    async_start: Annotated[
+        bool, Param("ASYNCJOBSTART", "Do not wait for a job's nodes at its start.", only="PBS")
+    ] = False
+    comments: Annotated[
+        bool, Param("COMMENTS", "Put the reason for waiting in a job's comment.", only="PBS")
+    ] = True
+    gate: Annotated[
+        str, Format("licence"), Param("GATE", "The licence behind which jobs wait.", only="SLURM")
+    ] = "gate"
+    procs: Annotated[Count, Param("PROCS", "Processors to use; 0 for all.", only="LOCAL")] = 0
+    memory: Annotated[Count, Param("MEMORY", "MB to use; 0 for all.", only="LOCAL")] = 0
+    tries: Annotated[
+        Count, Param("TRIES MAXTRIES", "Runs of a job whose workers are lost.", low=1, only="PILOT")
+    ] = 3
     key: Secret | None = None
     """From CLIENTCFG[RM:name] CSKEY=."""
     options: Mapping[str, str] = {}
@@ -81,17 +110,13 @@ class SiteSettings(Struct, frozen=True):
     max_time: Annotated[Seconds, Param("MAXTIME", "The longest block.", low=1)] = 360 * 86400
     idle_time: Annotated[Seconds, Param("IDLETIME", "An idle block is released after this.")] = 30
     reserve: Annotated[Seconds, Param("RESERVE", "The end of a block that is left empty.")] = 60
-    options: Annotated[str, Format("text"), Param("OPTIONS", "Text for the provider.")] = ""
-    requirements: Annotated[
-        str, Format("text"), Param("REQUIREMENTS", "Condor's requirements expression.")
-    ] = ""
+    options: Annotated[Text, Param("OPTIONS", "Text for the provider.")] = ""
+    requirements: Annotated[Text, Param("REQUIREMENTS", "Condor's requirements expression.")] = ""
     prefix: Annotated[
         Words, Param("PREFIX", "A command that reaches it, such as `ssh login.example.org`.")
     ] = ()
     worker: Annotated[Words, Param("WORKER", "The `wikibridge` command at the site.")] = ()
-    work_dir: Annotated[
-        str, Format("text"), Param("WORKDIR", "A folder there that the nodes can read.")
-    ] = ""
+    work_dir: Annotated[Text, Param("WORKDIR", "A folder there that the nodes can read.")] = ""
     callback_host: Annotated[str, Param("CALLBACKHOST", "The host that its workers dial.")] = ""
     callback_port: Annotated[Port, Param("CALLBACKPORT", "The port; SERVERPORT by default.")] = 0
     initial_score: Annotated[float, Param("INITIALSCORE", "Its score at the start.")] = 0

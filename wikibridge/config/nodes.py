@@ -18,8 +18,10 @@ class NodeConfig(Struct, frozen=True):
     """One NODECFG[name], with whatever it leaves unset taken from NODECFG[DEFAULT]."""
 
     partition: Annotated[str, Param("PARTITION", "Replaces the manager's partition.")] = ""
-    features: Annotated[Names, Param("FEATURES", "Added to the manager's features.")] = ()
-    gres: Annotated[Counts, Format("counts"), Param("GRES", "Generic resources.")] = ()
+    features: Annotated[
+        Names, Param("FEATURES", "Added to the manager's features.", adds=True)
+    ] = ()
+    gres: Annotated[Counts, Format("counts"), Param("GRES", "Generic resources.", adds=True)] = ()
     speed: Annotated[float, Param("SPEED", "Relative speed; 0 for the manager's.", low=0)] = 0
     proc_speed: Annotated[Count, Param("PROCSPEED", "Processor speed in MHz.")] = 0
     priority: Annotated[float, Param("PRIORITY", "The PRIORITY variable of PRIORITYF.")] = 0
@@ -126,12 +128,12 @@ class NodeSettings(Struct, frozen=True):
 def match_hosts(patterns: Names, nodes: Iterable[str]) -> list[str]:
     """The nodes that a HOSTLIST selects, in their given order.
 
-    A plain name selects that node alone, with or without its domain, so n1 does not take n10.
-    Anything else is a regular expression that may match any part of a name.
+    A plain name that ends in a digit selects that node alone, with or without its domain, so n1
+    does not take n10. Anything else is a regular expression that may match any part of a name.
     """
     if "ALL" in patterns:
         return list(nodes)
-    plain = {pattern.lower() for pattern in patterns if re.fullmatch(r"[\w.-]+", pattern)}
+    plain = {pattern.lower() for pattern in patterns if re.fullmatch(r"[\w.-]*\d", pattern)}
     searches = [re.compile(p, re.IGNORECASE).search for p in patterns if p.lower() not in plain]
     return [
         node

@@ -68,7 +68,7 @@ class PrioritySettings(Struct, frozen=True):
 
     xfactor_min_wclimit: Annotated[
         Seconds, Param("XFMINWCLIMIT", "Shorter limits count as this in the expansion factor.")
-    ] = 0
+    ] = 120
     allow_negative: Annotated[
         bool, Param("ENABLENEGJOBPRIORITY", "Let a priority fall below 1.")
     ] = False

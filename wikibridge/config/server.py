@@ -4,7 +4,17 @@ from typing import Annotated, Literal
 
 from msgspec import Struct
 
-from wikibridge.config.declare import Count, File, Format, MaxSeconds, Names, Param, Port, Seconds
+from wikibridge.config.declare import (
+    Count,
+    File,
+    Format,
+    MaxSeconds,
+    Names,
+    Param,
+    Port,
+    Seconds,
+    Text,
+)
 
 
 class ServerSettings(Struct, frozen=True):
@@ -72,24 +82,35 @@ class ServerSettings(Struct, frozen=True):
     plugins: Annotated[
         Names,
         Format("plugins"),
-        Param("PLUGIN", "`module:attribute`, `file.py:attribute` or an entry point. Repeatable."),
+        Param("PLUGIN", "`module:attribute`, `file.py:attribute` or an entry point.", adds=True),
     ] = ()
     """A .py file's path is absolute once loaded."""
 
 
 class LogSettings(Struct, frozen=True):
     level: Annotated[Count, Param("LOGLEVEL", "How much is logged.", high=20)] = 0
-    file: Annotated[
-        str, Format("text"), Param("LOGFILE", "A log file, within LOGDIR.", restart=True)
-    ] = ""
+    file: Annotated[Text, Param("LOGFILE", "A log file, within LOGDIR.")] = ""
     """Absolute once loaded; empty for standard error alone."""
-    folder: Annotated[File, Param("LOGDIR", "The folder of LOGFILE.", restart=True)] = "log"
-    max_size: Annotated[
-        Count, Param("LOGFILEMAXSIZE", "Bytes at which the file is rolled.", restart=True)
-    ] = 1_000_000
-    roll_depth: Annotated[Count, Param("LOGFILEROLLDEPTH", "Old files kept.", restart=True)] = 1
+    folder: Annotated[File, Param("LOGDIR", "The folder of LOGFILE.")] = "log"
+    max_size: Annotated[Count, Param("LOGFILEMAXSIZE", "Bytes at which the file is rolled.")] = (
+        1_000_000
+    )
+    roll_depth: Annotated[Count, Param("LOGFILEROLLDEPTH", "Old files kept.")] = 1
 
 
 class SimulationSettings(Struct, frozen=True):
     workload: Annotated[File, Param("SIMWORKLOADTRACEFILE", "The jobs to simulate.")] = ""
     resources: Annotated[File, Param("SIMRESOURCETRACEFILE", "The nodes to simulate.")] = ""
+    flags: Annotated[
+        frozenset[
+            Literal[
+                "IGNHOSTLIST", "IGNCLASS", "IGNQOS", "IGNMODE", "IGNFEATURES", "IGNFRAME", "IGNALL"
+            ]
+        ],
+        Param("SIMFLAGS", "What to ignore in the workload."),
+    ] = frozenset()
+    node_count: Annotated[Count, Param("SIMNODECOUNT", "Nodes to simulate; 0 for all.")] = 0
+    submission: Annotated[
+        Literal["NORMAL", "CONSTANTJOBDEPTH", "CONSTANTPSDEPTH"],
+        Param("SIMJOBSUBMISSIONPOLICY", "Only NORMAL, the recorded times, is simulated."),
+    ] = "NORMAL"

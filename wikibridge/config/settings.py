@@ -9,6 +9,7 @@ from wikibridge.config.policy import BankSettings, JobSettings, QueueSettings
 from wikibridge.config.priority import FairshareSettings, PrioritySettings
 from wikibridge.config.server import LogSettings, ServerSettings, SimulationSettings
 from wikibridge.config.standing import StandingReservation
+from wikibridge.config.syntax import Source
 
 
 class Settings(Struct, frozen=True):
@@ -28,3 +29,15 @@ class Settings(Struct, frozen=True):
     path: str = ""
     """The file that they came from, or would have if it existed."""
     warnings: tuple[str, ...] = ()
+    source: Source = Source()
+
+    @property
+    def suspends(self) -> bool:
+        """Whether some policy may ask a manager to suspend a job."""
+        credentials = (self.credentials.system, *self.credentials.named.values())
+        preempts = self.jobs.overrun_action == "PREEMPT" or any(
+            "PREEMPTOR" in credential.flags for credential in credentials
+        )
+        return (preempts and self.queue.preempt == "SUSPEND") or any(
+            limit.action == "SUSPEND" for limit in self.jobs.resource_limits
+        )

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Struct
 
-from wikibridge.config.declare import Count, Format, Hosts, MaxSeconds, Names, Param, Seconds
+from wikibridge.config.declare import Count, Format, Hosts, MaxSeconds, Names, Param
 from wikibridge.model import Counts
 
 DAY = 86400
@@ -16,8 +16,11 @@ class Grant(Struct, frozen=True):
     name: str
     affinity: Literal["+", "-", "="] = "+"
     """Its jobs use the reserved nodes first, last, or like any others."""
+    rule: Literal["allow", "deny", "require"] = "allow"
+    """`!name` keeps its jobs out whatever else admits them; `name*` admits no job without it."""
 
 
+Clock: TypeAlias = Annotated[int, Format("clock")]
 Grants: TypeAlias = Annotated[tuple[Grant, ...], Format("grants")]
 
 
@@ -36,12 +39,12 @@ class StandingReservation(Struct, frozen=True):
     ] = frozenset(range(7))
     """Monday is 0, as in `date.weekday`."""
     start: Annotated[
-        Seconds,
+        Clock,
         Param("STARTTIME WSTARTTIME", "Its start on the clock, from 00:00 or Sunday 00:00."),
     ] = 0
     """Wall-clock seconds from midnight; for WEEK, from the midnight that begins Sunday."""
     end: Annotated[
-        Seconds, Param("ENDTIME WENDTIME", "Its end, likewise; by default that of the period.")
+        Clock, Param("ENDTIME WENDTIME", "Its end, likewise; by default that of the period.")
     ] = 0
     """Once loaded it is after `start`, and beyond the period if it runs into the next."""
     depth: Annotated[Count, Param("DEPTH", "Periods reserved ahead.", low=1, high=1000)] = 2
@@ -55,12 +58,16 @@ class StandingReservation(Struct, frozen=True):
     tasks_per_node: Annotated[Count, Param("TPN", "The fewest tasks on any node.")] = 0
     features: Annotated[Names, Param("NODEFEATURES FEATURES", "Features its nodes need.")] = ()
     partition: Annotated[str, Param("PARTITION", "The partition of its nodes.")] = ""
-    users: Annotated[Grants, Param("USERLIST", "Users whose jobs may enter.")] = ()
-    groups: Annotated[Grants, Param("GROUPLIST", "Groups whose jobs may enter.")] = ()
-    accounts: Annotated[Grants, Param("ACCOUNTLIST", "Accounts whose jobs may enter.")] = ()
-    classes: Annotated[Grants, Param("CLASSLIST", "Classes whose jobs may enter.")] = ()
-    qos: Annotated[Grants, Param("QOSLIST", "QOS whose jobs may enter.")] = ()
-    job_flags: Annotated[Grants, Param("JOBATTRLIST", "Flags that let a job enter.")] = ()
+    users: Annotated[Grants, Param("USERLIST", "Users whose jobs may enter.", adds=True)] = ()
+    groups: Annotated[Grants, Param("GROUPLIST", "Groups whose jobs may enter.", adds=True)] = ()
+    accounts: Annotated[
+        Grants, Param("ACCOUNTLIST", "Accounts whose jobs may enter.", adds=True)
+    ] = ()
+    classes: Annotated[Grants, Param("CLASSLIST", "Classes whose jobs may enter.", adds=True)] = ()
+    qos: Annotated[Grants, Param("QOSLIST", "QOS whose jobs may enter.", adds=True)] = ()
+    job_flags: Annotated[
+        Grants, Param("JOBATTRLIST", "Flags that let a job enter.", adds=True)
+    ] = ()
     time_limit: Annotated[
         MaxSeconds, Param("TIMELIMIT MAXTIME", "Jobs that overlap it no longer may enter.")
     ] = 0
@@ -74,7 +81,13 @@ class StandingReservation(Struct, frozen=True):
     ] = "DEDICATED"
     flags: Annotated[
         frozenset[Literal["BYNAME", "SPACEFLEX", "DEDICATEDNODE", "DEDICATEDRESOURCE", "FORCE"]],
-        Param("FLAGS", "BYNAME admits only the jobs that name it."),
+        Param(
+            "FLAGS",
+            "BYNAME admits only the jobs that name it.",
+            refused=dict.fromkeys(
+                ("OWNERPREEMPT", "PREEMPTEE", "SINGLEUSE", "TIMEFLEX"), "leave the flag out"
+            ),
+        ),
     ] = frozenset()
     priority: Annotated[int, Param("PRIORITY", "The higher chooses its nodes first.")] = 0
     charge_account: Annotated[str, Param("CHARGEACCOUNT", "Pays for its idle time.")] = ""

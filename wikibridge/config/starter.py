@@ -1,0 +1,66 @@
+"""The files that `wikibridge init` writes."""
+
+import os
+import secrets
+from pathlib import Path
+
+from wikibridge.config.errors import ConfigError
+from wikibridge.config.keys import PRIVATE_FILE
+
+MANAGERS = {
+    "LOCAL": ("local", "TYPE=LOCAL", "this machine"),
+    "PBS": ("base", "TYPE=PBS", "Torque or OpenPBS"),
+    "SLURM": ("base", "TYPE=SLURM GATE=gate", "Slurm: see `wikibridge setup slurm`"),
+    "WIKI": ("base", "TYPE=WIKI DIRECTION=IN", "a manager or an agent that dials in"),
+}
+"""Each type's name, attributes and comment."""
+
+_CONFIG = """\
+# After a change, run `wikibridge check-config FILE`, then send the daemon SIGHUP.
+
+# The resource manager.
+{managers}
+
+# RECOMMENDED shortens waits. MAUI orders the queue as Maui does.
+QUEUEPOLICY       RECOMMENDED
+BACKFILLPOLICY    FIRSTFIT
+RMPOLLINTERVAL    00:00:30
+
+# The daemon's own user is always an administrator.
+ADMIN1            root
+
+# Limits and fairshare.
+# USERCFG[DEFAULT]  MAXJOB=50,100 FSTARGET=10
+# FSPOLICY          DEDICATEDPS
+# FSUSERWEIGHT      10
+
+# A status page at http://127.0.0.1:8080/
+# STATUSPORT        8080
+"""
+
+
+def write_starter(config: Path, manager_type: str = "LOCAL") -> list[Path]:
+    """Never overwrites: a config that exists is an error, and a key file that exists is kept."""
+    managers = "\n".join(
+        f"{'' if kind == manager_type else '# '}RMCFG[{name}] {attributes}".ljust(40) + f"# {note}"
+        for kind, (name, attributes, note) in MANAGERS.items()
+    )
+    private = config.parent / PRIVATE_FILE
+    # Digits first: the classic checksum reads a key as a number, and any other would be 0.
+    key = f"{secrets.randbelow(2**31) + 2**31}x{secrets.token_hex(16)}"
+    try:
+        config.parent.mkdir(parents=True, exist_ok=True)
+        _create(config, _CONFIG.format(managers=managers), 0o644)
+        if os.path.lexists(private):
+            return [config]
+        _create(private, f"CLIENTCFG[RM:{MANAGERS[manager_type][0]}] CSKEY={key}\n", 0o600)
+    except OSError as error:
+        raise ConfigError(f"will not write {error.filename or config}: {error.strerror}") from None
+    return [config, private]
+
+
+def _create(path: Path, text: str, mode: int) -> None:
+    with open(
+        path, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, mode)
+    ) as file:
+        file.write(text)

@@ -1,0 +1,72 @@
+"""Numbers, sizes and lists as every PBS writes them. A bad one raises ValueError."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
+
+Attributes: TypeAlias = Mapping[str, str]
+"""One job, node or queue. Nested names are joined by a dot, as in `Resource_List.mem`."""
+
+MB = 1 << 20
+LARGEST_COUNT = 10_000_000
+LARGEST_SIZE = 1 << 62
+
+_SIZE = re.compile(r"([0-9]{1,20})([kmgtp]?)([bw]?)")
+
+
+def group(attributes: Attributes, name: str) -> dict[str, str]:
+    """Copy out the attributes that are nested under a name."""
+    prefix = name + "."
+    return {key[len(prefix) :]: text for key, text in attributes.items() if key.startswith(prefix)}
+
+
+def count(text: str) -> int:
+    """Read a number of nodes, processors or devices."""
+    if not (text.isascii() and text.isdigit()):
+        raise ValueError(f"{text!r} is not a whole number")
+    if int(text) > LARGEST_COUNT:
+        raise ValueError(f"{text} is above the limit of {LARGEST_COUNT}")
+    return int(text)
+
+
+def size(text: str) -> int:
+    """Read a size as bytes; no text is 0. A word is eight bytes."""
+    if not text:
+        return 0
+    match = _SIZE.fullmatch(text.lower())
+    if match is None:
+        raise ValueError(f"{text!r} is not a size")
+    digits, prefix, unit = match.groups()
+    amount = int(digits) << 10 * " kmgtp".index(prefix or " ") + 3 * (unit == "w")
+    if amount > LARGEST_SIZE:
+        raise ValueError(f"{text} is above the limit of 4096pb")
+    return amount
+
+
+def megabytes(amount: int, shared_by: int = 1) -> int:
+    """Turn requested bytes into MB for each sharer, rounding up."""
+    return -(-amount // (MB * shared_by))
+
+
+def flag(text: str | None) -> bool:
+    return text == "True"
+
+
+def words(text: str) -> list[str]:
+    """Split a list that is parted by commas."""
+    return text.replace(",", " ").split()
+
+
+def count_slots(ranges: str) -> int:
+    """Count the processors in a list such as `4,6-7`."""
+    spans = (span.partition("-") for span in ranges.split(","))
+    return sum(int(last or first) - int(first) + 1 for first, _, last in spans)
+
+
+def stanzas(output: bytes, heading: str) -> Iterator[tuple[str, Attributes]]:
+    """Read the `Queue: name` or `Server: name` blocks that `qstat -f` prints."""
+    text = "\n" + output.decode(errors="replace").replace("\n\t", "")
+    for block in text.split(f"\n{heading}: ")[1:]:
+        name, *lines = block.split("\n")
+        pairs = (line.partition(" = ") for line in lines)
+        yield name.strip(), {key.strip(): value.strip() for key, sign, value in pairs if sign}

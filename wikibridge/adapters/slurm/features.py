@@ -1,0 +1,48 @@
+"""A job's --constraint, as the sets of features that would each satisfy it."""
+
+import re
+from collections.abc import Iterator
+from itertools import product
+
+from wikibridge.model import NodeSet
+
+MOST_ALTERNATIVES = 256
+
+_TOKEN = re.compile(r"[&|,()]|[^&|,()\s]+")
+_SAME_ON_ALL = re.compile(r"\[([^\[\]&,()*]+)\]")
+
+
+class UnsupportedError(Exception):
+    """Names the kind of request, so that "... are not supported" can follow."""
+
+
+def read_features(text: str) -> tuple[tuple[frozenset[str], ...], NodeSet | None]:
+    """`[a|b]` also means that all the nodes have the same one. Raises UnsupportedError."""
+    if not text:
+        return (), None
+    groups = _SAME_ON_ALL.findall(text)
+    plain = _SAME_ON_ALL.sub(r"(\1)", text)
+    if len(groups) > 1 or any(mark in plain for mark in "*[]"):
+        raise UnsupportedError("constraints with counts or with several bracketed lists")
+    if plain.count("(") > MOST_ALTERNATIVES:
+        raise UnsupportedError(f"constraints with over {MOST_ALTERNATIVES} parentheses")
+    node_set = NodeSet("ONEOF", "FEATURE", tuple(groups[0].split("|"))) if groups else None
+    return tuple(_alternatives(iter(_TOKEN.findall(plain)))), node_set
+
+
+def _alternatives(tokens: Iterator[str]) -> list[frozenset[str]]:
+    """Slurm reads from left to right: AND binds no tighter than OR."""
+    result: list[frozenset[str]] = [frozenset()]
+    either = False
+    for token in tokens:
+        if token == ")":
+            break
+        if token in "&|,":
+            either = token == "|"
+            continue
+        term = _alternatives(tokens) if token == "(" else [frozenset([token])]
+        joined = result + term if either else [a | b for a, b in product(result, term)]
+        result = list(dict.fromkeys(joined))
+        if len(result) > MOST_ALTERNATIVES:
+            raise UnsupportedError(f"constraints with over {MOST_ALTERNATIVES} alternatives")
+    return result

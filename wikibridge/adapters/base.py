@@ -1,7 +1,7 @@
 """The interface between the daemon and one resource manager."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
 import trio
 
@@ -27,6 +27,9 @@ class Adapter(ABC):
 
     annotates = False
     """Whether `Annotate` commands are worth sending."""
+
+    held_back: Callable[[], Container[str]] = frozenset
+    """Set by the daemon: gives the waiting jobs that more nodes would not help."""
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Do background work until cancelled. Raises UnfitManagerError if it cannot begin."""

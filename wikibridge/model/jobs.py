@@ -46,9 +46,9 @@ class Request(Struct, frozen=True, gc=False, cache_hash=True):
     all_memory: bool = False
     """Consumes the whole memory of each node."""
     nodes: int = 0
-    """Spread over this many nodes, as evenly as possible; 0 for any number."""
+    """Spread over exactly this many nodes, evenly if there is room; 0 for any number."""
     more_nodes: int = 0
-    """If not 0, `nodes` is only a minimum, shares may be uneven, and this is the maximum."""
+    """If not 0, `nodes` is only a minimum, nodes are filled in turn, and this is the maximum."""
     tasks_per_node: int = 0
     """Exactly this many on each node (the last takes the remainder); 0 for any number."""
     features: tuple[frozenset[str], ...] = ()
@@ -122,6 +122,8 @@ class Job(Struct, frozen=True, gc=False):
     """Those that the scheduler must enforce; all of them must be met."""
     node_access: Literal["", "SHARED", "SINGLEUSER", "SINGLEJOB", "SINGLETASK"] = ""
     node_set: NodeSet | None = None
+    preferred_features: tuple[str, ...] = ()
+    """The PREF variable of PRIORITYF is 1 on a node that has any of these."""
     flags: frozenset[str] = frozenset()
     """Maui's job flags in upper case, such as RESTARTABLE."""
     blocked: str = ""

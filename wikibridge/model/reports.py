@@ -24,6 +24,8 @@ class ClassLimits(Struct, frozen=True):
     max_jobs: int = 0
     max_jobs_per_user: int = 0
     max_jobs_per_group: int = 0
+    priority: int = 0
+    """Used unless CLASSCFG gives the class one."""
 
 
 class Report(Struct, frozen=True):

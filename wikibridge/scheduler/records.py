@@ -44,6 +44,11 @@ class Run(Struct, frozen=True, tag=True, omit_defaults=True):
     start: int
     confirmed: bool = False
     """The manager has reported it running."""
+    backfilled: bool = False
+    suspended_for: int = 0
+    suspended_since: int = 0
+    extension: int = 0
+    """Added to the planned length of a job that has no limit."""
 
 
 class AdminReservation(Struct, frozen=True, tag=True, omit_defaults=True):

@@ -1,0 +1,25 @@
+"""The array types of the core, and the two numbers that stand for "no bound"."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
+
+FOREVER = 1 << 38
+"""Later than any real time, yet small enough to share an integer with a node's index."""
+PLENTY = 1 << 40
+"""More than any node has of anything."""
+
+
+def widened(matrix: Ints, columns: int) -> Ints:
+    """Return a copy with zeros added on the right."""
+    return np.pad(matrix, ((0, 0), (0, columns - matrix.shape[1])))
+
+
+def row_views(matrix: Ints) -> list[memoryview]:
+    """One view for each row: reading or writing a single cell is much quicker through these."""
+    return [row.data for row in matrix]

@@ -1,0 +1,183 @@
+"""What administrators and owners do to jobs and nodes. Callers check who may."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+import numpy as np
+from msgspec.structs import replace
+
+from wikibridge.model import Cancel, Command, JobState, Requeue, Start, Suspend
+from wikibridge.scheduler import runs
+from wikibridge.scheduler.arrays import FOREVER
+from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.entries import Entry
+from wikibridge.scheduler.placement import Attempt
+from wikibridge.scheduler.priority import HIGHEST
+from wikibridge.scheduler.records import AdminReservation
+from wikibridge.scheduler.scheduler import Scheduler
+from wikibridge.scheduler.verdicts import SchedulerError
+
+Hold = Literal["user", "system", "batch"]
+
+
+class Operations:
+    """Each takes effect at `now`. Store the journal before acknowledging one."""
+
+    def __init__(self, scheduler: Scheduler, now: int) -> None:
+        self._scheduler, self._now = scheduler, now
+
+    def _job(self, job: str) -> tuple[Cluster, Entry]:
+        cluster, entry = self._scheduler.find(job)
+        cluster.advance(self._now)
+        return cluster, entry
+
+    def hold(self, job: str, holds: Collection[Hold], message: str = "") -> None:
+        cluster, entry = self._job(job)
+        cluster.mark(entry, holds=cluster.marks_of(entry).holds.union(holds), hold_message=message)
+
+    def release(self, job: str, holds: Collection[Hold], deferral: bool) -> bool:
+        """Return whether there was anything to release."""
+        cluster, entry = self._job(job)
+        marks = cluster.marks_of(entry)
+        left = marks.holds.difference(holds)
+        cluster.mark(entry, holds=left, hold_message=marks.hold_message if left else "")
+        if deferral or "batch" in marks.holds - left:
+            cluster.mark(entry, deferred_until=0, deferrals=0, refusals=0, refused_nodes=())
+        return left != marks.holds or (deferral and marks.deferred_until > self._now)
+
+    def set_priority(self, job: str, priority: int, relative: bool = False) -> None:
+        """An absolute priority outranks every calculated one; 0 clears it."""
+        if abs(priority) > HIGHEST or (priority < 0 and not relative):
+            raise SchedulerError(f"a priority is from {-HIGHEST if relative else 0} to {HIGHEST}")
+        cluster, entry = self._job(job)
+        system = None if relative or not priority else priority
+        cluster.mark(entry, system_priority=system, relative_priority=priority if relative else 0)
+
+    def set_qos(self, job: str, qos: str, privileged: bool) -> None:
+        cluster, entry = self._job(job)
+        allowed, _ = cluster.profiles.qos_choice(entry.job, entry.profile.names.get("account", ""))
+        defined = ("qos", qos) in self._scheduler.settings.credentials.named
+        if not (qos in (allowed or ()) or defined):
+            raise SchedulerError(f"there is no QOS {qos}")
+        if not privileged and allowed is not None and qos not in allowed:
+            raise SchedulerError(f"job {job} may use QOS {', '.join(sorted(allowed))}, not {qos}")
+        cluster.mark(entry, qos=qos)
+
+    def run(
+        self, job: str, nodes: Sequence[str] = (), partition: str = "", force: bool = False
+    ) -> tuple[str, Start]:
+        """Book a start ahead of the queue and of limits; return the manager and the command.
+
+        `force` also passes holds and reservations. Nothing overcommits a node.
+        """
+        cluster, entry = self._job(job)
+        cluster.refresh()
+        if entry.activity:
+            raise SchedulerError(f"job {job} has been started already")
+        if entry.job.blocked or entry.job.state is JobState.HOLD or (entry.barrier and not force):
+            raise SchedulerError(f"job {job} cannot start: {entry.barrier and entry.barrier.text}")
+        if unknown := [name for name in nodes if name not in cluster.table.index]:
+            raise SchedulerError(f"there is no node {unknown[0]}")
+        attempt = cluster.placer.attempt(entry, self._now)
+        if force:
+            attempt = Attempt(entry, self._now, cluster.planner.free)
+        attempt.only = cluster.table.named(nodes or cluster.table.index)
+        if partition:
+            attempt.only &= cluster.table.having("partition", partition)
+        if not (allocation := cluster.placer.place(attempt)):
+            reason = self._scheduler.explain(cluster, entry, self._now)
+            cause = "those nodes lack the room" if nodes or partition or not reason else reason.text
+            raise SchedulerError(f"job {job} does not fit now: {cause}")
+        return cluster.name, runs.begin(cluster, entry, allocation, backfilled=False)
+
+    def control(
+        self, job: str, action: Literal["cancel", "suspend", "resume", "requeue"]
+    ) -> tuple[str, Command]:
+        """Return the manager and the command. A job is resumed only onto free processors."""
+        cluster, entry = self._job(job)
+        activity, name = entry.activity, entry.job.id
+        if action == "cancel":
+            if activity:
+                activity.stopping_since = self._now
+            return cluster.name, Cancel(name)
+        if not activity or (action == "resume") != bool(activity.run.suspended_since):
+            raise SchedulerError(
+                f"job {job} is not {'suspended' if action == 'resume' else 'running'}"
+            )
+        if action != "resume":
+            return cluster.name, Suspend(name) if action == "suspend" else Requeue(name)
+        for node, amounts in cluster.split_by_suspension(cluster.pieces_of(entry))[1].items():
+            if any(cluster.planner.free[row, node] < amount for row, amount in amounts.items()):
+                raise SchedulerError(
+                    f"job {job} cannot resume: {cluster.table.nodes[node].name} is in use"
+                )
+        return cluster.name, runs.resume(cluster, entry)
+
+    def reserve(
+        self, wanted: AdminReservation, tasks: int = 0
+    ) -> tuple[AdminReservation, list[str]]:
+        """Reserve `wanted.nodes`, or `tasks` of them that no other reservation has.
+
+        Its name gets a number. Return it, and the running jobs that will still be in it.
+        """
+        if not re.fullmatch(r"[\w-]{1,64}", wanted.name):
+            raise SchedulerError("a reservation's name is up to 64 letters, digits, - and _")
+        cluster = self._scheduler.cluster(wanted.manager, self._now)
+        cluster.refresh()
+        start, end = max(wanted.start, self._now), min(wanted.end, FOREVER)
+        if end <= start:
+            raise SchedulerError("the reservation would end before it begins")
+        nodes = self._choose_nodes(cluster, replace(wanted, start=start, end=end), tasks)
+        taken = {
+            name
+            for each in self._scheduler.clusters.values()
+            for name in each.calendar.administrative
+        }
+        name = next(
+            f"{wanted.name}.{n}" for n in range(len(taken) + 1) if f"{wanted.name}.{n}" not in taken
+        )
+        reservation = replace(wanted, name=name, nodes=nodes, start=start, end=end)
+        cluster.calendar.administrative[name] = reservation
+        self._scheduler.journal.records[f"reservation {name}"] = reservation
+        cluster.calendar.invalidate()
+        occupants = (cluster.planner.occupants[cluster.table.index[node]] for node in nodes)
+        return reservation, sorted(
+            {b.label for bookings in occupants for b in bookings if b.end > start}
+        )
+
+    def _choose_nodes(
+        self, cluster: Cluster, wanted: AdminReservation, tasks: int
+    ) -> tuple[str, ...]:
+        table, calendar = cluster.table, cluster.calendar
+        offered = table.named(wanted.nodes)
+        if not offered.any():
+            raise SchedulerError("no node matches")
+        for resource, _ in wanted.resources:
+            table.row(resource)
+        if not tasks:
+            return tuple(name for name in wanted.nodes if name in table.index)
+        level = calendar.unreserved([(wanted.start, wanted.end)], cluster.planner.fences.all)
+        room = np.minimum(calendar.task_room(wanted.resources, level), 1) * (offered & table.usable)
+        if room.sum() < tasks:
+            raise SchedulerError(
+                f"only {room.sum()} of the {tasks} nodes are up and unreserved then"
+            )
+        return tuple(calendar.pick(room, tasks, offered, wanted.start))
+
+    def release_reservation(self, name: str) -> None:
+        for cluster in self._scheduler.clusters.values():
+            if cluster.calendar.administrative.pop(name, None):
+                cluster.advance(self._now)
+                cluster.calendar.invalidate()
+                self._scheduler.journal.records[f"reservation {name}"] = None
+                return
+            if terms := cluster.calendar.terms.get(name):
+                where = (
+                    "maui.cfg" if terms.kind == "standing" else f"resource manager {cluster.name}"
+                )
+                if terms.kind != "administrative":
+                    raise SchedulerError(
+                        f"reservation {name} is defined in {where}: remove it there"
+                    )
+        raise SchedulerError(f"there is no reservation {name}")

@@ -1,0 +1,276 @@
+"""The scheduler as the daemon and the simulator see it."""
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from wikibridge.config import Settings
+from wikibridge.model import Command, Outcome, Report
+from wikibridge.scheduler import enforcement
+from wikibridge.scheduler.arrays import FOREVER
+from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.dependencies import Ending
+from wikibridge.scheduler.eligibility import accrual_matters, within_limits
+from wikibridge.scheduler.entries import Entry
+from wikibridge.scheduler.explanation import Explainer
+from wikibridge.scheduler.forecast import Forecast, forecast
+from wikibridge.scheduler.records import AdminReservation, FairshareWindow, Marks, Run, Saved
+from wikibridge.scheduler.round import Round
+from wikibridge.scheduler.site import Site
+from wikibridge.scheduler.tracking import Tracker
+from wikibridge.scheduler.verdicts import Decision, Notice, Refusal, SchedulerError
+
+_ACCRUE_EVERY = 60
+
+
+class Scheduler:
+    """Reports and outcomes go in, decisions come out. It does no I/O and reads no clock."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        now: int,
+        saved: Saved | None = None,
+        plugins: Sequence[object] = (),
+    ) -> None:
+        saved = saved or Saved()
+        records = list(saved.records)
+        self.site = Site(settings, now, records, saved.finished, plugins)
+        self.journal = self.site.journal
+        self.paused = False
+        self.clusters: dict[str, Cluster] = {}
+        self.trackers: dict[str, Tracker] = {}
+        self._explainers: dict[str, tuple[Explainer, Refusal | None]] = {}
+        self._unclaimed = [r for r in records if isinstance(r, Marks | Run | AdminReservation)]
+        for manager in settings.managers:
+            self._open(manager.name, now)
+
+    @property
+    def settings(self) -> Settings:
+        return self.site.settings
+
+    def _open(self, manager: str, now: int) -> Cluster:
+        cluster = self.clusters[manager] = Cluster(manager, self.site, now)
+        own = [record for record in self._unclaimed if record.manager == manager]
+        self._unclaimed = [record for record in self._unclaimed if record.manager != manager]
+        self.trackers[manager] = Tracker(cluster, [r for r in own if isinstance(r, Run)])
+        cluster.marks = {r.job: r for r in own if isinstance(r, Marks)}
+        cluster.calendar.administrative = {
+            r.name: r for r in own if isinstance(r, AdminReservation)
+        }
+        for job in self.site.recent:
+            if job.manager == manager and job.state != "Requeued":
+                succeeded = job.state == "Completed" and not job.exit_code
+                cluster.dependencies.ended(job.id, Ending(succeeded, job.queue_time, 0, job.end))
+        return cluster
+
+    def cluster(self, manager: str, now: int) -> Cluster:
+        """The manager's cluster, moved to `now` and about to be changed."""
+        cluster = self.clusters.get(manager) or self._open(manager, now)
+        cluster.advance(now)
+        return cluster
+
+    def configure(self, settings: Settings, now: int, plugins: Sequence[object] = ()) -> None:
+        wanted = [manager.name for manager in settings.managers]
+        for manager in self.settings.managers:
+            if manager.name not in wanted:
+                self._close(self.cluster(manager.name, now))
+        self.site.configure(settings, now, plugins)
+        for name in dict.fromkeys([*self.clusters, *wanted]):
+            self.cluster(name, now).configure()
+
+    def _close(self, cluster: Cluster) -> None:
+        """What is stored for a manager that was removed waits in case it returns."""
+        for entry in cluster.started.values():
+            assert entry.activity
+            self._unclaimed.append(entry.activity.run)
+            cluster.detach(entry, cluster.now)
+        self._unclaimed += [*cluster.marks.values(), *cluster.calendar.administrative.values()]
+        del self.clusters[cluster.name], self.trackers[cluster.name]
+        self._explainers.pop(cluster.name, None)
+
+    def apply(
+        self, manager: str, report: Report, now: int, full_poll_began: int | None = None
+    ) -> None:
+        """Only a full poll can show that a start with an unknown outcome did not happen."""
+        self.cluster(manager, now)
+        self.trackers[manager].apply(report, full_poll_began)
+
+    def wants_full_poll(self, manager: str) -> bool:
+        return manager in self.trackers and self.trackers[manager].wants_full_poll()
+
+    def settle(self, manager: str, command: Command, outcome: Outcome, now: int) -> None:
+        self.cluster(manager, now)
+        self.trackers[manager].settle(command, outcome)
+
+    def set_unreachable(self, manager: str, problem: str) -> None:
+        if cluster := self.clusters.get(manager):
+            if cluster.problem and not problem:
+                self.trackers[manager].deferrals.lift(only_first=True)
+            cluster.problem = problem
+
+    def _standstill(self, cluster: Cluster) -> Refusal | None:
+        if cluster.problem:
+            return Refusal(
+                "unreachable", f"resource manager {cluster.name} is out of reach: {cluster.problem}"
+            )
+        if self.paused:
+            return Refusal("paused", "an administrator has paused scheduling")
+        if self.settings.server.mode == "TEST":
+            return Refusal("test mode", "it would start now, but SERVERMODE is TEST")
+        return None
+
+    def decide(self, manager: str, now: int) -> list[Decision]:
+        """One pass. Starts are booked at once: carry them out in order, and `settle` each."""
+        cluster = self.cluster(manager, now)
+        if cluster.problem or self.paused or not cluster.reported:
+            return []
+        cluster.queue.tidy()
+        cluster.refresh()
+        acting = self.settings.server.mode != "TEST"
+        decisions = list(enforcement.overruns(cluster)) if now >= cluster.next_deadline else []
+        if suspects := self.trackers[manager].changed_runs:
+            decisions += enforcement.excesses(cluster, suspects)
+        if self.site.teller.enabled and acting:
+            for account, procs in cluster.calendar.idle_charges(now).items():
+                self.site.teller.debit(
+                    manager, "", account, procs * max(0, now - cluster.charged_at)
+                )
+        cluster.charged_at = now
+        ready = cluster.columns(cluster.queue.ready(now))
+        if cluster.suspended or (
+            len(ready) and self._worth_a_pass(cluster, int(ready.procs.min()))
+        ):
+            decisions += Round(cluster, ready, acting=acting).run().decisions
+        elif not len(ready):
+            cluster.accrued_at = now
+        return decisions
+
+    def _worth_a_pass(self, cluster: Cluster, narrowest: int) -> bool:
+        return (
+            narrowest <= cluster.table.free_procs()
+            or cluster.has_preemptors
+            or self.settings.queue.reservation_policy == "HIGHEST"
+            or (cluster.now >= cluster.accrued_at + _ACCRUE_EVERY and accrual_matters(cluster))
+        )
+
+    def next_wakeup(self, manager: str, now: int) -> int | None:
+        """When a pass is due even if nothing is reported."""
+        cluster = self.clusters.get(manager)
+        if cluster is None or cluster.problem or self.paused or not cluster.reported:
+            return None
+        soonest = min(
+            cluster.queue.next_ready(now), cluster.next_deadline, cluster.calendar.valid_until
+        )
+        return max(soonest, now + 1) if soonest < FOREVER - 1 else None
+
+    def explainer(self, manager: str, now: int) -> Explainer:
+        """A rehearsal of the next pass: its order, its reservations and each job's reason.
+
+        While it is current, the cluster's planner holds those reservations.
+        """
+        cluster = self.clusters[manager]
+        standstill = self._standstill(cluster)
+        explainer, earlier = self._explainers.get(manager, (None, None))
+        if (
+            not explainer
+            or (explainer.changes, earlier) != (cluster.changes, standstill)
+            or now > explainer.now
+        ):
+            cluster.advance(max(now, cluster.now))
+            cluster.refresh()
+            explainer = Explainer(cluster, standstill)
+            self._explainers[manager] = explainer, standstill
+        return explainer
+
+    def explain(self, cluster: Cluster, entry: Entry, now: int) -> Refusal | None:
+        return self.explainer(cluster.name, now).explain(entry)
+
+    def reasons(self, manager: str, now: int) -> Iterator[tuple[str, Refusal]]:
+        """Each waiting job and why. The scheduler may be used between one and the next."""
+        cluster = self.clusters.get(manager)
+        for entry in [entry for entry in cluster.queue.entries if entry] if cluster else ():
+            if entry.row >= 0 and manager in self.clusters:
+                if refusal := self.explainer(manager, now).explain(entry):
+                    yield entry.job.id, refusal
+
+    def reason(self, manager: str, job: str, now: int) -> Refusal | None:
+        """None for a job that is running or unknown."""
+        entry = self.clusters[manager].entries.get(job)
+        return self.explainer(manager, now).explain(entry) if entry else None
+
+    def held_back(self, manager: str, now: int) -> set[str]:
+        """The waiting jobs that more nodes would not help."""
+        cluster = self.clusters[manager]
+        cluster.refresh()
+        ready = cluster.columns(cluster.queue.ready(now))
+        allowed = set(ready.rows[within_limits(cluster, ready, hard=True)].tolist())
+        waiting = enumerate(cluster.queue.entries)
+        return {
+            e.job.id
+            for row, e in waiting
+            if e and not e.activity and (self.paused or row not in allowed)
+        }
+
+    def known(self, manager: str) -> tuple[list[str], list[str]]:
+        """The names of the manager's nodes, and the ids of its unfinished jobs."""
+        cluster = self.clusters[manager]
+        return list(cluster.table.index), list(cluster.entries)
+
+    def flush(self, now: int) -> None:
+        """Put in the journal what is otherwise stored only once a minute."""
+        self.site.fairshare.advance(now)
+        self.site.fairshare.save()
+
+    def forecast(self, cluster: Cluster, entry: Entry, now: int) -> Generator[None, None, Forecast]:
+        return forecast(cluster, entry, self.explainer(cluster.name, now))
+
+    def find(self, job: str) -> tuple[Cluster, Entry]:
+        """Look up an unfinished job by its id, or by ID@MANAGER where managers share ids."""
+        name, _, manager = job.rpartition("@")
+        found = [(c, c.entries[job]) for c in self.clusters.values() if job in c.entries]
+        if not found and manager in self.clusters and name in self.clusters[manager].entries:
+            found = [(self.clusters[manager], self.clusters[manager].entries[name])]
+        if not found:
+            # PBS users leave off the server's name.
+            found = [
+                (c, e)
+                for c in self.clusters.values()
+                for i, e in c.entries.items()
+                if i.startswith(f"{job}.")
+            ]
+        if len(found) != 1:
+            choices = " or ".join(f"{entry.job.id}@{cluster.name}" for cluster, entry in found[:5])
+            raise SchedulerError(
+                f"job {job} is ambiguous: write {choices}" if found else f"no unfinished job {job}"
+            )
+        return found[0]
+
+    def import_fairshare(self, windows: Iterable[FairshareWindow]) -> None:
+        self.site.fairshare.load(windows, imported=True)
+
+    def take_notices(self) -> list[Notice]:
+        notices = self.site.notices.copy()
+        self.site.notices.clear()
+        return notices
+
+    def check_invariants(self) -> None:
+        """Recount what is kept current step by step, and compare."""
+        for cluster in self.clusters.values():
+            planner = cluster.planner
+            booked = np.zeros_like(planner.free)
+            for job, entry in cluster.entries.items():
+                assert (entry.activity is not None) == (job in cluster.started), job
+                assert entry.activity or cluster.queue.entries[entry.row] is entry, job
+                if entry.activity:
+                    assert entry.activity.booking, job
+                    for node, amounts in entry.activity.booking.pieces.items():
+                        booked[list(amounts), node] += list(amounts.values())
+            assert (planner.capacity - planner.outside - booked == planner.free).all()
+            assert cluster.started.keys() <= cluster.entries.keys()
+            assert cluster.queue.count == sum(entry.row >= 0 for entry in cluster.entries.values())
+        for meter in self.site.throttle.meters.values():
+            started = (
+                entry for cluster in self.clusters.values() for entry in cluster.started.values()
+            )
+            assert meter.sums[0] == sum(meter in entry.profile.limits.meters for entry in started)

@@ -1,0 +1,78 @@
+"""What all managers' jobs share: settings, plugins, limits, fairshare and the bank."""
+
+from collections import deque
+from collections.abc import Sequence
+
+from wikibridge.config import Settings
+from wikibridge.scheduler.backfill import built_in_backfill
+from wikibridge.scheduler.bank import Ledger, Teller
+from wikibridge.scheduler.distribution import Pack, RoundRobin
+from wikibridge.scheduler.fairshare import Fairshare
+from wikibridge.scheduler.limits import Throttle
+from wikibridge.scheduler.plugins import Plugins
+from wikibridge.scheduler.recommended import Recommended
+from wikibridge.scheduler.records import (
+    Balance,
+    FairshareWindow,
+    FinishedJob,
+    Journal,
+    Lien,
+    Record,
+)
+from wikibridge.scheduler.verdicts import Notice
+
+REMEMBERED_JOBS = 20_000
+"""The finished jobs that are kept in memory, for dependencies and for plugins that learn."""
+
+
+def _built_in(settings: Settings) -> list[object]:
+    plugins: list[object] = [built_in_backfill(settings.queue)]
+    if settings.queue.policy == "RECOMMENDED":
+        plugins.append(Recommended(keep_negative=settings.priority.reject_negative))
+    if distribution := {"PACK": Pack, "ROUNDROBIN": RoundRobin}.get(settings.nodes.distribution):
+        plugins.append(distribution())
+    return plugins
+
+
+class Site:
+    def __init__(
+        self,
+        settings: Settings,
+        now: int,
+        records: Sequence[Record],
+        finished: Sequence[FinishedJob],
+        plugins: Sequence[object],
+    ) -> None:
+        self.journal = Journal()
+        self.notices: list[Notice] = []
+        self.user_numbers: dict[str, int] = {}
+        self.recent = deque(finished, REMEMBERED_JOBS)
+        balances = [record for record in records if isinstance(record, Balance)]
+        self.ledger = Ledger(self.journal, balances, [r for r in records if isinstance(r, Lien)])
+        self.fairshare = Fairshare(settings.fairshare, self.journal, now)
+        self.fairshare.load([r for r in records if isinstance(r, FairshareWindow)], imported=False)
+        self.configure(settings, now, plugins)
+
+    def configure(self, settings: Settings, now: int, plugins: Sequence[object]) -> None:
+        self.settings = settings
+        self.plugins = Plugins([*_built_in(settings), *plugins], self.notices)
+        self.throttle = Throttle(settings.credentials)
+        self.teller = Teller(settings.bank, self.ledger, self.plugins)
+        self.fairshare.configure(settings.fairshare, now)
+        targets = [credential.fs_target for credential in settings.credentials.named.values()]
+        self.has_share_caps = self.fairshare.enabled and any(t and t.kind == "cap" for t in targets)
+        for job in self.recent:
+            self._tell(job)
+
+    def record(self, job: FinishedJob) -> None:
+        self.journal.finished.append(job)
+        self.recent.append(job)
+        self._tell(job)
+
+    def _tell(self, job: FinishedJob) -> None:
+        if self.plugins.observers:
+            number = self.user_numbers.setdefault(job.user, len(self.user_numbers) + 1)
+            self.plugins.job_finished(job, number)
+
+    def note(self, event: str, manager: str, job: str, **details: object) -> None:
+        self.notices.append(Notice("warning", event, {"manager": manager, "job": job, **details}))

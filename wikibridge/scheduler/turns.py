@@ -1,0 +1,50 @@
+"""Whose turn it still is in a pass: the reservations left to give, partition by partition."""
+
+from collections import Counter
+
+import numpy as np
+
+from wikibridge.scheduler.arrays import Mask
+from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.entries import Entry, Lane
+from wikibridge.scheduler.zones import partitions_of
+
+
+class Turns:
+    """Once a blocked job goes without a reservation, only backfill may pass it."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, settings = cluster, cluster.site.settings.queue
+        self._reserving = settings.backfill != "NONE" and settings.reservation_policy != "NEVER"
+        self._buckets = settings.buckets
+        self._given: Counter[tuple[str, int]] = Counter()
+        self.closed: dict[str, Entry] = {}
+        """Partitions, and the job that closed each."""
+
+    def partitions(self, lane: Lane) -> list[str]:
+        return self._cluster.placer.cached(lane, lambda: partitions_of(lane, self._cluster.table))
+
+    def may_reserve(self, lane: Lane) -> bool:
+        if lane.bucket is None or not self._reserving:
+            return False
+        depth = self._buckets[lane.bucket].depth
+        return lane.always_reserves or any(
+            self._given[partition, lane.bucket] < depth for partition in self.partitions(lane)
+        )
+
+    def reserved(self, lane: Lane) -> None:
+        if lane.bucket is not None and not lane.always_reserves:
+            for partition in self.partitions(lane):
+                self._given[partition, lane.bucket] += 1
+
+    def close(self, entry: Entry) -> None:
+        for partition in self.partitions(entry.standing.lane):
+            self.closed.setdefault(partition, entry)
+
+    def is_open(self, lane: Lane) -> bool:
+        if not self.closed or lane.preempts or self.may_reserve(lane):
+            return True
+        return any(partition not in self.closed for partition in self.partitions(lane))
+
+    def open_lanes(self) -> Mask:
+        return np.array([self.is_open(lane) for lane in self._cluster.lanes])

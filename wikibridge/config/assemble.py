@@ -29,7 +29,8 @@ S = TypeVar("S", bound=Struct)
 def assemble(source: Source, path: str, problems: Problems) -> Settings:
     """Raises ConfigError with every error among the problems."""
     draft = Draft(path, os.path.dirname(os.path.abspath(path)), problems)
-    draft.read(modernize(source.statements, problems))
+    # A change must come last, and `modernize` moves the old limits to the end.
+    draft.read(sorted(modernize(source.statements, problems), key=lambda one: one.replaces))
     keys = read_keys(source.private, problems)
     # An object with a bad value would draw further, misleading, errors.
     problems.check()
@@ -37,7 +38,7 @@ def assemble(source: Source, path: str, problems: Problems) -> Settings:
     settings: Settings = replace(
         _fill(Settings(), draft.plain.values),
         credentials=_credentials(draft),
-        standing=tuple(_standing(*item, problems) for item in draft.objects["SRCFG"].items()),
+        standing=tuple(_all_standing(draft)),
         bank=_fill(BankSettings(), draft.objects["AMCFG"].get("", Entry("")).values),
         managers=tuple(_manager(*item, draft, keys) for item in draft.objects["RMCFG"].items()),
         sites=tuple(
@@ -120,11 +121,19 @@ def _credentials(draft: Draft) -> Credentials:
     return Credentials(named, _fill(Credential(), system.values))
 
 
+def _all_standing(draft: Draft) -> Iterator[StandingReservation]:
+    for name, entry in draft.objects["SRCFG"].items():
+        standing = _standing(name, entry, draft.problems)
+        if standing.hosts or standing.tasks:
+            yield standing
+        else:
+            message = f"SRCFG[{name}] reserves nothing without a HOSTLIST or a TASKCOUNT"
+            draft.problems.warn(entry.where, message)
+
+
 def _standing(name: str, entry: Entry, problems: Problems) -> StandingReservation:
     given: StandingReservation = _fill(StandingReservation(name), entry.values)
     label = f"SRCFG[{name}]"
-    if not given.hosts and not given.tasks:
-        problems.warn(entry.where, f"{label} has no HOSTLIST or TASKCOUNT, so it takes every node")
     if given.period != "DAY" and len(given.days) < 7:
         problems.warn(entry.place("days"), f"{label} DAYS has no effect without PERIOD=DAY")
     if given.period == "INFINITY":

@@ -181,6 +181,9 @@ def modernize(statements: Sequence[Statement], problems: Problems) -> Iterator[S
             value = f"{attribute}={quote(unquote(value))}"
         elif name in _NAMERS:
             continue
+        elif name == "FSPOLICY" and value.endswith("%"):
+            yield statement._replace(name="FSRATIO", value="TRUE")
+            value = value[:-1]
         elif found := re.fullmatch(_OLD_LIMIT, name):
             part = "soft" if found[1] else "switch" if found[4] == "POLICY" else "hard"
             limits.setdefault((f"{found[3]}CFG", _OLD_LIMITS[found[2]]), {})[part] = statement

@@ -107,3 +107,7 @@ class FairshareSettings(Struct, frozen=True):
     decay: Annotated[
         float, Param("FSDECAY", "Weight of a window relative to the next newer.", low=0, high=1)
     ] = 1.0
+    ratio: Annotated[
+        bool,
+        Param("FSRATIO", "Weigh usage relative to its target. `FSPOLICY DEDICATEDPS%` sets it."),
+    ] = False

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from wikibridge.config import Settings
 from wikibridge.config.credentials import CredentialKind
@@ -38,7 +39,7 @@ _COLUMNS = {
 }
 _NEAREST = 0.0001
 
-Values: TypeAlias = "np.ndarray[Any, Any]"
+Values: TypeAlias = NDArray[Any]
 
 
 def _weighted(value: Values, factor: Factor, extra: Values | None = None) -> Values:
@@ -62,7 +63,7 @@ class MauiPriority:
             # That policy brings its own ageing, in place of the default one.
             weights = replace(weights, queue_time=OFF) if weights.queue_time == ON else weights
         self.weights, self._profiles, self._fairshare = weights, profiles, fairshare
-        self._ratio = settings.fairshare.ratio
+        self._ratio = getattr(settings.fairshare, "ratio", False)
         self._by_profile: dict[str, list[float]] = {}
         self._arrays: dict[str, Floats] = {}
         qos = [c for (kind, _), c in settings.credentials.named.items() if kind == "qos"]

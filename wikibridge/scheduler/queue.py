@@ -150,7 +150,8 @@ class JobColumns:
     def waited(self) -> Ints:
         """Seconds in the queue, as JOBPRIOACCRUALPOLICY counts them."""
         seconds = self.now - self.column(SINCE)
-        return np.maximum(seconds, 0, out=seconds)
+        np.maximum(seconds, 0, out=seconds)
+        return seconds
 
     @property
     def wclimit(self) -> Ints:

@@ -24,6 +24,7 @@ INBOUND = "RMCFG[a] TYPE=WIKI DIRECTION=IN"
         ("CLASSCFG[c] MAXPROCS[USER]=4", "nearest name is MAXPROC"),
         ("RMCFG[x] TYPE=PBS TIMOUT=4", "nearest name is TIMEOUT"),
         ("QOSCFG[q] FLAGS=PREEMPTOR:IGNMAXJOB", "IGNJOBPERUSER"),
+        ("SYSCFG PRIORITY=5", "no effect"),
         ("RESDEPTH 64", "no effect"),
         ("NODEPOLLFREQUENCY 5", "no effect"),
         ("SIMAUTOSHUTDOWN 0", "wikibridge simulate"),

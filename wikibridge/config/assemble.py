@@ -118,6 +118,10 @@ def _credentials(draft: Draft) -> Credentials:
         for name, credential in _inherit(Credential(), draft.objects[parameter])
     }
     system = draft.objects["SYSCFG"].get("", Entry(""))
+    for field, name in (("priority", "PRIORITY"), ("fs_target", "FSTARGET")):
+        if (field,) in system.values:
+            message = f"SYSCFG {name} has no effect: it would be the same for every job"
+            draft.problems.warn(system.place(field), message)
     return Credentials(named, _fill(Credential(), system.values))
 
 

@@ -1,8 +1,12 @@
 """Everything that a maui.cfg sets."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from msgspec import Struct
 
 from wikibridge.config.credentials import Credentials
+from wikibridge.config.errors import ConfigError
 from wikibridge.config.managers import ManagerSettings, SiteSettings
 from wikibridge.config.nodes import NodeSettings
 from wikibridge.config.policy import BankSettings, JobSettings, QueueSettings
@@ -10,6 +14,7 @@ from wikibridge.config.priority import FairshareSettings, PrioritySettings
 from wikibridge.config.server import LogSettings, ServerSettings, SimulationSettings
 from wikibridge.config.standing import StandingReservation
 from wikibridge.config.syntax import Source
+from wikibridge.errors import WikibridgeError
 
 
 class Settings(Struct, frozen=True):
@@ -30,6 +35,19 @@ class Settings(Struct, frozen=True):
     """The file that they came from, or would have if it existed."""
     warnings: tuple[str, ...] = ()
     source: Source = Source()
+
+    @contextmanager
+    def blame(self, parameter: str, word: str = "") -> Iterator[None]:
+        """Make a failure name its line: the last whose name begins so and that holds the word."""
+        try:
+            yield
+        except WikibridgeError as error:
+            places = [
+                statement.where
+                for statement in self.source.statements
+                if statement.name.startswith(parameter) and word.upper() in statement.value.upper()
+            ]
+            raise ConfigError(f"{places[-1] if places else self.path}: {error}") from error
 
     @property
     def suspends(self) -> bool:

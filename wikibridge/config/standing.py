@@ -80,12 +80,14 @@ class StandingReservation(Struct, frozen=True):
         Literal["DEDICATED", "SHARED"], Param("ACCESS", "SHARED may overlap other reservations.")
     ] = "DEDICATED"
     flags: Annotated[
-        frozenset[Literal["BYNAME", "SPACEFLEX", "DEDICATEDNODE", "DEDICATEDRESOURCE", "FORCE"]],
+        frozenset[Literal["BYNAME", "SPACEFLEX", "DEDICATEDRESOURCE"]],
         Param(
             "FLAGS",
-            "BYNAME admits only the jobs that name it.",
+            "BYNAME admits only the jobs that name it. The others are the default: it moves"
+            " off nodes that go down, and shares nothing.",
             refused=dict.fromkeys(
-                ("OWNERPREEMPT", "PREEMPTEE", "SINGLEUSE", "TIMEFLEX"), "leave the flag out"
+                ("OWNERPREEMPT", "PREEMPTEE", "SINGLEUSE", "TIMEFLEX", "DEDICATEDNODE", "FORCE"),
+                "leave the flag out",
             ),
         ),
     ] = frozenset()

@@ -73,7 +73,7 @@ NO_EFFECT = {
     """,
     "the config's own place is used": "SERVERHOMEDIR SERVERCONFIGFILE",
     "node names are used as the manager gives them": "DEFAULTDOMAIN",
-    "a node that names no class offers every class": "DEFAULTCLASSLIST",
+    "while no node names a class, all offer every class": "DEFAULTCLASSLIST",
     "the bank has one price for every type of node": "FEATURENODETYPEHEADER",
     "it tunes a part of Maui that wikibridge does not have": """
         APIFAILURETHRESHHOLD COMPUTEHOSTS DEFAULTQMHOST DIRECTORYSERVER EVENTSERVER FSCONFIGFILE

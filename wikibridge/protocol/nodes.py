@@ -1,0 +1,70 @@
+"""Node records, to and from the model."""
+
+from functools import lru_cache
+from typing import Any
+
+from wikibridge.model import Node, NodeState
+from wikibridge.protocol import records
+from wikibridge.protocol.errors import RecordError
+from wikibridge.protocol.fields import NODE_FIELDS, Numbering, Place
+
+_DEFAULTS = Node("")
+_OPTIONAL = tuple(
+    field
+    for field in NODE_FIELDS
+    if field.place is Place.RECORD and field.name not in ("STATE", "CPROC")
+)
+
+
+def _read_item(item: str) -> records.Item:
+    return records.read_item(item, NODE_FIELDS)
+
+
+_read_cached_item = lru_cache(maxsize=4096)(_read_item)
+
+
+def parse_node(record: bytes, numbering: Numbering = "maui") -> Node:
+    """Read a whole record. Raises RecordError."""
+    name, items = records.split_record(record)
+    if numbering != "maui":
+        items = records.name_items(items, NODE_FIELDS, numbering)
+    read = _read_cached_item if len(record) <= records.CACHED_RECORD_SIZE else _read_item
+    values: dict[str, Any] = {"state": NodeState.DOWN}
+    extra = []
+    silent = False
+    try:
+        for place, key, value in map(read, items):
+            if place is Place.RECORD:
+                values[key] = value
+            elif place is Place.EXTRA:
+                extra.append((key, value))
+            elif key == "SILENT":
+                silent = value
+    except ValueError as error:
+        raise RecordError(str(error), name) from None
+    if silent:
+        values["state"] = NodeState.UNKNOWN
+    if values.get("speed") == 0:
+        del values["speed"]
+    return Node(name, extra=tuple(extra), **values)
+
+
+def format_node(node: Node, updated: int = 0) -> bytes:
+    """Write a record that `parse_node` reads as the same node, and that Maui can read."""
+    silent = node.state is NodeState.UNKNOWN
+    items = [
+        "STATE=Down;SILENT=TRUE" if silent else f"STATE={node.state}",
+        f"UPDATETIME={updated}",
+        f"CPROC={node.procs}",
+    ]
+    if node.classes:
+        # Without this, Maui defers every job that names a class.
+        free = node.procs if node.free_procs is None else node.free_procs
+        slots = tuple((name, min(count, free)) for name, count in node.classes)
+        items.append(records.write_item(NODE_FIELDS["ACLASS"], slots))
+    for field in _OPTIONAL:
+        value = getattr(node, field.attribute)
+        if value != getattr(_DEFAULTS, field.attribute):
+            items.append(records.write_item(field, value))
+    items += [records.write_extra(name, value, NODE_FIELDS) for name, value in node.extra]
+    return records.join_record(node.name, items)

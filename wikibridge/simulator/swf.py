@@ -1,0 +1,67 @@
+"""The Standard Workload Format of the Parallel Workloads Archive."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from operator import itemgetter
+
+from wikibridge.model import Job, Request
+from wikibridge.simulator.workload import EPOCH, MAX_NUMBER, TraceError, Workload
+
+FIELDS = 18
+_NUMBERS = itemgetter(1, 3, 4, 7, 8)
+_HEADER = r"(?i);\s*(MaxProcs|UnixStartTime)\s*:\s*([0-9]{1,10})(?:\s|$)"
+
+
+def is_swf_line(line: str) -> bool:
+    return line.startswith(";") or len(line.split()) == FIELDS
+
+
+def add_jobs(workload: Workload, lines: Iterable[str]) -> None:
+    """Take the jobs of a log. A size that `workload` already has overrides the header's."""
+    workload.origin = EPOCH
+    # Jobs share these objects, which saves both memory and the scheduler's hashing.
+    requests = cache(lambda procs: (Request(tasks=procs),))
+    name = cache(lambda text: "" if text == "-1" else text)
+    for line in lines:
+        if line.startswith(";"):
+            if not workload.counts:
+                _read_header(workload, line)
+            continue
+        fields = line.split()
+        if not (numbers := _read_numbers(fields)):
+            workload.drop("malformed")
+            continue
+        if not workload.procs:
+            raise TraceError(f"{workload.name}: no '; MaxProcs: N' above the jobs; give --procs")
+        submit, runtime, allocated, requested, estimate = numbers
+        job = Job(
+            id=fields[0],
+            user=name(fields[11]),
+            group=name(fields[12]),
+            job_class=name(fields[14]),
+            wclimit=estimate,
+            queue_time=workload.origin + submit,
+            requests=requests(requested if requested > 0 else allocated),
+        )
+        workload.add(job, runtime)
+
+
+def _read_header(workload: Workload, line: str) -> None:
+    if not (header := re.match(_HEADER, line)):
+        return
+    if header[1].lower() == "maxprocs":
+        workload.procs = workload.procs or int(header[2])
+    else:
+        workload.origin = int(header[2]) or EPOCH
+
+
+def _read_numbers(fields: list[str]) -> list[int]:
+    """Return submit, run time, processors allocated and requested, and estimate; or nothing."""
+    if len(fields) != FIELDS:
+        return []
+    try:
+        numbers = [int(float(text)) for text in _NUMBERS(fields)]
+    except (ValueError, OverflowError):
+        return []
+    return numbers if max(numbers) < MAX_NUMBER else []

@@ -1,0 +1,106 @@
+"""The side-by-side tables, as text cells that the terminal and the HTML report both show."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from wikibridge.simulator.results import Result, Summary, Waits, size_classes
+from wikibridge.simulator.workload import Workload, describe_counts
+from wikibridge.text import format_duration, printable
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    """In each row, as in the header, the first `labels` cells are words and the rest figures."""
+    labels: int = 1
+
+
+_FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "jobs": ("Jobs", "{:,}".format),
+    "mean_wait_s": ("Mean wait", format_duration),
+    "median_wait_s": ("Median wait", format_duration),
+    "p90_wait_s": ("90th percentile", format_duration),
+    "p99_wait_s": ("99th percentile", format_duration),
+    "max_wait_s": ("Longest wait", format_duration),
+    "mean_bounded_slowdown": ("Slowdown", "{:,.1f}".format),
+    "utilisation": ("Utilisation", "{:.1%}".format),
+}
+_GROUP_FIGURES = ("jobs", "mean_wait_s", "max_wait_s", "mean_bounded_slowdown", "utilisation")
+
+
+def introduce(workload: Workload, results: Sequence[Result]) -> list[str]:
+    """Say what was simulated, and whatever a reader must know to trust the figures."""
+    lines = [
+        f"{len(workload.jobs):,} jobs on {results[0].cluster_procs:,} processors"
+        f" ({describe_counts(workload.counts)}).",
+        *workload.notes,
+        *(f"{result.name}: {note}" for result in results for note in result.notes),
+    ]
+    return [printable(line) for line in lines]
+
+
+def compare(results: Sequence[Result], users: int) -> list[Table]:
+    """Every table that has rows. `users` is how many of the busiest to show."""
+    sizes = [label for label, _, _ in size_classes(results[0].cluster_procs)]
+    everyone = dict.fromkeys(user for result in results for user in result.summary.by_user)
+    tables = [
+        _overall(results),
+        _never_ran(results),
+        _groups("By job size", "Processors", sizes, results, lambda summary: summary.by_size),
+        _groups(
+            "By user" if len(everyone) <= users else f"By user (the {users} with most jobs)",
+            "User",
+            list(everyone)[:users],
+            results,
+            lambda summary: summary.by_user,
+        ),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def _cell(figures: Waits, name: str) -> str:
+    value = getattr(figures, name)
+    return "-" if value is None else _FIGURES[name][1](value)
+
+
+def _overall(results: Sequence[Result]) -> Table:
+    summaries = [result.summary for result in results]
+    rows = [
+        [title, *(_cell(summary, name) for summary in summaries)]
+        for name, (title, _) in _FIGURES.items()
+    ]
+    if any(result.stopped for result in results):
+        rows.append(["Never ran", *(f"{len(result.stopped):,}" for result in results)])
+    if any(result.preemptions for result in results):
+        rows.append(["Preemptions", *(f"{result.preemptions:,}" for result in results)])
+    return Table("All jobs", ["", *(printable(result.name) for result in results)], rows)
+
+
+def _never_ran(results: Sequence[Result]) -> Table:
+    rows = []
+    for result in results:
+        examples = dict(reversed(result.stopped.values()))
+        for rule, count in result.summary.never_ran.items():
+            rows.append([*map(printable, (result.name, rule, examples[rule])), f"{count:,}"])
+    title = "Jobs that never ran, and are in no other figure"
+    return Table(title, ["Policy", "Rule", "For example", "Jobs"], rows, labels=3)
+
+
+def _groups(
+    title: str,
+    kind: str,
+    names: Sequence[str],
+    results: Sequence[Result],
+    groups_of: Callable[[Summary], dict[str, Waits]],
+) -> Table:
+    rows = []
+    for name in names:
+        label = printable(name) or "(unknown)"
+        for result in results:
+            if figures := groups_of(result.summary).get(name):
+                cells = [_cell(figures, figure) for figure in _GROUP_FIGURES]
+                rows.append([label, printable(result.name), *cells])
+                label = ""
+    header = [kind, "Policy", *(_FIGURES[figure][0] for figure in _GROUP_FIGURES)]
+    return Table(title, header, rows, labels=2)

@@ -1,0 +1,133 @@
+"""Recorded jobs, whichever format they came in, and the rules that make them usable."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from wikibridge.errors import WikibridgeError
+from wikibridge.model import Job, Request
+from wikibridge.scheduler.records import FinishedJob
+
+MAX_RECORDS = 10_000_000
+MAX_NUMBER = 10**10
+"""No time, duration or count in a trace reaches this."""
+EPOCH = 946_684_800
+"""Where the clock starts when a trace counts from 0, which the scheduler reads as 'unset'."""
+
+
+class TraceError(WikibridgeError):
+    """A trace cannot be simulated."""
+
+
+class TraceJob(Struct, frozen=True, gc=False):
+    job: Job
+    """All that the scheduler is told."""
+    procs: int
+    runtime: int
+    recorded_start: int = 0
+
+
+@dataclass
+class Workload:
+    name: str
+    jobs: list[TraceJob] = field(default_factory=list)
+    procs: int = 0
+    """The size of the machine, if the trace gives it."""
+    origin: int = 0
+    """The epoch time that the trace calls 0."""
+    counts: Counter[str] = field(default_factory=Counter)
+    """`records`, and how many were dropped or mended for each cause."""
+    notes: list[str] = field(default_factory=list)
+    _ids: Counter[str] = field(default_factory=Counter)
+
+    def drop(self, cause: str) -> None:
+        self._count_record()
+        self.counts[f"dropped_{cause}"] += 1
+
+    def add(self, job: Job, runtime: int, recorded_start: int = 0) -> None:
+        """Keep a record, or count it under the first cause that makes it unusable."""
+        procs = job.procs
+        if job.queue_time < self.origin:
+            return self.drop("submit")
+        if runtime <= 0:
+            return self.drop("runtime")
+        if procs <= 0 or 0 < self.procs < procs:
+            return self.drop("width")
+        self._count_record()
+        if job.wclimit <= 0:
+            self.counts["estimate_missing"] += 1
+            job = replace(job, wclimit=runtime)
+        if runtime > job.wclimit:
+            self.counts["runtime_cut"] += 1
+            runtime = job.wclimit
+        self._ids[job.id] += 1
+        if (uses := self._ids[job.id]) > 1:
+            job = replace(job, id=f"{job.id} ({uses})")
+        self.jobs.append(TraceJob(job, procs, runtime, recorded_start))
+        return None
+
+    def finish(self) -> None:
+        """Put the jobs in order of arrival. Raises TraceError if there are none."""
+        if not self.jobs:
+            raise TraceError(f"{self.name}: no usable job ({describe_counts(self.counts)})")
+        self.jobs.sort(key=lambda entry: entry.job.queue_time)
+        self._ids.clear()
+
+    def peak_procs(self) -> int:
+        """The most processors that the recorded runs held at once."""
+        changes: Counter[int] = Counter()
+        for entry in self.jobs:
+            changes[entry.recorded_start] += entry.procs
+            changes[entry.recorded_start + entry.runtime] -= entry.procs
+        held = peak = 0
+        for moment in sorted(changes):
+            held += changes[moment]
+            peak = max(peak, held)
+        return peak
+
+    def _count_record(self) -> None:
+        self.counts["records"] += 1
+        if self.counts["records"] > MAX_RECORDS:
+            raise TraceError(f"{self.name}: more than {MAX_RECORDS:,} records; simulate a part")
+
+
+_CAUSES = {
+    "records": "records",
+    "dropped_malformed": "dropped as malformed",
+    "dropped_submit": "dropped for no submit time",
+    "dropped_runtime": "dropped for no run time",
+    "dropped_width": "dropped for no processors or more than there are",
+    "dropped_requeued": "dropped as runs that were requeued",
+    "estimate_missing": "given their run time as a limit",
+    "runtime_cut": "cut short at their limit",
+}
+
+
+def describe_counts(counts: Counter[str]) -> str:
+    parts = [f"{counts[cause]:,} {words}" for cause, words in _CAUSES.items() if counts[cause]]
+    return "; ".join(parts) or "no records"
+
+
+def add_finished(workload: Workload, history: Iterable[FinishedJob]) -> None:
+    """Take the jobs from wikibridge's own record."""
+    for run in history:
+        if run.state == "Requeued":
+            workload.drop("requeued")
+            continue
+        job = Job(
+            id=run.id,
+            user=run.user,
+            group=run.group,
+            account=run.account,
+            job_class=run.job_class,
+            qos=run.qos,
+            name=run.name,
+            wclimit=run.wclimit,
+            queue_time=run.queue_time,
+            requests=(Request(tasks=run.procs, memory=run.memory // max(run.procs, 1)),),
+        )
+        # Times are whole seconds, so a job that did run may show none.
+        workload.add(job, max(run.end - run.start, 1) if run.start else 0, run.start)

@@ -64,6 +64,10 @@ class Log:
         self._encode = msgspec.json.Encoder(enc_hook=str).encode
         self._held: list[bytes] | None = None
 
+    @property
+    def to_file(self) -> bool:
+        return self._file is not None
+
     def install(self) -> "Log":
         """Receive the events of every `structlog.get_logger()` in this process."""
         structlog.configure(

@@ -123,7 +123,7 @@ async def serve_control(
         finally:
             connections[call.uid] -= 1
 
-    listener = await _listen(path)
+    listener = _listen(path)
     try:
         task_status.started()
         await trio.serve_listeners(serve, [listener])
@@ -131,18 +131,18 @@ async def serve_control(
         path.unlink(missing_ok=True)
 
 
-async def _listen(path: Path) -> trio.SocketListener:
-    listening = trio.socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+def _listen(path: Path) -> trio.SocketListener:
+    listening = socket.socket(socket.AF_UNIX)
     try:
         path.unlink(missing_ok=True)
         with short_address(path) as address:
-            await listening.bind(address)
+            listening.bind(address)
         path.chmod(0o666)
         listening.listen(MAX_CONNECTIONS)
     except OSError as error:
         listening.close()
         raise WikibridgeError(f"cannot listen on {path}: {error.strerror or error}") from None
-    return trio.SocketListener(listening)
+    return trio.SocketListener(trio.socket.from_stdlib_socket(listening))
 
 
 async def _converse(call: Call, table: Mapping[str, Route[Any]]) -> None:

@@ -1,0 +1,191 @@
+"""A Wiki resource manager that misbehaves at random, and judges the starts that it gets."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import trio
+
+from tests.support import replay
+from tests.support.virtual import clock
+from wikibridge.adapters.base import ManagerError
+from wikibridge.adapters.wiki.dial import dial
+
+NODES = {"n1": 4, "n2": 4, "n3": 2}
+TIMEOUT = 5
+KEY = str(replay.KEY).ljust(16, "k")
+FAULTS = ("drop", "lose", "truncate", "slow", "late", "stale", "refuse", "restart", "step")
+
+
+@dataclass
+class TrueJob:
+    tasks: int
+    seconds: int
+    queued: int
+    state: str = "Idle"
+    started: int = 0
+    ends: float = 0
+    nodes: tuple = ()
+
+
+def frame(body):
+    return b"%08d\n%s" % (len(body), body)
+
+
+class FaultyManager:
+    """Like Slurm, it answers one request at a time. `check` runs after each."""
+
+    def __init__(self, random, check):
+        self.random, self.check = random, check
+        self.jobs = {}
+        self.fault_rate = random.choice((0.05, 0.2, 0.5))
+        self.faults = Counter()
+        self._skew = 0
+        self._down_until = 0
+        self._turn = trio.Lock()
+        self._records = {"GETNODES": {}, "GETJOBS": {}}
+        self._snapshots = []
+        self._changed = trio.Event()
+        self._publish()
+
+    def now(self):
+        return int(clock()) + self._skew
+
+    def submit(self):
+        tasks, seconds = self.random.choice((1, 1, 2, 3, 4, 6, 10)), self.random.randint(1, 15)
+        self.jobs[str(len(self.jobs) + 1)] = TrueJob(tasks, seconds, self.now())
+        self._publish()
+
+    async def end_jobs(self):
+        while True:
+            await trio.sleep(1)
+            for job in self.jobs.values():
+                if job.state == "Running" and trio.current_time() >= job.ends:
+                    job.state = "Completed"
+            self._publish()
+
+    async def serve_classic(self, stream):
+        data = b""
+        try:
+            while len(data) < 9 or len(data) < 9 + int(data[:8]):
+                if not (more := await stream.receive_some()):
+                    return
+                data += more
+            reply, whole = await self._misbehave(data.partition(b"DT=")[2].decode())
+            body = f"TS={self.now()} AUTH=root DT={reply}".encode()
+            signed = frame(b"CK=" + replay.checksum(body) + b" " + body)
+            await stream.send_all(signed if whole else self._cut(signed) if reply else b"")
+        except trio.BrokenResourceError:
+            return
+
+    async def serve_inbound(self, port):
+        while True:
+            try:
+                async with dial("127.0.0.1", port, "rm", KEY) as link, trio.open_nursery() as tasks:
+                    tasks.start_soon(self._push, link)
+                    await self._answer_all(link)
+                    tasks.cancel_scope.cancel()
+            except* ManagerError:
+                pass
+            await trio.sleep(max(self._down_until - trio.current_time(), 1))
+
+    async def _answer_all(self, link):
+        while True:
+            for request in await link.receive():
+                reply, whole = await self._misbehave(request.decode())
+                if not whole:
+                    return
+                await link.send([reply.encode()])
+
+    async def _push(self, link):
+        while True:
+            sent = dict(self._records["GETJOBS"])
+            await self._changed.wait()
+            fresh = [
+                new[1] for name, new in self._records["GETJOBS"].items() if sent.get(name) != new
+            ]
+            if fresh and self.random.random() >= self.fault_rate:
+                await link.send([f"CMD=UPDATEJOBS ARG={len(fresh)}#{'#'.join(fresh)}".encode()])
+
+    def _cut(self, data):
+        return data[: self.random.randrange(len(data))]
+
+    async def _misbehave(self, request):
+        """Return the reply, and whether it arrives whole."""
+        async with self._turn:
+            fault = self.random.choice(FAULTS) if self.random.random() < self.fault_rate else ""
+            self.faults[fault, request.split()[0]] += 1
+            if fault == "restart":
+                self._down_until = trio.current_time() + self.random.uniform(1, 20)
+            if fault == "drop" or trio.current_time() < self._down_until:
+                return "", False
+            if fault == "step":
+                self._skew = self.random.randint(-250, 250)
+            if fault == "late":
+                await trio.sleep(self.random.uniform(0, 2 * TIMEOUT))
+            reply = self._answer(request, fault)
+            self.check()
+            if fault == "slow":
+                await trio.sleep(self.random.uniform(0, 2 * TIMEOUT))
+            return ("", False) if fault == "lose" else (reply, fault != "truncate")
+
+    def _answer(self, request, fault):
+        words = dict(re.findall(r"(\w+)=(\S*)", request))
+        if words["CMD"] == "STARTJOB":
+            return self._start(words["ARG"], words["TASKLIST"].split(":"), fault == "refuse")
+        assert words["CMD"] in self._records, f"unexpected {request}"
+        records = self._records
+        if fault == "stale":
+            moment = trio.current_time() - self.random.uniform(0, TIMEOUT - 1)
+            older = [snapshot for taken, snapshot in self._snapshots if taken <= moment]
+            records = older[-1] if older else records
+        since = int(words["ARG"].split(":")[0])
+        listed = [text for updated, text in records[words["CMD"]].values() if updated > since]
+        return f"SC=0 ARG={len(listed)}#" + "#".join(listed)
+
+    def _start(self, name, nodes, refuse):
+        job = self.jobs[name]
+        assert job.state == "Idle", f"job {name} was started twice"
+        assert len(nodes) == job.tasks
+        used = self._used() + Counter(nodes)
+        assert all(used[node] <= NODES[node] for node in used), f"job {name} overcommits: {used}"
+        if refuse:
+            return "SC=-1 RESPONSE=the prologue failed"
+        job.state, job.nodes, job.started = "Running", tuple(nodes), self.now()
+        job.ends = trio.current_time() + job.seconds
+        self._publish()
+        return "SC=0 RESPONSE=started"
+
+    def _used(self):
+        return Counter(n for job in self.jobs.values() if job.state == "Running" for n in job.nodes)
+
+    def _publish(self):
+        """Write the records anew, and stamp those that changed with the manager's own clock."""
+        used = self._used()
+        nodes = {
+            name: f"STATE={'Running' if used[name] else 'Idle'};CPROC={procs};"
+            for name, procs in NODES.items()
+        }
+        jobs = {
+            name: f"STATE={job.state};WCLIMIT=86400;TASKS={job.tasks};QUEUETIME={job.queued};"
+            f"STARTTIME={job.started};UNAME=alice;GNAME=users;"
+            + (f"TASKLIST={':'.join(job.nodes)};" if job.nodes else "")
+            for name, job in self.jobs.items()
+        }
+        before = self._records
+        self._records = {
+            "GETNODES": self._stamp(nodes, before["GETNODES"]),
+            "GETJOBS": self._stamp(jobs, before["GETJOBS"]),
+        }
+        if self._records != before:
+            self._snapshots.append((trio.current_time(), self._records))
+            self._changed.set()
+            self._changed = trio.Event()
+
+    def _stamp(self, fields, before):
+        return {
+            name: before[name]
+            if name in before and before[name][1].endswith(text)
+            else (self.now(), f"{name}:UPDATETIME={self.now()};{text}")
+            for name, text in fields.items()
+        }

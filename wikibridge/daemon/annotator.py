@@ -1,0 +1,94 @@
+"""Keeps the reason why each job waits in its manager's own listing."""
+
+import math
+import re
+import time
+from collections import deque
+from typing import NamedTuple
+
+import trio
+
+from wikibridge.daemon.core import Core
+from wikibridge.daemon.guard import Guard
+from wikibridge.model import Annotate, JobState, Report, Status
+
+SETTLE_SECONDS = 1
+"""A job that starts within this time is not worth a note."""
+SWEEP_GAP = 5
+REFRESH_SECONDS = 600
+"""How long a note stands if only the figures in its reason have changed."""
+SLICE_COMMANDS = 8
+SLICE_SECONDS = 0.003
+IDLE_FACTOR = 4
+"""After each slice the manager is left alone for this many times as long."""
+
+_FIGURES = re.compile(r"\b\d[\d:.,-]*")
+
+
+class _Note(NamedTuple):
+    text: str
+    gist: tuple[str, str]
+    written: float
+
+
+class Annotator:
+    """Sweeps over the waiting jobs after a pass, in slices so short that no start waits long."""
+
+    def __init__(self, core: Core, name: str) -> None:
+        self.due = math.inf
+        self._core, self._name = core, name
+        self._notes: dict[str, _Note | None] = {}
+        self._unswept: deque[str] = deque()
+        self._stale = False
+        self._rested = -math.inf
+
+    def follow(self, report: Report) -> None:
+        for job in report.jobs:
+            if job.state is JobState.IDLE or job.state is JobState.HOLD:
+                self._notes.setdefault(job.id, None)
+            else:
+                self._notes.pop(job.id, None)
+        for gone in report.gone_jobs:
+            self._notes.pop(gone, None)
+
+    def passed(self) -> None:
+        """Reasons may have changed."""
+        self._stale = bool(self._notes)
+        if self._stale and not self._unswept:
+            self.due = min(self.due, max(trio.current_time() + SETTLE_SECONDS, self._rested))
+
+    async def step(self, adapter: Guard) -> None:
+        if not self._unswept:
+            # Jobs that have no note yet go first.
+            self._unswept.extend(sorted(self._notes, key=lambda job: bool(self._notes[job])))
+            self._stale = False
+        began = trio.current_time()
+        if notes := self._next_slice(began):
+            outcomes = await adapter.execute([Annotate(job, notes[job].text) for job in notes])
+            for (job, note), outcome in zip(notes.items(), outcomes, strict=True):
+                # A refused note is not tried again: the manager would only refuse it again.
+                if outcome.status is Status.DONE or outcome.status is Status.REFUSED:
+                    self._notes[job] = note
+                else:
+                    self._unswept.clear()
+        ended = trio.current_time()
+        self.due = ended + max((ended - began) * IDLE_FACTOR, SLICE_SECONDS)
+        if not self._unswept:
+            self._rested = max(self.due, ended + SWEEP_GAP)
+            self.due = self._rested if self._stale else math.inf
+
+    def _next_slice(self, moment: float) -> dict[str, _Note]:
+        notes: dict[str, _Note] = {}
+        scheduler, started = self._core.scheduler, self._core.scheduler.clusters[self._name].started
+        now, deadline = self._core.now(), time.perf_counter() + SLICE_SECONDS
+        while self._unswept and len(notes) < SLICE_COMMANDS and time.perf_counter() < deadline:
+            job = self._unswept.popleft()
+            if job not in self._notes or job in started:
+                continue
+            reason, old = scheduler.reason(self._name, job, now), self._notes[job]
+            if not reason or (old and old.text == reason.text):
+                continue
+            gist = (reason.rule, _FIGURES.sub("", reason.text))
+            if not old or old.gist != gist or moment - old.written >= REFRESH_SECONDS:
+                notes[job] = _Note(reason.text, gist, moment)
+        return notes

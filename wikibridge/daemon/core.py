@@ -1,0 +1,68 @@
+"""What the managers' loops and the client commands share."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+
+from wikibridge.config import Settings
+from wikibridge.config.server import LogSettings
+from wikibridge.daemon.database import StoreError
+from wikibridge.daemon.store import Store
+from wikibridge.logs import Log
+from wikibridge.scheduler import Scheduler
+
+JOB_END_LEVEL = 2
+"""The LOGLEVEL from which the end of each job is logged."""
+
+
+@dataclass
+class Core:
+    settings: Settings
+    scheduler: Scheduler
+    store: Store
+    log: Log
+    clock: Callable[[], float]
+    """Gives epoch seconds. Intervals are measured on trio's clock, which never steps."""
+
+    @property
+    def watching(self) -> bool:
+        return self.settings.server.mode == "TEST"
+
+    def now(self) -> int:
+        return int(self.clock())
+
+    def save(self, *, to_disk: bool = False) -> None:
+        """Store and log what the scheduler has to tell. Raises StoreError."""
+        changes, notices = self.scheduler.journal.take(), self.scheduler.take_notices()
+        ended = changes.finished if self.log.level >= JOB_END_LEVEL else []
+        if notices or ended:
+            logger = structlog.get_logger().bind()
+            with self.log.batch():
+                for notice in notices:
+                    getattr(logger, notice.level)(notice.event, **notice.details)
+                for job in ended:
+                    logger.info("job ended", manager=job.manager, job=job.id, state=job.state)
+        problem = self.store.problem
+        try:
+            self.store.write(changes, to_disk=to_disk)
+        except StoreError as error:
+            if str(error) != problem:
+                structlog.get_logger().error("state not saved", problem=str(error))
+            raise
+        if problem:
+            structlog.get_logger().info("state saved again")
+
+    def try_save(self) -> bool:
+        with contextlib.suppress(StoreError):
+            self.save()
+            return True
+        return False
+
+
+def direct_log(log: Log, settings: LogSettings) -> None:
+    log.level = settings.level
+    path = Path(settings.file) if settings.file else None
+    log.send_to(path, settings.max_size, settings.roll_depth)

@@ -1,0 +1,313 @@
+"""The loop of one resource manager: poll, decide, send."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import structlog
+import trio
+from msgspec.structs import replace
+
+from wikibridge.adapters.base import Adapter, ManagerError, UnfitManagerError
+from wikibridge.config import ManagerSettings
+from wikibridge.daemon.annotator import Annotator
+from wikibridge.daemon.core import Core
+from wikibridge.daemon.guard import Guard, blame
+from wikibridge.daemon.health import ManagerHealth
+from wikibridge.daemon.pace import Pace, retry_delay
+from wikibridge.daemon.sender import Sender, Watcher
+from wikibridge.errors import WikibridgeError
+from wikibridge.model import Outcome, Report
+from wikibridge.scheduler import Decision
+
+STOP_GRACE = 3
+"""Seconds for which a stop waits for the answers to commands that are on their way."""
+STEADY = 60
+"""An adapter that has lasted this long is replaced without much delay."""
+
+
+@dataclass(eq=False)
+class _Order:
+    prepare: Callable[[], Sequence[Decision]]
+    result: list[Outcome] | Exception = field(
+        default_factory=lambda: ManagerError("the manager's answer was lost; check the job")
+    )
+    done: trio.Event = field(default_factory=trio.Event)
+
+
+class ManagerLoop:
+    """Runs as its own task, so that a slow or dead manager delays no other."""
+
+    def __init__(
+        self,
+        core: Core,
+        settings: ManagerSettings,
+        open_adapter: Callable[[ManagerSettings], Adapter],
+        *,
+        vital_for: float = 0,
+    ) -> None:
+        """Being found unfit within `vital_for` seconds, and before any report, ends the daemon."""
+        self.name = settings.name
+        self.stopped = trio.Event()
+        self._core, self._settings, self._open = core, settings, open_adapter
+        self._health = ManagerHealth(settings.name, settings.type)
+        self._logger = structlog.get_logger().bind(manager=settings.name)
+        self._sender = Sender(core, self._health)
+        self._watcher = Watcher(core, self.name)
+        self._annotator = Annotator(core, self.name)
+        self._vital_until = trio.current_time() + vital_for
+        self._adapter: Guard | None = None
+        self._pace = Pace()
+        self._life, self._nap = trio.CancelScope(), trio.CancelScope()
+        self._leaving = self._stopping = self._first_report = False
+        self._orders: deque[_Order] = deque()
+        self._pass_at = math.inf
+        self._problem = "it has not answered yet"
+        """Why the manager cannot be read."""
+
+    def health(self) -> ManagerHealth:
+        rest, details = self._sender.rest, self._adapter.details() if self._adapter else {}
+        left = rest.until - trio.current_time()
+        return replace(
+            self._health,
+            score=round(rest.score.value, 2),
+            rests_until=math.ceil(self._core.clock() + left) if left > 0 else 0,
+            details=dict(details),
+        )
+
+    def wake(self) -> None:
+        """Have a pass run at once, without a poll."""
+        self._pass_at = -math.inf
+        self._nap.cancel()
+
+    def reschedule(self) -> None:
+        """Take up a new RMPOLLINTERVAL."""
+        soonest = trio.current_time() + self._core.settings.server.poll_interval
+        self._pace.poll_at = min(self._pace.poll_at, soonest)
+        self.wake()
+
+    async def carry_out(self, prepare: Callable[[], Sequence[Decision]]) -> list[Outcome]:
+        """Send decisions from outside a pass, settle them, and return their outcomes.
+
+        `prepare` is called when the loop is free, so that nothing can change between deciding and
+        sending. What it raises is raised here, as is a WikibridgeError if nothing can be sent.
+        """
+        if self._core.watching:
+            raise WikibridgeError("under SERVERMODE TEST the daemon sends only queries")
+        if self._problem:
+            raise ManagerError(f"resource manager {self.name} is unreachable: {self._problem}")
+        order = _Order(prepare)
+        self._orders.append(order)
+        self._nap.cancel()
+        try:
+            await order.done.wait()
+        finally:
+            if order in self._orders:
+                self._orders.remove(order)
+        if isinstance(order.result, Exception):
+            raise order.result
+        return order.result
+
+    def restart(self, settings: ManagerSettings) -> None:
+        """Replace the adapter. What the scheduler knows of the manager stays."""
+        self._settings, self._health.type = settings, settings.type
+        self._vital_until = -math.inf
+        self._leaving = True
+        self._life.deadline = trio.current_time() + (STOP_GRACE if self._sender.busy else 0)
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.restart(self._settings)
+
+    async def run(self) -> None:
+        """Return after `stop`. Raises UnfitManagerError."""
+        failures = 0
+        try:
+            self._update_state()
+            while not self._stopping:
+                began, self._leaving = trio.current_time(), False
+                failure = await self._run_adapter()
+                if failure is None or self._leaving:
+                    self._problem = "its adapter is being replaced"
+                    continue
+                self._report_failure(failure)
+                failures = 1 if trio.current_time() - began > STEADY else failures + 1
+                with trio.CancelScope() as self._life:
+                    await trio.sleep(retry_delay(failures, STEADY))
+        finally:
+            self.stopped.set()
+
+    async def _run_adapter(self) -> WikibridgeError | None:
+        self._life, self._pace, self._first_report = trio.CancelScope(), Pace(), True
+        try:
+            adapter = Guard(self._open(self._settings), self.name, self._life)
+        except Exception as error:
+            return blame(error, self.name)
+        with self._life:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(adapter.run)
+                try:
+                    await adapter.ready.wait()
+                    self._adapter = adapter
+                    await self._cycle(adapter)
+                finally:
+                    self._adapter, self._problem = None, self._problem or "its adapter has stopped"
+                    while self._orders:
+                        self._orders.popleft().done.set()
+        return adapter.failure
+
+    async def _cycle(self, adapter: Guard) -> None:
+        while True:
+            await self._take_orders()
+            now = trio.current_time()
+            if now >= self._pace.poll_at:
+                await self._poll(adapter)
+            elif now >= self._pace.news_at:
+                await self._take_news(adapter)
+            if self._problem:
+                self._pass_at = math.inf
+            elif trio.current_time() >= self._pass_at:
+                await self._pass(adapter)
+            elif now >= self._annotator.due:
+                await self._annotator.step(adapter)
+            await self._wait(adapter)
+
+    async def _wait(self, adapter: Guard) -> None:
+        pace = self._pace
+        notes_at = math.inf if self._problem else self._annotator.due
+        deadline = min(pace.poll_at, pace.news_at, self._pass_at, notes_at)
+        if self._orders or self._leaving:
+            return
+        with trio.CancelScope(deadline=deadline) as self._nap:
+            if pace.news_at < math.inf:
+                await trio.sleep_forever()
+            await adapter.changed()
+            gathering = 0 if self._problem else self._core.settings.server.aggregation_time
+            pace.news_at = trio.current_time() + gathering
+
+    async def _take_orders(self) -> None:
+        """This is also where the loop yields, and where it ends."""
+        while True:
+            if self._leaving:
+                self._life.cancel()
+            await trio.lowlevel.checkpoint()
+            if not self._orders or self._adapter is None:
+                return
+            order = self._orders.popleft()
+            try:
+                await self._obey(self._adapter, order)
+            finally:
+                order.done.set()
+
+    async def _obey(self, adapter: Guard, order: _Order) -> None:
+        try:
+            decisions = order.prepare()
+        except Exception as error:
+            order.result = error
+        else:
+            order.result = await self._sender.send(adapter, decisions)
+
+    async def _take_news(self, adapter: Guard) -> None:
+        report = None if self._problem else adapter.pushed()
+        if report is not None:
+            self._pace.news_at = math.inf
+            self._apply(report, None)
+        elif trio.current_time() >= self._pace.quiet_until:
+            await self._poll(adapter)
+        else:
+            self._pace.news_at = self._pace.quiet_until
+
+    async def _poll(self, adapter: Guard) -> None:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        core, health = self._core, self._health
+        full = self._first_report or core.scheduler.wants_full_poll(self.name)
+        began, began_at = trio.current_time(), core.now()
+        result = await adapter.poll(full=full)
+        ended, answered = trio.current_time(), isinstance(result, Report)
+        self._pace.polled(began, ended, core.settings.server.poll_interval, answered=answered)
+        health.polls += 1
+        health.poll_seconds = ended - began
+        if not isinstance(result, Report):
+            health.failed_polls += 1
+            self._report_failure(result)
+            return
+        if self._problem:
+            self._logger.info("manager up")
+        if self._first_report:
+            result = self._with_the_missing(result)
+        self._problem, self._vital_until, self._first_report = "", -math.inf, False
+        self._apply(result, began_at if full else None)
+
+    def _with_the_missing(self, report: Report) -> Report:
+        """A new adapter cannot know what the one before it reported."""
+        nodes, jobs = self._core.scheduler.known(self.name)
+        return replace(
+            report,
+            gone_nodes=sorted(set(nodes).difference(node.name for node in report.nodes)),
+            gone_jobs=sorted(set(jobs).difference(job.id for job in report.jobs)),
+            reservations=report.reservations or (),
+            class_limits=report.class_limits or (),
+        )
+
+    def _apply(self, report: Report, full_poll_began: int | None) -> None:
+        now = self._health.last_report = self._core.now()
+        self._core.scheduler.apply(self.name, report, now, full_poll_began=full_poll_began)
+        if self._core.watching:
+            self._watcher.forget(report)
+        elif self._adapter and self._adapter.annotates:
+            self._annotator.follow(report)
+        self._pass_at = -math.inf
+
+    async def _pass(self, adapter: Guard) -> None:
+        core, health = self._core, self._health
+        self._pass_at = math.inf
+        if core.store.problem:
+            core.try_save()
+        self._update_state()
+        began = trio.current_time()
+        decisions = core.scheduler.decide(self.name, core.now())
+        health.passes += 1
+        health.pass_seconds = trio.current_time() - began
+        if core.watching:
+            self._watcher.tell(decisions)
+        elif decisions:
+            await self._sender.send(adapter, decisions, self._take_orders)
+        core.try_save()
+        self._update_state()
+        self._logger.debug("pass", decisions=len(decisions), seconds=round(health.pass_seconds, 6))
+        self._annotator.passed()
+        self._pass_at = min(self._pass_at, self._next_pass())
+
+    def _next_pass(self) -> float:
+        moment, clock = trio.current_time(), self._core.clock()
+        if self._health.state == "resting":
+            return self._sender.rest.until
+        if self._core.store.problem:
+            return moment + 1
+        wakeup = self._core.scheduler.next_wakeup(self.name, int(clock))
+        return math.inf if wakeup is None else moment + max(wakeup, int(clock) + 1) - clock
+
+    def _report_failure(self, error: WikibridgeError) -> None:
+        if isinstance(error, UnfitManagerError) and trio.current_time() < self._vital_until:
+            raise UnfitManagerError(f"resource manager {self.name}: {error}")
+        problem = str(error) or "it does not answer"
+        if problem != self._problem:
+            self._logger.error("manager down", problem=problem)
+        self._problem, self._health.state = problem, "down"
+        self._update_state()
+
+    def _update_state(self) -> None:
+        """Tell the scheduler why nothing can start, so that it is each waiting job's reason."""
+        health, rest = self._health, self._sender.rest
+        problem = self._problem or self._core.store.problem
+        if not problem and trio.current_time() < rest.until:
+            problem = f"it is being rested, since its starts keep failing: {rest.cause}"
+            if health.state != "resting":
+                self._logger.warning("manager resting", seconds=round(rest.score.rest, 1))
+            health.state = "resting"
+        elif not self._problem:
+            health.state = "up"
+        if problem != health.problem:
+            health.problem = problem
+            self._core.scheduler.set_unreachable(self.name, problem)

@@ -1,0 +1,72 @@
+"""When to poll a manager, and when to leave it alone. Times are on trio's clock."""
+
+import math
+from collections.abc import Collection
+
+from wikibridge.score import FAILURE, Score
+
+LONGEST_RETRY = 8
+"""Retries slow down to one in this many seconds, or to one an interval if that is longer."""
+EVENT_GAP = 0.1
+FAILED_EVENT_GAP = 0.5
+SHORTEST_REST = 1.0
+
+
+def retry_delay(failures: int, interval: float) -> float:
+    return float(min(2 ** min(failures - 1, 20), max(interval, LONGEST_RETRY)))
+
+
+class Pace:
+    """Polls keep a steady beat. News may bring one forward, but a burst of it brings only one."""
+
+    def __init__(self) -> None:
+        self.poll_at = -math.inf
+        self.news_at = math.inf
+        """When to fetch the news that has been announced."""
+        self.quiet_until = -math.inf
+        """News that needs a poll waits until then."""
+        self._failures = 0
+
+    def polled(self, began: float, ended: float, interval: float, *, answered: bool) -> None:
+        early = began < self.poll_at
+        self.news_at = math.inf
+        self._failures = 0 if answered else self._failures + 1
+        if not answered:
+            self.poll_at = ended + retry_delay(self._failures, interval)
+        elif early or began - self.poll_at > interval / 2:
+            self.poll_at = began + interval
+        else:
+            self.poll_at += interval
+        if early:
+            # A stream of events leaves the manager at least half of its time.
+            gap = max(ended - began, EVENT_GAP) if answered else FAILED_EVENT_GAP
+            self.quiet_until = ended + gap
+
+
+class Rest:
+    """Rests a manager for longer after each round in which every start failed.
+
+    A job that is refused again and again counts once: that says more of the job.
+    """
+
+    def __init__(self) -> None:
+        self.score = Score()
+        self.cause = ""
+        self._refused: set[str] = set()
+
+    @property
+    def until(self) -> float:
+        return self.score.rests_until if self.score.rest >= SHORTEST_REST else -math.inf
+
+    def succeeded(self) -> None:
+        self.score.value = 0.0
+        self._refused.clear()
+
+    def failed(self, now: float, cause: str, refused: Collection[str]) -> None:
+        """`refused` is empty if the manager did not answer for some job."""
+        if refused and self._refused.issuperset(refused):
+            return
+        self._refused.update(refused)
+        self.cause = cause
+        self.score.add(FAILURE)
+        self.score.last_used = now

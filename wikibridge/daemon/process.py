@@ -1,0 +1,85 @@
+"""The daemon as a Unix process: signals, limits and the exit status."""
+
+import contextlib
+import gc
+import resource
+import signal
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import structlog
+import trio
+
+from wikibridge.config import load_settings
+from wikibridge.daemon.guard import only_message
+from wikibridge.daemon.preflight import preflight
+from wikibridge.daemon.service import Daemon, announce
+from wikibridge.daemon.startup import open_core
+from wikibridge.errors import WikibridgeError
+from wikibridge.logs import Log
+
+OPEN_FILES = 8192
+LOG_STEPS = {signal.SIGUSR1: +1, signal.SIGUSR2: -1}
+SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, *LOG_STEPS)
+
+
+def serve(config: Path | None) -> int:
+    """Run until told to stop, and return the exit status. Raises a WikibridgeError."""
+    _raise_file_limit()
+    log = Log().install()
+    try:
+        trio.run(_serve, config, log)
+    except Exception as error:
+        if message := only_message(error):
+            if log.to_file:
+                structlog.get_logger().error("stopped", problem=str(message))
+            raise message from None
+        structlog.get_logger().critical("crashed", exc_info=error)
+        raise WikibridgeError("crashed: this is a bug, and the log has its traceback") from None
+    structlog.get_logger().info("stopped")
+    return 0
+
+
+async def _serve(config: Path | None, log: Log) -> None:
+    with trio.open_signal_receiver(*SIGNALS) as signals:
+        settings = load_settings(config)
+        plugins = preflight(settings)
+        with open_core(settings, plugins, log) as core:
+            daemon = Daemon(core, plugins, lambda: load_settings(config))
+            _tune_collector()
+            async with trio.open_nursery() as nursery:
+                await nursery.start(_run_then_cancel, daemon, nursery.cancel_scope)
+                announce(settings, "started")
+                await _obey(signals, daemon)
+
+
+async def _run_then_cancel(
+    daemon: Daemon, scope: trio.CancelScope, task_status: trio.TaskStatus[None]
+) -> None:
+    await daemon.run(task_status=task_status)
+    scope.cancel()
+
+
+async def _obey(signals: AsyncIterator[int], daemon: Daemon) -> None:
+    async for number in signals:
+        if number == signal.SIGHUP:
+            with contextlib.suppress(WikibridgeError):
+                await daemon.reload()
+        elif number in LOG_STEPS:
+            log = daemon.core.log
+            log.level = max(0, log.level + LOG_STEPS[signal.Signals(number)])
+            structlog.get_logger().info("log level changed", to=log.level)
+        else:
+            daemon.stop()
+
+
+def _raise_file_limit() -> None:
+    """Idle connections must not use up the descriptors that polls and the store need."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
+
+
+def _tune_collector() -> None:
+    """Jobs make no reference cycles, so scanning a deep queue for them is time lost."""
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 20)

@@ -1,0 +1,140 @@
+"""Takes decisions to a manager and their outcomes back, and logs each one."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+import structlog
+import trio
+
+from wikibridge.daemon.core import Core
+from wikibridge.daemon.guard import Guard
+from wikibridge.daemon.health import ManagerHealth
+from wikibridge.daemon.pace import Rest
+from wikibridge.model import Cancel, Outcome, Report, Requeue, Resume, Start, Status, Suspend
+from wikibridge.scheduler import Decision
+
+FIRST_BATCH = 64
+BATCH_SECONDS = 0.5
+"""Batches are sized to take about this long; commands and a stop get their turn between them."""
+
+EVENTS: dict[type, str] = {
+    Start: "start",
+    Cancel: "cancel",
+    Suspend: "suspend",
+    Resume: "resume",
+    Requeue: "requeue",
+}
+_INTERRUPTED = Outcome(Status.UNKNOWN, "the daemon stopped waiting for the answer")
+_WITHHELD = Outcome(Status.UNSENT, "the daemon held it back")
+
+
+def _facts(decision: Decision) -> dict[str, object]:
+    command = decision.command
+    facts: dict[str, object] = {"job": command.job, "why": decision.why}
+    if isinstance(command, Start):
+        facts["nodes"] = " ".join([f"{share.node}*{share.tasks}" for share in command.placement])
+    return facts
+
+
+class Sender:
+    def __init__(self, core: Core, health: ManagerHealth) -> None:
+        self.rest = Rest()
+        self.busy = False
+        """Commands are on their way."""
+        self._core, self._health = core, health
+        self._logger = structlog.get_logger().bind(manager=health.name)
+        self._batch = FIRST_BATCH
+
+    async def send(
+        self,
+        adapter: Guard,
+        decisions: Sequence[Decision],
+        between: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint,
+    ) -> list[Outcome]:
+        """Every decision is settled, even if this is cancelled. None leaves before it is stored."""
+        outcomes: list[Outcome] = []
+        withheld = _WITHHELD
+        try:
+            if not self._core.try_save():
+                withheld = Outcome(Status.UNSENT, self._core.store.problem)
+            while withheld is _WITHHELD and len(outcomes) < len(decisions):
+                if outcomes:
+                    await between()
+                batch = decisions[len(outcomes) : len(outcomes) + self._batch]
+                await self._send_batch(adapter, batch, outcomes)
+                if outcomes[-1].status is Status.UNSENT:
+                    withheld = outcomes[-1]
+        finally:
+            left = decisions[len(outcomes) :]
+            self._settle(left, [withheld] * len(left))
+        outcomes += [withheld] * len(left)
+        self._score(decisions, outcomes)
+        return outcomes
+
+    async def _send_batch(
+        self, adapter: Guard, batch: Sequence[Decision], outcomes: list[Outcome]
+    ) -> None:
+        answers, began = [_INTERRUPTED] * len(batch), trio.current_time()
+        self.busy = True
+        try:
+            answers = await adapter.execute([decision.command for decision in batch])
+        finally:
+            self.busy = False
+            outcomes += answers
+            self._settle(batch, answers)
+        took = trio.current_time() - began
+        if took > 2 * BATCH_SECONDS:
+            self._batch = max(self._batch // 2, FIRST_BATCH // 4)
+        elif took < BATCH_SECONDS / 2 and len(batch) == self._batch:
+            self._batch = min(self._batch * 2, FIRST_BATCH * 32)
+
+    def _settle(self, decisions: Sequence[Decision], outcomes: Sequence[Outcome]) -> None:
+        settle, name, now = self._core.scheduler.settle, self._health.name, self._core.now()
+        with self._core.log.batch():
+            for decision, outcome in zip(decisions, outcomes, strict=True):
+                settle(name, decision.command, outcome, now)
+                event, facts = EVENTS[type(decision.command)], _facts(decision)
+                if outcome.status is Status.DONE:
+                    self._logger.info(event, **facts, outcome="done")
+                else:
+                    status, problem = outcome.status.value, outcome.message
+                    self._logger.warning(event, **facts, outcome=status, problem=problem)
+
+    def _score(self, decisions: Sequence[Decision], outcomes: Sequence[Outcome]) -> None:
+        starts = [
+            (decision.command.job, outcome)
+            for decision, outcome in zip(decisions, outcomes, strict=True)
+            if isinstance(decision.command, Start) and outcome.status is not Status.UNSENT
+        ]
+        failed = [each for each in starts if each[1].status is not Status.DONE]
+        self._health.starts += len(starts) - len(failed)
+        self._health.failed_starts += len(failed)
+        if len(failed) < len(starts):
+            self.rest.succeeded()
+        elif failed:
+            refused = all(outcome.status is Status.REFUSED for _, outcome in failed)
+            jobs = [job for job, _ in failed] if refused else []
+            self.rest.failed(trio.current_time(), failed[0][1].message, jobs)
+
+
+class Watcher:
+    """Under SERVERMODE TEST, logs what would be sent: once for each job and kind of command."""
+
+    def __init__(self, core: Core, name: str) -> None:
+        self._log = core.log
+        self._logger = structlog.get_logger().bind(manager=name)
+        self._told: dict[str, set[type]] = {}
+
+    def tell(self, decisions: Sequence[Decision]) -> None:
+        with self._log.batch():
+            for decision in decisions:
+                kind, told = (
+                    type(decision.command),
+                    self._told.setdefault(decision.command.job, set()),
+                )
+                if kind not in told:
+                    told.add(kind)
+                    self._logger.info(f"would {EVENTS[kind]}", **_facts(decision))
+
+    def forget(self, report: Report) -> None:
+        for job in (*report.gone_jobs, *(job.id for job in report.jobs if job.state.finished)):
+            self._told.pop(job, None)

@@ -1,0 +1,215 @@
+"""The daemon as a whole: its managers, its control socket, reloads and the stop."""
+
+import math
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import structlog
+import trio
+
+from wikibridge.adapters.base import Adapter
+from wikibridge.adapters.registry import Context, open_adapter
+from wikibridge.adapters.wiki.listener import Listener
+from wikibridge.config import ManagerSettings, Settings, restart_changes
+from wikibridge.control.messages import daemon_socket, name_of
+from wikibridge.control.server import Route, serve_control
+from wikibridge.daemon.core import Core, direct_log
+from wikibridge.daemon.database import StoreError
+from wikibridge.daemon.handlers import Caller, Handler, route
+from wikibridge.daemon.health import DaemonHealth, Health
+from wikibridge.daemon.manager import ManagerLoop
+from wikibridge.daemon.preflight import preflight
+from wikibridge.errors import WikibridgeError
+from wikibridge.scheduler import Scheduler
+
+START_UP = 60
+"""After this many seconds, one unfit manager among several no longer ends the daemon."""
+PRUNE_INTERVAL = 3600
+
+Service = Callable[["Daemon", trio.TaskStatus[None]], Awaitable[None]]
+"""Runs beside the managers until cancelled. A WikibridgeError before `started()` ends `serve`."""
+
+
+class Daemon:
+    def __init__(
+        self,
+        core: Core,
+        plugins: Mapping[str, object],
+        read_settings: Callable[[], Settings],
+        handlers: Iterable[Handler[Any]] = (),
+        services: Sequence[Service] = (),
+        open_adapter: Callable[[ManagerSettings, Context], Adapter] = open_adapter,
+    ) -> None:
+        self.core = core
+        self.managers: dict[str, ManagerLoop] = {}
+        self._plugins = plugins
+        self._read_settings = read_settings
+        self._handlers = [Handler(Health, _answer_health), *handlers]
+        self._services = services
+        self._open_adapter = open_adapter
+        self._listener = Listener.from_settings(core.settings)
+        self._routes: dict[str, Route[Any]] = {}
+        self._since = core.now()
+        self._reload_problem = ""
+        self._stopping = trio.Event()
+        self._changing = trio.Lock()
+
+    @property
+    def settings(self) -> Settings:
+        return self.core.settings
+
+    @property
+    def scheduler(self) -> Scheduler:
+        return self.core.scheduler
+
+    def health(self) -> DaemonHealth:
+        return DaemonHealth(
+            pid=os.getpid(),
+            since=self._since,
+            mode=self.settings.server.mode,
+            paused=self.scheduler.paused,
+            store_problem=self.core.store.problem,
+            reload_problem=self._reload_problem,
+            managers=[loop.health() for loop in self.managers.values()],
+        )
+
+    def wake(self) -> None:
+        """Have every manager run a pass."""
+        for loop in self.managers.values():
+            loop.wake()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """Return after `stop`. A failure comes out inside an ExceptionGroup."""
+        settings = self.settings
+        async with trio.open_nursery() as self._nursery:
+            self._build_routes()
+            await self._nursery.start(self._listener.run)
+            for service in self._services:
+                await self._nursery.start(self._run_service, service)
+            vital_for = START_UP if len(settings.managers) > 1 else math.inf
+            for manager in settings.managers:
+                self._add(manager, vital_for)
+            socket = daemon_socket(Path(settings.server.state_dir))
+            await self._nursery.start(serve_control, socket, self._routes)
+            self._nursery.start_soon(self._prune)
+            task_status.started()
+            await self._stopping.wait()
+            async with self._changing:
+                await self._stop_loops(list(self.managers.values()))
+            self._nursery.cancel_scope.cancel()
+        self.scheduler.flush(self.core.now())
+        self.core.save()
+
+    async def reload(self) -> Sequence[str]:
+        """Read the files again and return their warnings. If it raises, nothing has changed."""
+        logger = structlog.get_logger()
+        try:
+            settings = self._read_settings()
+            await self.change(settings)
+        except WikibridgeError as error:
+            self._reload_problem = str(error)
+            logger.error("reload refused; the old settings stay", problem=str(error))
+            raise
+        self._reload_problem = ""
+        announce(settings, "reloaded")
+        return settings.warnings
+
+    async def change(self, settings: Settings) -> None:
+        """Put other settings in force, or raise a WikibridgeError and keep the old."""
+        async with self._changing:
+            if fixed := restart_changes(self.settings, settings):
+                raise WikibridgeError(f"changing {', '.join(fixed)} needs a restart")
+            if self._stopping.is_set():
+                raise WikibridgeError("the daemon is stopping")
+            self._plugins = preflight(settings, self._plugins)
+            names = {manager.name for manager in settings.managers}
+            with trio.CancelScope(shield=True):
+                await self._stop_loops(
+                    [it for it in self.managers.values() if it.name not in names]
+                )
+            self._adopt(settings)
+
+    def _adopt(self, settings: Settings) -> None:
+        core, old = self.core, self.settings
+        core.scheduler.configure(settings, core.now(), list(self._plugins.values()))
+        core.settings = settings
+        if settings.log != old.log:
+            direct_log(core.log, settings.log)
+        self._build_routes()
+        before = {manager.name: _adapter_inputs(manager, old) for manager in old.managers}
+        for manager in settings.managers:
+            if manager.name not in before:
+                self._add(manager, vital_for=0)
+            elif before[manager.name] != _adapter_inputs(manager, settings):
+                self.managers[manager.name].restart(manager)
+            self.managers[manager.name].reschedule()
+        self.managers = {each.name: self.managers[each.name] for each in settings.managers}
+
+    def _add(self, manager: ManagerSettings, vital_for: float) -> None:
+        loop = ManagerLoop(self.core, manager, self._open, vital_for=vital_for)
+        self.managers[manager.name] = loop
+        self._nursery.start_soon(loop.run, name=f"manager {manager.name}")
+
+    def _open(self, manager: ManagerSettings) -> Adapter:
+        context = Context(self.settings, Path(self.settings.server.state_dir), self._listener)
+        adapter = self._open_adapter(manager, context)
+        adapter.held_back = lambda: self.scheduler.held_back(manager.name, self.core.now())
+        return adapter
+
+    async def _stop_loops(self, loops: Sequence[ManagerLoop]) -> None:
+        for loop in loops:
+            loop.stop()
+        for loop in loops:
+            await loop.stopped.wait()
+
+    async def _run_service(self, service: Service, task_status: trio.TaskStatus[None]) -> None:
+        await service(self, task_status)
+
+    def _build_routes(self) -> None:
+        """A plugin adds requests by having `handlers`. It cannot replace a built-in one."""
+        added: list[Handler[Any]] = []
+        for name, plugin in self._plugins.items():
+            try:
+                added += [each for each in getattr(plugin, "handlers", ()) if name_of(each.request)]
+            except Exception:
+                structlog.get_logger().exception("plugin's handlers not loaded", plugin=name)
+        self._routes.clear()
+        for handler in (*added, *self._handlers):
+            self._routes[name_of(handler.request)] = route(self, handler)
+
+    async def _prune(self) -> None:
+        while True:
+            await trio.sleep(1)
+            keep = self.settings.server.history
+            try:
+                while keep and self.core.store.prune(self.core.now() - keep):
+                    await trio.sleep(0.05)
+            except StoreError as error:
+                structlog.get_logger().error("history not pruned", problem=str(error))
+            await trio.sleep(PRUNE_INTERVAL)
+
+
+def announce(settings: Settings, event: str) -> None:
+    logger = structlog.get_logger()
+    for warning in settings.warnings:
+        logger.warning("settings", problem=warning)
+    managers = " ".join(f"{manager.name}({manager.type})" for manager in settings.managers)
+    logger.info(event, config=settings.path, mode=settings.server.mode, managers=managers)
+
+
+def _adapter_inputs(manager: ManagerSettings, settings: Settings) -> tuple[object, ...]:
+    """What an adapter is built from. Only a change here replaces it, which drops connections."""
+    if manager.type == "LOCAL":
+        return (manager,)
+    if manager.type == "PILOT":
+        return manager, settings.sites
+    return manager, settings.suspends, settings.nodes.match, settings.priority.use_system_queue_time
+
+
+async def _answer_health(_request: Health, caller: Caller) -> DaemonHealth:
+    return caller.daemon.health()

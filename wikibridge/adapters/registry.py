@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
-from importlib.metadata import entry_points
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 from msgspec import Struct
 
@@ -30,24 +29,26 @@ class Context(Struct, frozen=True):
     """Where managers and workers dial in."""
 
 
+Factory: TypeAlias = Callable[["ManagerSettings", Context], Adapter]
+
+
 def open_adapter(manager: ManagerSettings, context: Context) -> Adapter:
     """Make the adapter, which touches nothing until it is run. Raises UnfitManagerError."""
     return find_factory(manager.type)(manager, context)
 
 
-def find_factory(kind: str) -> Callable[[ManagerSettings, Context], Adapter]:
+def find_factory(kind: str) -> Factory:
     """Return the `create` function of a type. Raises UnfitManagerError."""
-    create: Callable[[ManagerSettings, Context], Adapter]
     kind = kind.upper()
     if kind in BUILT_IN:
-        create = importlib.import_module(f"wikibridge.adapters.{kind.lower()}").create
-        return create
+        return cast(Factory, importlib.import_module(f"wikibridge.adapters.{kind.lower()}").create)
+    from importlib.metadata import entry_points
+
     plugins = {entry.name.upper(): entry for entry in entry_points(group=PLUGIN_GROUP)}
     if kind not in plugins:
         known = ", ".join([*BUILT_IN, *sorted(plugins)])
         raise UnfitManagerError(f"no adapter for TYPE={kind} is installed; there are {known}")
     try:
-        create = plugins[kind].load()
+        return cast(Factory, plugins[kind].load())
     except Exception as error:
         raise UnfitManagerError(f"the adapter for TYPE={kind} does not load: {error}") from error
-    return create

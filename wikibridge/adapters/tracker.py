@@ -54,7 +54,7 @@ class Tracker:
         self.jobs = self._jobs.current
         self.reservations: tuple[ManagerReservation, ...] = ()
         self.class_limits: tuple[ClassLimits, ...] = ()
-        self._taken = (self.reservations, self.class_limits)
+        self._taken: tuple[object, object] = (self.reservations, self.class_limits)
         self._waiters = trio.lowlevel.ParkingLot()
 
     def list_nodes(self, nodes: Iterable[Node], keep: Iterable[str] = ()) -> None:

@@ -6,13 +6,14 @@ WIKIBRIDGE_FAULT_SEEDS sets how many seeds are run.
 import os
 import random
 import socket
+import time
 from collections import Counter
 
 import pytest
 import trio
 
 from tests.daemon.faulty import KEY, TIMEOUT, FaultyManager
-from tests.support.virtual import virtual_daemon
+from tests.support.virtual import EPOCH, virtual_daemon
 from wikibridge.daemon import store
 
 SEEDS = int(os.environ.get("WIKIBRIDGE_FAULT_SEEDS", 6))
@@ -44,7 +45,10 @@ async def submit_then_behave(manager):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-async def test_no_fault_overcommits_or_repeats_and_every_job_runs(seed, tmp_path, autojump_clock):
+async def test_no_fault_overcommits_or_repeats_and_every_job_runs(
+    seed, tmp_path, autojump_clock, monkeypatch
+):
+    monkeypatch.setattr(time, "time", lambda: EPOCH + autojump_clock.current_time())
     pick, daemon = random.Random(seed), None
     manager = FaultyManager(pick, check=lambda: daemon and daemon.scheduler.check_invariants())
     (tmp_path / "maui-private.cfg").write_text(f"CLIENTCFG[RM:rm] CSKEY={KEY}\n")

@@ -12,7 +12,7 @@ from tests.support.virtual import EPOCH, MemoryManager, virtual_daemon
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.daemon import store
 from wikibridge.errors import WikibridgeError
-from wikibridge.model import DONE, Annotate, Cancel, Outcome, Status
+from wikibridge.model import DONE, Annotate, Cancel, Node, Outcome, Status
 from wikibridge.scheduler import Decision
 from wikibridge.scheduler.records import Run
 
@@ -214,7 +214,8 @@ async def test_nothing_starts_while_the_state_cannot_be_written(clock, run, a):
 
 
 async def test_a_manager_whose_starts_keep_failing_is_rested(clock, run, a):
-    a.outcome = Outcome(Status.REFUSED, "prologue failed")
+    a.outcome = Outcome(Status.REFUSED, "prologue failed", passing=True)
+    a.nodes["n1"] = Node("n1", procs=300)
     a.pushes = True
     async with run() as daemon:
         for number in range(300):

@@ -25,6 +25,11 @@ IDLE_FACTOR = 4
 _FIGURES = re.compile(r"\b\d[\d:.,-]*")
 
 
+def without_figures(text: str) -> str:
+    """A message is not news merely because a time or a count in it has moved on."""
+    return _FIGURES.sub("", text)
+
+
 class _Note(NamedTuple):
     text: str
     gist: tuple[str, str]
@@ -88,7 +93,7 @@ class Annotator:
             reason, old = scheduler.reason(self._name, job, now), self._notes[job]
             if not reason or (old and old.text == reason.text):
                 continue
-            gist = (reason.rule, _FIGURES.sub("", reason.text))
+            gist = (reason.rule, without_figures(reason.text))
             if not old or old.gist != gist or moment - old.written >= REFRESH_SECONDS:
                 notes[job] = _Note(reason.text, gist, moment)
         return notes

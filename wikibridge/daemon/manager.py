@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from wikibridge.adapters.base import Adapter, ManagerError, UnfitManagerError
 from wikibridge.config import ManagerSettings
-from wikibridge.daemon.annotator import Annotator
+from wikibridge.daemon.annotator import Annotator, without_figures
 from wikibridge.daemon.core import Core
 from wikibridge.daemon.guard import Guard, blame
 from wikibridge.daemon.health import ManagerHealth
@@ -292,7 +292,7 @@ class ManagerLoop:
         if isinstance(error, UnfitManagerError) and trio.current_time() < self._vital_until:
             raise UnfitManagerError(f"resource manager {self.name}: {error}")
         problem = str(error) or "it does not answer"
-        if problem != self._problem:
+        if without_figures(problem) != without_figures(self._problem):
             self._logger.error("manager down", problem=problem)
         self._problem, self._health.state = problem, "down"
         self._update_state()

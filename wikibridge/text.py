@@ -24,3 +24,10 @@ def parse_duration(text: str) -> int:
         raise ValueError(f"{text!r} is not a duration: write [[[DD:]HH:]MM:]SS")
     units = (1, 60, 3600, 86400)
     return sum(int(part) * unit for part, unit in zip(reversed(parts), units, strict=False))
+
+
+def counted(number: float, noun: str) -> str:
+    """`noun` is singular; its first word takes the plural unless it is a unit such as MB."""
+    first, space, rest = noun.partition(" ")
+    plural = "s" if number != 1 and first.islower() and first != "of" else ""
+    return f"{round(number, 1):.12g} {first}{plural}{space}{rest}"

@@ -133,7 +133,9 @@ class Bench:
 
     def store(self):
         changes = self.scheduler.journal.take()
-        self.stored = {key: record for key, record in (self.stored | changes.records).items() if record}
+        self.stored = {
+            key: record for key, record in (self.stored | changes.records).items() if record
+        }
         self.history += changes.finished
 
     def restart(self):

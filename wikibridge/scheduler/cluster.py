@@ -131,7 +131,7 @@ class Cluster:
         asked_for = self.calendar.full_name(reservation or profile.only_reservation)
         grants = self.calendar.grants(profile, asked_for)
         access = Access(grants, profile.user_number if self._by_user else 0, private)
-        confined_to = asked_for if asked_for or "USERESERVED" in flags else None
+        confined_to = asked_for if asked_for or flags & {"USERESERVED", "ADVRES"} else None
         takers = (i for i, b in enumerate(buckets) if not b.qos or profile.names["qos"] in b.qos)
         lane = Lane(
             profile.partitions,

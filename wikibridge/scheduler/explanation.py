@@ -108,7 +108,8 @@ class Explainer:
         if entry.shape.procs > self.rehearsal.free_before or not placer.place(idle):
             if idle.vetoed:
                 return Refusal("plugin", "a node choice plugin rules out the nodes that have room")
-            rule, text = lack(cluster, placer, idle, [zone.nodes for zone in zones], "free")
+            ever = planner.lasting(entry.wclimit, entry.standing.access)[PROCS] > 0
+            rule, text = lack(cluster, placer, idle, [zone.nodes & ever for zone in zones], "free")
             outside = planner.outside.compress(suitable(cluster, entry), axis=1).any()
             return Refusal(
                 rule,

@@ -112,6 +112,9 @@ def forecast(
         for b in cluster.planner.occupants[node]
     ]
     processors = _Pool(int(cluster.planner.capacity[PROCS].dot(usable)), running)
+    passes = entry.standing.lane.backfills and cluster.site.settings.queue.backfill != "NONE"
+    shut_out = rehearsal.eligibility.refusal(entry)
+    in_line = {cap.meter for cap in entry.profile.limits.idle if shut_out}
     rivals: dict[object, float] = {}
     for place, (other, ready_at) in enumerate(ahead):
         if (kind := (other.shape, other.standing.kind)) not in rivals:
@@ -129,6 +132,8 @@ def forecast(
             cluster.planner.hold(
                 Booking(other.job.id, start, start + other.wclimit, pieces, other.standing.access)
             )
+        if (procs and not passes) or not in_line.isdisjoint(other.profile.limits.meters):
+            ready = max(ready, start)
         for pool, amount in (*claims, (processors, procs)):
             pool.take(amount, start + other.wclimit)
         if place % _JOBS_PER_STEP == _JOBS_PER_STEP - 1:

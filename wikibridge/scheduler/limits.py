@@ -8,11 +8,11 @@ from typing import get_args
 from wikibridge.config.credentials import CredentialKind, Credentials, Limit, LimitKey, Metric
 from wikibridge.model import ClassLimits
 from wikibridge.scheduler.verdicts import Refusal
-from wikibridge.text import format_duration
+from wikibridge.text import counted, format_duration
 
 METRICS: tuple[Metric, ...] = get_args(Metric)
 JOB, PROC, NODE, PS, PE, WC, MEM = range(len(METRICS))
-_UNITS = ("jobs", "processors", "nodes", "processor-seconds", "processor equivalents", "", "MB")
+_UNITS = ("job", "processor", "node", "processor-second", "processor-equivalent", "", "MB")
 
 
 @dataclass(slots=True, eq=False)
@@ -43,17 +43,18 @@ class Cap:
     name: str
 
     def refusal(self, amount: float, used: float, limit: int, state: str = "running") -> Refusal:
-        def show(value: float) -> str:
-            return format_duration(value) if self.metric == WC else f"{round(value, 1):.12g}"
+        def show(value: float, unit: bool = False) -> str:
+            if self.metric == WC:
+                return format_duration(value)
+            return counted(value, _UNITS[self.metric]) if unit else f"{round(value, 1):.12g}"
 
-        unit = f" {_UNITS[self.metric]}".rstrip()
         rule = f"{self.name} for {self.meter.label}"
         if amount > self.hard:
-            text = f"it needs {show(amount)}{unit} and {rule} is {show(self.hard)}"
+            text = f"it needs {show(amount, unit=True)} and {rule} is {show(self.hard)}"
             return Refusal(self.name, text, never=True)
         soft = "the soft " if limit < self.hard else ""
-        text = f"{soft}{rule} is {show(limit)}: {show(used)}{unit} {state}"
-        return Refusal(self.name, f"{text}, and it needs {show(amount)} more")
+        text = f"{soft}{rule} is {show(limit)}: it has {show(used, unit=True)} {state}"
+        return Refusal(self.name, f"{text}, and this one needs {show(amount)} more")
 
 
 @dataclass(slots=True, frozen=True)

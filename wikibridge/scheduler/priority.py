@@ -63,7 +63,7 @@ class MauiPriority:
             # That policy brings its own ageing, in place of the default one.
             weights = replace(weights, queue_time=OFF) if weights.queue_time == ON else weights
         self.weights, self._profiles, self._fairshare = weights, profiles, fairshare
-        self._ratio = getattr(settings.fairshare, "ratio", False)
+        self._ratio = settings.fairshare.ratio
         self._by_profile: dict[str, list[float]] = {}
         self._arrays: dict[str, Floats] = {}
         qos = [c for (kind, _), c in settings.credentials.named.items() if kind == "qos"]

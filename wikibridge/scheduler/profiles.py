@@ -11,7 +11,7 @@ from wikibridge.scheduler.records import Marks
 from wikibridge.scheduler.verdicts import Refusal
 
 DEFAULT_QOS = "DEFAULT"
-_OWN_FLAGS = frozenset({"PREEMPTEE", "RESTARTABLE", "DEDICATED", "NOBF", "NORESERVATION"})
+_OWN_FLAGS = frozenset({"PREEMPTEE", "RESTARTABLE", "DEDICATED", "ADVRES", "NOBF", "NORESERVATION"})
 """The flags that a job may give itself: none of them is a privilege."""
 
 

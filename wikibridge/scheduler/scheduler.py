@@ -265,7 +265,8 @@ class Scheduler:
                 if entry.activity:
                     assert entry.activity.booking, job
                     for node, amounts in entry.activity.booking.pieces.items():
-                        booked[list(amounts), node] += list(amounts.values())
+                        for resource, amount in amounts.items():
+                            booked[resource, node] += amount
             assert (planner.capacity - planner.outside - booked == planner.free).all()
             assert cluster.started.keys() <= cluster.entries.keys()
             assert cluster.queue.count == sum(entry.row >= 0 for entry in cluster.entries.values())

@@ -10,23 +10,19 @@ from wikibridge.scheduler.nodes import ABSENT
 from wikibridge.scheduler.placement import Attempt, Placer
 from wikibridge.scheduler.shapes import Need
 from wikibridge.scheduler.verdicts import Refusal
-from wikibridge.text import format_duration
+from wikibridge.text import counted, format_duration
 
 _NOUNS = {
-    "procs": "processors",
+    "procs": "processor",
     "memory": "MB of memory",
     "disk": "MB of disk",
     "swap": "MB of swap",
-    "jobs": "job slots (the node's MAXJOB or ACCESS)",
-    "tasks": "task slots (the node's MAXTASK or ACCESS)",
+    "jobs": "slot for a job (the node's MAXJOB or ACCESS)",
+    "tasks": "slot for a task (the node's MAXTASK or ACCESS)",
     "gres": "of generic resource {}",
-    "class": "slots of class {}",
-    "class procs": "processors under the MAXPROCPERNODE of class {}",
+    "class": "slot of class {}",
+    "class procs": "processor under the MAXPROCPERNODE of class {}",
 }
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _resource(cluster: Cluster, need: Need, row: int) -> tuple[str, str]:
@@ -68,7 +64,7 @@ def _lack_of(
     cluster: Cluster, attempt: Attempt, need: Need, nodes: Ints, state: str
 ) -> tuple[str, str] | None:
     request, demand = need.request, need.demand
-    where = f"the {_count(len(nodes), 'node')} that it can use"
+    where = f"the {counted(len(nodes), 'node')} that it can use"
     room = cluster.placer.room(attempt, need, nodes)
     if room.sum() >= request.tasks:
         return _wrong_shape(cluster, need, dict(zip(nodes.tolist(), room.tolist(), strict=True)))
@@ -78,19 +74,21 @@ def _lack_of(
         rule, noun = _resource(cluster, need, row)
         most, total = int(level[row].max(initial=0)), int(level[row].sum())
         if most < amount and (amount > 1 or per == "node"):
-            largest = f"none of {where} has more than {most} {state}"
-            return rule, f"each {per} needs {amount} {noun}, and {largest}"
+            largest = f"no node that it can use has more than {most} {state}"
+            who = "each task" if per == "task" else "on each node it"
+            return rule, f"{who} needs {counted(amount, noun)}, and {largest}"
         if per == "task" and total < amount * request.tasks:
+            wanted = counted(amount * request.tasks, noun)
             return (
                 rule,
-                f"it needs {amount * request.tasks} {noun}, with {total} {state} on {where}",
+                f"it needs {wanted}, with {total} {state} on {where}",
             )
-    fit = f"{int(room.sum())} of its {_count(request.tasks, 'task')} fit on {where}"
+    fit = f"{int(room.sum())} of its {counted(request.tasks, 'task')} fit on {where}"
     sharing = Demand(demand.per_task, demand.per_node).room(level, nodes, cluster.planner.capacity)
     if sharing.sum() >= request.tasks:
         cause = "it needs nodes to itself" if demand.whole else "nodes limit each user's share"
         return "node access", f"{cause}, so {fit}"
-    each = (f"{amount} {_resource(cluster, need, row)[1]}" for row, amount in demand.per_task)
+    each = (counted(amount, _resource(cluster, need, row)[1]) for row, amount in demand.per_task)
     return "resources", f"each task needs {' and '.join(each)} on one node, so {fit}"
 
 
@@ -98,12 +96,12 @@ def _wrong_shape(cluster: Cluster, need: Need, room: dict[int, int]) -> tuple[st
     request = need.request
     for (name, tasks), node in zip(request.hosts, cluster.placer.hosts(need), strict=False):
         if (space := room.get(node, 0)) < tasks:
-            wanted = f"{_count(tasks, 'task')} on node {name}"
+            wanted = f"{counted(tasks, 'task')} on node {name}"
             return "host list", f"it needs {wanted}, which has room for {space}"
     if request.nodes:
         each = request.tasks_per_node or -(-request.tasks // (request.more_nodes or request.nodes))
         if (roomy := sum(space >= each for space in room.values())) < request.nodes:
-            wanted = f"{_count(request.nodes, 'node')} with room for {_count(each, 'task')}"
+            wanted = f"{counted(request.nodes, 'node')} with room for {counted(each, 'task')}"
             return "nodes", f"it needs {wanted}, and can use {roomy} with that much"
     return None
 
@@ -179,7 +177,7 @@ def in_the_way(cluster: Cluster, entry: Entry, endless: bool = False) -> Refusal
     if not pieces.any():
         return None
     counts = np.bincount(fences.owner[pieces])
-    fence, nodes = fences.all[counts.argmax()], _count(int(counts.max()), "node")
+    fence, nodes = fences.all[counts.argmax()], counted(int(counts.max()), "node")
     if fence.name not in cluster.calendar.terms:
         if fence.start <= now < fence.end < FOREVER:
             return Refusal("node rest", f"{nodes} that it needs is resting after failed starts")

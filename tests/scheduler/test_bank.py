@@ -1,0 +1,97 @@
+import pytest
+
+from tests.support.bench import HOUR, Bench, job, nodes
+from wikibridge.model import Cancel, JobState, Outcome, Status
+
+
+def banked(jobs, attributes="", policy="", **deposits):
+    bench = Bench(f"AMCFG[bank] TYPE=BUILTIN {attributes}\n{policy}", nodes(1, memory=4000), jobs)
+    for account, amount in deposits.items():
+        bench.scheduler.site.ledger.deposit(account, amount)
+    return bench
+
+
+def funds(bench, account="lab"):
+    return bench.scheduler.site.ledger.funds(account)
+
+
+def test_a_lien_at_the_start_becomes_a_debit_at_the_end():
+    bench = banked([job(name, 2, account="lab") for name in "ab"], lab=10_000)
+    assert list(bench.starts()) == ["a"]
+    assert funds(bench) == 10_000 - 2 * HOUR
+    assert (
+        bench.reason("b").text
+        == "it needs a lien of 7200 processor-seconds and account lab has 2800"
+    )
+    bench.now += 100
+    bench.finish("a")
+    assert funds(bench) == 10_000 - 200
+    assert list(bench.starts()) == ["b"]
+
+
+def test_a_refused_start_gives_its_lien_back():
+    bench = banked([job("a", account="lab")], lab=HOUR)
+    bench.settle(*bench.decide(), Outcome(Status.REFUSED))
+    assert funds(bench) == HOUR
+
+
+@pytest.mark.parametrize(
+    ("policy", "state", "seconds", "charge"),
+    [
+        ("DEBITALLWC", JobState.REMOVED, 100, 200),
+        ("DEBITSUCCESSFULWC", JobState.REMOVED, 100, 0),
+        ("DEBITSUCCESSFULWC", JobState.REMOVED, HOUR, 2 * HOUR),
+        ("DEBITALLCPU", JobState.COMPLETED, 100, 150),
+        ("DEBITALLPE", JobState.COMPLETED, 100, 300),
+    ],
+)
+def test_charge_policies(policy, state, seconds, charge):
+    bench = banked([job("a", 2, memory=1500, account="lab")], f"CHARGEPOLICY={policy}", lab=20_000)
+    bench.step()
+    bench.now += seconds
+    bench.finish("a", state=state, cpu_seconds=150)
+    assert funds(bench) == 20_000 - charge
+
+
+def test_a_dedicated_job_pays_for_the_whole_node():
+    bench = banked([job("a", account="lab")], policy="QOSCFG[DEFAULT] QFLAGS=DEDICATED", lab=HOUR)
+    bench.step()
+    bench.now += 10
+    bench.finish("a")
+    assert funds(bench) == HOUR - 40
+
+
+@pytest.mark.parametrize(("fallback", "account"), [("spare", "spare"), ("+_low", "lab_low")])
+def test_the_fallback_account_pays_when_the_jobs_own_cannot(fallback, account):
+    bench = banked(
+        [job("a", account="lab")], f"FALLBACKACCOUNT={fallback}", lab=1, **{account: HOUR}
+    )
+    assert list(bench.starts()) == ["a"]
+    assert (funds(bench), funds(bench, account)) == (1, 0)
+
+
+def test_jfaction_cancel_removes_a_job_without_funds():
+    assert banked([job("a", account="lab")], "JFACTION=CANCEL").step() == [Cancel("a")]
+
+
+def test_a_job_that_ends_during_a_restart_is_charged_once():
+    bench = banked([job("a", account="lab")], lab=HOUR)
+    bench.step()
+    bench.store()
+    crashed = dict(bench.stored)
+    bench.now += 100
+    bench.finish("a")
+    bench.scheduler.journal.take()
+    bench.stored = crashed
+    for _ in range(2):
+        bench.now += 100
+        bench.restart()
+        assert funds(bench) == HOUR - 100
+
+
+def test_a_reservations_account_pays_for_its_idle_processors():
+    policy = "SRCFG[r] PERIOD=INFINITY HOSTLIST=n1 USERLIST=alice CHARGEACCOUNT=owner"
+    bench = banked([job("a", account="lab")], policy=policy, lab=HOUR)
+    bench.step()
+    bench.step(100)
+    assert funds(bench, "owner") == -300

@@ -1,0 +1,48 @@
+import pytest
+
+from tests.support.bench import Bench, job, nodes
+from wikibridge.model import Dependency
+
+
+def pair(kind):
+    return Bench("", nodes(1), [job("child", depends=(Dependency(kind, "parent"),)), job("parent")])
+
+
+@pytest.mark.parametrize(
+    ("kind", "exit_code", "runs"),
+    [
+        ("afterok", 0, True),
+        ("afterok", 1, False),
+        ("afternotok", 1, True),
+        ("afternotok", 0, False),
+        ("afterany", 1, True),
+    ],
+)
+def test_the_ending_decides(kind, exit_code, runs):
+    bench = pair(kind)
+    assert list(bench.starts()) == ["parent"]
+    assert bench.starts() == {}
+    bench.finish("parent", exit_code)
+    assert bench.reason("child").never != runs
+    assert list(bench.starts()) == ["child"] * runs
+
+
+def test_after_needs_only_a_start():
+    bench = pair("after")
+    assert [list(bench.starts()), list(bench.starts())] == [["parent"], ["child"]]
+
+
+def test_an_ending_is_remembered_after_the_manager_forgets_it_and_across_a_restart():
+    bench = Bench("", nodes(1), [job("parent")])
+    bench.step()
+    bench.finish("parent")
+    del bench.jobs["parent"]
+    bench.restart()
+    bench.report(
+        jobs=[
+            job(n, depends=(Dependency("afterok", p),))
+            for n, p in (("child", "parent"), ("orphan", "x"))
+        ]
+    )
+    assert list(bench.starts()) == ["child"]
+    assert bench.reason("orphan").text == "it waits for job x to succeed, and no such job is known"

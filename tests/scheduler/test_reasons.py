@@ -1,0 +1,131 @@
+"""Why a job waits, and when it will start."""
+
+import pytest
+
+from tests.support.bench import HOUR, MANAGER, NOON, Bench, job, nodes
+from wikibridge.model import Bound, JobState
+
+BUSY = job("r", 4, on={"n1": 4})
+TOP = job("top", 8, waited=HOUR)
+
+
+@pytest.mark.parametrize(
+    ("policy", "fields", "text"),
+    [
+        (
+            "",
+            {"memory": 9000},
+            "each task needs 9000 MB of memory, "
+            "and no node that it can use has more than 4000 in all",
+        ),
+        (
+            "",
+            {"bounds": (Bound("memory", ">=", 9000),)},
+            "no node has memory >= 9000 MB (nodes have 4000 to 4000)",
+        ),
+        (
+            "",
+            {"features": (frozenset({"fpga"}),), "state": JobState.HOLD},
+            "no node has feature fpga",
+        ),
+        (
+            "",
+            {"gres": (("gpu", 1),)},
+            "it needs 1 of generic resource gpu, with 0 in all on the 2 nodes that it can use",
+        ),
+        ("", {"tasks": 9}, "it needs 9 processors, with 8 in all on the 2 nodes that it can use"),
+        (
+            "",
+            {"tasks": 3, "nodes": 3},
+            "it needs 3 nodes with room for 1 task, and can use 2 with that much",
+        ),
+        ("", {"hosts": (("n9", 1),)}, "no node is named n9"),
+        ("", {"partitions": ("x",)}, "no node is in partition x"),
+        (
+            "USERCFG[alice] MAXPROC=2",
+            {"tasks": 3},
+            "it needs 3 processors and MAXPROC for user alice is 2",
+        ),
+        (
+            "SRCFG[r] PERIOD=INFINITY HOSTLIST=n.",
+            {},
+            "reservation r keeps 2 nodes for good, and does not admit it",
+        ),
+    ],
+)
+def test_a_job_that_can_never_run_is_told_at_once(policy, fields, text):
+    bench = Bench(policy, nodes(2, memory=4000), [BUSY, TOP, job("a", **fields)])
+    reason = bench.reason("a")
+    assert (reason.text, reason.never) == (text, True)
+    assert bench.forecast("a").start is None
+
+
+@pytest.mark.parametrize(
+    ("policy", "fields", "text", "wait"),
+    [
+        (
+            "",
+            {"wclimit": 2 * HOUR},
+            "it would delay job top, for which the idle nodes are reserved in 01:00:00, "
+            "and its limit is longer",
+            2 * HOUR,
+        ),
+        (
+            "",
+            {"tasks": 5},
+            "it needs 5 processors, with 4 free on the 2 nodes that it can use",
+            2 * HOUR,
+        ),
+        ("", {"start_date": NOON + 5 * HOUR}, "its start date is 05:00:00 away", 5 * HOUR),
+        ("", {"state": JobState.HOLD}, "it is held in its resource manager", None),
+        ("", {"blocked": "its queue is stopped"}, "its queue is stopped", None),
+        (
+            "USERCFG[alice] MAXJOB=1",
+            {},
+            "MAXJOB for user alice is 1: it has 1 job running, and this one needs 1 more",
+            2 * HOUR,
+        ),
+        (
+            "USERCFG[alice] MAXIJOB=1",
+            {},
+            "MAXIJOB for user alice is 1: it has 1 job eligible, and this one needs 1 more",
+            2 * HOUR,
+        ),
+        (
+            "BACKFILLPOLICY NONE",
+            {},
+            "it fits, but job top is ahead of it and BACKFILLPOLICY is NONE",
+            2 * HOUR,
+        ),
+    ],
+)
+def test_the_reason_and_the_estimate(policy, fields, text, wait):
+    bench = Bench(policy, nodes(2), [BUSY, TOP, job("a", **fields)])
+    assert bench.step() == []
+    assert bench.reason("a").text == text
+    assert bench.forecast("a").start == (wait and NOON + wait)
+
+
+@pytest.mark.parametrize("count", [5, 60])
+def test_an_estimate_counts_every_job_ahead(count):
+    bench = Bench(
+        "", nodes(1), [BUSY, *(job(str(n), 2, waited=(99 - n) * 60) for n in range(count))]
+    )
+    forecast = bench.forecast(str(count - 1))
+    assert (forecast.start, forecast.jobs_ahead) == (
+        NOON + (1 + (count - 1) // 2) * HOUR,
+        count - 1,
+    )
+
+
+def test_an_unreachable_manager_a_pause_and_test_mode_are_reasons():
+    bench = Bench("", nodes(1), [job("a")])
+    bench.scheduler.set_unreachable(MANAGER, "connection refused")
+    assert (bench.step(), bench.reason("a").rule) == ([], "unreachable")
+    bench.scheduler.set_unreachable(MANAGER, "")
+    bench.scheduler.paused = True
+    assert (bench.step(), bench.reason("a").rule) == ([], "paused")
+    bench = Bench("SERVERMODE TEST", nodes(1, 1), [job("a"), job("b")])
+    assert bench.decide() == bench.decide() != []
+    assert [bench.reason(name).rule for name in "ab"] == ["test mode", "priority"]
+    assert not bench.scheduler.journal.take().records

@@ -1,0 +1,133 @@
+"""Standing, administrative and managers' reservations."""
+
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from tests.support.bench import HOUR, MANAGER, NOON, Bench, job, nodes, settings
+from wikibridge.model import ManagerReservation
+from wikibridge.scheduler import SchedulerError
+from wikibridge.scheduler.periods import periods
+from wikibridge.scheduler.records import AdminReservation
+
+BERLIN = ZoneInfo("Europe/Berlin")
+
+
+def berlin(text):
+    return int(datetime.fromisoformat(text).replace(tzinfo=BERLIN).timestamp())
+
+
+@pytest.mark.parametrize(
+    ("attributes", "now", "expected"),
+    [
+        (
+            "STARTTIME=8:00:00 ENDTIME=17:00:00",
+            "2027-03-27 09:00",
+            [("03-27 08", "03-27 17"), ("03-28 08", "03-28 17")],
+        ),
+        (
+            "STARTTIME=22:00:00 ENDTIME=6:00:00 DEPTH=1",
+            "2027-10-31 04:00",
+            [("10-30 22", "10-31 06"), ("10-31 22", "11-01 06")],
+        ),
+        ("DAYS=SAT,SUN DEPTH=3", "2027-03-26 12:00", [("03-27 00", "03-29 00")]),
+        (
+            "PERIOD=WEEK STARTTIME=1:08:00:00 ENDTIME=5:17:00:00",
+            "2027-03-24 12:00",
+            [("03-22 08", "03-26 17"), ("03-29 08", "04-02 17")],
+        ),
+    ],
+)
+def test_periods_follow_the_clock_on_the_wall(attributes, now, expected):
+    [standing] = settings(f"SRCFG[r] HOSTLIST=n1 {attributes}").standing
+    spans = [tuple(berlin(f"2027-{edge}:00") for edge in span) for span in expected]
+    assert periods(standing, berlin(now), BERLIN) == spans
+
+
+def test_a_job_that_would_run_into_a_period_waits_for_its_end():
+    policy = "SRCFG[r] HOSTLIST=n1 STARTTIME=13:00:00 ENDTIME=15:00:00 USERLIST=bob"
+    bench = Bench(
+        policy,
+        nodes(1),
+        [job("long", 1, HOUR + 1), job("short"), job("own", 1, 2 * HOUR, user="bob")],
+    )
+    assert list(bench.starts()) == ["short", "own"]
+    assert bench.reason("long").text.startswith("reservation r keeps 1 node from 01:00:00 ahead")
+    assert bench.reservations() == {"long": 3 * HOUR}
+    assert list(bench.starts(3 * HOUR - 1)) == []
+    assert bench.scheduler.next_wakeup(MANAGER, bench.now) == NOON + 3 * HOUR
+    assert list(bench.starts(1)) == ["long"]
+
+
+def test_part_of_a_node_can_be_reserved():
+    policy = "SRCFG[p] PERIOD=INFINITY HOSTLIST=n1 RESOURCES=PROCS:1 TASKCOUNT=3 USERLIST=bob"
+    assert list(
+        Bench(policy, nodes(1), [job("a"), job("b"), job("c", 3, user="bob")]).starts()
+    ) == ["a", "c"]
+    assert list(
+        Bench(policy, nodes(1), [job("c", 3, user="bob"), job("a"), job("b")]).starts()
+    ) == ["c", "a"]
+
+
+def test_a_floating_reservation_avoids_other_reservations_and_busy_nodes():
+    policy = "SRCFG[any] PERIOD=INFINITY TASKCOUNT=1\nSRCFG[fixed] PERIOD=INFINITY HOSTLIST=n4"
+    bench = Bench(policy, nodes(4), [job("r", on={"n3": 1}), job("a", 7), job("b")])
+    assert bench.starts() == {"a": {"n3": 3, "n1": 4}}
+
+
+@pytest.mark.parametrize(
+    ("access", "admitted"),
+    [
+        ("USERLIST=alice GROUPLIST=staff", "abs"),
+        ("USERLIST=alice TIMELIMIT=10:00 TIMELOGIC=AND", "s"),
+        ("USERLIST=!alice", "bc"),
+        ("USERLIST=alice,bob GROUPLIST=staff*", "b"),
+        ("FLAGS=BYNAME USERLIST=alice,carol", "c"),
+    ],
+)
+def test_access_lists(access, admitted):
+    jobs = [
+        job("a"),
+        job("b", user="bob", group="staff"),
+        job("c", user="carol", reservation="r"),
+        job("s", 1, 600),
+    ]
+    assert (
+        "".join(Bench(f"SRCFG[r] PERIOD=INFINITY HOSTLIST=n1 {access}", nodes(1), jobs).starts())
+        == admitted
+    )
+
+
+@pytest.mark.parametrize(("mark", "node"), [("", "n1"), ("-", "n2")])
+def test_affinity(mark, node):
+    policy = f"SRCFG[r] PERIOD=INFINITY HOSTLIST=n1 USERLIST=alice{mark}"
+    assert Bench(policy, nodes(2), [job("a")]).starts() == {"a": {node: 1}}
+
+
+def test_a_job_that_names_a_reservation_is_confined_to_it():
+    policy = "SRCFG[lab] HOSTLIST=n1 STARTTIME=13:00:00 ENDTIME=15:00:00 USERLIST=alice"
+    bench = Bench(policy, nodes(2), [job("a", reservation="lab"), job("b", reservation="gone")])
+    assert bench.starts() == {}
+    assert bench.reason("b").never
+    assert bench.starts(HOUR) == {"a": {"n1": 1}}
+
+
+def test_a_managers_reservation_is_for_the_jobs_that_name_it():
+    bench = Bench("", nodes(1), [job("a"), job("b", reservation="maint")])
+    bench.report(reservations=[ManagerReservation("maint", ("n1",), NOON, NOON + 2 * HOUR)])
+    assert list(bench.starts()) == ["b"]
+
+
+def test_an_administrative_reservation_lasts_through_a_restart_until_it_ends():
+    bench = Bench("", nodes(2), [job("r", on={"n1": 1}), job("a")])
+    wanted = AdminReservation("SYSTEM", MANAGER, ("n1", "n2"), NOON, NOON + 600)
+    reservation, overlapping = bench.operations.reserve(wanted)
+    assert (reservation.name, overlapping) == ("SYSTEM.0", ["r"])
+    with pytest.raises(SchedulerError, match="only 0 of the 1 nodes"):
+        bench.operations.reserve(wanted, tasks=1)
+    bench.restart()
+    assert bench.starts(599) == {}
+    assert list(bench.starts(1)) == ["a"]
+    bench.store()
+    assert not any(isinstance(record, AdminReservation) for record in bench.stored.values())

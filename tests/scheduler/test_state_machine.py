@@ -1,0 +1,154 @@
+"""No node is overcommitted, no job starts twice, backfill delays no reservation."""
+
+from collections import Counter
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from msgspec.structs import replace
+
+from tests.support.bench import MANAGER, NOON, Bench, job
+from wikibridge.model import DONE, JobState, Node, NodeState, Outcome, Start, Status
+
+POLICIES = st.tuples(
+    st.sampled_from(["FIRSTFIT", "BESTFIT", "GREEDY", "NONE"]).map("BACKFILLPOLICY {}".format),
+    st.sampled_from([1, 1, 2, 5]).map("RESERVATIONDEPTH {}".format),
+    st.sampled_from(["LASTAVAILABLE", "MINRESOURCE", "CPULOAD", "CONTIGUOUS", "MAXBALANCE"]).map(
+        "NODEALLOCATIONPOLICY {}".format
+    ),
+    st.sampled_from(["SHARED", "SHARED", "SINGLEJOB", "SINGLEUSER"]).map(
+        "NODEACCESSPOLICY {}".format
+    ),
+    st.sampled_from(
+        ["", "", "USERCFG[bob] MAXJOB=1,2", "SRCFG[lab] PERIOD=INFINITY HOSTLIST=n0 USERLIST=bob"]
+    ),
+).map("\n".join)
+JOBS = st.fixed_dictionaries(
+    {
+        "tasks": st.integers(1, 8),
+        "wclimit": st.sampled_from([60, 600, 3600, 7200]),
+        "user": st.sampled_from(["alice", "bob"]),
+    },
+    optional={
+        "memory": st.sampled_from([500, 1500]),
+        "procs": st.just(2),
+        "nodes": st.integers(1, 2),
+        "gres": st.just((("gpu", 1),)),
+        "features": st.just((frozenset({"fast"}),)),
+    },
+)
+FATES = st.lists(st.sampled_from(["done"] * 4 + ["refused", "lost answer", "lost", "slow"]))
+
+
+class Cluster(RuleBasedStateMachine):
+    @initialize(policy=POLICIES, sizes=st.lists(st.integers(2, 6), min_size=2, max_size=4))
+    def open(self, policy, sizes):
+        nodes = [
+            Node(
+                f"n{i}",
+                procs=procs,
+                memory=4000,
+                gres=(("gpu", i),),
+                features=frozenset({"fast"} if i % 2 else ()),
+            )
+            for i, procs in enumerate(sizes)
+        ]
+        self.bench = Bench(f"{policy}\nJOBMAXOVERRUN 99:00:00:00\nDEFERTIME 60", nodes)
+        self.running = {}
+        self.ever_started = set()
+        self.unreported = {}
+
+    @rule(requests=st.lists(JOBS, min_size=1, max_size=5))
+    def submit(self, requests):
+        bench = self.bench
+        bench.now += 61
+        first = len(bench.jobs)
+        bench.report(
+            jobs=[job(f"j{n}", waited=NOON - bench.now, **r) for n, r in enumerate(requests, first)]
+        )
+
+    @rule(fates=FATES)
+    def schedule(self, fates):
+        bench = self.bench
+        explainer = bench.scheduler.explainer(MANAGER, bench.now)
+        promised = bench.reservations()
+        reasons = dict(bench.scheduler.reasons(MANAGER, bench.now))
+        ready = {entry.job.id for entry in explainer.rehearsal.started}
+        decisions = bench.scheduler.decide(MANAGER, bench.now)
+        starts = [decision.command for decision in decisions]
+        assert {start.job for start in starts} == ready
+        assert ready == {name for name, reason in reasons.items() if reason.rule == "ready"}
+        assert not any(reason.rule == "plugin" for reason in reasons.values())
+        self.check_promises(promised, decisions)
+        for start, fate in zip(starts, fates + ["done"] * len(starts), strict=False):
+            assert isinstance(start, Start)
+            self.carry_out(start, fate)
+
+    def check_promises(self, promised, decisions):
+        """With this pass's starts booked, the first reservation is no later than was planned."""
+        bench = self.bench
+        if promised and any(decision.why == "backfill" for decision in decisions):
+            name, delay = next(iter(promised.items()))
+            cluster = bench.scheduler.cluster(MANAGER, bench.now)
+            found = cluster.placer.earliest(cluster.entries[name], bench.now + 1)
+            assert found[0] <= bench.now + delay
+
+    def carry_out(self, start, fate):
+        bench = self.bench
+        outcome = {"refused": Status.REFUSED, "lost": Status.UNKNOWN, "lost answer": Status.UNKNOWN}
+        bench.settle(start, Outcome(outcome[fate]) if fate in outcome else DONE)
+        if fate not in ("refused", "lost"):
+            assert start.job not in self.ever_started
+            assert sum(share.tasks for share in start.placement) >= bench.jobs[start.job].tasks
+            self.ever_started.add(start.job)
+            self.running[start.job] = self.unreported[start.job] = replace(
+                bench.jobs[start.job],
+                state=JobState.RUNNING,
+                start_time=bench.now,
+                placement=start.placement,
+            )
+        if fate == "done":
+            bench.report(jobs=[self.unreported.pop(start.job)])
+
+    @rule(seconds=st.sampled_from([1, 30, 700]))
+    def poll(self, seconds):
+        self.bench.now += seconds
+        self.bench.report(jobs=list(self.unreported.values()), full=True)
+        self.unreported = {}
+
+    @precondition(lambda self: self.running)
+    @rule(data=st.data())
+    def finish(self, data):
+        name = data.draw(st.sampled_from(sorted(self.running)))
+        self.unreported.pop(name, None)
+        self.bench.jobs[name] = self.running.pop(name)
+        self.bench.finish(name)
+
+    @rule(index=st.integers(0, 1), state=st.sampled_from([NodeState.IDLE, NodeState.DRAINING]))
+    def change_node(self, index, state):
+        self.bench.report(nodes=[replace(self.bench.nodes[f"n{index}"], state=state)])
+
+    @rule()
+    def restart(self):
+        self.bench.restart()
+
+    @invariant()
+    def no_node_is_overcommitted(self):
+        used = Counter()
+        for running in self.running.values():
+            request = running.requests[0]
+            for share in running.placement:
+                used[share.node, "procs"] += share.tasks * request.procs
+                used[share.node, "memory"] += share.tasks * request.memory
+                used[share.node, "gpu"] += share.tasks * len(request.gres)
+                assert all(
+                    wanted <= self.bench.nodes[share.node].features for wanted in request.features
+                )
+        for name, node in self.bench.nodes.items():
+            assert used[name, "procs"] <= node.procs
+            assert used[name, "memory"] <= node.memory
+            assert used[name, "gpu"] <= node.gres[0][1]
+
+
+TestCluster = Cluster.TestCase
+TestCluster.settings = settings(max_examples=150, stateful_step_count=30)

@@ -49,7 +49,7 @@ def _items(text: str) -> dict[str, str]:
 
 def _known_items(text: str) -> Iterator[tuple[str, str]]:
     for item in re.split(r"[;?]", text.strip().strip("\"'")):
-        found = _ITEM.fullmatch(item.removeprefix("x="))
+        found = _ITEM.fullmatch(item.removeprefix("x=").replace("PREF(", "PREF:(", 1))
         name = found[1].upper() if found else ""
         if found and name in _EXTENSIONS and (found[2] is not None or name == "ADVRES"):
             yield name, (found[2] or "").strip()
@@ -113,6 +113,12 @@ def _access(job: Job, text: str) -> Job:
     return replace(job, node_access=stricter)
 
 
+def _preferences(job: Job, text: str) -> Job:
+    items = (item.strip().partition(":") for item in text.strip("()").split(","))
+    names = ":".join(value for kind, _, value in items if kind.upper() == "FEATURE")
+    return replace(job, preferred_features=values.read_names(names))
+
+
 def _queue(job: Job, text: str) -> Job:
     return job if values.TRUTH.read(text) else replace(job, flags=job.flags | {"NOQUEUE"})
 
@@ -133,6 +139,7 @@ _EXTENSIONS: dict[str, Callable[[Job, str], Job]] = {
     "NALLOCPOLICY": _kept("NALLOCPOLICY"),
     "NODESET": lambda job, text: replace(job, node_set=values.NODE_SET.read(text)),
     "PARTITION": _partitions,
+    "PREF": _preferences,
     "QOS": lambda job, text: replace(job, qos=text),
     "QUEUEJOB": _queue,
     "SGE": _kept("SGE"),

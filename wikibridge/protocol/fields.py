@@ -175,6 +175,7 @@ JOB_FIELDS = Table(
     Field("DEPEND", 0, 0, v.DEPENDENCIES, "depends", _RECORD),
     Field("NACCESSPOLICY", 0, 0, v.ACCESS, "node_access", _RECORD),
     Field("RNODESET", 0, 0, v.NODE_SET, "node_set", _RECORD),
+    Field("PREFFEATURES", 0, 0, v.NAMES, "preferred_features", _RECORD),
     Field("ATTEMPTS", 0, 0, v.COUNT, "attempts", _RECORD),
     Field("EXITCODE", 0, 0, v.EXIT_CODE, "exit_code", _RECORD),
     Field("CPUTIME", 0, 0, v.TOTAL, "cpu_seconds", _RECORD),

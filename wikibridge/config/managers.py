@@ -60,10 +60,10 @@ class ManagerSettings(Struct, frozen=True):
         Literal["OUT", "IN"], Param("DIRECTION", "IN if the manager dials the daemon.", only="WIKI")
     ] = "OUT"
     dialect: Annotated[
-        Literal["", "STANDARD", "WIKI", "WIKI2"],
+        Literal["", "STANDARD", "SPEC", "WIKI", "WIKI2"],
         Param(
             "DIALECT",
-            "The specification's or a Slurm plugin's; recognised by default.",
+            "Maui's, the specification's or a Slurm plugin's; recognised by default.",
             only="WIKI",
         ),
     ] = ""

@@ -69,7 +69,7 @@ class StandingReservation(Struct, frozen=True):
         Grants, Param("JOBATTRLIST", "Flags that let a job enter.", adds=True)
     ] = ()
     time_limit: Annotated[
-        MaxSeconds, Param("TIMELIMIT MAXTIME", "Jobs that overlap it no longer may enter.")
+        MaxSeconds, Param("TIMELIMIT MAXTIME", "Admits jobs that overlap it at most this long.")
     ] = 0
     """0 admits no job by its length."""
     time_logic: Annotated[

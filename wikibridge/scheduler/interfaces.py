@@ -17,6 +17,21 @@ from wikibridge.scheduler.records import FinishedJob
 from wikibridge.scheduler.verdicts import Refusal
 
 
+__all__ = [
+    "Admission",
+    "Backfill",
+    "Bank",
+    "Distribution",
+    "Gap",
+    "JobColumns",
+    "NodeChoice",
+    "NodeOffer",
+    "Observer",
+    "Priority",
+    "Rule",
+]
+
+
 @runtime_checkable
 class Admission(Protocol):
     def admit(self, job: Job) -> Job | Refusal:
@@ -91,7 +106,7 @@ class Backfill(Protocol):
 @runtime_checkable
 class Observer(Protocol):
     def job_finished(self, job: FinishedJob, user: int) -> None:
-        """Learn from a run. Recent history is replayed at start-up and on a reload."""
+        """Learn from a run. Recent history is replayed when the plugin is loaded."""
 
 
 @runtime_checkable

@@ -5,6 +5,8 @@ docs/simulator.md has the formula, how its constants were found, and its measure
 """
 
 import math
+from collections import defaultdict
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,15 +19,17 @@ POINTS = 60
 """Priority for one unit of score: what an hour in the queue earns under Maui's default weights."""
 _BASE = 30
 """Keeps the score positive, as people expect a priority to be."""
-_AGEING = 10
+_AGEING = 12
 _WIDTH_BONUS = 2
 _FRESH = 60
 """Seconds. The head start of a new job, which may yet start without a wait, fades from here."""
 
 _SHORTEST = 10
-_LIMIT_POWER = 0.75
+_LIMIT_POWER = 0.7
 """Run time grows more slowly than the limit that a user asks for."""
-_LEARNING_RATE = 0.1
+_LEARNING_RATE = 0.06
+_LATEST_WEIGHT = 0.2
+"""Jobs fail in streaks, so the very last run counts for more than its share of the habit."""
 
 _LEAST_LONG_WAIT = 12 * 3600
 _MOST_GROWTH = 1.5
@@ -36,30 +40,41 @@ def _log_seconds(seconds: int) -> float:
     return math.log(max(seconds, _SHORTEST))
 
 
+@dataclass(slots=True)
+class _Habit:
+    """A mean that, after its first runs, gives the older ones less and less weight."""
+
+    use: float = 0.0
+    runs: int = 0
+
+    def learn(self, use: float) -> None:
+        self.runs += 1
+        self.use += max(_LEARNING_RATE, 1 / self.runs) * (use - self.use)
+
+
 class RunTimes:
     """Predicts a run time from the job's limit and the use that its user made of earlier ones."""
 
     def __init__(self) -> None:
-        # Slot 0 is everyone's habit, which stands in for a user who has finished no job.
-        self._habits = np.zeros(1)
-        self._runs = np.zeros(1, np.int64)
+        self._everyone = _Habit()
+        self._users: defaultdict[int, _Habit] = defaultdict(_Habit)
+        self._expected = np.full(1, np.nan)
+        """By user. It is NaN for those who have finished no job, and always in the last place."""
 
     def learn(self, user: int, wclimit: int, runtime: int) -> None:
-        if (missing := user + 2 - len(self._runs)) > 0:
-            self._habits = np.pad(self._habits, (0, missing + user))
-            self._runs = np.pad(self._runs, (0, missing + user))
-        habit = _log_seconds(runtime) - _LIMIT_POWER * _log_seconds(wclimit)
-        for slot in (0, user + 1):
-            runs = self._runs[slot] = self._runs.item(slot) + 1
-            known = self._habits.item(slot)
-            self._habits[slot] = known + max(_LEARNING_RATE, 1 / runs) * (habit - known)
+        if user + 1 >= len(self._expected):
+            self._expected = np.pad(self._expected, (0, user + 1), constant_values=np.nan)
+        use = _log_seconds(runtime) - _LIMIT_POWER * _log_seconds(wclimit)
+        self._everyone.learn(use)
+        habit = self._users[user]
+        habit.learn(use)
+        self._expected[user] = habit.use + _LATEST_WEIGHT * (use - habit.use)
 
     def log_seconds(self, users: Ints, wclimits: Ints) -> Floats:
-        slots = users + 1
-        slots *= slots < len(self._runs)
-        slots *= self._runs.take(slots) > 0
+        use = self._expected.take(users, mode="clip")
+        use[np.isnan(use)] = self._everyone.use
         limits = np.log(np.maximum(wclimits, _SHORTEST))
-        predicted: Floats = np.minimum(limits, _LIMIT_POWER * limits + self._habits.take(slots))
+        predicted: Floats = np.minimum(limits, _LIMIT_POWER * limits + use)
         return predicted
 
 

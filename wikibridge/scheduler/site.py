@@ -51,28 +51,30 @@ class Site:
         self.ledger = Ledger(self.journal, balances, [r for r in records if isinstance(r, Lien)])
         self.fairshare = Fairshare(settings.fairshare, self.journal, now)
         self.fairshare.load([r for r in records if isinstance(r, FairshareWindow)], imported=False)
+        self.plugins = Plugins((), self.notices)
         self.configure(settings, now, plugins)
 
     def configure(self, settings: Settings, now: int, plugins: Sequence[object]) -> None:
-        self.settings = settings
+        self.settings, informed = settings, self.plugins.observers
         self.plugins = Plugins([*_built_in(settings), *plugins], self.notices)
         self.throttle = Throttle(settings.credentials)
         self.teller = Teller(settings.bank, self.ledger, self.plugins)
         self.fairshare.configure(settings.fairshare, now)
         targets = [credential.fs_target for credential in settings.credentials.named.values()]
         self.has_share_caps = self.fairshare.enabled and any(t and t.kind == "cap" for t in targets)
+        newcomers = Plugins((p for p in self.plugins.observers if p not in informed), self.notices)
         for job in self.recent:
-            self._tell(job)
+            self._tell(newcomers, job)
 
     def record(self, job: FinishedJob) -> None:
         self.journal.finished.append(job)
         self.recent.append(job)
-        self._tell(job)
+        self._tell(self.plugins, job)
 
-    def _tell(self, job: FinishedJob) -> None:
-        if self.plugins.observers:
+    def _tell(self, plugins: Plugins, job: FinishedJob) -> None:
+        if plugins.observers:
             number = self.user_numbers.setdefault(job.user, len(self.user_numbers) + 1)
-            self.plugins.job_finished(job, number)
+            plugins.job_finished(job, number)
 
     def note(self, event: str, manager: str, job: str, **details: object) -> None:
         self.notices.append(Notice("warning", event, {"manager": manager, "job": job, **details}))

@@ -1,0 +1,126 @@
+import pytest
+
+from tests.support.queues import script
+from wikibridge.adapters.local import queue as queues
+from wikibridge.adapters.local import store as stores
+from wikibridge.adapters.local.requests import Failure, Result
+from wikibridge.adapters.tracker import Tracker
+from wikibridge.errors import WikibridgeError
+from wikibridge.model import Dependency, JobState
+
+
+class Bench:
+    """A queue with no worker, whose jobs end when the test says."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.open()
+
+    def open(self):
+        self.store, self.tracker = stores.Store(self.folder / "jobs.db"), Tracker()
+        self.queue = queues.JobQueue(self.store, self.tracker)
+
+    def restart(self):
+        self.queue.commit()
+        self.store.close()
+        self.open()
+
+    def add(self, *depends, count=1):
+        depends = tuple(Dependency(*text.split(":")) for text in depends)
+        return self.queue.add(script(self.folder, "true", count=count, depends=depends), "u", "g")
+
+    def end(self, job, failure=""):
+        self.queue.finish(self.queue.entries[job], JobState.COMPLETED, failure)
+        self.queue.commit()
+        self.queue.drop_old()
+
+    def standing(self, job):
+        job = self.tracker.jobs[job]
+        return "doomed" if job.state.finished else "waits" if job.depends else "free"
+
+
+@pytest.fixture
+def bench(tmp_path):
+    bench = Bench(tmp_path)
+    yield bench
+    bench.store.close()
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "once_started", "after_success", "after_failure"),
+    [
+        ("after", "free", "free", "free"),
+        ("afterany", "waits", "free", "free"),
+        ("afterok", "waits", "free", "doomed"),
+        ("afternotok", "waits", "doomed", "free"),
+    ],
+)
+def test_dependencies(bench, restart, kind, once_started, after_success, after_failure):
+    bench.add(count=2)
+    bench.add(f"{kind}:1")
+    bench.add(f"{kind}:2")
+    assert bench.standing("3") == "waits"
+    bench.queue.start(bench.queue.entries["1"], "node")
+    if restart:
+        bench.restart()
+    assert bench.standing("3") == once_started
+    bench.end("1")
+    bench.end("2", "exit code 1")
+    assert [bench.standing("3"), bench.standing("4")] == [after_success, after_failure]
+
+
+async def test_one_failure_brings_down_a_long_chain(bench):
+    last = bench.add()
+    for _ in range(1100):
+        last = bench.add(f"afterok:{last.first}")
+    bench.end("1", "exit code 1")
+    [failure] = (await bench.queue.result(last)).failures
+    assert failure.why == "afterok:1100 can never be met: job 1100 failed"
+
+
+@pytest.mark.parametrize("job", ["2", "0", "01", "x", "9" * 5000])
+def test_a_dependency_on_no_job_is_refused(bench, job):
+    bench.add()
+    with pytest.raises(WikibridgeError, match="no job"):
+        bench.add(f"afterok:{job}")
+
+
+async def test_results_and_ids_outlast_the_jobs(bench, monkeypatch):
+    monkeypatch.setattr(queues, "FINISHED_SHOWN", 0)
+    receipt = bench.add(count=3)
+    for job, failure in zip(receipt.ids, ["", "exit code 2", ""], strict=True):
+        bench.end(job, failure)
+    bench.restart()
+    assert not bench.tracker.jobs and bench.store.load() == ([], [])
+    assert await bench.queue.result(receipt) == Result(1, [Failure("2", "exit code 2")])
+    assert bench.add("afterok:1", "afternotok:2").ids == ["4"]
+    assert bench.standing("4") == "free"
+    with pytest.raises(WikibridgeError, match="job 2 failed"):
+        bench.add("afterok:2")
+
+
+async def test_a_forgotten_failure_is_not_taken_for_a_success(bench, monkeypatch):
+    monkeypatch.setattr(queues, "FINISHED_SHOWN", 0)
+    monkeypatch.setattr(stores, "FAILURES_KEPT", 2)
+    receipts = [bench.add() for _ in range(3)]
+    for receipt in receipts:
+        bench.end(receipt.ids[0], "exit code 1")
+    bench.restart()
+    assert bench.store.failures(1, 3, 0)[0] == 2
+    with pytest.raises(WikibridgeError, match="too long ago"):
+        await bench.queue.result(receipts[0])
+    with pytest.raises(WikibridgeError, match="too long ago"):
+        bench.add("afterok:1")
+
+
+def test_the_environment_goes_when_the_last_job_ends(bench):
+    bench.end(bench.add().ids[0])
+    [batch], _ = bench.store.load()
+    assert batch.submit.program.environment == ()
+    assert (bench.folder / "jobs.db").stat().st_mode & 0o077 == 0
+
+
+def test_one_process_at_a_time_has_the_queue(bench):
+    with pytest.raises(WikibridgeError, match="another process"):
+        stores.Store(bench.folder / "jobs.db")

@@ -1,0 +1,249 @@
+"""The pool against pretended sites and workers, so that minutes pass in no time."""
+
+from contextlib import asynccontextmanager
+from itertools import pairwise
+
+import pytest
+import trio
+
+from tests.support.contract import background
+from tests.support.queues import script
+from wikibridge.adapters.base import ManagerError
+from wikibridge.adapters.local.orders import Ended, Launch
+from wikibridge.adapters.pilot import fleet, messages
+from wikibridge.adapters.registry import Context, open_adapter
+from wikibridge.adapters.wiki.channel import Channel
+from wikibridge.config import ManagerSettings, Settings, SiteSettings
+from wikibridge.errors import WikibridgeError
+from wikibridge.model import JobState, Share, Start
+
+
+class World:
+    """The listener, the batch systems and the workers. A site's name says how it behaves."""
+
+    port = 1
+
+    def __init__(self):
+        self.handlers, self.channels = {}, {}
+        self.blocks = set()
+        self.submissions, self.launches = [], []
+        self.job_seconds, self.exit_code = 1, 0
+        self.reachable = self.answering = True
+
+    async def admit(self, name, key, handler, family):
+        self.handlers[name] = handler
+
+    def revoke(self, name):
+        if name in self.channels:
+            self.channels.pop(name).close("revoked")
+
+    def times(self, site):
+        return [when for name, when in self.submissions if name == site]
+
+
+class PretendedGateway:
+    def __init__(self, world, site):
+        self.world, self.site = world, site.name
+
+    async def submit(self, block, ticket):
+        world = self.world
+        world.submissions.append((self.site, trio.current_time()))
+        if self.site == "refusing":
+            raise ManagerError("invalid partition")
+        if self.site == "down":
+            raise ManagerError("ssh: connect to host login port 22: Connection refused")
+        if self.site != "crashing":
+            world.blocks.add(block.name)
+        if self.site not in ("crashing", "busy"):
+            link = PretendedWorker(world, self.site)
+            world.channels[block.name] = channel = Channel(link, block.name, "peer")
+            world.nursery.start_soon(world.handlers[block.name], channel)
+
+    async def cancel(self, names):
+        await self.alive(names)
+        self.world.blocks -= set(names)
+
+    async def alive(self, names):
+        if not self.world.reachable:
+            raise ManagerError("no route to host")
+        return self.world.blocks & set(names)
+
+    async def last_words(self, name):
+        return "python: not found"
+
+    async def clean(self, names):
+        pass
+
+
+class PretendedWorker:
+    def __init__(self, world, site):
+        self.world, self.site = world, site
+        self.say, self.said = trio.open_memory_channel(10_000)
+        self.say.send_nowait(messages.encode(messages.Ready("host")))
+
+    async def receive(self):
+        return [await self.said.receive()]
+
+    async def send(self, payloads):
+        for payload in payloads if self.world.answering else ():
+            self.say.send_nowait(messages.ACKNOWLEDGED)
+            if isinstance(order := messages.decode(payload, messages.ToWorker), Launch):
+                self.world.launches.append((self.site, trio.current_time()))
+                self.world.nursery.start_soon(self.run, order)
+
+    async def run(self, order):
+        await trio.sleep(self.world.job_seconds)
+        self.say.send_nowait(messages.encode(Ended(order.job, order.attempt, self.world.exit_code)))
+
+
+async def first_fit(pool):
+    while True:
+        await pool.changed()
+        await pool.poll()
+        waiting = [job.id for job in pool.tracker.jobs.values() if job.state is JobState.IDLE]
+        slots = [
+            node.name
+            for node in pool.tracker.nodes.values()
+            if node.state.usable
+            for _ in range((node.max_tasks or node.procs) - len(pool.workers[node.name].jobs))
+        ]
+        pairs = zip(waiting, slots, strict=False)
+        await pool.execute([Start(job, (Share(node, 1),)) for job, node in pairs])
+
+
+@pytest.fixture
+def world(monkeypatch, tmp_path):
+    world = World()
+    monkeypatch.setattr(fleet, "Gateway", lambda site, _: PretendedGateway(world, site))
+
+    @asynccontextmanager
+    async def pool(*names, **attributes):
+        usual = {"provider": "SLURM", "jobs_per_node": 4}
+        settings = Settings(sites=tuple(SiteSettings(name, **usual | attributes) for name in names))
+        pool = open_adapter(ManagerSettings("pool", "PILOT"), Context(settings, tmp_path, world))
+        async with background() as world.nursery:
+            await world.nursery.start(pool.run)
+            world.nursery.start_soon(first_fit, pool)
+            yield pool
+
+    world.pool = pool
+    world.submit = lambda pool, **attributes: pool.submit(script(tmp_path, "true", **attributes))
+    return world
+
+
+def gaps(times):
+    return [later - earlier for earlier, later in pairwise(times)]
+
+
+@pytest.mark.parametrize("bad", ["refusing", "crashing"])
+@pytest.mark.parametrize("base", [2, 1.5])
+async def test_all_work_ends_on_the_good_site_while_the_bad_one_rests(
+    autojump_clock, world, bad, base
+):
+    world.job_seconds = 60
+    async with world.pool(bad, "good", max_blocks=1, delay_base=base) as pool:
+        result = await pool.queue.result(world.submit(pool, count=40))
+        worse, better = pool.details()["sites"]
+    assert result.failed == 0
+    assert [site for site, _ in world.launches] == ["good"] * 40
+    assert (worse["score"], better["score"]) == (-10, 8)
+    assert worse["last_problem"].endswith(("invalid partition", "python: not found"))
+
+    rests = gaps(world.times(bad))
+    swifts = [0.1 * base ** min(10, 0.6 * failures) for failures in range(1, len(rests) + 1)]
+    assert len(rests) >= 18
+    # The first failure comes after the next round has been timed.
+    assert rests == pytest.approx([fleet.ROUND, *swifts[1:]])
+
+
+async def test_a_refused_connection_costs_the_longest_rest_at_once(autojump_clock, world):
+    async with world.pool("down") as pool:
+        world.submit(pool)
+        await trio.sleep(250)
+        assert list(pool.troubles()) == ["site down"]
+    assert gaps(world.times("down")) == pytest.approx([102.4, 102.4])
+
+
+async def test_the_load_grows_with_the_score(autojump_clock, world):
+    world.job_seconds = 10
+    async with world.pool("good", jobs_per_node=100) as pool:
+        world.submit(pool, count=100)
+        loads = []
+        for _ in range(3):
+            await trio.sleep(5)
+            loads.append(pool.sites[0].load)
+            await trio.sleep(5)
+    # 2 * weight + 1, rounded up, at scores of 0, 0.6 and 1.4.
+    assert loads == [3, 4, 6]
+
+
+async def test_a_site_in_disgrace_rests_after_each_job(autojump_clock, world):
+    world.job_seconds = 1000
+    async with world.pool("good", initial_score=-9) as pool:
+        world.submit(pool, count=5)
+        await trio.sleep(500)
+    selections = world.times("good") + [when for _, when in world.launches]
+    assert gaps(selections) == pytest.approx([51.2, 51.2])
+
+
+async def test_jobs_that_fail_are_neither_retried_nor_held_against_the_site(autojump_clock, world):
+    world.exit_code = 1
+    async with world.pool("good") as pool:
+        assert (await pool.queue.result(world.submit(pool, count=9))).failed == 9
+        assert (len(world.launches), pool.sites[0].score.value) == (9, 0)
+
+
+async def test_idle_blocks_are_released_whether_running_or_queued(autojump_clock, world):
+    async with world.pool("good", "busy", idle_time=100) as pool:
+        await pool.queue.result(world.submit(pool, count=20))
+        await trio.sleep(90)
+        assert pool.tracker.nodes and world.times("busy")
+        await trio.sleep(15)
+        assert not world.blocks and not pool.tracker.nodes
+
+
+async def test_held_jobs_get_no_block(autojump_clock, world):
+    async with world.pool("good") as pool:
+        pool.held_back = lambda: {"1"}
+        receipt = world.submit(pool)
+        await trio.sleep(100)
+        assert not world.submissions
+        pool.held_back = set
+        assert (await pool.queue.result(receipt)).failed == 0
+
+
+async def test_a_job_whose_workers_fall_silent_fails_after_its_tries(autojump_clock, world):
+    world.answering = False
+    async with world.pool("good") as pool:
+        [failure] = (await pool.queue.result(world.submit(pool))).failures
+        assert failure.why == "lost its worker in each of 3 tries"
+        assert trio.current_time() >= 3 * messages.POOL_PATIENCE
+
+
+@pytest.mark.parametrize("reachable_at_the_stop", [True, False])
+async def test_no_block_outlasts_a_stop_and_a_start(autojump_clock, world, reachable_at_the_stop):
+    world.job_seconds = 1000
+    async with world.pool("good", "busy") as pool:
+        world.submit(pool, count=20)
+        await trio.sleep(5)
+        assert len(world.blocks) == 2
+        world.reachable = reachable_at_the_stop
+    assert bool(world.blocks) != reachable_at_the_stop
+
+    old, world.job_seconds = set(world.blocks), 1
+    async with world.pool("renamed") as pool:
+        await trio.sleep(100)
+        world.reachable = True
+        await trio.sleep(60)
+        assert not old & world.blocks
+        assert [job.exit_code for job in pool.tracker.jobs.values()] == [0] * 20
+
+
+async def test_the_default_time_limit_fits_the_blocks(autojump_clock, world):
+    async with world.pool("good") as pool:
+        assert world.submit(pool).wclimit == 600
+    async with world.pool("good", max_time=300) as pool:
+        assert world.submit(pool).wclimit == 100
+        for size in ({"wclimit": 201}, {"procs": 5}, {"memory": 1}, {"features": frozenset("x")}):
+            with pytest.raises(WikibridgeError, match=r"MAXTIME|JOBSPERNODE|feature"):
+                world.submit(pool, **size)

@@ -1,0 +1,37 @@
+"""What a queue tells the runner on a node, and what it hears back."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from wikibridge.adapters.local.requests import Program
+
+
+class Launch(Struct, frozen=True, tag=True):
+    job: str
+    attempt: int
+    program: Program
+    variables: dict[str, str]
+    """Added to the program's environment."""
+
+
+class Signal(Struct, frozen=True, tag=True):
+    job: str
+    action: Literal["stop", "suspend", "resume"]
+
+
+Order: TypeAlias = Launch | Signal
+
+
+class Ended(Struct, frozen=True, tag=True):
+    """No process of this run is left."""
+
+    job: str
+    attempt: int
+    exit_code: int | None
+    """128 plus the number of the signal if one ended it; None if nobody saw it end."""
+    cpu_seconds: int = 0
+    note: str = ""
+    signalled: bool = False
+    """A signal may have been the cause, whatever the exit code."""
+    seconds_ago: int = 0

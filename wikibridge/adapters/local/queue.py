@@ -1,0 +1,301 @@
+"""The jobs of a local queue or a pilot pool: their states, dependencies and results."""
+
+import os
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+import trio
+from msgspec.structs import replace
+
+from wikibridge.adapters.local.requests import MAX_JOBS, Receipt, Result, Submit
+from wikibridge.adapters.local.store import Batch, Entry, Store
+from wikibridge.adapters.tracker import Tracker
+from wikibridge.errors import WikibridgeError
+from wikibridge.model import Dependency, Job, JobState, Request, Share
+
+FINISHED_SHOWN = 10_000
+FINISHED_SHOWN_FOR = 300
+FAILURES_DESCRIBED = 10
+
+
+@dataclass(eq=False)
+class Family:
+    """A batch in memory."""
+
+    batch: Batch
+    template: Job
+    waiting: set[str] = field(default_factory=set)
+    unfinished: int = 0
+    shown: int = 0
+    done: trio.Event = field(default_factory=trio.Event)
+
+
+class JobQueue:
+    """A change shows in the tracker at once, and is on disk after `commit`."""
+
+    def __init__(self, store: Store, tracker: Tracker) -> None:
+        self.entries: dict[str, Entry] = {}
+        self.with_waiting_jobs: dict[int, Family] = {}
+        self._store = store
+        self._tracker = tracker
+        self._families: dict[int, Family] = {}
+        self._dependents: dict[str, list[Family]] = {}
+        self._finished: deque[Entry] = deque()
+        self._unsaved_entries: dict[int, Entry] = {}
+        self._unsaved_batches: dict[int, Batch] = {}
+        batches, entries = store.load()
+        for batch in batches:
+            self._admit_batch(batch)
+        for entry in entries:
+            self._admit_entry(entry)
+        self._finished = deque(sorted(self._finished, key=lambda entry: entry.completion_time))
+
+    def submission(self, entry: Entry) -> Submit:
+        return self._families[entry.batch].batch.submit
+
+    def started(self) -> list[Entry]:
+        """The jobs that are running or suspended."""
+        return [entry for entry in self.entries.values() if entry.node and not entry.state.finished]
+
+    def add(self, submit: Submit, user: str, group: str) -> Receipt:
+        """Store the jobs, or raise WikibridgeError and store none."""
+        if len(self.entries) - len(self._finished) + submit.count > MAX_JOBS:
+            raise WikibridgeError(f"the queue holds at most {MAX_JOBS:,} unfinished jobs")
+        # Dependencies are looked up on disk.
+        self.commit()
+        submit = replace(submit, depends=self._unmet(submit.depends))
+        first = self._store.last_id + 1
+        batch = Batch(first, submit, user, group, int(time.time()))
+        entries = [Entry(number, first) for number in range(first, first + submit.count)]
+        self._store.add(batch, entries)
+        self._admit_batch(batch)
+        for entry in entries:
+            self._admit_entry(entry)
+        return Receipt(first, entries[-1].id, submit.wclimit)
+
+    async def result(self, receipt: Receipt) -> Result:
+        if not 0 < receipt.first <= receipt.last <= self._store.last_id:
+            raise WikibridgeError(f"this queue has no job {receipt.last}")
+        if (family := self._families.get(receipt.first)) and family.unfinished:
+            await family.done.wait()
+        self.commit()
+        failed, failures = self._store.failures(receipt.first, receipt.last, FAILURES_DESCRIBED)
+        if not failed and not family and receipt.first <= self._store.last_forgotten:
+            raise WikibridgeError(f"job {receipt.first} ended too long ago to know how")
+        return Result(failed, failures)
+
+    def start(self, entry: Entry, node: str) -> None:
+        entry.state, entry.node, entry.start_time = JobState.RUNNING, node, int(time.time())
+        self.save(entry)
+        self._release_dependents(entry)
+
+    def suspend(self, entry: Entry) -> None:
+        entry.state, entry.suspended_at = JobState.SUSPENDED, int(time.time())
+        self.save(entry)
+
+    def resume(self, entry: Entry) -> None:
+        _end_suspension(entry)
+        entry.state = JobState.RUNNING
+        self.save(entry)
+
+    def put_back(self, entry: Entry, not_before: int = 0) -> None:
+        entry.state, entry.node, entry.fate = JobState.IDLE, "", ""
+        entry.start_time = entry.suspended_at = entry.suspended_for = 0
+        entry.attempts += 1
+        entry.not_before = not_before
+        self.save(entry)
+
+    def finish(self, entry: Entry, state: JobState, failure: str) -> None:
+        """End the job, and with it those that wait for an outcome that it can no longer have."""
+        self._close(entry, state, failure)
+        self._release_dependents(entry)
+
+    def save(self, entry: Entry) -> None:
+        self._unsaved_entries[entry.id] = entry
+        self._show(entry)
+
+    def commit(self) -> None:
+        """Raises ManagerError, and then keeps the changes for the next call."""
+        if self._unsaved_entries or self._unsaved_batches:
+            self._store.update(self._unsaved_batches.values(), self._unsaved_entries.values())
+            self._unsaved_entries, self._unsaved_batches = {}, {}
+
+    def drop_old(self) -> None:
+        """Forget finished jobs. Call it only when all of them are committed and reported."""
+        oldest = time.time() - FINISHED_SHOWN_FOR
+        finished = self._finished
+        # Letting a tenth pile up spares a write to the disk for each job.
+        if not finished or (
+            len(finished) <= 1.1 * FINISHED_SHOWN
+            and finished[0].completion_time >= oldest - FINISHED_SHOWN_FOR / 10
+        ):
+            return
+        entries, batches = [], []
+        while finished and (len(finished) > FINISHED_SHOWN or finished[0].completion_time < oldest):
+            entry = finished.popleft()
+            entries.append(entry.id)
+            del self.entries[str(entry.id)]
+            self._tracker.drop_job(str(entry.id))
+            self._families[entry.batch].shown -= 1
+            if not self._families[entry.batch].shown:
+                del self._families[entry.batch]
+                batches.append(entry.batch)
+        self._store.delete(batches, entries)
+
+    def _admit_batch(self, batch: Batch) -> None:
+        family = self._families[batch.first] = Family(batch, _template(batch))
+        for job in {dependency.job for dependency in batch.submit.depends}:
+            self._dependents.setdefault(job, []).append(family)
+
+    def _admit_entry(self, entry: Entry) -> None:
+        self.entries[str(entry.id)] = entry
+        family = self._families[entry.batch]
+        family.shown += 1
+        if entry.state.finished:
+            self._finished.append(entry)
+        else:
+            family.unfinished += 1
+        self._show(entry)
+
+    def _close(self, entry: Entry, state: JobState, failure: str) -> None:
+        _end_suspension(entry)
+        entry.state, entry.failure = state, failure
+        entry.completion_time = entry.completion_time or int(time.time())
+        self._finished.append(entry)
+        self.save(entry)
+        family = self._families[entry.batch]
+        family.unfinished -= 1
+        if not family.unfinished:
+            family.done.set()
+            # An environment may hold secrets, and is most of a batch's size.
+            submit = family.batch.submit
+            self._amend(family, depends=(), program=replace(submit.program, environment=()))
+
+    def _amend(self, family: Family, **changes: object) -> None:
+        family.batch.submit = replace(family.batch.submit, **changes)
+        self._unsaved_batches[family.batch.first] = family.batch
+
+    def _show(self, entry: Entry) -> None:
+        family, job = self._families[entry.batch], str(entry.id)
+        if entry.state is JobState.IDLE:
+            family.waiting.add(job)
+            self.with_waiting_jobs[entry.batch] = family
+        else:
+            family.waiting.discard(job)
+            if not family.waiting:
+                self.with_waiting_jobs.pop(entry.batch, None)
+        self._tracker.put_job(_describe(entry, family))
+
+    def _unmet(self, depends: tuple[Dependency, ...]) -> tuple[Dependency, ...]:
+        unmet = []
+        for dependency in depends:
+            verdict = _verdict(dependency, self._look_up(dependency.job))
+            if verdict is None:
+                unmet.append(dependency)
+            elif not verdict:
+                raise WikibridgeError(_never_met(dependency))
+        return tuple(unmet)
+
+    def _look_up(self, job: str) -> Entry:
+        if job in self.entries:
+            return self.entries[job]
+        number = int(job) if job.isascii() and job.isdigit() and len(job) < 19 else 0
+        if not 0 < number <= self._store.last_id or job != str(number):
+            raise WikibridgeError(f"there is no job {job[:40]!r} to depend on")
+        _, failures = self._store.failures(number, number, 1)
+        if not failures and number <= self._store.last_forgotten:
+            raise WikibridgeError(f"job {job} ended too long ago to know how")
+        return Entry(number, 0, JobState.COMPLETED, failure=failures[0].why if failures else "")
+
+    def _release_dependents(self, changed: Entry) -> None:
+        # A loop, not recursion: one failure may bring down a chain of thousands.
+        pending = [changed]
+        while pending:
+            entry = pending.pop()
+            job = str(entry.id)
+            take = self._dependents.pop if entry.state.finished else self._dependents.get
+            for family in take(job, []):
+                pending += self._reconsider(family, entry)
+
+    def _reconsider(self, family: Family, other: Entry) -> list[Entry]:
+        """Drop the dependencies that `other` has met, and return the jobs that it has doomed."""
+        depends = family.batch.submit.depends
+        job = str(other.id)
+        verdicts = {each: _verdict(each, other) for each in depends if each.job == job}
+        if all(verdict is None for verdict in verdicts.values()):
+            return []
+        broken = [each for each, verdict in verdicts.items() if verdict is False]
+        unmet = tuple(each for each in depends if verdicts.get(each) is None)
+        self._amend(family, depends=unmet)
+        family.template = replace(family.template, depends=unmet)
+        waiting = [self.entries[job] for job in sorted(family.waiting, key=int)]
+        for entry in waiting:
+            if broken:
+                self._close(entry, JobState.REMOVED, _never_met(broken[0]))
+            else:
+                self._show(entry)
+        return waiting if broken else []
+
+
+def _verdict(dependency: Dependency, other: Entry) -> bool | None:
+    """Whether the dependency is met, or None if that is still open."""
+    if dependency.kind == "after" and other.state is not JobState.IDLE:
+        return True
+    if not other.state.finished:
+        return None
+    return dependency.kind == "afterany" or bool(other.failure) == (dependency.kind == "afternotok")
+
+
+def _never_met(dependency: Dependency) -> str:
+    outcome = "failed" if dependency.kind == "afterok" else "succeeded"
+    return f"{dependency.kind}:{dependency.job} can never be met: job {dependency.job} {outcome}"
+
+
+def _end_suspension(entry: Entry) -> None:
+    if entry.suspended_at:
+        entry.suspended_for += int(time.time()) - entry.suspended_at
+        entry.suspended_at = 0
+
+
+def _text(raw: bytes) -> str:
+    return raw.decode(errors="replace")
+
+
+def _template(batch: Batch) -> Job:
+    submit, program = batch.submit, batch.submit.program
+    features = (submit.features,) if submit.features else ()
+    return Job(
+        "",
+        user=batch.user,
+        group=batch.group,
+        wclimit=submit.wclimit,
+        queue_time=batch.queue_time,
+        requests=(Request(procs=submit.procs, memory=submit.memory, features=features),),
+        account=submit.account,
+        job_class=submit.job_class,
+        qos=submit.qos,
+        name=submit.name or _text(os.path.basename(program.argv[0]))[:255],
+        reservation=submit.reservation,
+        depends=submit.depends,
+        flags=frozenset({"RESTARTABLE"}),
+        extra=(("IWD", _text(program.directory)),),
+    )
+
+
+def _describe(entry: Entry, family: Family) -> Job:
+    template = family.template
+    return replace(
+        template,
+        id=str(entry.id),
+        state=entry.state,
+        start_date=entry.not_before,
+        start_time=entry.start_time,
+        placement=(Share(entry.node, 1),) if entry.node else (),
+        attempts=entry.attempts,
+        suspended_for=entry.suspended_for,
+        completion_time=entry.completion_time,
+        exit_code=entry.exit_code,
+        cpu_seconds=entry.cpu_seconds,
+        extra=(*template.extra, ("FAILURE", entry.failure)) if entry.failure else template.extra,
+    )

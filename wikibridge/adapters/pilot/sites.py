@@ -1,0 +1,114 @@
+"""A site's standing, its blocks and their workers. Times are trio's."""
+
+import math
+import secrets
+from dataclasses import dataclass, field
+
+from wikibridge.adapters.local.machine import machine_memory, machine_procs
+from wikibridge.adapters.local.pool import Worker
+from wikibridge.adapters.pilot.providers import Shape
+from wikibridge.config import SiteSettings
+from wikibridge.score import FAILURE, Score
+
+MAX_BLOCKS = 16
+_PENALTIES = {"connection refused": -10, "timed out": -20, "did not finish within": -20}
+
+
+@dataclass(eq=False)
+class Block:
+    """One batch job of workers."""
+
+    shape: Shape
+    opened: float
+    wanted: float
+    """When it last had work, or was expected to."""
+    key: str = field(default_factory=lambda: secrets.token_hex(32), repr=False)
+    submitted: bool = False
+    began: float = math.inf
+    """When its first worker connected."""
+    arrivals: int = 0
+    workers: list[Worker] = field(default_factory=list)
+
+    @property
+    def queued(self) -> bool:
+        return not self.arrivals
+
+    @property
+    def load(self) -> int:
+        return sum(len(worker.jobs) for worker in self.workers)
+
+
+class Site:
+    def __init__(self, settings: SiteSettings) -> None:
+        self.settings = settings
+        self.name = settings.name
+        self.score = Score(delay_base=settings.delay_base)
+        self.score.add(settings.initial_score)
+        self.blocks: dict[str, Block] = {}
+        self.leaving: set[str] = set()
+        """Released blocks that the batch system may still hold."""
+        self.load = 0
+        self.problem = ""
+        self.failing = False
+        """No worker has connected since its last failure."""
+        self.reserve = min(settings.reserve, settings.max_time // 6)
+        here = settings.provider == "LOCAL" and not settings.prefix
+        fitting = machine_procs() // settings.jobs_per_node if here else 1
+        usual = max(1, fitting) if settings.provider == "LOCAL" else MAX_BLOCKS
+        self.max_blocks = settings.max_blocks or usual
+        self.max_nodes = 1 if settings.provider == "LOCAL" else settings.max_nodes
+        self.memory = settings.memory or (machine_memory() // self.max_blocks if here else 0)
+
+    @property
+    def longest_job(self) -> int:
+        """A block needs a margin to get going, besides the reserve at its end."""
+        return self.settings.max_time - 2 * max(self.reserve, 1)
+
+    @property
+    def limit(self) -> int:
+        """Jobs at once: it takes another while its load is below throttle * weight + 1."""
+        return math.ceil(min(self.settings.job_throttle * self.score.weight, 1e9) - 1e-9) + 1
+
+    def holds(self, procs: int, memory: int, wclimit: int, features: frozenset[str]) -> bool:
+        return (
+            procs <= self.settings.jobs_per_node
+            and memory <= self.memory
+            and wclimit <= self.longest_job
+            and features <= {self.name}
+        )
+
+    def resting(self, now: float) -> bool:
+        return now < self.score.rests_until
+
+    def spare(self, now: float) -> int:
+        """How many more jobs it may be given now. In disgrace it rests after each one."""
+        if self.resting(now):
+            return 0
+        room = max(0, self.limit - self.load)
+        return min(room, 1) if self.score.value < 0 else room
+
+    def time_left(self, block: Block, now: float) -> float:
+        return block.shape.seconds - self.reserve - max(0, now - block.began)
+
+    def fail(self, problem: str, *, unreachable: bool = False) -> None:
+        """Count a failure. Those that show that the site cannot be reached count for more."""
+        self.problem, self.failing = problem, True
+        found = [cost for words, cost in _PENALTIES.items() if words in problem.lower()]
+        self.score.add(FAILURE + (found[0] if found and unreachable else 0))
+
+    def describe(self, now: float) -> dict[str, object]:
+        blocks = self.blocks.values()
+        return {
+            "name": self.name,
+            "provider": self.settings.provider.lower(),
+            "score": round(self.score.value, 2),
+            "weight": round(self.score.weight, 3),
+            "jobs": self.load,
+            "job_limit": self.limit,
+            "rest_s": round(self.score.rest, 1),
+            "rest_left_s": round(max(0, self.score.rests_until - now), 1),
+            "queued_blocks": sum(block.queued for block in blocks),
+            "running_blocks": sum(not block.queued for block in blocks),
+            "workers": sum(len(block.workers) for block in blocks),
+            "last_problem": self.problem,
+        }

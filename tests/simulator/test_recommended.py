@@ -1,0 +1,58 @@
+"""Each part of the recommended policy, seen in the order in which jobs start."""
+
+import numpy as np
+import pytest
+
+from tests.support.traces import swf
+from wikibridge.scheduler.recommended import LongWait, RunTimes
+
+HOUR = 3600
+DAY = 24 * HOUR
+
+
+def waits(simulator, procs, jobs, *lines):
+    config = simulator.write("maui.cfg", "QUEUEPOLICY RECOMMENDED", *lines)
+    return simulator.waits(simulator.write("log.swf", swf(procs, jobs)), "--config", config)
+
+
+def test_it_goes_by_a_users_past_runs_and_not_by_the_jobs_real_one(simulator):
+    history = [(0, 3000, 1, HOUR, "slow"), (0, 10, 1, HOUR, "quick")]
+    now = [(5000, 10, 1, HOUR, "slow"), (5000, 3000, 1, HOUR, "quick")]
+    assert waits(simulator, 1, history + now)[2:] == [3000, 0]
+
+
+@pytest.mark.parametrize("procs", [1, 4])
+def test_a_stream_of_small_jobs_does_not_starve_a_large_one(simulator, procs):
+    stream = [(moment, 900, 1, 900, "busy") for moment in range(0, 2 * DAY, 800 // procs)]
+    assert waits(simulator, procs, [(1, DAY, procs, DAY), *stream])[1] < DAY
+
+
+def test_a_sites_weights_still_count(simulator):
+    jobs = [(0, 10, 1, 10, "alice"), (0, HOUR, 1, HOUR, "bob")]
+    assert waits(simulator, 1, jobs) == [0, 10]
+    assert waits(simulator, 1, jobs, "USERWEIGHT 1", "USERCFG[bob] PRIORITY=1000") == [HOUR, 0]
+
+
+def test_it_does_not_lift_a_job_that_the_site_rejects(simulator):
+    lines = ("USERWEIGHT 1", "USERCFG[bob] PRIORITY=-1", "REJECTNEGPRIOJOBS TRUE")
+    jobs = [(0, 10, 1, 10, "alice"), (0, 10, 1, 10, "bob")]
+    assert waits(simulator, 2, jobs, *lines) == [0, None]
+
+
+def test_a_prediction_is_within_the_limit_and_a_stranger_gets_the_common_one():
+    times = RunTimes()
+    times.learn(3, HOUR, HOUR)
+    times.learn(40, HOUR, 100)
+    users, limits = np.array([3, 40, 0, 999, 3]), np.array([HOUR] * 4 + [60])
+    assert np.exp(times.log_seconds(users, limits)) == pytest.approx([HOUR, 100, 600, 600, 60])
+
+
+def test_the_long_wait_follows_the_cluster_but_not_one_outlier():
+    long_wait = LongWait()
+    long_wait.learn(300 * DAY, 400 * DAY)
+    assert long_wait.seconds < DAY
+    for _ in range(10):
+        long_wait.learn(4 * DAY, 400 * DAY)
+    assert long_wait.seconds == 4 * DAY
+    long_wait.learn(0, 765 * DAY)
+    assert long_wait.seconds == pytest.approx(2 * DAY)

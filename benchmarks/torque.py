@@ -8,7 +8,7 @@ The last two run on a private cluster that has only loopback.
 
 import argparse
 import itertools
-import os
+import json
 import random
 import re
 import socket
@@ -33,7 +33,7 @@ STARTS = 200
 
 
 def run(*argv, stdin=None):
-    return subprocess.run(argv, input=stdin, capture_output=True, text=True, check=True).stdout
+    return subprocess.check_output(argv, input=stdin, text=True)
 
 
 def qsub(resources, script="sleep 600"):
@@ -49,9 +49,12 @@ def call_scheduler():
         call.sendall((1).to_bytes(4))
 
 
-def clear():
-    run("qdel", "all")
-    eventually(lambda: "<jobs>" not in run("pbsnodes", "-x"), timeout=300)
+def on_a_new_cluster(measure):
+    """Call a function of this module beside a private Torque, and return its result."""
+    code = f"from benchmarks.torque import *; print({measure.__name__}())"
+    nodes = "TORQUE_NODES=" + "\n".join(f"{name} np={PROCS}" for name in NODES)
+    up = ROOT / "tests/support/torque-up.sh"
+    return json.loads(run("env", nodes, "bash", up, "env", "-C", ROOT, sys.executable, "-c", code))
 
 
 def bare_rate():
@@ -80,13 +83,12 @@ def daemon_rate():
 def starts():
     rates = {bare_rate: [], daemon_rate: []}
     for _, measure in itertools.product(range(3), rates):
-        rates[measure].append(measure())
-        clear()
+        rates[measure].append(on_a_new_cluster(measure))
     for name, each in zip(("bare qrun", "wikibridge"), rates.values(), strict=True):
         print(f"{name}: {statistics.median(each):.0f} starts/s (runs: {[round(r) for r in each]})")
 
 
-def latency():
+def gaps_between_jobs():
     """Each job takes the whole of one node, so it can start only when the one before has ended."""
     stamps = Path("/var/spool/home/alice/stamps")
     run("qmgr", "-c", "set server scheduling = True")
@@ -97,7 +99,11 @@ def latency():
     with tempfile.TemporaryDirectory() as home, DaemonProcess(home, CONFIG):
         eventually(lambda: stamps.exists() and len(stamps.read_text().split()) == 42, timeout=600)
     times = [float(stamp) for stamp in stamps.read_text().split()]
-    gaps = [start - end for end, start in zip(times[1:-1:2], times[2::2], strict=True)]
+    return [start - end for end, start in zip(times[1:-1:2], times[2::2], strict=True)]
+
+
+def latency():
+    gaps = on_a_new_cluster(gaps_between_jobs)
     median = statistics.median(gaps)
     print(f"a script's end to the next one's start: median {median:.2f} s, most {max(gaps):.2f} s")
 
@@ -152,13 +158,7 @@ def main():
     measures = {measure.__name__: measure for measure in (listing, starts, latency)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("measures", nargs="+", choices=measures)
-    chosen = parser.parse_args().measures
-    if chosen != ["listing"] and "TORQUE_SPOOL" not in os.environ:
-        nodes = "\n".join(f"{name} np={PROCS}" for name in NODES)
-        again = [sys.executable, "-m", "benchmarks.torque", *chosen]
-        argv = ["bash", ROOT / "tests/support/torque-up.sh", "env", "-C", ROOT, *again]
-        sys.exit(subprocess.run(argv, env=os.environ | {"TORQUE_NODES": nodes}).returncode)
-    for name in chosen:
+    for name in parser.parse_args().measures:
         measures[name]()
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.support.contract import AdapterContract, Cluster
-from tests.support.pbs import SERVER_DOWN
+from tests.support.contract import AdapterContract, Cluster, reach
+from tests.support.pbs import SERVER_DOWN, read
 
 
 class RecordedTorque(Cluster):
@@ -26,3 +26,17 @@ class TestTorque(AdapterContract):
     @pytest.fixture
     def cluster(self, idle):
         return RecordedTorque(idle)
+
+
+@pytest.mark.parametrize("way", ["inbound", "classic"])
+@pytest.mark.parametrize("recording", ["torque", "openpbs"])
+async def test_an_agent_loses_nothing_of_the_recordings(request, recording, way):
+    stand_in = request.getfixturevalue(recording)
+    direct = await read(stand_in)
+    async with reach(stand_in.adapter(), way) as watcher:
+        await watcher.poll()
+    assert watcher.view.jobs == direct.jobs
+    assert watcher.view.class_limits == direct.class_limits
+    for name, node in direct.nodes.items():
+        assert watcher.view.nodes[name].features == node.features
+        assert watcher.view.nodes[name].free_procs == node.free_procs

@@ -84,6 +84,7 @@ def test_sizes(text, amount):
         ("nodes=1:mics=1", {}, "mics= is not supported"),
         ("nodes=1:ppn=0", {}, "no processors"),
         ("procs=99999999999", {}, "above the limit"),
+        ("nodes=4000:ppn=4000", {}, "above the limit"),
         ("mem=99999999pb", {}, "above the limit"),
         ("", {"x": "NACCESSPOLICY:MINE"}, "NACCESSPOLICY"),
         (

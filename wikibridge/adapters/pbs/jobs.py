@@ -9,6 +9,7 @@ from wikibridge.adapters.pbs.flavour import Flavour, Site
 from wikibridge.adapters.pbs.placement import place
 from wikibridge.adapters.pbs.values import MB, Attributes, flag, size, words
 from wikibridge.model import Counts, Job, JobState, Request
+from wikibridge.protocol.limits import MAX_COUNT, MAX_DURATION, MAX_REQUESTS, MAX_SIZE, MAX_TIME
 from wikibridge.text import parse_duration
 
 _STATES = {
@@ -64,13 +65,13 @@ def read_job(job_id: str, attributes: Attributes, flavour: Flavour, site: Site, 
         account=get("Account_Name", ""),
         job_class=get("queue", ""),
         name=get("Job_Name", ""),
-        start_date=int(get("Execution_Time", 0)),
+        start_date=min(int(get("Execution_Time", 0)), MAX_TIME),
         flags=_RESTARTABLE if flag(get("Rerunable")) else frozenset(),
         start_time=started,
         attempts=max(0, int(get("start_count", 0)) - (not waits)),
     )
     try:
-        job = flavour.with_request(job, attributes, site)
+        job = _within_limits(flavour.with_request(job, attributes, site))
         job = replace(job, wclimit=_wclimit(job, attributes))
     except ValueError as error:
         job = replace(job, blocked=f"its request cannot be scheduled: {error}")
@@ -93,10 +94,21 @@ def _state(attributes: Attributes) -> JobState:
     return state
 
 
+def _within_limits(job: Job) -> Job:
+    if job.procs > MAX_COUNT:
+        raise ValueError(f"{job.procs} processors are above the limit of {MAX_COUNT}")
+    if len(job.requests) > MAX_REQUESTS:
+        raise ValueError(f"{len(job.requests)} parts are above the limit of {MAX_REQUESTS}")
+    if any(max(request.memory, request.swap) > MAX_SIZE for request in job.requests):
+        raise ValueError(f"its memory is above the limit of {MAX_SIZE}mb")
+    return job
+
+
 def _wclimit(job: Job, attributes: Attributes) -> int:
     """As in Maui, a job with no walltime has as long as its CPU time allows."""
     seconds = parse_duration(attributes.get("Resource_List.walltime", "0"))
-    return seconds or parse_duration(attributes.get("Resource_List.cput", "0")) // job.tasks
+    cpu_seconds = parse_duration(attributes.get("Resource_List.cput", "0"))
+    return min(seconds or cpu_seconds // job.tasks, MAX_DURATION)
 
 
 def _waiting(job: Job, attributes: Attributes, flavour: Flavour, site: Site) -> Job:

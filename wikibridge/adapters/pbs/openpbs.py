@@ -140,11 +140,11 @@ def _chunks(text: str) -> Request:
     """Read one part of a select statement, such as `2:ncpus=4:mem=1gb:fast=True`."""
     items = text.split(":")
     tasks = 1 if "=" in items[0] else count(items.pop(0))
-    if not tasks:
-        raise ValueError("it asks for no chunks")
     pairs = (item.partition("=") for item in items)
     wants = {name: value for name, _, value in pairs if name not in _NOT_RESOURCES}
     procs = count(wants.pop("ncpus", "1"))
+    if not (tasks and procs):
+        raise ValueError(f"{text} asks for no processors")
     memory, swap = (megabytes(size(wants.pop(name, ""))) for name in ("mem", "vmem"))
     vnode, arch = wants.pop("vnode", ""), wants.pop("arch", "")
     if refused := [name for name, value in wants.items() if value == "False"]:

@@ -26,9 +26,10 @@ class Server(Struct, frozen=True):
 async def meet_server(client: Client, settings: Settings) -> Server:
     """Raises ManagerError if it does not answer, and UnfitManagerError if it will not do."""
     flavour = await _recognise(client)
-    if settings.queue.preempt == "SUSPEND" and not flavour.suspends:
+    if not flavour.suspends and (settings.queue.preempt == "SUSPEND" or settings.suspends):
+        asker = "PREEMPTPOLICY" if settings.queue.preempt == "SUSPEND" else "RESOURCELIMITPOLICY"
         raise UnfitManagerError(
-            f"PREEMPTPOLICY SUSPEND cannot be used with {flavour.name}, which resumes a job only "
+            f"{asker} SUSPEND cannot be used with {flavour.name}, which resumes a job only "
             "for its own scheduler: use REQUEUE or CANCEL"
         )
     described = stanzas((await client.run(("qstat", "-B", "-f"))).stdout, "Server")

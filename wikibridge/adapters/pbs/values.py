@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
+from wikibridge.protocol.limits import MAX_COUNT, MAX_SIZE
+
 Attributes: TypeAlias = Mapping[str, str]
 """One job, node or queue. Nested names are joined by a dot, as in `Resource_List.mem`."""
 
 MB = 1 << 20
-LARGEST_COUNT = 10_000_000
-LARGEST_SIZE = 1 << 62
 
 _SIZE = re.compile(r"([0-9]{1,20})([kmgtp]?)([bw]?)")
 
@@ -24,8 +24,8 @@ def count(text: str) -> int:
     """Read a number of nodes, processors or devices."""
     if not (text.isascii() and text.isdigit()):
         raise ValueError(f"{text!r} is not a whole number")
-    if int(text) > LARGEST_COUNT:
-        raise ValueError(f"{text} is above the limit of {LARGEST_COUNT}")
+    if int(text) > MAX_COUNT:
+        raise ValueError(f"{text} is above the limit of {MAX_COUNT}")
     return int(text)
 
 
@@ -38,8 +38,8 @@ def size(text: str) -> int:
         raise ValueError(f"{text!r} is not a size")
     digits, prefix, unit = match.groups()
     amount = int(digits) << 10 * " kmgtp".index(prefix or " ") + 3 * (unit == "w")
-    if amount > LARGEST_SIZE:
-        raise ValueError(f"{text} is above the limit of 4096pb")
+    if amount > MAX_SIZE * MB:
+        raise ValueError(f"{text} is above the limit of {MAX_SIZE}mb")
     return amount
 
 

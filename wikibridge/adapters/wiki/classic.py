@@ -1,28 +1,38 @@
 """A resource manager that the daemon dials, once for each request, as Maui does."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
+import structlog
 import trio
 
-from wikibridge.adapters.base import ManagerError
+from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.registry import Context
 from wikibridge.adapters.wiki.dialler import Dialler, SilenceError, UnsentError
 from wikibridge.adapters.wiki.events import listen_for_events
-from wikibridge.adapters.wiki.remote import RemoteAdapter, read_outcome
+from wikibridge.adapters.wiki.remote import RemoteAdapter
+from wikibridge.adapters.wiki.slurm import SlurmHabits
 from wikibridge.config import ManagerSettings
-from wikibridge.model import Command, Outcome, Status
+from wikibridge.model import Command, Job, Outcome, Start, Status, Suspend
 from wikibridge.protocol.codec import decode_reply, encode, listing_of
-from wikibridge.protocol.errors import ProtocolError
-from wikibridge.protocol.messages import GetJobs, GetNodes
-from wikibridge.protocol.records import split_listing
+from wikibridge.protocol.dialects import Dialect, recognise
+from wikibridge.protocol.errors import LocalProtocolError, ProtocolError
+from wikibridge.protocol.messages import GetJobs, GetNodes, outcome_of
 
 
 class ClassicAdapter(RemoteAdapter):
     def __init__(self, manager: ManagerSettings, context: Context) -> None:
         super().__init__(manager)
+        self._context = context
         self._dialler = Dialler(manager)
+        self._settled = bool(manager.dialect)
+
+    @cached_property
+    def _slurm(self) -> SlurmHabits:
+        return SlurmHabits(self._manager.name, self._context, self._tracker, self._list)
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        self._check_policy()
         manager = self._manager
         if not manager.event_port:
             return await super().run(task_status=task_status)
@@ -37,30 +47,89 @@ class ClassicAdapter(RemoteAdapter):
     def details(self) -> Mapping[str, object]:
         return {"connection": "classic", "peer": self._dialler.where, **super().details()}
 
-    async def _refresh(self, *, full: bool) -> bool:
-        understood = True
-        for mirror, query in ((self._nodes, GetNodes), (self._jobs, GetJobs)):
-            since, began = mirror.cursor.since(full=full), trio.current_time()
-            envelope = await self._dialler.ask(encode(query(since)))
-            records = split_listing(listing_of(decode_reply(envelope.payload)))
-            understood &= mirror.take(records, since, began, envelope.time)
-        return understood
-
     async def _ask(self, payload: bytes) -> bytes:
         return (await self._dialler.ask(payload)).payload
 
+    async def _list(self, query: GetJobs) -> bytes:
+        return listing_of(decode_reply(await self._ask(encode(query))))
+
+    async def _fetch(self, query: GetNodes | GetJobs) -> tuple[bytes, int | None, bool]:
+        envelope = await self._dialler.ask(encode(query))
+        return listing_of(decode_reply(envelope.payload)), envelope.time, envelope.terminated
+
+    async def _refresh(self, *, full: bool) -> bool:
+        # After a failure the manager may come back as another, so it is recognised again.
+        settled, self._settled = self._settled, bool(self._manager.dialect)
+        full, began = full or self._dialect.slurm or not settled, trio.current_time()
+        node_time, job_time = (each.cursor.since(full=full) for each in (self._nodes, self._jobs))
+        node_data, node_stamp, terminated = await self._fetch(GetNodes(node_time))
+        job_data, job_stamp, _ = await self._fetch(GetJobs(job_time))
+        if not settled:
+            dialect, settled = recognise(node_data, job_data, terminated)
+            self._adopt(dialect)
+        self._check_policy()
+        nodes = self._dialect.split_nodes(node_data)
+        if self._dialect.slurm:
+            jobs = await self._slurm.split_jobs(job_data)
+        else:
+            jobs = self._dialect.split_jobs(job_data)
+        del node_data, job_data
+        understood = self._nodes.take(nodes, node_time, began, node_stamp)
+        understood &= self._jobs.take(jobs, job_time, began, job_stamp)
+        if self._dialect.slurm:
+            self._slurm.polled()
+        self._settled = settled
+        return understood
+
+    def _adopt(self, dialect: Dialect) -> None:
+        if dialect is not self._dialect:
+            logger = structlog.get_logger()
+            logger.info("dialect recognised", manager=self._manager.name, dialect=dialect.name)
+            self._dialect = dialect
+            self._nodes.reread()
+            self._jobs.reread()
+
+    def _check_policy(self) -> None:
+        if (hazard := self._dialect.hazard(Suspend(""))) and self._context.settings.suspends:
+            raise UnfitManagerError(
+                f"the policy suspends jobs, but {hazard}: use REQUEUE or CANCEL in place of"
+                " SUSPEND in PREEMPTPOLICY and RESOURCELIMITPOLICY"
+            )
+
+    def _read_job(self, record: bytes) -> Sequence[Job]:
+        job = self._dialect.parse_job(record)
+        return (self._slurm.amend(job) if self._dialect.slurm else job,)
+
     async def _carry_out(self, commands: Sequence[Command]) -> list[Outcome]:
+        """Whatever holds one command back holds back the rest, which keeps them in order."""
         outcomes: list[Outcome] = []
+        send = self._send_to_slurm if self._dialect.slurm else self._send
         for command in commands:
             try:
-                outcomes.append(read_outcome(await self._ask(encode(command))))
-            except (UnsentError, SilenceError) as error:
-                if isinstance(error, SilenceError):
-                    outcomes.append(Outcome(Status.UNKNOWN, str(error)))
-                unsent = Outcome(Status.UNSENT, str(error))
-                return outcomes + [unsent] * (len(commands) - len(outcomes))
-            except ManagerError as error:
-                outcomes.append(Outcome(Status.UNKNOWN, str(error)))
-            except ProtocolError as error:
+                outcomes.append(await send(command))
+            except UnsentError as error:
+                outcomes.append(Outcome(Status.UNSENT, str(error)))
+            except SilenceError as error:
+                outcomes += Outcome(Status.UNKNOWN, str(error)), Outcome(Status.UNSENT, str(error))
+            except LocalProtocolError as error:
                 outcomes.append(Outcome(Status.REFUSED, str(error)))
-        return outcomes
+            except (ManagerError, ProtocolError) as error:
+                outcomes.append(Outcome(Status.UNKNOWN, str(error)))
+            if outcomes[-1].status is Status.UNSENT:
+                break
+        return (outcomes + outcomes[-1:] * (len(commands) - len(outcomes)))[: len(commands)]
+
+    async def _send(self, command: Command) -> Outcome:
+        return outcome_of(decode_reply(await self._ask(encode(command))))
+
+    async def _send_to_slurm(self, command: Command) -> Outcome:
+        if hazard := self._dialect.hazard(command):
+            return Outcome(Status.REFUSED, hazard)
+        prepared = self._slurm.prepare(command)
+        # Slurm sends no event for what it is told to do, and may do more than that.
+        self._news.set()
+        if isinstance(prepared, Outcome):
+            return prepared
+        if not isinstance(prepared, Start):
+            return await self._send(prepared)
+        return await self._slurm.judge(prepared, decode_reply(await self._ask(encode(prepared))))

@@ -8,12 +8,12 @@ import trio
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.registry import Context
 from wikibridge.adapters.wiki.channel import Channel
-from wikibridge.adapters.wiki.remote import RemoteAdapter, read_outcome
+from wikibridge.adapters.wiki.remote import RemoteAdapter
 from wikibridge.config import ManagerSettings
 from wikibridge.model import Command, Outcome, Report, Status
 from wikibridge.protocol.codec import decode_from_manager, decode_reply, encode, listing_of
 from wikibridge.protocol.errors import ProtocolError
-from wikibridge.protocol.messages import GetJobs, GetNodes, UpdateJobs, UpdateNodes
+from wikibridge.protocol.messages import GetJobs, GetNodes, UpdateJobs, UpdateNodes, outcome_of
 from wikibridge.protocol.records import split_listing
 
 
@@ -22,7 +22,7 @@ class InboundAdapter(RemoteAdapter):
         super().__init__(manager)
         if context.listener is None or manager.key is None:
             raise UnfitManagerError("DIRECTION=IN needs a key and the daemon's SERVERPORT")
-        if manager.dialect not in ("", "STANDARD"):
+        if self._dialect.slurm:
             raise UnfitManagerError("Slurm's plugins cannot dial in: drop DIALECT= or DIRECTION=")
         self._listener, self._key = context.listener, manager.key
         self._logger = structlog.get_logger().bind(manager=manager.name)
@@ -130,4 +130,11 @@ class InboundAdapter(RemoteAdapter):
         except (ManagerError, ProtocolError) as error:
             return [Outcome(Status.UNSENT, str(error))] * len(commands)
         lost = Outcome(Status.UNKNOWN, channel.closed)
-        return [lost if reply is None else read_outcome(reply) for reply in replies]
+        return [lost if reply is None else _read_outcome(reply) for reply in replies]
+
+
+def _read_outcome(payload: bytes) -> Outcome:
+    try:
+        return outcome_of(decode_reply(payload))
+    except ProtocolError as error:
+        return Outcome(Status.UNKNOWN, str(error))

@@ -39,11 +39,11 @@ class Mirror(ABC, Generic[T]):
         self._nameless = 0
         self._shielded: set[str] = set()
 
-    def reread(self, parse: Callable[[bytes], Sequence[T]]) -> None:
-        """Parse every record of the next listing, which must be full, in another way."""
-        self._parse = parse
-        self._shielded.update(self._records)
+    def reread(self) -> None:
+        """Parse every record of the next listing, which must be full, again."""
+        self._shielded.update(self._records, self.problems)
         self._ids, self._records = {}, {}
+        self.problems.clear()
         self.cursor.doubt()
 
     def take(

@@ -14,10 +14,8 @@ from wikibridge.adapters.wiki.mirror import JobMirror, NodeMirror
 from wikibridge.config import ManagerSettings
 from wikibridge.model import Command, Job, JobState, Node, Outcome, Report, Start, Status
 from wikibridge.protocol.codec import decode_reply, listing_of
+from wikibridge.protocol.dialects import dialect_named
 from wikibridge.protocol.errors import ProtocolError
-from wikibridge.protocol.jobs import parse_job
-from wikibridge.protocol.messages import outcome_of
-from wikibridge.protocol.nodes import parse_node
 
 SHOWN_PROBLEMS = 20
 
@@ -25,6 +23,7 @@ SHOWN_PROBLEMS = 20
 class RemoteAdapter(Adapter):
     def __init__(self, manager: ManagerSettings) -> None:
         self._manager = manager
+        self._dialect = dialect_named(manager.dialect or "standard")
         self._tracker = Tracker()
         self._nodes = NodeMirror(manager.name, self._tracker, self._read_node)
         self._jobs = JobMirror(manager.name, self._tracker, self._read_job)
@@ -77,7 +76,11 @@ class RemoteAdapter(Adapter):
             for mirror in (self._nodes, self._jobs)
             for name, cause in mirror.problems.items()
         ]
-        return {"records_set_aside": len(problems), "set_aside": problems[:SHOWN_PROBLEMS]}
+        return {
+            "dialect": self._dialect.name,
+            "records_set_aside": len(problems),
+            "set_aside": problems[:SHOWN_PROBLEMS],
+        }
 
     def _clear_news(self) -> None:
         if self._news.is_set():
@@ -95,10 +98,13 @@ class RemoteAdapter(Adapter):
         self._started.clear()
 
     def _read_job(self, record: bytes) -> Sequence[Job]:
-        return (parse_job(record),)
+        return (self._dialect.parse_job(record),)
 
     def _read_node(self, record: bytes) -> Sequence[Node]:
-        node = parse_node(record)
+        nodes = self._dialect.parse_nodes(record)
+        if len(nodes) != 1:
+            return nodes
+        [node] = nodes
         marked = bool(node.extra) and node.extra[-1][0] == facts.MARK
         if node.state.usable or marked:
             self._facts_offered = node.extra[-1][1] if marked else ""
@@ -116,11 +122,3 @@ class RemoteAdapter(Adapter):
         self._tracker.list_reservations(known.reservations)
         self._tracker.list_class_limits(known.class_limits)
         self._facts_held = offered
-
-
-def read_outcome(payload: bytes) -> Outcome:
-    """What a manager's answer to a command means."""
-    try:
-        return outcome_of(decode_reply(payload))
-    except ProtocolError as error:
-        return Outcome(Status.UNKNOWN, str(error))

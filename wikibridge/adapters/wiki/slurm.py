@@ -1,0 +1,174 @@
+"""What takes more than one reply to get right on Slurm's sched/wiki and sched/wiki2."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from urllib.parse import quote
+
+import msgspec
+import structlog
+from msgspec.structs import replace
+
+from wikibridge.adapters.base import ManagerError
+from wikibridge.adapters.registry import Context
+from wikibridge.adapters.tracker import Tracker
+from wikibridge.model import Cancel, Command, Counts, Job, JobState, Outcome, Start, Status
+from wikibridge.protocol import slurm_listing
+from wikibridge.protocol.errors import Code, ProtocolError
+from wikibridge.protocol.messages import GetJobs, Reply, outcome_of
+
+Query = Callable[[GetJobs], Awaitable[bytes]]
+"""Returns the listing that answers a query."""
+
+_LOOK_FIRST = Outcome(
+    Status.UNSENT, "Slurm may have given an earlier job more than was planned; polling first"
+)
+_ARRAY_BEGUN = Outcome(Status.UNSENT, "Slurm started some tasks of this array; the rest wait")
+
+
+class _Wish(msgspec.Struct, frozen=True):
+    """Where a job asked to run. Slurm forgets parts of this once a start has been tried."""
+
+    user: str
+    hosts: Counts
+    excluded_hosts: frozenset[str]
+    pinned: bool = False
+    job_class: str = ""
+    partitions: tuple[str, ...] = ()
+
+
+class SlurmHabits:
+    def __init__(self, manager: str, context: Context, tracker: Tracker, query: Query) -> None:
+        self._tracker, self._query = tracker, query
+        self._logger = structlog.get_logger().bind(manager=manager)
+        self._partitions = {node.partition for node in context.settings.nodes.named.values()}
+        self._path = context.state / f"hosts-{quote(manager, safe='')}.json"
+        self._wishes = _load(self._path)
+        self._arrays: set[str] = set()
+        self._expired: set[str] = set()
+        self._used: set[str] = set()
+        """The nodes of the starts since the last poll."""
+        self._unsure: set[str] = set()
+        """Those of them that may hold more than the scheduler has booked."""
+
+    async def split_jobs(self, data: bytes) -> list[bytes]:
+        """The true records of a listing, asking again if users' text has added false ones."""
+        try:
+            return slurm_listing.split_jobs(data)
+        except slurm_listing.AmbiguousListingError:
+            questions = slurm_listing.untangle(data, self._tracker.jobs)
+        try:
+            question = next(questions)
+            while True:
+                question = questions.send(await self._query(question))
+        except StopIteration as answered:
+            records: list[bytes] = answered.value
+            return records
+
+    def amend(self, job: Job) -> Job:
+        """Put back what Slurm has forgotten of a job, and drop what no node can match."""
+        if not self._partitions.issuperset(job.partitions):
+            # sched/wiki does not say which partition a node is in; only NODECFG can.
+            job = replace(
+                job, partitions=(), extra=(*job.extra, ("PARTITIONMASK", *job.partitions[:1]))
+            )
+        if earlier := self._tracker.jobs.get(job.id):
+            requeued = job.state is JobState.IDLE and 0 < earlier.queue_time < job.queue_time
+            job = replace(job, attempts=earlier.attempts + requeued)
+        wish = self._wishes.get(job.id)
+        if wish is None or wish.user != job.user or job.state is not JobState.IDLE:
+            return job
+        [request] = job.requests
+        request = replace(
+            request,
+            hosts=request.hosts or wish.hosts,
+            other_hosts=bool(request.hosts or wish.hosts),
+            excluded_hosts=request.excluded_hosts or wish.excluded_hosts,
+        )
+        if wish.pinned:
+            job = replace(job, job_class=wish.job_class, partitions=wish.partitions)
+        return replace(job, requests=(request,))
+
+    def polled(self) -> None:
+        self._used.clear()
+        self._unsure.clear()
+        for job_id in [*self._wishes, *self._arrays, *self._expired]:
+            job = self._tracker.jobs.get(job_id)
+            if job is None or job.state.finished:
+                self._wishes.pop(job_id, None)
+                self._arrays.discard(job_id)
+                self._expired.discard(job_id)
+
+    def prepare(self, command: Command) -> Command | Outcome:
+        """Return what to send for a command, or its outcome if it must wait for a poll."""
+        job = self._tracker.jobs.get(command.job)
+        if isinstance(command, Cancel) and command.wallclock:
+            # TYPE=WALLCLOCK only expires the limit, which Slurm checks now and then.
+            if job is None or job.state is not JobState.RUNNING or job.id in self._expired:
+                return Cancel(command.job)
+            self._expired.add(job.id)
+        elif isinstance(command, Start):
+            if any(share.node in self._unsure for share in command.placement):
+                return _LOOK_FIRST
+            if job and (job.requests[0].hosts or job.requests[0].excluded_hosts):
+                self._remember(job)
+        return command
+
+    async def judge(self, start: Start, reply: Reply) -> Outcome:
+        """The outcome of a start. After UNSENT no other may go out before a poll."""
+        nodes = {share.node for share in start.placement}
+        crowded = not self._used.isdisjoint(nodes)
+        job = self._tracker.jobs.get(start.job)
+        # An array starts as many tasks as fit. Until then its only sign is a missing STARTDATE.
+        if job and not job.start_date:
+            self._arrays.add(job.id)
+        if reply.ok:
+            self._used |= nodes
+        if reply.code == Code.RESOURCES or (reply.ok and start.job in self._arrays):
+            self._unsure |= nodes
+        if reply.code == Code.RESOURCES:
+            if crowded:
+                return _LOOK_FIRST
+            if await self._tasks_appeared():
+                self._arrays.add(start.job)
+                return _ARRAY_BEGUN
+        if reply.code == Code.NODE_UNAVAILABLE and job:
+            # A job of two partitions now shows the second, and still starts only in the first.
+            self._remember(job, pinned=True)
+        return outcome_of(reply)
+
+    async def _tasks_appeared(self) -> bool:
+        """Nothing but a start makes a running job, so an unknown one is a task of an array."""
+        try:
+            records = slurm_listing.split_jobs(await self._query(slurm_listing.IDS_ONLY))
+        except (ManagerError, ProtocolError):
+            return False
+        return any(
+            not state.startswith(b"Idle") and job_id.decode() not in self._tracker.jobs
+            for job_id, _, state in (record.partition(b":STATE=") for record in records)
+        )
+
+    def _remember(self, job: Job, *, pinned: bool = False) -> None:
+        [request], earlier = job.requests, self._wishes.get(job.id)
+        pinned = pinned or bool(earlier and earlier.pinned)
+        wish = _Wish(
+            job.user, request.hosts, request.excluded_hosts, pinned, job.job_class, job.partitions
+        )
+        if wish == earlier:
+            return
+        self._wishes[job.id] = wish
+        draft = self._path.with_suffix(".new")
+        try:
+            draft.write_bytes(msgspec.json.encode(self._wishes))
+            draft.replace(self._path)
+        except OSError as error:
+            self._logger.warning("host lists not saved", path=str(draft), cause=error.strerror)
+
+
+def _load(path: Path) -> dict[str, _Wish]:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=dict[str, _Wish])
+    except FileNotFoundError:
+        return {}
+    except (OSError, msgspec.DecodeError) as error:
+        structlog.get_logger().warning("host lists not read", path=str(path), cause=str(error))
+        return {}

@@ -6,6 +6,7 @@ only the changed ones need be parsed.
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import Any, TypeAlias
 
 from wikibridge.protocol.errors import RecordError, RemoteProtocolError, excerpt
@@ -43,7 +44,9 @@ def check_count(count: int, found: int) -> None:
 
 def split_listing(data: bytes) -> list[bytes]:
     """The raw records of a listing. A wrong count is an error: records may be missing."""
-    records = _split_around_escapes(data) if b"\\" in data else data.split(b"#")
+    records = data.split(b"#")
+    if b"\\" in data:
+        records = _rejoin_escaped(records)
     count = read_count(records.pop(0))
     if records and not records[-1].strip(b"\0 \r\n"):
         records.pop()
@@ -53,27 +56,19 @@ def split_listing(data: bytes) -> list[bytes]:
     return records
 
 
-def _split_around_escapes(data: bytes) -> list[bytes]:
+def _rejoin_escaped(pieces: list[bytes]) -> list[bytes]:
+    """Undo the cuts at each `#` that follows an odd number of backslashes."""
+    ends = [at for at, piece in enumerate(pieces[:-1]) if piece[-1:] == b"\\"]
+    escaped = [at for at in ends if (len(pieces[at]) - len(pieces[at].rstrip(b"\\"))) % 2]
     records: list[bytes] = []
-    unfinished: list[bytes] = []
-    start = 0
-    for found in re.finditer(rb"\\\\*+#?", data):
-        if found[0].endswith(b"#") and len(found[0]) % 2 == 0:
-            _split_stretch(data[start : found.end() - 1], records, unfinished)
-            start = found.end()
-    _split_stretch(data[start:], records, unfinished)
-    records.append(b"#".join(unfinished))
-    return records
-
-
-def _split_stretch(stretch: bytes, records: list[bytes], unfinished: list[bytes]) -> None:
-    """Split text that lies between escaped marks, whose ends belong to their neighbours."""
-    pieces = stretch.split(b"#")
-    unfinished.append(pieces[0])
-    if len(pieces) > 1:
-        pieces[0] = b"#".join(unfinished)
-        unfinished[:] = [pieces.pop()]
-        records += pieces
+    done = 0
+    # Consecutive positions, which belong to one record, are equally far from their own index.
+    for _, run in groupby(enumerate(escaped), key=lambda pair: pair[1] - pair[0]):
+        cuts = [at for _, at in run]
+        records += pieces[done : cuts[0]]
+        done = cuts[-1] + 2
+        records.append(b"#".join(pieces[cuts[0] : done]))
+    return records + pieces[done:]
 
 
 def _rejoin_fragments(pieces: list[bytes]) -> list[bytes]:

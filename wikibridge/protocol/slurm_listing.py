@@ -49,7 +49,7 @@ def _cut_at_marks(data: bytes) -> tuple[int, list[bytes]]:
 
 
 def _id_of(record: bytes) -> str:
-    return record.partition(b":")[0].decode()
+    return record.partition(b":")[0].decode(errors="replace")
 
 
 def untangle(data: bytes, known: Container[str] = ()) -> Generator[GetJobs, bytes, list[bytes]]:

@@ -1,0 +1,17 @@
+"""Each harness takes any bytes and raises if a parser breaks a promise. None needs atheris."""
+
+from collections.abc import Callable
+
+from fuzz.harnesses import config, listings, wire
+
+HARNESSES: dict[str, Callable[[bytes], None]] = {
+    "frames": wire.check_frames,
+    "envelope": wire.check_envelope,
+    "handshake": wire.check_handshake,
+    "hosts": listings.check_hosts,
+    "records": listings.check_records,
+    "records-wiki": listings.check_wiki,
+    "records-wiki2": listings.check_wiki2,
+    "maui-cfg": config.check_config,
+    "priorityf": config.check_formula,
+}

@@ -93,7 +93,7 @@ class JobSettings(Struct, frozen=True):
     ] = 600
     multi_request: Annotated[
         bool, Param("ENABLEMULTIREQJOBS", "Allow jobs with several kinds of task.")
-    ] = False
+    ] = True
     multi_node: Annotated[bool, Param("ENABLEMULTINODEJOBS", "Let a job span nodes.")] = True
     default_wclimit: Annotated[
         Seconds, Param("SYSTEMDEFAULTJOBWALLTIME", "The limit of a job that gives none.", low=1)

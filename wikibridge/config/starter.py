@@ -26,9 +26,6 @@ QUEUEPOLICY       RECOMMENDED
 BACKFILLPOLICY    FIRSTFIT
 RMPOLLINTERVAL    00:00:30
 
-# Allow requests such as nodes=2:ppn=4+1:ppn=2.
-ENABLEMULTIREQJOBS TRUE
-
 # The daemon's own user is always an administrator.
 ADMIN1            root
 

@@ -16,7 +16,6 @@ from wikibridge.scheduler.queue import JobColumns
 from wikibridge.scheduler.records import FinishedJob
 from wikibridge.scheduler.verdicts import Refusal
 
-
 __all__ = [
     "Admission",
     "Backfill",

@@ -39,7 +39,8 @@ class FaultyManager:
         self.random, self.check = random, check
         self.jobs = {}
         self.fault_rate = random.choice((0.05, 0.2, 0.5))
-        self.faults = Counter()
+        self._kinds = random.sample(FAULTS, random.randint(2, len(FAULTS)))
+        self._stamps = random.random() < 0.7
         self._skew = 0
         self._down_until = 0
         self._turn = trio.Lock()
@@ -113,8 +114,9 @@ class FaultyManager:
     async def _misbehave(self, request):
         """Return the reply, and whether it arrives whole."""
         async with self._turn:
-            fault = self.random.choice(FAULTS) if self.random.random() < self.fault_rate else ""
-            self.faults[fault, request.split()[0]] += 1
+            fault = (
+                self.random.choice(self._kinds) if self.random.random() < self.fault_rate else ""
+            )
             if fault == "restart":
                 self._down_until = trio.current_time() + self.random.uniform(1, 20)
             if fault == "drop" or trio.current_time() < self._down_until:
@@ -139,7 +141,7 @@ class FaultyManager:
             moment = trio.current_time() - self.random.uniform(0, TIMEOUT - 1)
             older = [snapshot for taken, snapshot in self._snapshots if taken <= moment]
             records = older[-1] if older else records
-        since = int(words["ARG"].split(":")[0])
+        since = int(words["ARG"].split(":")[0]) if self._stamps else 0
         listed = [text for updated, text in records[words["CMD"]].values() if updated > since]
         return f"SC=0 ARG={len(listed)}#" + "#".join(listed)
 
@@ -183,9 +185,10 @@ class FaultyManager:
             self._changed = trio.Event()
 
     def _stamp(self, fields, before):
+        stamp = f"UPDATETIME={self.now()};" if self._stamps else ""
         return {
             name: before[name]
             if name in before and before[name][1].endswith(text)
-            else (self.now(), f"{name}:UPDATETIME={self.now()};{text}")
+            else (self.now(), f"{name}:{stamp}{text}")
             for name, text in fields.items()
         }

@@ -20,7 +20,6 @@ SEEDS = int(os.environ.get("WIKIBRIDGE_FAULT_SEEDS", 6))
 JOBS = 20
 CONFIG = f"""
 RMCFG[rm] TYPE=WIKI TIMEOUT={TIMEOUT}
-RMPOLLINTERVAL 3
 DEFERTIME 20
 """
 
@@ -57,7 +56,8 @@ async def test_no_fault_overcommits_or_repeats_and_every_job_runs(
         return [job.state for job in manager.jobs.values()] == ["Completed"] * JOBS
 
     async with trio.open_nursery() as nursery:
-        config = CONFIG + await connect(manager, seed % 2, nursery)
+        config = CONFIG + f"RMPOLLINTERVAL {pick.choice((1, 3, 10))}\n"
+        config += await connect(manager, seed % 2, nursery)
         nursery.start_soon(manager.end_jobs)
         nursery.start_soon(submit_then_behave, manager)
         for _crash in range(pick.randint(0, 2)):
@@ -70,4 +70,5 @@ async def test_no_fault_overcommits_or_repeats_and_every_job_runs(
             daemon.scheduler.check_invariants()
         nursery.cancel_scope.cancel()
     assert all_ran(), manager.jobs
-    assert max(Counter(job.id for job in store.load(tmp_path).finished).values()) == 1
+    runs = Counter(job.id for job in store.load(tmp_path).finished if job.start)
+    assert [job for job, count in runs.items() if count > 1] == [], "recorded twice"

@@ -5,7 +5,7 @@ import sqlite3
 import pytest
 import trio
 
-from tests.support.virtual import MemoryManager, virtual_daemon
+from tests.support.virtual import PuppetManager, virtual_daemon
 from wikibridge.cli import client
 from wikibridge.config import parse_settings
 from wikibridge.control.messages import Query, daemon_socket
@@ -46,7 +46,7 @@ async def note(request, caller):
 
 def run(home, config=CONFIG):
     noting = Handler(Note, note, Authority.ADMIN2, changes=True)
-    return virtual_daemon(home, config, {"a": MemoryManager()}, [noting])
+    return virtual_daemon(home, config, {"a": PuppetManager()}, [noting])
 
 
 async def ask(home, request):

@@ -8,7 +8,7 @@ import pytest
 import trio
 from structlog.testing import capture_logs
 
-from tests.support.virtual import EPOCH, MemoryManager, virtual_daemon
+from tests.support.virtual import EPOCH, PuppetManager, virtual_daemon
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.daemon import store
 from wikibridge.errors import WikibridgeError
@@ -27,12 +27,12 @@ def clock(autojump_clock):
 
 @pytest.fixture
 def a():
-    return MemoryManager()
+    return PuppetManager()
 
 
 @pytest.fixture
 def b():
-    return MemoryManager()
+    return PuppetManager()
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def reason(daemon, job):
 
 async def test_polls_keep_a_steady_beat_and_only_the_first_is_full(clock, run, a):
     a.on_poll = a.on_execute = lambda: trio.sleep(4)
-    a.submit("1", announce=False)
+    a.add("1")
     async with run():
         await trio.sleep(100)
     assert a.polls == [(0, True), (30, False), (60, False), (90, False)]
@@ -68,16 +68,16 @@ async def test_a_push_starts_a_job_at_once_without_a_poll(clock, run, a):
     a.pushes = True
     async with run():
         await trio.sleep(5)
-        a.submit("1")
+        a.add("1")
         await trio.sleep(1)
-    assert (times(a.polls), times(a.commands)) == ([0], [5])
+    assert (times(a.polls), times(a.sent)) == ([0], [5])
 
 
 async def test_a_burst_of_events_brings_few_polls(clock, run, a):
     async with run():
         await trio.sleep(5)
         for number in range(90):
-            a.submit(str(number))
+            a.add(str(number))
             await trio.sleep(0.001)
         await trio.sleep(1)
     assert times(a.polls) == [0, 5, 5.1]
@@ -87,21 +87,21 @@ async def test_events_are_gathered_for_the_aggregation_time(clock, run, a):
     async with run(ONE + "JOBAGGREGATIONTIME 4"):
         for name in "12":
             await trio.sleep(2)
-            a.submit(name)
+            a.add(name)
         await trio.sleep(10)
-    assert (times(a.polls), times(a.commands)) == ([0, 6], [6, 6])
+    assert (times(a.polls), times(a.sent)) == ([0, 6], [6, 6])
 
 
 async def test_a_start_date_needs_no_poll(clock, run, a):
-    a.submit("1", start_date=EPOCH + 7)
+    a.add("1", start_date=EPOCH + 7)
     async with run():
         await trio.sleep(20)
-    assert (times(a.polls), times(a.commands)) == ([0], [7])
+    assert (times(a.polls), times(a.sent)) == ([0], [7])
 
 
 async def test_a_failed_poll_is_retried_ever_more_slowly_and_loses_nothing(clock, run, a):
-    a.submit("1", tasks=2)
-    a.submit("2", tasks=2)
+    a.add("1", tasks=2)
+    a.add("2", tasks=2)
     with capture_logs() as events:
         async with run() as daemon:
             await trio.sleep(1)
@@ -119,7 +119,7 @@ async def test_a_failed_poll_is_retried_ever_more_slowly_and_loses_nothing(clock
 
 async def test_news_that_cannot_be_fetched_does_not_spin(clock, run, a):
     a.on_poll = failing(ManagerError("no route"))
-    a.submit("1")
+    a.add("1")
     async with run():
         await trio.sleep(10)
     assert len(a.polls) < 25
@@ -127,17 +127,17 @@ async def test_news_that_cannot_be_fetched_does_not_spin(clock, run, a):
 
 async def test_a_hung_manager_delays_no_other(clock, run, a, b):
     a.on_poll = trio.sleep_forever
-    b.submit("1")
+    b.add("1")
     async with run(TWO):
         await trio.sleep(40)
-    assert (times(b.polls), times(b.commands)) == ([0, 30], [0])
+    assert (times(b.polls), times(b.sent)) == ([0, 30], [0])
 
 
 @pytest.mark.parametrize("hook", ["on_poll", "on_execute"])
 async def test_an_adapter_with_a_bug_is_replaced_and_stops_no_other(clock, run, a, b, hook):
     setattr(a, hook, failing(KeyError("bug")))
-    a.submit("1")
-    b.submit("2")
+    a.add("1")
+    b.add("2")
     with capture_logs() as events:
         async with run(TWO) as daemon:
             await trio.sleep(0.5)
@@ -150,13 +150,13 @@ async def test_an_adapter_with_a_bug_is_replaced_and_stops_no_other(clock, run, 
 
 
 async def test_jobs_that_left_between_two_adapters_are_dropped(clock, run, a):
-    a.submit("1", tasks=2)
-    a.submit("2", tasks=2)
+    a.add("1", tasks=2)
+    a.add("2", tasks=2)
     async with run():
         await trio.sleep(1)
         a.on_poll = failing(KeyError("bug"))
         await trio.sleep(29.5)
-        del a.jobs["1"]
+        a.truth.drop_job("1")
         a.on_poll = trio.lowlevel.checkpoint
         await trio.sleep(60)
     assert a.started == ["1", "2"]
@@ -176,11 +176,11 @@ async def test_an_unfit_manager_ends_the_daemon_only_before_it_has_answered(cloc
 
 async def test_an_unknown_start_asks_for_a_full_poll_at_the_usual_time(clock, run, a):
     a.outcome = Outcome(Status.UNKNOWN, "timed out")
-    a.submit("1")
+    a.add("1")
     async with run():
         await trio.sleep(29)
         assert a.started == ["1"]
-        a.outcome = DONE
+        a.outcome = None
         await trio.sleep(40)
     assert a.polls[:2] == [(0, True), (30, True)]
     assert a.started == ["1", "1"]
@@ -193,7 +193,7 @@ async def test_a_start_is_stored_before_it_is_sent(clock, run, a, tmp_path):
         stored.extend(each.job.id for each in store.load(tmp_path).records if type(each) is Run)
 
     a.on_execute = look
-    a.submit("1")
+    a.add("1")
     async with run():
         await trio.sleep(1)
     assert stored == ["1"]
@@ -204,9 +204,9 @@ async def test_nothing_starts_while_the_state_cannot_be_written(clock, run, a):
         await trio.sleep(2)
         with contextlib.closing(sqlite3.connect(daemon.core.store.path)) as other:
             other.execute("BEGIN IMMEDIATE")
-            a.submit("1")
+            a.add("1")
             await trio.sleep(0.5)
-            assert not a.commands
+            assert not a.sent
             assert "cannot write" in reason(daemon, "1")
             assert not daemon.health().well
         await trio.sleep(2)
@@ -214,39 +214,40 @@ async def test_nothing_starts_while_the_state_cannot_be_written(clock, run, a):
 
 
 async def test_a_manager_whose_starts_keep_failing_is_rested(clock, run, a):
-    a.outcome = Outcome(Status.REFUSED, "prologue failed", passing=True)
-    a.nodes["n1"] = Node("n1", procs=300)
+    a.outcome = Outcome(Status.UNKNOWN, "timed out")
+    a.truth.put_node(Node("n1", procs=300))
     a.pushes = True
     async with run() as daemon:
         for number in range(300):
-            a.submit(str(number))
+            a.add(str(number))
             await trio.sleep(1)
         health = daemon.health().managers[0]
-        assert (health.state, "prologue failed" in reason(daemon, "299")) == ("resting", True)
-        moments = sorted(set(times(a.commands)))
+        assert (health.state, "timed out" in reason(daemon, "299")) == ("resting", True)
+        moments = sorted(set(times(a.sent)))
         rests = [later - earlier for earlier, later in itertools.pairwise(moments)]
         assert rests[-1] == pytest.approx(0.1 * 2 ** (0.6 * len(rests)), abs=0.01)
-        a.outcome = DONE
+        a.outcome = None
         await trio.sleep(110)
         assert daemon.health().managers[0].score == 0
 
 
-async def test_one_job_that_is_always_refused_does_not_rest_the_manager(clock, run, a):
-    a.outcome = Outcome(Status.REFUSED, "busy", passing=True)
-    a.submit("1")
+@pytest.mark.parametrize(("passing", "score"), [(False, -0.6), (True, 0)])
+async def test_one_job_that_is_always_refused_does_not_rest_it(clock, run, a, passing, score):
+    a.outcome = Outcome(Status.REFUSED, "no", passing)
+    a.add("1")
     async with run(ONE + "DEFERTIME 10") as daemon:
         await trio.sleep(600)
         assert len(a.started) > 5
-        assert daemon.health().managers[0].score == -0.6
+        assert daemon.health().managers[0].score == score
 
 
 async def test_a_reason_is_written_when_it_changes(clock, run, a):
     a.annotates = True
-    a.submit("1", tasks=2)
-    a.submit("2", tasks=2, start_date=EPOCH + 200)
+    a.add("1", tasks=2)
+    a.add("2", tasks=2, start_date=EPOCH + 200)
     async with run():
         await trio.sleep(500)
-    notes = [command for _, command in a.commands if isinstance(command, Annotate)]
+    notes = [command for _, command in a.sent if isinstance(command, Annotate)]
     assert [note.job for note in notes] == ["2", "2"]
     assert notes[0].text != notes[1].text
 
@@ -255,25 +256,27 @@ async def test_notes_on_a_deep_queue_do_not_hold_up_a_start(clock, run, a):
     a.annotates = a.pushes = True
     a.on_execute = lambda: trio.sleep(0.1)
     for number in range(300):
-        a.submit(str(number), start_date=EPOCH + 9999)
+        a.add(str(number), start_date=EPOCH + 9999)
     async with run():
         await trio.sleep(5.05)
-        a.submit("urgent")
+        a.add("urgent")
         await trio.sleep(0.11)
         assert a.started == ["urgent"]
-        assert 0 < len(a.commands) < 300
+        assert 0 < len(a.sent) < 300
         await trio.sleep(200)
-    assert len(a.commands) == 301
+    assert len(a.sent) == 301
 
 
 async def test_commands_go_through_the_loop(clock, run, a):
-    a.submit("1")
+    a.add("1")
     async with run() as daemon:
         await trio.sleep(1)
         loop = daemon.managers["a"]
         assert await loop.carry_out(lambda: [Decision(Cancel("1"), "asked")]) == [DONE]
         with pytest.raises(KeyError):
             await loop.carry_out(lambda: {}["bug"])
+        await trio.sleep(2)
+        assert times(a.polls) == [0, 2]
         a.on_poll = failing(ManagerError("no route"))
         await trio.sleep(30)
         with pytest.raises(ManagerError, match="a is unreachable: no route"):
@@ -281,9 +284,24 @@ async def test_commands_go_through_the_loop(clock, run, a):
     assert a.jobs["1"].state == "Removed"
 
 
+async def test_a_preemptor_does_not_wait_for_the_next_regular_poll(clock, run, a):
+    a.add("victim", tasks=2, qos="low")
+    qos = "QOSCFG[low] QFLAGS=PREEMPTEE\nQOSCFG[high] QFLAGS=PREEMPTOR PRIORITY=1000\n"
+    async with run(ONE + qos + "USERCFG[alice] QLIST=low:high\nQOSWEIGHT 1\nPREEMPTPOLICY REQUEUE"):
+        await trio.sleep(35)
+        a.outcome = DONE
+        a.add("urgent", tasks=2, qos="high")
+        await trio.sleep(5)
+        a.outcome = None
+        a.truth.drop_job("victim")
+        await trio.sleep(5)
+    assert times(a.polls) == [0, 30, 35, 36, 38, 42]
+    assert a.started == ["victim", "urgent"]
+
+
 async def test_a_stop_waits_for_the_answer_to_a_start(clock, run, a):
     a.on_execute = lambda: trio.sleep(2)
-    a.submit("1")
+    a.add("1")
     with capture_logs() as events:
         async with run() as daemon:
             await trio.sleep(1)
@@ -295,20 +313,20 @@ async def test_a_stop_waits_for_the_answer_to_a_start(clock, run, a):
 
 async def test_test_mode_only_watches(clock, run, a, tmp_path):
     a.annotates = True
-    a.submit("1", tasks=2)
-    a.submit("2", tasks=2)
+    a.add("1", tasks=2)
+    a.add("2", tasks=2)
     with capture_logs() as events:
         async with run(ONE + "SERVERMODE TEST") as daemon:
             await trio.sleep(200)
             with pytest.raises(WikibridgeError, match="only queries"):
                 await daemon.managers["a"].carry_out(list)
-    assert not a.commands
+    assert not a.sent
     assert [event["job"] for event in events if event["event"] == "would start"] == ["1"]
     assert not list(tmp_path.glob("*.db*"))
 
 
 async def test_a_reload_adds_replaces_and_removes_managers(clock, run, a, b, tmp_path):
-    b.submit("1")
+    b.add("1")
     async with run() as daemon:
 
         async def reload(config):
@@ -336,7 +354,7 @@ async def test_a_bad_reload_keeps_the_old_settings(clock, run, a, tmp_path, line
         (tmp_path / "maui.cfg").write_text(TWO + line)
         with pytest.raises(WikibridgeError, match=line.split()[0]):
             await daemon.reload()
-        a.submit("1")
+        a.add("1")
         await trio.sleep(1)
         assert (daemon.settings, list(daemon.managers), a.started) == (old, ["a"], ["1"])
         assert daemon.health().reload_problem
@@ -345,8 +363,8 @@ async def test_a_bad_reload_keeps_the_old_settings(clock, run, a, tmp_path, line
 async def test_old_history_is_pruned(clock, run, a, tmp_path):
     async with run(ONE + "HISTORYTIME 1:00:00\nRMPOLLINTERVAL 600"):
         for name in "12":
-            a.submit(name)
+            a.add(name)
             await trio.sleep(10)
-            a.finish(name)
+            await a.finish(name)
             await trio.sleep(4000)
     assert [job.id for job in store.load(tmp_path).finished] == ["2"]

@@ -5,7 +5,7 @@ import contextlib
 import trio
 from msgspec.structs import replace
 
-from wikibridge.adapters.base import Adapter
+from tests.support.memory_manager import MemoryManager
 from wikibridge.adapters.registry import open_adapter
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.config import load_settings
@@ -41,64 +41,58 @@ async def virtual_daemon(home, config, adapters=None, handlers=()):
             nursery.cancel_scope.cancel()
 
 
-class MemoryManager(Adapter):
-    """Call it to get the adapter. `on_poll` and `on_execute` are awaited first, to misbehave."""
+class PuppetManager(MemoryManager):
+    """Notes when it is asked what. `on_poll` and `on_execute` are awaited first, to misbehave.
 
-    def __init__(self, procs=2, pushes=False):
-        self.nodes = {"n1": Node("n1", procs=procs)}
-        self.jobs = {}
-        self.polls, self.commands = [], []
+    Calling it stands for opening a new adapter on the same manager.
+    """
+
+    def __init__(self, procs=2):
+        super().__init__(nodes=0)
+        self.truth.put_node(Node("n1", procs=procs))
+        self.jobs = self.truth.jobs
+        self.polls, self.sent = [], []
         self.opened = 0
-        self.pushes = pushes
-        self.outcome = DONE
-        self.on_poll = self.on_execute = trio.lowlevel.checkpoint
         self._news = trio.Event()
+        self.pushes = False
+        self.outcome = None
+        """What every command gets instead of being carried out."""
+        self.on_poll = self.on_execute = trio.lowlevel.checkpoint
 
     def __call__(self):
         self.opened += 1
-        self._tracker = Tracker()
+        old, self.truth = self.truth, Tracker()
+        self.truth.list_nodes(old.nodes.values())
+        self.truth.list_jobs(old.jobs.values())
+        self.jobs = self.truth.jobs
         return self
 
     @property
     def started(self):
-        return [command.job for _, command in self.commands if isinstance(command, Start)]
+        return [command.job for _, command in self.sent if isinstance(command, Start)]
 
-    def submit(self, name, tasks=1, announce=True, **fields):
+    async def changed(self):
+        """Like a classic manager, it announces new jobs and not what it was told to do."""
+        await self._news.wait()
+
+    def add(self, name, tasks=1, **fields):
         usual = {"user": "alice", "wclimit": 3600, "queue_time": int(clock())}
-        self.jobs[name] = Job(name, requests=(Request(tasks),), **usual | fields)
-        if announce:
-            self._news.set()
-
-    def finish(self, name, state=JobState.COMPLETED):
-        self.jobs[name] = replace(self.jobs[name], state=state, completion_time=int(clock()))
+        self.truth.put_job(Job(name, requests=(Request(tasks),), **usual | fields))
+        self._news.set()
 
     async def poll(self, *, full=False):
         self.polls.append((trio.current_time(), full))
         await self.on_poll()
-        return self._report()
-
-    async def changed(self):
-        await self._news.wait()
+        self._news = trio.Event()
+        return await super().poll()
 
     def pushed(self):
-        return self._report() if self.pushes else None
+        if not self.pushes:
+            return None
+        self._news = trio.Event()
+        return super().pushed()
 
     async def execute(self, commands):
-        self.commands += [(trio.current_time(), command) for command in commands]
+        self.sent += [(trio.current_time(), command) for command in commands]
         await self.on_execute()
-        for command in commands if self.outcome is DONE else ():
-            if isinstance(command, Start):
-                running = {"placement": command.placement, "start_time": int(clock())}
-                job = self.jobs[command.job]
-                self.jobs[job.id] = replace(job, state=JobState.RUNNING, **running)
-            elif isinstance(command, Cancel):
-                self.finish(command.job, JobState.REMOVED)
-            else:
-                assert isinstance(command, Annotate)
-        return [self.outcome] * len(commands)
-
-    def _report(self):
-        self._news = trio.Event()
-        self._tracker.list_nodes(self.nodes.values())
-        self._tracker.list_jobs(self.jobs.values())
-        return self._tracker.take()
+        return [self.outcome] * len(commands) if self.outcome else await super().execute(commands)

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
 import structlog
@@ -18,7 +18,7 @@ from wikibridge.daemon.health import ManagerHealth
 from wikibridge.daemon.pace import Pace, retry_delay
 from wikibridge.daemon.sender import Sender, Watcher
 from wikibridge.errors import WikibridgeError
-from wikibridge.model import Outcome, Report
+from wikibridge.model import Outcome, Report, Start, Status
 from wikibridge.scheduler import Decision
 
 STOP_GRACE = 3
@@ -206,7 +206,18 @@ class ManagerLoop:
         except Exception as error:
             order.result = error
         else:
-            order.result = await self._sender.send(adapter, decisions)
+            order.result = await self._send(adapter, decisions, trio.lowlevel.checkpoint)
+
+    async def _send(
+        self, adapter: Guard, decisions: Sequence[Decision], between: Callable[[], Awaitable[None]]
+    ) -> list[Outcome]:
+        outcomes = await self._sender.send(adapter, decisions, between)
+        if any(
+            type(decision.command) is not Start and outcome.status is Status.DONE
+            for decision, outcome in zip(decisions, outcomes, strict=True)
+        ):
+            self._pace.follow_up(trio.current_time())
+        return outcomes
 
     async def _take_news(self, adapter: Guard) -> None:
         report = None if self._problem else adapter.pushed()
@@ -238,6 +249,8 @@ class ManagerLoop:
             result = self._with_the_missing(result)
         self._problem, self._vital_until, self._first_report = "", -math.inf, False
         self._apply(result, began_at if full else None)
+        if core.scheduler.clusters[self.name].claims:
+            self._pace.follow_up(ended, again=True)
 
     def _with_the_missing(self, report: Report) -> Report:
         """A new adapter cannot know what the one before it reported."""
@@ -272,7 +285,7 @@ class ManagerLoop:
         if core.watching:
             self._watcher.tell(decisions)
         elif decisions:
-            await self._sender.send(adapter, decisions, self._take_orders)
+            await self._send(adapter, decisions, self._take_orders)
         core.try_save()
         self._update_state()
         self._logger.debug("pass", decisions=len(decisions), seconds=round(health.pass_seconds, 6))

@@ -9,6 +9,7 @@ LONGEST_RETRY = 8
 """Retries slow down to one in this many seconds, or to one an interval if that is longer."""
 EVENT_GAP = 0.1
 FAILED_EVENT_GAP = 0.5
+FOLLOW_UP = 1.0
 SHORTEST_REST = 1.0
 
 
@@ -26,6 +27,12 @@ class Pace:
         self.quiet_until = -math.inf
         """News that needs a poll waits until then."""
         self._failures = 0
+        self._follow_up = FOLLOW_UP
+
+    def follow_up(self, now: float, *, again: bool = False) -> None:
+        """Poll soon, to see a job stop. Each time `again`, wait twice as long."""
+        self._follow_up = min(2 * self._follow_up, 3600) if again else FOLLOW_UP
+        self.poll_at = min(self.poll_at, now + self._follow_up)
 
     def polled(self, began: float, ended: float, interval: float, *, answered: bool) -> None:
         early = began < self.poll_at

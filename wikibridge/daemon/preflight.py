@@ -1,6 +1,8 @@
 """The checks that `serve`, a reload and `check-config` all make beyond reading the file."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 
 from wikibridge.adapters.registry import find_factory
 from wikibridge.adapters.wiki.listener import Listener
@@ -11,11 +13,20 @@ from wikibridge.errors import WikibridgeError
 
 def preflight(settings: Settings, loaded: Mapping[str, object] | None = None) -> dict[str, object]:
     """Return the plugins, or raise a WikibridgeError if a daemon cannot run on these settings."""
-    if settings.server.mode == "SIMULATION":
-        raise WikibridgeError(
-            "SERVERMODE SIMULATION is not served: run `wikibridge simulate --config FILE`"
-        )
+    with settings.blame("SERVERMODE"):
+        if settings.server.mode == "SIMULATION":
+            raise WikibridgeError(
+                "SERVERMODE SIMULATION is for `wikibridge simulate --config FILE`"
+            )
+    with settings.blame("STATEDIR"):
+        folder = Path(settings.server.state_dir)
+        nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
+        if not nearest.is_dir():
+            raise WikibridgeError(f"cannot keep state in {folder}: {nearest} is not a folder")
     for manager in settings.managers:
-        find_factory(manager.type)
-    Listener.from_settings(settings)
-    return load_plugins(settings.server.plugins, loaded or {})
+        with settings.blame("RM", manager.type):
+            find_factory(manager.type)
+    with settings.blame("TLS"):
+        Listener.from_settings(settings)
+    with settings.blame("PLUGIN"):
+        return load_plugins(settings.server.plugins, loaded or {})

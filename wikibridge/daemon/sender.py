@@ -48,7 +48,7 @@ class Sender:
         self,
         adapter: Guard,
         decisions: Sequence[Decision],
-        between: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint,
+        between: Callable[[], Awaitable[None]],
     ) -> list[Outcome]:
         """Every decision is settled, even if this is cancelled. None leaves before it is stored."""
         outcomes: list[Outcome] = []
@@ -110,10 +110,10 @@ class Sender:
         self._health.failed_starts += len(failed)
         if len(failed) < len(starts):
             self.rest.succeeded()
-        elif failed:
-            refused = all(outcome.status is Status.REFUSED for _, outcome in failed)
-            jobs = [job for job, _ in failed] if refused else []
-            self.rest.failed(trio.current_time(), failed[0][1].message, jobs)
+        elif lasting := [each for each in failed if not each[1].passing]:
+            refused = all(outcome.status is Status.REFUSED for _, outcome in lasting)
+            jobs = [job for job, _ in lasting] if refused else []
+            self.rest.failed(trio.current_time(), lasting[0][1].message, jobs)
 
 
 class Watcher:

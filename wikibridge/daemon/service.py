@@ -208,7 +208,13 @@ def _adapter_inputs(manager: ManagerSettings, settings: Settings) -> tuple[objec
         return (manager,)
     if manager.type == "PILOT":
         return manager, settings.sites
-    return manager, settings.suspends, settings.nodes.match, settings.priority.use_system_queue_time
+    return (
+        manager,
+        settings.suspends,
+        settings.queue.preempt,
+        settings.nodes.match,
+        settings.priority.use_system_queue_time,
+    )
 
 
 async def _answer_health(_request: Health, caller: Caller) -> DaemonHealth:

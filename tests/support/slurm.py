@@ -9,12 +9,12 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
 
 import wikibridge
+from tests.support.daemon import eventually
 
 USERS = {"alice": 61001, "bob": 61002}
 CLIENTS = ("sbatch", "scancel", "scontrol", "sdiag", "sinfo", "squeue", "srun")
@@ -66,15 +66,6 @@ def missing():
     if subprocess.run(["unshare", "-n", "-u", "-m", "true"], capture_output=True).returncode:
         return "needs leave to create namespaces, to start a private Slurm cluster"
     return ""
-
-
-def wait_until(test, what, timeout=60):
-    """Return the first true result of `test`."""
-    deadline = time.monotonic() + timeout
-    while not (result := test()):
-        assert time.monotonic() < deadline, f"still waiting for {what}"
-        time.sleep(0.1)
-    return result
 
 
 class Cluster:
@@ -129,22 +120,22 @@ class Cluster:
             states = self.states()
             return all(states.get(job) == state for job in jobs)
 
-        wait_until(reached, f"{jobs} to be {state}")
+        eventually(reached, f"{jobs} to be {state}")
 
     def clear(self):
         """Cancel every job, and wait until every node is idle and in service."""
         for user in ("root", *USERS):
             self.run("scancel", f"--user={user}", check=False)
-        wait_until(lambda: not self.run("squeue", "-h").stdout, "an empty queue")
+        eventually(lambda: not self.run("squeue", "-h").stdout, "an empty queue")
         self.scontrol("update NodeName=n[1-4] State=RESUME", check=False)
-        self._wait_for_nodes()
+        self.wait_for_nodes()
 
     def stop_controller(self):
         self._shell("p=$(cat ctld.pid); kill $p; while [ -e /proc/$p ]; do sleep 0.05; done")
 
     def start_controller(self, options=""):
         self._shell(f"slurmctld {options}")
-        wait_until(lambda: self.scontrol("ping", check=False).returncode == 0, "slurmctld")
+        eventually(lambda: self.scontrol("ping", check=False).returncode == 0, "slurmctld")
 
     def boot(self, gate):
         self._shell(
@@ -156,11 +147,11 @@ class Cluster:
         if gate:
             self.scontrol(LOCK_GATE)
         self._shell("for n in n1 n2 n3 n4; do mkdir spool/$n; slurmd -N $n; done")
-        self._wait_for_nodes()
+        self.wait_for_nodes()
 
-    def _wait_for_nodes(self):
+    def wait_for_nodes(self):
         idle = ("sinfo", "-h", "-p", "main", "-o", "%D %t")
-        wait_until(lambda: self.run(*idle).stdout.split() == ["4", "idle"], "four idle nodes")
+        eventually(lambda: self.run(*idle).stdout.split() == ["4", "idle"], "four idle nodes")
 
     def _shell(self, line):
         print(line, file=self._host.stdin, flush=True)
@@ -169,9 +160,10 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def private_cluster(*, gate=True, cpus=4, memory=4000):
+def private_cluster(*, gate=True, cpus=4, memory=4000, edits=()):
     """Start a cluster, which schedules by itself unless it has the gate.
 
+    `edits` are pairs of a text in slurm.conf and its replacement.
     Skips the test where that cannot be done, or fails it if WIKIBRIDGE_REQUIRE_PEERS=1.
     """
     if problem := missing():
@@ -179,7 +171,7 @@ def private_cluster(*, gate=True, cpus=4, memory=4000):
     # Not under tmp_path: the cluster's users must be able to enter it.
     with tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp") as name:
         folder = Path(name)
-        _lay_out(folder, gate, cpus, memory)
+        _lay_out(folder, gate, cpus, memory, edits)
         script = Path(__file__).resolve().with_name("slurm-up.sh")
         with subprocess.Popen(
             ["unshare", "-n", "-u", "-m", "bash", script, folder],
@@ -192,7 +184,7 @@ def private_cluster(*, gate=True, cpus=4, memory=4000):
             yield cluster
 
 
-def _lay_out(folder, gate, cpus, memory):
+def _lay_out(folder, gate, cpus, memory, edits):
     folder.chmod(0o755)
     for name in ("bin", "log", "spool", "state", "work"):
         (folder / name).mkdir()
@@ -204,6 +196,8 @@ def _lay_out(folder, gate, cpus, memory):
     (folder / "passwd").write_text("".join(users) + Path("/etc/passwd").read_text())
     (folder / "group").write_text("".join(groups) + Path("/etc/group").read_text())
     conf = CONF.format(folder=folder, cpus=cpus, memory=memory)
+    for old, new in edits:
+        conf = conf.replace(old, new)
     (folder / "slurm.conf").write_text(conf + ("JobSubmitPlugins=lua\n" if gate else ""))
     (folder / "gres.conf").write_text("Name=widget Count=2 Flags=CountOnly\n")
     shutil.copy(LUA, folder)

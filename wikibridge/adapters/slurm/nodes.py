@@ -49,6 +49,8 @@ def _left(count: int, used: int) -> int:
 
 def _state(flags: set[str], procs: int, free_procs: int) -> NodeState:
     silent = "NOT_RESPONDING" in flags and not flags & _ASLEEP
+    if "UNKNOWN" in flags:  # Not yet heard from since slurmctld started.
+        return NodeState.UNKNOWN
     if silent or not flags & _IN_SERVICE:
         return NodeState.DOWN
     if flags & _DRAINED:

@@ -108,8 +108,6 @@ class Starts:
             if needed != before or now >= when + RETRY:
                 self._sent[job] = (needed, now)
                 updates += needed
-        if updates:
-            self._wake_at(now + RETRY)
         return updates
 
     def _review_ungated(self, record: JobRecord, job: Job) -> Job:

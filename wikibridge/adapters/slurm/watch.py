@@ -20,7 +20,8 @@ REST = 3
 # Passes of Slurm's scheduler count too: those are what start jobs and clear dependencies.
 _COUNTER = re.compile(
     r"^(?:Jobs (?:submitted|started|completed|canceled|failed):|\s+Total cycles:"
-    r"|\s+\w*(?:UPDATE|CREATE|DELETE|SUSPEND|REQUEUE|KILL_JOB|EPILOG_COMPLETE|RECONFIGURE)\w*"
+    r"|\s+\w*(?:UPDATE|CREATE|DELETE|SUSPEND|REQUEUE|KILL_JOB|EPILOG_COMPLETE|RECONFIGURE"
+    r"|NODE_REGISTRATION)\w*"
     r" +\( *\d+\) count:) *\d+",
     re.MULTILINE,
 )

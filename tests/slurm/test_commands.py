@@ -1,0 +1,306 @@
+"""What the adapter sends to Slurm and when, in virtual time."""
+
+import pytest
+import trio
+
+from tests.slurm.recorded import RecordedSlurm
+from wikibridge.adapters.base import ManagerError, UnfitManagerError
+from wikibridge.adapters.process import NotRunError, TimedOutError
+from wikibridge.adapters.slurm.client import Client, Update
+from wikibridge.model import Annotate, Cancel, JobState, Share, Start, Status
+
+
+def start(job, *nodes):
+    return Start(job, tuple(Share(node, 1) for node in nodes or ["n2"]))
+
+
+async def polled(*names):
+    slurm = RecordedSlurm().only(*names)
+    adapter = slurm.adapter()
+    await adapter.poll()
+    return slurm, adapter
+
+
+def accept(slurm, name, **more):
+    """Show the last update in the job's record, as Slurm would."""
+    fields = dict(word.split("=", 1) for word in slurm.sent.pop().split()[2:])
+    slurm.records[name] |= {
+        "required_nodes": fields["ReqNodeList"],
+        "admin_comment": fields["AdminComment"],
+        "priority": int(fields["Priority"]),
+        "licenses": fields["Licenses"],
+        "partition": fields["Partition"],
+        "state_reason": "None",
+    } | more
+
+
+@pytest.mark.parametrize("program", ["squeue", "sinfo", "scontrol"])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        (0, b"", b""),
+        (0, b"{}", b""),
+        (0, b'{"jobs": [', b""),
+        (0, b'{"errors": [{"error": "x"}], "jobs": [], "nodes": []}', b""),
+        (1, b"", b"Unable to contact slurm controller"),
+        TimedOutError("hung"),
+    ],
+)
+async def test_a_command_that_fails_hangs_or_prints_nothing_is_a_failed_poll(program, answer):
+    slurm, adapter = await polled("plain", "tasks")
+    gone = slurm.records.pop("tasks")
+    slurm.answers[program] = answer
+    with pytest.raises(ManagerError):
+        await adapter.poll()
+    slurm.answers.clear()
+    report = await adapter.poll()
+    assert (report.gone_jobs, report.gone_nodes) == ((str(gone["job_id"]),), ())
+
+
+async def test_a_listing_that_times_out_gets_longer_up_to_a_limit():
+    slurm = RecordedSlurm()
+    slurm.answers["squeue"] = TimedOutError("slow")
+    for _ in range(5):
+        with pytest.raises(ManagerError):
+            await slurm.jobs()
+    assert [timeout for _, timeout in slurm.calls] == [9, 18, 36, 72, 72]
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new", "named"),
+    [
+        ("settings", "= lua", "= (null)", "JobSubmitPlugins=lua"),
+        ("settings", "bf_interval=-1", "bf_licenses", "bf_licenses"),
+        ("settings", "= 22.05.8", "= 21.08.5", "too old"),
+        ("layout", "LicenseName=gate", "LicenseName=door", "Licenses=gate:1"),
+        ("layout", "Licenses=gate:1", "Licenses=(null)", "scontrol create reservation"),
+        ("layout", "gate Total=1", "gate Total=3", "Licenses=gate:2 Flags"),
+    ],
+)
+async def test_the_start_up_check_names_what_is_missing(text, old, new, named):
+    slurm = RecordedSlurm()
+    setattr(slurm, text, getattr(slurm, text).replace(old, new))
+    with pytest.raises(UnfitManagerError, match=named):
+        await slurm.adapter().run()
+
+
+@pytest.mark.parametrize(
+    ("script", "named"),
+    [
+        ("function slurm_job_submit(j, p, u) return slurm.SUCCESS end", "does not add"),
+        (
+            'function slurm_job_submit(j) j.licenses = "gate" end\n'
+            "function slurm_job_modify(j, r, p, u)\n  return slurm.SUCCESS\nend",
+            "lets owners take",
+        ),
+    ],
+)
+async def test_a_lua_script_that_keeps_no_gate_is_named(tmp_path, script, named):
+    slurm = RecordedSlurm()
+    slurm.settings = slurm.settings.replace("/tmp/slurm/slurm.conf", f"{tmp_path}/slurm.conf")
+    (tmp_path / "job_submit.lua").write_text(script)
+    with pytest.raises(UnfitManagerError, match=named):
+        await slurm.adapter().run()
+
+
+async def test_it_needs_root_and_the_commands():
+    slurm = RecordedSlurm()
+    with pytest.raises(UnfitManagerError, match="root"):
+        await slurm.adapter(uid=1000).run()
+    slurm.answers["scontrol"] = NotRunError("cannot run scontrol")
+    with pytest.raises(UnfitManagerError, match="PATH"):
+        await slurm.adapter().run()
+
+
+async def test_watching_needs_no_gate_and_changes_nothing():
+    slurm = RecordedSlurm()
+    slurm.settings = slurm.settings.replace("= lua", "= (null)")
+    slurm.records["plain"]["licenses"] = ""
+    report = await slurm.adapter(uid=1000, watch_only=True).poll()
+    assert [job.blocked for job in report.jobs if job.name == "plain"] == [""]
+    assert slurm.sent == []
+
+
+async def test_jobs_from_before_the_gate_are_put_behind_it(autojump_clock):
+    slurm = RecordedSlurm().only("plain", "licence", "array", "wide", "failed")
+    for name, own in {"plain": "gate:0", "licence": "lic:2", "array": "gateway"}.items():
+        slurm.records[name]["licenses"] = own
+    adapter = slurm.adapter()
+    report = await adapter.poll()
+    assert all(job.blocked for job in report.jobs if job.state is JobState.IDLE)
+    assert slurm.sent == [
+        f"update JobId={slurm.id('plain')} Licenses=gate:0,gate",
+        f"update JobId={slurm.id('licence')} Licenses=lic:2,gate",
+        f"update JobId={slurm.id('array')} Licenses=gateway,gate",
+        f"update JobId={slurm.id('wide')} Licenses=gate",
+    ]
+    await adapter.poll()
+    assert len(slurm.sent) == 4, "an update that has no effect must not be sent at every poll"
+    await trio.sleep(10)
+    await adapter.poll()
+    assert len(slurm.sent) == 8
+
+
+async def test_starts_go_in_one_process_and_each_error_finds_its_job():
+    slurm, adapter = await polled("plain", "once", "array", "mincpus")
+    jobs = [slurm.id("plain"), slurm.id("once"), f"{slurm.id('array')}_1", slurm.id("mincpus")]
+    errors = (
+        f"Job is in held state, pending scheduler release for job {jobs[1]}\n"
+        f"{jobs[2]}: Invalid job id specified\n"
+        f"Socket timed out on send/recv operation for job {jobs[3]}\n"
+    )
+    slurm.answers["change"] = (1, b"", errors.encode())
+    slurm.calls.clear()
+    outcomes = await adapter.execute([start(job) for job in jobs])
+    assert [(each.status, each.passing) for each in outcomes] == [
+        (Status.DONE, False),
+        (Status.REFUSED, True),
+        (Status.REFUSED, False),
+        (Status.UNKNOWN, False),
+    ]
+    assert len(slurm.calls) == 1
+
+
+async def test_after_a_timeout_the_rest_are_not_sent():
+    slurm = RecordedSlurm()
+    slurm.answers["change"] = TimedOutError("hung")
+    outcomes = await slurm.update([Update(str(n), ("Priority=1",)) for n in range(500)])
+    assert [each.status for each in outcomes] == [Status.UNKNOWN] * 200 + [Status.UNSENT] * 300
+
+
+@pytest.mark.parametrize("text", ["a b", "x\nshutdown", 'q"', "é", "n" * 5000])
+async def test_text_that_scontrol_would_misread_on_a_line_goes_as_an_argument(text):
+    slurm = RecordedSlurm()
+    await slurm.update([Update("1", (f"AdminComment={text}",))])
+    assert slurm.calls[0][0] == ["scontrol", "update", "JobId=1", f"AdminComment={text}"]
+
+
+@pytest.mark.parametrize(
+    ("name", "nodes", "words"),
+    [
+        ("held", ["n2"], "held"),
+        ("plain", ["n4"], "drained"),
+        ("plain", ["n2", "n3"], "does not allow 2 nodes"),
+        ("nodes", ["n2"], "does not allow 1 nodes"),
+        ("hosts", ["n2", "n3"], "--nodelist"),
+        ("hetero", ["n2"], "not supported"),
+    ],
+)
+async def test_a_start_that_cannot_work_is_not_sent(name, nodes, words):
+    slurm, adapter = await polled(name)
+    [outcome] = await adapter.execute([start(slurm.id(name), *nodes)])
+    assert outcome.status is Status.REFUSED and words in outcome.message
+    assert slurm.sent == []
+
+
+async def test_other_refusals():
+    slurm, adapter = await polled("plain")
+    job = slurm.id("plain")
+    outcomes = await adapter.execute([start(job), start(job), Cancel("77"), Annotate(job, "x")])
+    assert [each.status for each in outcomes] == [Status.DONE, *[Status.REFUSED] * 3]
+    assert len(slurm.sent) == 1
+
+
+async def test_a_start_names_one_partition_and_fixes_the_number_of_nodes():
+    slurm, adapter = await polled("partitions", "tasks")
+    await adapter.execute([start(slurm.id("tasks"), "n2", "n3"), start(slurm.id("partitions"))])
+    wide, narrow = (dict(word.split("=", 1) for word in line.split()[1:]) for line in slurm.sent)
+    assert (wide["ReqNodeList"], wide["NumNodes"], wide["Licenses"]) == ("n[2-3]", "2-2", "")
+    assert narrow["Partition"] == "main" and "NumNodes" not in narrow
+    assert int(narrow["Priority"]) > int(wide["Priority"])
+
+
+@pytest.mark.parametrize(("reason", "patience"), [("Resources", 3), ("None", 75)])
+async def test_a_start_is_undone_in_two_steps(autojump_clock, reason, patience):
+    slurm, adapter = await polled("partitions")
+    job = slurm.id("partitions")
+    await adapter.execute([start(job)])
+    accept(slurm, "partitions", state_reason=reason)
+    await trio.sleep(patience - 0.1)
+    assert [each.state for each in (await adapter.poll()).jobs] == [JobState.RUNNING]
+    assert slurm.sent == []
+    await trio.sleep(0.2)
+    assert not (await adapter.poll()).jobs, "its nodes stay booked until it is seen gated"
+    assert slurm.sent == [f"update JobId={job} Licenses=gate"]
+
+    slurm.records["partitions"]["licenses"] = "gate"
+    [waiting] = (await adapter.poll()).jobs
+    assert (waiting.state, waiting.attempts) == (JobState.IDLE, 1)
+    assert "did not start it on n2" in waiting.blocked
+    assert slurm.sent[1:] == [
+        f"update JobId={job} Priority=1",
+        f"update JobId={job} ReqNodeList= AdminComment= Partition=other,main",
+    ]
+    await trio.sleep(2)
+    assert [each.blocked for each in (await adapter.poll()).jobs] == [""]
+
+
+async def test_a_job_that_starts_while_being_undone_is_not_shrunk(autojump_clock):
+    slurm, adapter = await polled("plain")
+    await adapter.execute([start(slurm.id("plain"))])
+    accept(slurm, "plain", state_reason="Resources")
+    await trio.sleep(5)
+    await adapter.poll()
+    slurm.records["plain"] |= {"licenses": "gate", "job_state": "RUNNING", "nodes": "n2"}
+    [job] = (await adapter.poll()).jobs
+    assert (job.state, job.attempts, job.blocked) == (JobState.RUNNING, 0, "")
+    assert slurm.sent == [f"update JobId={job.id} Licenses=gate"]
+
+
+async def test_what_the_owner_changed_after_a_start_is_kept():
+    slurm, adapter = await polled("partitions")
+    await adapter.execute([start(slurm.id("partitions"))])
+    accept(slurm, "partitions", licenses="gate", required_nodes="n3")
+    [job] = (await slurm.adapter().poll()).jobs
+    assert job.requests[0].hosts == (("n3", 1),)
+    assert "ReqNodeList=n3 AdminComment= Partition=other,main" in slurm.sent[-1]
+
+
+@pytest.mark.parametrize(("wait", "lifted"), [(121, True), (86400, False)])
+async def test_only_slurms_own_wait_after_a_requeue_is_lifted(wait, lifted):
+    slurm, adapter = await polled("plain")
+    await adapter.execute([start(slurm.id("plain"))])
+    accept(slurm, "plain", licenses="gate", restart_cnt=1, submit_time=9, eligible_time=9 + wait)
+    await adapter.poll()
+    assert ("StartTime=" in slurm.sent[-1]) == lifted
+
+
+async def test_a_start_that_never_arrived_comes_back_as_an_attempt():
+    slurm, adapter = await polled("plain")
+    slurm.answers["change"] = TimedOutError("hung")
+    [outcome] = await adapter.execute([start(slurm.id("plain"))])
+    assert outcome.status is Status.UNKNOWN
+    [job] = (await adapter.poll(full=True)).jobs
+    assert (job.state, job.attempts, job.blocked) == (JobState.IDLE, 1, "")
+
+
+async def test_only_counters_of_changes_are_news(autojump_clock, nursery):
+    slurm, adapter = await polled("plain")
+    await nursery.start(adapter.run)
+    slurm.counters = slurm.counters.replace("( 2003) count:", "( 2003) count:9")
+    slurm.calls.clear()
+    with trio.move_on_after(60) as calm:
+        await adapter.changed()
+    assert calm.cancelled_caught
+    assert {argv[0] for argv, _ in slurm.calls} == {"sdiag"}
+    for counter in ("Jobs submitted: ", "( 3001) count:", "Total cycles: "):
+        slurm.counters = slurm.counters.replace(counter, counter + "9")
+        with trio.fail_after(0.5):
+            await adapter.changed()
+        await adapter.poll()
+
+
+async def test_a_start_that_slurm_ignores_is_news_by_itself(autojump_clock, nursery):
+    slurm, adapter = await polled("plain")
+    await nursery.start(adapter.run)
+    await adapter.execute([start(slurm.id("plain"))])
+    with trio.fail_after(4):
+        await adapter.changed()
+
+
+async def test_personal_defaults_do_not_reach_the_commands(monkeypatch):
+    monkeypatch.setenv("SQUEUE_USERS", "alice")
+    monkeypatch.setenv("SLURM_JOBID", "7")
+    done = await Client(9).run(["env"], "", 9)
+    assert b"SLURM_BITSTR_LEN=0" in done.stdout
+    assert b"SQUEUE_USERS" not in done.stdout and b"SLURM_JOBID" not in done.stdout

@@ -1,0 +1,326 @@
+"""The adapter against real Slurm, with the tests in the scheduler's place."""
+
+import os
+import time
+
+import pytest
+import trio
+
+from tests.support.contract import AdapterContract, Cluster, reach
+from tests.support.daemon import eventually
+from tests.support.slurm import private_cluster
+from wikibridge.adapters.base import ManagerError, UnfitManagerError
+from wikibridge.adapters.slurm import SlurmAdapter, starts
+from wikibridge.adapters.slurm.client import Client
+from wikibridge.model import Cancel, JobState, Requeue, Resume, Share, Start, Status, Suspend
+
+IDLE, HOLD, RUNNING = JobState.IDLE, JobState.HOLD, JobState.RUNNING
+DONE, REFUSED = [Status.DONE], [Status.REFUSED]
+REQUEST = ("Partition", "ReqNodeList", "ExcNodeList", "NumNodes", "NumTasks", "Licenses")
+
+
+def adapter(timeout=30):
+    return SlurmAdapter(Client(timeout), "gate", os.geteuid())
+
+
+def watching():
+    return reach(adapter(), "in-process")
+
+
+def start(job, **tasks):
+    return Start(job, tuple(Share(node, count) for node, count in tasks.items()))
+
+
+def request_of(slurm, job):
+    shown = slurm.show(job)
+    return {key: shown.get(key, "") for key in (*REQUEST, "Priority", "AdminComment")}
+
+
+async def run(slurm, watcher, *options, script="sleep 600", **tasks):
+    job = slurm.sbatch(*options, script=script)
+    await watcher.job(job, IDLE)
+    assert await watcher.do(start(job, **tasks)) == DONE
+    await confirmed(watcher)
+    return job
+
+
+async def confirmed(watcher):
+    await watcher.until(lambda: not watcher.adapter.details()["unconfirmed starts"])
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(starts, "REFUSAL_STANDS", 0)
+    monkeypatch.setattr(starts, "FIRST_REST", 1)
+
+
+class RealCluster(Cluster):
+    def __init__(self, slurm):
+        self.slurm = slurm
+        self.adapter = adapter()
+
+    async def submit(self):
+        return self.slurm.sbatch(script="until [ -e end.$SLURM_JOB_ID ]; do sleep 0.1; done")
+
+    async def finish(self, job_id):
+        (self.slurm.work / f"end.{job_id}").touch()
+
+    async def break_down(self):
+        self._working = (self.slurm.folder / "bin/squeue").read_text()
+        (self.slurm.folder / "bin/squeue").write_text("#!/bin/sh\n")
+
+    async def recover(self):
+        (self.slurm.folder / "bin/squeue").write_text(self._working)
+
+
+class TestContract(AdapterContract):
+    @pytest.fixture
+    def cluster(self, slurm):
+        return RealCluster(slurm)
+
+
+async def test_owners_cannot_pass_the_gate(slurm):
+    jobs = [slurm.sbatch(*options) for options in [(), ("-L", "gate:0"), ("-L", "lic"), ("-H",)]]
+    for change in ("Licenses=", "Licenses=gate:0", "Priority=9", "Reservation=gate"):
+        slurm.scontrol(f"update JobId={jobs[0]} {change}", user="alice", check=False)
+    slurm.scontrol(f"top {jobs[1]}", user="alice", check=False)
+    slurm.scontrol(f"release {jobs[3]}", user="alice")
+    reserved = slurm.run("sbatch", "--reservation=gate", "--wrap=true", user="alice", check=False)
+    assert reserved.returncode
+    assert slurm.run("srun", "-I1", "true", user="alice", check=False).returncode
+    eventually(lambda: all(slurm.show(job)["Reason"] == "Licenses" for job in jobs))
+
+
+async def test_what_slurm_really_allocated_is_reported(slurm):
+    async with watching() as watcher:
+        job = await run(slurm, watcher, "-n6", "-N1-4", "-L", "lic", n2=3, n4=3)
+        placement = watcher.view.jobs[job].placement
+        assert placement == (Share("n2", 4, 0, 4, 400), Share("n4", 2, 0, 2, 200))
+        assert slurm.show(job)["Licenses"] == "lic,gate"
+        whole = await run(slurm, watcher, "--exclusive", "--mem=0", "--gres=widget:1", n1=1)
+        assert watcher.view.jobs[whole].placement == (Share("n1", 1, 0, 4, 4000),)
+        node = watcher.view.nodes["n1"]
+        assert (node.free_procs, node.free_memory, node.free_gres) == (0, 0, (("widget", 0),))
+
+
+async def test_jobs_that_share_a_node_in_one_batch_all_start(slurm):
+    """Left to itself, Slurm would fill n1 with the wide job."""
+    wide, small = slurm.sbatch("-n6"), slurm.sbatch("-n2", "-N1")
+    async with watching() as watcher:
+        await watcher.job(small, IDLE)
+        assert await watcher.do(start(wide, n1=2, n2=4), start(small, n1=2)) == DONE * 2
+        await confirmed(watcher)
+        assert [slurm.show(job)["NodeList"] for job in (wide, small)] == ["n[1-2]", "n1"]
+
+
+async def test_a_start_on_busy_nodes_is_undone_and_holds_up_no_other(slurm, impatient):
+    async with watching() as watcher:
+        hog = await run(slurm, watcher, "-n4", n4=4)
+        job = slurm.sbatch("-p", "other,main", "-N1-3", "-n3", "-w", "n3", "-x", "n1", "-L", "lic")
+        slurm.run("scontrol", "update", f"JobId={job}", 'AdminComment=the "site\'s" text')
+        other = slurm.sbatch()
+        await watcher.job(other, IDLE)
+        before = request_of(slurm, job)
+        request = watcher.view.jobs[job].requests
+
+        assert await watcher.do(start(job, n3=2, n4=1), start(other, n1=1)) == DONE * 2
+        waiting = await watcher.job(job, IDLE)
+        assert (waiting.attempts, waiting.requests) == (1, request)
+        assert "Slurm did not start it on n[3-4] (Resources)" in waiting.blocked
+        assert slurm.states()[other] == "RUNNING"
+        after = request_of(slurm, job)
+        assert after | {"NumNodes": ""} == before | {"NumNodes": ""}
+        assert 'AdminComment=the "site\'s" text \n' in slurm.scontrol(f"show job {job}").stdout
+
+        assert await watcher.do(Cancel(hog)) == DONE
+        await watcher.ended(hog)
+        await watcher.until(lambda: not watcher.view.jobs[job].blocked)
+        assert watcher.view.jobs[job].requests == request
+        assert await watcher.do(start(job, n3=2, n4=1)) == DONE
+        slurm.wait_for("RUNNING", job)
+
+
+async def test_a_start_on_too_few_nodes_does_not_leave_the_job_held(slurm, impatient):
+    job = slurm.sbatch("-n6")
+    async with watching() as watcher:
+        await watcher.job(job, IDLE)
+        assert await watcher.do(start(job, n1=6)) == DONE
+        assert "BadConstraints" in (await watcher.job(job, IDLE)).blocked
+        await watcher.until(lambda: not watcher.view.jobs[job].blocked)
+        assert await watcher.do(start(job, n1=4, n2=2)) == DONE
+        slurm.wait_for("RUNNING", job)
+
+
+async def test_a_start_is_undone_after_a_crash(slurm, impatient):
+    job = slurm.sbatch("-N2", "-w", "n1")
+    before = request_of(slurm, job)
+    async with watching() as watcher:
+        await watcher.job(job, IDLE)
+        slurm.scontrol("update NodeName=n2 State=DRAIN Reason=test")
+        assert await watcher.do(start(job, n1=1, n2=1)) == DONE
+    assert request_of(slurm, job)["ReqNodeList"] == "n[1-2]"
+    async with watching() as watcher:
+        await watcher.poll()
+        assert watcher.view.jobs[job].state is RUNNING
+        assert (await watcher.job(job, IDLE)).attempts == 1
+        assert request_of(slurm, job) == before
+        assert watcher.view.nodes["n2"].note == "test"
+
+
+async def test_a_job_held_since_the_last_poll_stays_held(slurm):
+    job, other = slurm.sbatch("-n2"), slurm.sbatch()
+    async with watching() as watcher:
+        await watcher.job(other, IDLE)
+        slurm.scontrol(f"hold {job}", user="alice")
+        assert await watcher.do(start(job, n1=2), start(other, n2=1)) == REFUSED + DONE
+        assert "owner" in (await watcher.job(job, HOLD)).blocked
+        shown = slurm.show(job)
+        assert (shown["ReqNodeList"], shown["Licenses"]) == ("(null)", "gate")
+        slurm.scontrol(f"release {job}", user="alice")
+        assert not (await watcher.job(job, IDLE)).requests[0].hosts
+
+
+async def test_a_requeued_job_waits_at_the_gate_with_its_own_request(slurm):
+    async with watching() as watcher:
+        job = await run(slurm, watcher, "-N2", "-n5", n1=4, n2=1)
+        request = watcher.view.jobs[job].requests
+        slurm.scontrol(f"requeue {job}", user="alice")
+        await watcher.job(job, IDLE)
+        await watcher.until(lambda: watcher.view.jobs[job].start_date <= time.time())
+        waiting = watcher.view.jobs[job]
+        assert (waiting.attempts, waiting.requests, waiting.blocked) == (1, request, "")
+        assert slurm.show(job)["ReqNodeList"] == "(null)"
+        assert await watcher.do(start(job, n2=4, n3=1)) == DONE
+        await confirmed(watcher)
+        assert slurm.show(job)["NodeList"] == "n[2-3]"
+
+        slurm.scontrol("update NodeName=n3 State=DOWN Reason=test")
+        assert (await watcher.job(job, IDLE)).attempts == 2
+        assert slurm.show(job)["Licenses"] == "gate"
+
+
+async def test_a_job_that_ends_unseen_and_is_requeued_is_gated_again(slurm):
+    job = slurm.sbatch(script="true")
+    async with watching() as watcher:
+        await watcher.job(job, IDLE)
+        assert await watcher.do(start(job, n1=1)) == DONE
+        slurm.wait_for("COMPLETED", job)
+        slurm.scontrol(f"requeue {job}", user="alice")
+        assert slurm.show(job)["Licenses"] in ("", "(null)")
+        await watcher.until(lambda: slurm.show(job)["ReqNodeList"] == "(null)")
+        assert slurm.show(job)["Licenses"] == "gate"
+        assert watcher.view.jobs[job].state is IDLE
+
+
+async def test_one_task_of_a_huge_array_starts_alone(slurm):
+    sparse = ",".join(str(n * n) for n in range(40))
+    array = slurm.sbatch(f"--array={sparse},5000-999999%2")
+    async with watching() as watcher:
+        await watcher.job(f"{array}_0", IDLE)
+
+        def tasks(state):
+            jobs = watcher.view.jobs.values()
+            return [job.id for job in jobs if job.id.startswith(f"{array}_") and job.state is state]
+
+        assert tasks(IDLE) == [f"{array}_0", f"{array}_1"]
+        assert len(tasks(HOLD)) == 998 and f"{array}_1521" in tasks(HOLD)
+        assert await watcher.do(start(f"{array}_1", n3=1), Cancel(f"{array}_0")) == DONE * 2
+        await confirmed(watcher)
+        assert (tasks(RUNNING), tasks(IDLE)) == ([f"{array}_1"], [f"{array}_4"])
+        assert await watcher.do(Cancel(array)) == REFUSED
+        listing = slurm.run("squeue", "-h", "-o", "%T %W %N").stdout.splitlines()
+        assert sorted(listing) == ["PENDING gate ", "RUNNING gate n3"]
+        slurm.run("scancel", array)
+
+
+async def test_a_job_waits_for_its_own_licences(slurm):
+    jobs = [slurm.sbatch("-L", "lic:2"), slurm.sbatch("-L", "lic")]
+    async with watching() as watcher:
+        await watcher.job(jobs[1], IDLE)
+        assert await watcher.do(*(start(job, n1=1) for job in jobs)) == DONE + REFUSED
+        await confirmed(watcher)
+        assert watcher.view.jobs[jobs[1]].blocked == "it needs 1 of the licence lic, and 0 are free"
+
+
+async def test_a_job_is_not_resumed_on_cpus_that_are_in_use(slurm):
+    async with watching() as watcher:
+        first = await run(slurm, watcher, "-n4", n1=4)
+        assert await watcher.do(Suspend(first)) == DONE
+        await watcher.job(first, JobState.SUSPENDED)
+        node = watcher.view.nodes["n1"]
+        assert (node.free_procs, node.free_memory) == (4, 3600)
+        second = slurm.sbatch()
+        await watcher.job(second, IDLE)
+        assert await watcher.do(start(second, n1=1), Resume(first)) == DONE + REFUSED
+        await confirmed(watcher)
+        assert await watcher.do(Resume(first), Cancel(second)) == REFUSED + DONE
+        await watcher.ended(second)
+        assert await watcher.do(Resume(first), Requeue("987654")) == DONE + REFUSED
+        assert (await watcher.job(first, RUNNING)).suspended_for >= 0
+
+
+async def test_a_job_runs_in_one_of_slurms_reservations(own_slurm):
+    own_slurm.scontrol("create res ReservationName=r Users=alice Nodes=n2 Start=now Duration=9")
+    async with watching() as watcher:
+        job = await run(own_slurm, watcher, "--reservation=r", n2=1)
+        [span] = watcher.view.reservations
+        assert (span.name, span.nodes, span.end - span.start) == ("r", ("n2",), 540)
+        assert watcher.view.jobs[job].reservation == "r"
+        assert own_slurm.states()[job] == "RUNNING"
+
+
+async def test_whole_cores_are_asked_for_and_booked(monkeypatch):
+    edits = [("CR_CPU_Memory", "CR_Core_Memory"), ("CPUs=4", "CoresPerSocket=2 ThreadsPerCore=2")]
+    with private_cluster(edits=edits) as slurm:
+        monkeypatch.setenv("PATH", slurm.path)
+        async with watching() as watcher:
+            job = watcher.view.jobs[await run(slurm, watcher, "-N2", n1=1, n2=1)]
+    assert (job.requests[0].procs, job.requests[0].memory) == (2, 200)
+    assert job.placement == (Share("n1", 1, 0, 2, 200), Share("n2", 1, 0, 2, 200))
+
+
+async def test_a_change_is_announced_and_calm_is_not(slurm):
+    async with watching() as watcher:
+        job = slurm.sbatch()
+        with trio.fail_after(30):
+            await watcher.adapter.changed()
+        for _ in range(10):
+            await watcher.poll()
+            with trio.move_on_after(1.2) as calm:
+                await watcher.adapter.changed()
+            if calm.cancelled_caught:
+                break
+        assert calm.cancelled_caught
+        slurm.scontrol(f"hold {job}", user="alice")
+        with trio.fail_after(30):
+            await watcher.adapter.changed()
+
+
+async def test_the_reservation_is_renewed_and_its_loss_is_noticed(own_slurm):
+    async with watching() as watcher:
+        await run(own_slurm, watcher, n1=1)
+        await run(own_slurm, watcher, n1=1)
+        own_slurm.scontrol("update ReservationName=gate Duration=10")
+        await watcher.poll()
+        assert "Duration=365-" in own_slurm.scontrol("show reservation").stdout
+        own_slurm.scontrol("delete ReservationName=gate")
+        with pytest.raises(UnfitManagerError, match="scontrol create reservation"):
+            await watcher.poll()
+
+
+async def test_a_dead_controller_is_a_failed_poll(own_slurm):
+    """squeue --json then succeeds, with an empty list."""
+    job = own_slurm.sbatch()
+    own_slurm.conf.write_text(own_slurm.conf.read_text() + "MessageTimeout=2\n")
+    async with watching() as watcher:
+        await watcher.job(job, IDLE)
+        own_slurm.stop_controller()
+        with pytest.raises(ManagerError, match="Failed while looking for jobs"):
+            await Client(30).jobs()
+        assert await watcher.do(start(job, n1=1)) == [Status.UNSENT]
+        own_slurm.start_controller()
+        assert not (await watcher.poll()).gone_jobs
+        assert own_slurm.show(job)["Licenses"] == "gate:1"
+        await watcher.until(lambda: watcher.view.nodes["n1"].state.usable)
+        assert await watcher.do(start(job, n1=1)) == DONE
+        own_slurm.wait_for("RUNNING", job)

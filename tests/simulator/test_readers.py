@@ -1,5 +1,6 @@
 import gzip
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -180,3 +181,10 @@ def test_the_daemons_own_record_is_a_trace(simulator, given):
     figures = simulator.json(given, "--policy", "fcfs")
     assert figures["input"] == {"records": 4, "dropped_requeued": 1, "dropped_runtime": 1}
     assert (figures["procs"], figures["jobs"], figures["max_wait_s"]) == (2, 2, 100)
+
+
+def test_a_statistics_file_that_maui_wrote_is_read_whole(simulator):
+    trace = Path(__file__).parent.parent / "data/simulator/maui-statistics.txt"
+    assert simulator.json(trace)["input"] == {"records": 16}
+    row = next(row for row in simulator.rows(trace) if row["job"] == "17")
+    assert [row[key] for key in ("user", "procs", "limit_s", "run_s")] == ["u17", "4", "57000", "2"]

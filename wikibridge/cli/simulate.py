@@ -76,8 +76,7 @@ def run(args: argparse.Namespace) -> int:
     defaults = next((each for each in given if each != SimulationSettings()), SimulationSettings())
     if not args.traces and not defaults.workload:
         raise WikibridgeError("give a TRACE, or a --config that sets SIMWORKLOADTRACEFILE")
-    # A config's resource trace describes the machine of its own workload, not of any other.
-    if not args.traces and not args.procs and not args.resources and defaults.resources:
+    if not args.procs and not args.resources and defaults.resources:
         args.resources = Path(defaults.resources)
     traces = [
         path / FILE_NAME if (path / FILE_NAME).is_file() else path

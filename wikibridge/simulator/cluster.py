@@ -64,8 +64,8 @@ def read_cluster(path: Path, ignore: frozenset[str], most: int, notes: list[str]
     nodes = nodes[: most or None]
     if not (procs := sum(node.procs for node in nodes if node.state.usable)):
         raise TraceError(f"{path}: no AVAILABLE COMPUTENODE line of {maui.NODE_FIELDS} fields")
-    if unusable:
-        notes.append(f"{path.name}: lines left out as malformed or not nodes: {unusable:,}.")
+    left_out = f"; lines left out as malformed or not nodes: {unusable:,}" if unusable else ""
+    notes.append(f"Nodes in {path.name}: {len(nodes):,}{left_out}.")
     return Cluster(procs, nodes)
 
 

@@ -154,11 +154,8 @@ def read_item(item: str, table: Table) -> Item:
     if field is None:
         field, request = _find_in_later_request(name, table)
     if field is None:
-        return (
-            Place.EXTRA,
-            unprotect(unescape(name.strip().removeprefix(_VERBATIM))),
-            unescape(text),
-        )
+        name = name.removeprefix(_VERBATIM) if name.startswith(_VERBATIM) else name.strip()
+        return Place.EXTRA, unprotect(unescape(name)), unescape(text)
     if field.place is Place.EXTRA:
         return Place.EXTRA, field.name, unescape(text)
     if field.place is Place.NOWHERE or text in ("", "[NONE]", "[ANY]") or item == "QOS=0":

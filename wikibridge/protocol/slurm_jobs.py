@@ -118,12 +118,8 @@ def _wiki_details(fields: Fields) -> dict[str, Any]:
 
 def _wiki2_details(fields: Fields) -> dict[str, Any]:
     items = _comment_items(fields["COMMENT"])
-    tasks_per_node = int(items["tasks_per_node"] or 0)
-    # Slurm counts a true TPN into TASKS. One that does not fit is the user's comment.
-    most = (int(fields["TASKS"]) + 1) * int(fields["DPROCS"]) - 1
-    fits = tasks_per_node * int(fields.get("NODES", 1)) <= most
     return {
-        "tasks_per_node": tasks_per_node if fits else 0,
+        "tasks_per_node": int(items["tasks_per_node"] or 0),
         "job_class": intern(fields["RCLASS"]),
         "name": fields["NAME"],
         "node_access": "" if items["shared"] else "SINGLEJOB",
@@ -146,9 +142,12 @@ def _read_request(fields: Fields, tasks_per_node: int) -> Request:
     procs = values.read_count(fields["DPROCS"]) or 1
     least = values.read_count(fields.get("NODES", "0"))
     most = min(int(fields.get("MAXNODES", 0)), MAX_COUNT)
-    tasks = max(values.read_count(fields["TASKS"]), least * max(tasks_per_node, 1), 1)
+    tasks = max(values.read_count(fields["TASKS"]), least, 1)
+    if tasks_per_node * max(least, 1) > tasks:
+        # Slurm counts a binding number into TASKS. This is a mere ceiling, or a user's comment.
+        tasks_per_node = 0
     if "TASKLIST" in fields:
-        tasks, most = values.read_count(fields["TASKS"]) or 1, least
+        most = least
     elif not most and least <= 1:
         least = 0
     disk = int(fields["RDISK"])
@@ -165,7 +164,7 @@ def _read_request(fields: Fields, tasks_per_node: int) -> Request:
         node_gres=read_gres(fields["GRES"]) if "GRES" in fields else (),
         nodes=least,
         more_nodes=max(most or MAX_HOSTS, least) if least else 0,
-        tasks_per_node=values.read_count(str(tasks_per_node)),
+        tasks_per_node=tasks_per_node,
         features=(features,) if features else (),
         bounds=(Bound("disk", ">=", disk),) if disk else (),
         hosts=tuple(hosts.items()),

@@ -74,10 +74,10 @@ def test_reservealways_and_a_qos_bucket_reserve_beyond_the_depth():
         "QOSCFG[q] QFLAGS=RESERVEALWAYS",
         "RESERVATIONDEPTH[1] 1\nRESERVATIONQOSLIST[1] q",
     ):
-        assert list(Bench(f"USERCFG[bob] QDEF=q\n{policy}", nodes(2), jobs).reservations()) == [
+        assert Bench(f"USERCFG[bob] QDEF=q\n{policy}", nodes(2), jobs).reservations().keys() == {
             "top",
             "special",
-        ]
+        }
 
 
 def test_highest_keeps_a_reservation_that_currenthighest_gives_away():

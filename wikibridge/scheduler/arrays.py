@@ -23,3 +23,8 @@ def widened(matrix: Ints, columns: int) -> Ints:
 def row_views(matrix: Ints) -> list[memoryview]:
     """One view for each row: reading or writing a single cell is much quicker through these."""
     return [row.data for row in matrix]
+
+
+def least(values: Ints) -> int:
+    """FOREVER if there are none. On a short array `min` takes several times as long."""
+    return values.item(values.argmin()) if len(values) else FOREVER

@@ -10,7 +10,7 @@ from wikibridge.scheduler.arrays import FOREVER, Ints
 from wikibridge.scheduler.barriers import standing_barrier
 from wikibridge.scheduler.demand import PROCS
 from wikibridge.scheduler.dependencies import Dependencies, dependency_name
-from wikibridge.scheduler.entries import Allocation, Entry, Lane, Standing
+from wikibridge.scheduler.entries import Allocation, Entry, Lane, Plan, Standing
 from wikibridge.scheduler.fences import Access
 from wikibridge.scheduler.nodes import NodeTable
 from wikibridge.scheduler.placement import Placer
@@ -46,6 +46,7 @@ class Cluster:
         """Jobs that have preempted others, and until when they go first."""
         self.keep_reserving: dict[Entry, None] = {}
         """Under RESERVATIONPOLICY HIGHEST, the jobs that have had a reservation."""
+        self.plan = Plan()
         self.problem = ""
         """Why the manager cannot be reached, if it cannot."""
         self.reported = False
@@ -105,7 +106,8 @@ class Cluster:
         self.priority = MauiPriority(site.settings, self.profiles.all, site.fairshare)
         self.placer = Placer(self.table, site.plugins)
         self.lanes: dict[Lane, int] = {}
-        self.has_preemptors = False
+        self.has_privileged = False
+        """Whether any job may preempt, or reserve out of turn."""
         self._shapes = Shapes(site.settings, self.table)
         self._standings: dict[tuple[Profile, str, bool], Standing] = {}
         for entry in list(self.entries.values()):
@@ -142,7 +144,7 @@ class Cluster:
             preempts="PREEMPTOR" in flags or "RESTARTPREEMPT" in flags,
             backfills="NOBF" not in flags,
         )
-        self.has_preemptors |= lane.preempts
+        self.has_privileged |= lane.preempts or lane.always_reserves
         kind = hash((access, confined_to, lane.partitions, lane.spans))
         return Standing(
             profile, access, confined_to, lane, self.lanes.setdefault(lane, len(self.lanes)), kind

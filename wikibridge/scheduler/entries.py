@@ -1,7 +1,8 @@
 """A job together with all that the scheduler has worked out or done about it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 
@@ -104,3 +105,10 @@ class Entry:
             + run.extension
             + max(run.suspended_for, self.job.suspended_for)
         )
+
+
+class Plan(NamedTuple):
+    """The reservations of a pass, in order, and the planner's stamp at its end."""
+
+    stamp: tuple[int, ...] = ()
+    holds: Sequence[tuple[Entry, Shape, Standing, Booking]] = ()

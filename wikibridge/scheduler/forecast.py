@@ -13,7 +13,6 @@ from wikibridge.scheduler.eligibility import priorities
 from wikibridge.scheduler.entries import Entry
 from wikibridge.scheduler.explanation import Explainer
 from wikibridge.scheduler.limits import PS, WC, Cap
-from wikibridge.scheduler.planner import Booking
 from wikibridge.scheduler.shortage import suitable
 from wikibridge.scheduler.verdicts import Refusal
 
@@ -128,10 +127,8 @@ def forecast(
         if count > _PLANNED_JOBS:
             start = max(start, crowded)
         elif found := cluster.placer.earliest(other, start):
-            start, pieces = found[0], cluster.placer.pieces(other, found[1])
-            cluster.planner.hold(
-                Booking(other.job.id, start, start + other.wclimit, pieces, other.standing.access)
-            )
+            start = found[0]
+            cluster.planner.hold(cluster.placer.booking(other, *found))
         if (procs and not passes) or not in_line.isdisjoint(other.profile.limits.meters):
             ready = max(ready, start)
         for pool, amount in (*claims, (processors, procs)):

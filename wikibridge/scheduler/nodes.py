@@ -58,6 +58,7 @@ class NodeTable:
         self._capacities: list[list[int]] = []
         self._busy: Floats = np.zeros(0)
         self._watched: tuple[int, int] | None = None
+        self._free_procs: tuple[object, int] = (None, 0)
         self._vacant: list[int] = []
         self._columns: dict[str, Floats] = {}
         self._traits: dict[tuple[str, str], list[int]] | None = None
@@ -281,4 +282,7 @@ class NodeTable:
         return 100 * self._busy / max(now - first, 1)
 
     def free_procs(self) -> int:
-        return int(np.maximum(self.planner.free[PROCS], 0).dot(self.usable))
+        if self._free_procs[0] != (stamp := self.planner.stamp):
+            free = np.maximum(self.planner.free[PROCS], 0).compress(self.usable)
+            self._free_procs = stamp, int(np.add.reduce(free))
+        return self._free_procs[1]

@@ -13,7 +13,7 @@ from wikibridge.scheduler.entries import Allocation, Entry
 from wikibridge.scheduler.interfaces import NodeChoice, NodeOffer
 from wikibridge.scheduler.limits import Cap
 from wikibridge.scheduler.nodes import NodeTable
-from wikibridge.scheduler.planner import Pieces
+from wikibridge.scheduler.planner import Booking, Pieces
 from wikibridge.scheduler.plugins import Plugins
 from wikibridge.scheduler.shapes import Match, Need
 from wikibridge.scheduler.zones import Zone, zones_of
@@ -291,6 +291,10 @@ class Placer:
                 amounts[resource] = amounts.get(resource, 0) + amount
             pieces[node] = amounts
         return pieces
+
+    def booking(self, entry: Entry, start: int, allocation: Allocation) -> Booking:
+        pieces = self.pieces(entry, allocation)
+        return Booking(entry.job.id, start, start + entry.wclimit, pieces, entry.standing.access)
 
     def feasible(self, entry: Entry) -> bool:
         """Whether the job would fit if nothing else ran on the nodes that are up."""

@@ -39,6 +39,7 @@ class Planner:
         self.now = 0
         self.version = 0
         """Rises whenever something might fit that did not before."""
+        self._booked = 0
         self.capacity: Ints = np.zeros((1, 0), np.int64)
         self.free = self.capacity.copy()
         self.outside = self.capacity.copy()
@@ -105,7 +106,13 @@ class Planner:
                 self.fences.count_use(node, booking.pieces[node], booking.end, booking.access, 1)
         self.version += 1
 
+    @property
+    def stamp(self) -> tuple[int, int, int]:
+        """While this stays the same, so does every answer about a time after now."""
+        return self.version, self._booked, self.now if self._outside_count else 0
+
     def book(self, booking: Booking) -> None:
+        self._booked += 1
         for node, amounts in booking.pieces.items():
             slot = self._spare_slots.pop() if self._spare_slots else self._new_slot()
             booking.slots.append(slot)
@@ -217,8 +224,8 @@ class Planner:
         begins = self._held[_START]
         pieces = ((begins >= start) & (begins < end)).nonzero()[0]
         level, nodes = level.copy(), self._held[_NODE].take(pieces)
-        for row, slack in zip(level, self._slack.take(pieces, axis=1), strict=True):
-            np.minimum.at(row, nodes, slack)
+        for resource in range(len(level)):
+            np.minimum.at(level[resource], nodes, self._slack[resource].take(pieces))
         return level
 
     def _free_at(self, time: int) -> Ints:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from wikibridge.model import Job
-from wikibridge.scheduler.arrays import FOREVER, Floats, Ints, row_views, widened
+from wikibridge.scheduler.arrays import FOREVER, Floats, Ints, least, row_views, widened
 from wikibridge.scheduler.entries import Entry
 from wikibridge.scheduler.nodes import NodeTable
 from wikibridge.scheduler.records import Marks
@@ -99,7 +99,7 @@ class Queue:
 
     def next_ready(self, now: int) -> int:
         times = self.table[READY_AT, : len(self.entries)]
-        return int(times.min(where=times > now, initial=FOREVER))
+        return least(times.compress(times > now))
 
 
 class JobColumns:

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from wikibridge.model import Cancel, Start
 from wikibridge.scheduler import preemption, queue, runs
-from wikibridge.scheduler.arrays import FOREVER, Ints
+from wikibridge.scheduler.arrays import Ints, least
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.demand import PROCS
 from wikibridge.scheduler.eligibility import Eligibility
 from wikibridge.scheduler.enforcement import ASK_AGAIN_AFTER, stop
-from wikibridge.scheduler.entries import Activity, Allocation, Entry
+from wikibridge.scheduler.entries import Activity, Allocation, Entry, Plan
 from wikibridge.scheduler.interfaces import Gap
 from wikibridge.scheduler.placement import Attempt
 from wikibridge.scheduler.planner import Booking
@@ -43,16 +43,17 @@ class Round:
         self._free = self.free_before = cluster.table.free_procs()
         self._undecided = np.ones(len(cluster.queue.entries), np.bool_)
         self._narrowest: int | None = None
+        self._as_planned = 0
         self._victims: preemption.Victims | None = None
         self._suspended_unheld = bool(cluster.suspended)
         # Reservations matter only to jobs that could start, unless they are to be shown or kept.
         self._thorough = (
-            not acting or cluster.has_preemptors or self._settings.reservation_policy == "HIGHEST"
+            not acting or cluster.has_privileged or self._settings.reservation_policy == "HIGHEST"
         )
 
     def run(self) -> "Round":
         cluster = self.cluster
-        if cluster.claims or cluster.suspended or cluster.keep_reserving:
+        if cluster.claims or cluster.suspended or cluster.keep_reserving or cluster.has_privileged:
             self._honour_promises()
         soft = Headroom()
         if self._by_priority(soft, hard=False):
@@ -63,6 +64,11 @@ class Round:
                 (self._backfill if backfills else self._by_priority)(Headroom(), hard=True)
         if self._acting:
             self.eligibility.stall_the_rest()
+            if self.started or len(self.reserved) > self._as_planned:
+                holds = [(e, e.shape, e.standing, booking) for e, booking in self.reserved.items()]
+                cluster.plan = Plan(
+                    self._planner.stamp, () if cluster.suspended or self.preempting else holds
+                )
         else:
             for entry in self.started:
                 cluster.detach(entry, self.now)
@@ -71,7 +77,7 @@ class Round:
         return self
 
     def _honour_promises(self) -> None:
-        """Preemptors get what they cleared, then suspended jobs, then earlier reservations."""
+        """Preemptors get what they cleared, then suspended jobs, then RESERVEALWAYS and HIGHEST."""
         cluster, eligible = self.cluster, np.zeros(len(self._undecided), np.bool_)
         eligible[self.eligibility.jobs.rows] = True
 
@@ -90,9 +96,15 @@ class Round:
             self.decisions += preemption.resume(cluster)
             self._free = cluster.table.free_procs()
         cluster.keep_reserving = dict.fromkeys(filter(still_due, cluster.keep_reserving))
-        for entry in list(cluster.keep_reserving):
-            if self._undecided[entry.row] and not self._try(entry, "priority", hard=False)[0]:
-                self._reserve(entry)
+        jobs, always = (
+            self.eligibility.jobs,
+            np.array([lane.always_reserves for lane in cluster.lanes]),
+        )
+        privileged = map(jobs.entry, always.take(jobs.column(queue.LANE)).nonzero()[0].tolist())
+        for entry in [*cluster.keep_reserving, *privileged]:
+            if self._undecided[entry.row] and still_due(entry) and cluster.placer.feasible(entry):
+                if not self._try(entry, "priority", hard=False)[0]:
+                    self._reserve(entry)
 
     def _hold_for_suspended(self) -> None:
         self._suspended_unheld = False
@@ -156,7 +168,7 @@ class Round:
         if self._narrowest is None:
             jobs = self.eligibility.jobs
             procs = jobs.procs.compress(self._undecided.take(jobs.rows))
-            self._narrowest = int(procs.min()) if len(procs) else FOREVER
+            self._narrowest = least(procs)
         return self._narrowest <= self._free
 
     def _allowed(self, entry: Entry, sieve: Sieve, hard: bool) -> bool:
@@ -274,20 +286,35 @@ class Round:
         self._undecided[entry.row], self._narrowest = False, None
         return True, attempt
 
-    def _hold(self, entry: Entry, start: int, allocation: Allocation) -> None:
-        pieces = self._placer.pieces(entry, allocation)
-        booking = Booking(entry.job.id, start, start + entry.wclimit, pieces, entry.standing.access)
+    def _hold(self, entry: Entry, booking: Booking) -> None:
         self._planner.hold(booking)
         self._placer.refresh()
         self.reserved[entry] = booking
         self._undecided[entry.row] = False
 
     def _reserve(self, entry: Entry) -> bool:
-        if found := self._placer.earliest(entry, self.now + 1):
-            self._hold(entry, *found)
-            if self._acting and self._settings.reservation_policy == "HIGHEST":
-                self.cluster.keep_reserving[entry] = None
-        return bool(found)
+        if booking := self._as_before(entry):
+            self._hold(entry, booking)
+        elif found := self._placer.earliest(entry, self.now + 1):
+            self._hold(entry, self._placer.booking(entry, *found))
+        if (
+            entry in self.reserved
+            and self._acting
+            and self._settings.reservation_policy == "HIGHEST"
+        ):
+            self.cluster.keep_reserving[entry] = None
+        return entry in self.reserved
+
+    def _as_before(self, entry: Entry) -> Booking | None:
+        """The last pass's reservation, if all that led up to it is still the same."""
+        plan, place = self.cluster.plan, len(self._planner.holds)
+        if self._as_planned == place < len(plan.holds) and plan.stamp == self._planner.stamp:
+            owner, shape, standing, booking = plan.holds[place]
+            same = (owner, shape, standing) == (entry, entry.shape, entry.standing)
+            if same and booking.end - booking.start == entry.wclimit and booking.start > self.now:
+                self._as_planned += 1
+                return booking
+        return None
 
     def _preempt(self, entry: Entry) -> bool:
         cluster, action = self.cluster, self._settings.preempt
@@ -304,5 +331,5 @@ class Round:
         if self._acting:
             cluster.claims[entry] = self.now + 10 * ASK_AGAIN_AFTER
         self.preempting[entry] = victims
-        self._hold(entry, self.now, allocation)
+        self._hold(entry, self._placer.booking(entry, self.now, allocation))
         return True

@@ -7,7 +7,7 @@ import numpy as np
 from wikibridge.config import Settings
 from wikibridge.model import Command, Outcome, Report
 from wikibridge.scheduler import enforcement
-from wikibridge.scheduler.arrays import FOREVER
+from wikibridge.scheduler.arrays import FOREVER, least
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.dependencies import Ending
 from wikibridge.scheduler.eligibility import accrual_matters, within_limits
@@ -138,9 +138,7 @@ class Scheduler:
                 )
         cluster.charged_at = now
         ready = cluster.columns(cluster.queue.ready(now))
-        if cluster.suspended or (
-            len(ready) and self._worth_a_pass(cluster, int(ready.procs.min()))
-        ):
+        if cluster.suspended or (len(ready) and self._worth_a_pass(cluster, least(ready.procs))):
             decisions += Round(cluster, ready, acting=acting).run().decisions
         elif not len(ready):
             cluster.accrued_at = now
@@ -149,7 +147,7 @@ class Scheduler:
     def _worth_a_pass(self, cluster: Cluster, narrowest: int) -> bool:
         return (
             narrowest <= cluster.table.free_procs()
-            or cluster.has_preemptors
+            or cluster.has_privileged
             or self.settings.queue.reservation_policy == "HIGHEST"
             or (cluster.now >= cluster.accrued_at + _ACCRUE_EVERY and accrual_matters(cluster))
         )

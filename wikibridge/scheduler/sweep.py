@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wikibridge.scheduler.arrays import FOREVER, Ints
+from wikibridge.scheduler.arrays import Ints, least
 
 _TIME_BITS = 40
 
@@ -37,7 +37,7 @@ def first_fit(
     if not len(steps.node):
         return not_before if total >= tasks else None
     node, time, amount = steps
-    dips = (amount.min(axis=0) < 0).nonzero()[0] if amount.min() < 0 else None
+    dips = (amount.min(axis=0) < 0).nonzero()[0] if least(amount.ravel()) < 0 else None
     if dips is not None:
         # A dip spoils every start from one duration before it, so that moment is a step too.
         node = np.concatenate((node, node.take(dips)))
@@ -69,13 +69,14 @@ def first_fit(
         return not_before
     settled = _ends_of_runs(time)
     enough = gain.take(order).cumsum().take(settled) >= tasks - total
-    found = int(time[settled[enough.argmax()]])
-    return found if enough.any() and found < FOREVER else None
+    first = enough.argmax()
+    return time.item(settled.item(first)) if enough[first] else None
 
 
 def _ends_of_runs(values: Ints) -> Ints:
     """The last index of each run of equal values."""
-    differs = np.ones(len(values), np.bool_)
+    differs = np.empty(len(values), np.bool_)
+    differs[-1] = True
     np.not_equal(values[:-1], values[1:], out=differs[:-1])
     return differs.nonzero()[0]
 
@@ -89,6 +90,6 @@ def _least_within(fits: Ints, key: Ints, duration: int, dipping: Ints, size: int
     bounds = np.empty(2 * len(key), np.int64)
     bounds[0::2] = np.arange(len(key))
     bounds[1::2] = key.searchsorted(key + duration)
-    least = fits.copy()
-    least[chosen] = np.minimum.reduceat(np.append(fits.take(chosen), 0), bounds)[0::2]
-    return least
+    lowered = fits.copy()
+    lowered[chosen] = np.minimum.reduceat(np.append(fits.take(chosen), 0), bounds)[0::2]
+    return lowered

@@ -28,12 +28,12 @@ class Turns:
         if lane.bucket is None or not self._reserving:
             return False
         depth = self._buckets[lane.bucket].depth
-        return lane.always_reserves or any(
+        return any(
             self._given[partition, lane.bucket] < depth for partition in self.partitions(lane)
         )
 
     def reserved(self, lane: Lane) -> None:
-        if lane.bucket is not None and not lane.always_reserves:
+        if lane.bucket is not None:
             for partition in self.partitions(lane):
                 self._given[partition, lane.bucket] += 1
 

@@ -188,3 +188,10 @@ def test_a_job_that_uses_more_memory_than_it_asked_for_is_cancelled():
     assert bench.step() == []
     bench.change("a", used_memory=101)
     assert bench.step() == [Cancel("a")]
+
+
+def test_a_listing_that_may_be_older_than_a_started_job_does_not_free_its_node(bench):
+    bench.step()
+    bench.report(gone_jobs=["a"])
+    assert bench.step(9) == []
+    assert list(bench.starts(1)) == ["b"]

@@ -30,7 +30,7 @@ MANAGER = "rm"
 
 
 def settings(policy=""):
-    return parse_settings(f"RMCFG[{MANAGER}] TYPE=LOCAL\nTIMEZONE UTC\n{policy}\n")
+    return parse_settings(f"RMCFG[{MANAGER}] TYPE=WIKI PORT=1\nTIMEZONE UTC\n{policy}\n")
 
 
 def nodes(count, procs=4, **fields):

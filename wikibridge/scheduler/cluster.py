@@ -25,6 +25,7 @@ from wikibridge.scheduler.site import Site
 from wikibridge.scheduler.verdicts import Refusal
 
 _DEFAULT_TIMEOUT = 9
+_STALEST = 10
 _LONGEST_JOB = FOREVER >> 6
 
 
@@ -62,6 +63,8 @@ class Cluster:
         settings = self.site.settings
         own = [manager for manager in settings.managers if manager.name == self.name]
         self.timeout = own[0].timeout if own else _DEFAULT_TIMEOUT
+        self.staleness = min(self.timeout, _STALEST) if own and own[0].type == "WIKI" else 0
+        """How old a listing may be. The built-in adapters ask the manager itself."""
         self.elastic = bool(own) and own[0].type == "PILOT"
         """Whether nodes are added to suit the queue, so that too few is no lasting obstacle."""
         self.planner.outside_lasts = max(settings.nodes.sync_time, 1)
@@ -124,7 +127,9 @@ class Cluster:
         if (standing := self._standings.get(key)) is None:
             standing = self._standings[key] = self._standing(*key)
         wclimit = job.wclimit or profile.default_wclimit or site.settings.jobs.default_wclimit
-        return Entry(reported, job, standing, shape, min(max(wclimit, 1), _LONGEST_JOB), rejection)
+        return Entry(
+            reported, job, standing, shape, min(max(wclimit, 1), _LONGEST_JOB), rejection, self.now
+        )
 
     def _standing(self, profile: Profile, reservation: str, private: bool) -> Standing:
         flags, buckets = profile.flags, self.site.settings.queue.buckets

@@ -83,6 +83,7 @@ class Entry:
     wclimit: int
     rejection: Refusal | None = None
     """An admission plugin's."""
+    first_seen: int = 0
     row: int = -1
     """In the queue, or -1."""
     barrier: Refusal | None = None

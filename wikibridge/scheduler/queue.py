@@ -121,7 +121,8 @@ class JobColumns:
         return len(self.rows)
 
     def column(self, column: int) -> Ints:
-        return self._table[column].take(self.rows)
+        values: Ints = self._table[column].take(self.rows)
+        return values
 
     def subset(self, positions: Ints) -> "JobColumns":
         rows = self.rows.take(positions)

@@ -125,6 +125,8 @@ class Scheduler:
         cluster = self.cluster(manager, now)
         if cluster.problem or self.paused or not cluster.reported:
             return []
+        if self.trackers[manager].missing:
+            self.trackers[manager].give_up_on_missing()
         cluster.queue.tidy()
         cluster.refresh()
         acting = self.settings.server.mode != "TEST"
@@ -158,7 +160,10 @@ class Scheduler:
         if cluster is None or cluster.problem or self.paused or not cluster.reported:
             return None
         soonest = min(
-            cluster.queue.next_ready(now), cluster.next_deadline, cluster.calendar.valid_until
+            cluster.queue.next_ready(now),
+            cluster.next_deadline,
+            cluster.calendar.valid_until,
+            *self.trackers[manager].missing.values(),
         )
         return max(soonest, now + 1) if soonest < FOREVER - 1 else None
 

@@ -34,6 +34,8 @@ class Tracker:
         self._stored = {run.job.id: run for run in stored_runs}
         self._doubted: dict[str, Entry] = {}
         self._vanished: dict[str, int] = {}
+        self.missing: dict[str, int] = {}
+        """Young started jobs that a listing left out, and when each is believed gone."""
         self._moved_onto: set[int] = set()
         self.changed_runs: set[str] = set()
         """The running jobs whose use of resources is yet to be checked."""
@@ -56,6 +58,7 @@ class Tracker:
         )
         waiting = []
         for reported in report.jobs:
+            self.missing.pop(reported.id, None)
             if reported.state is JobState.IDLE or reported.state is JobState.HOLD:
                 waiting.append(reported)
             elif reported.state.finished:
@@ -103,6 +106,7 @@ class Tracker:
         self._vanished = {job: cluster.now for job in cluster.marks if job not in listed}
         for run in self._stored.values():
             entry = cluster.entries[run.job.id] = cluster.admit(run.job)
+            entry.first_seen = run.start
             self._doubt(entry, runs.adopt(cluster, entry, run), Status.UNKNOWN)
         gone, self._stored = [job for job in self._stored if job not in listed], {}
         return gone
@@ -182,8 +186,17 @@ class Tracker:
     def _vanish(self, job: str) -> None:
         """A job that ran is taken to have completed, though not to have succeeded."""
         cluster = self.cluster
-        if (entry := cluster.entries.pop(job, None)) is None:
+        if (entry := cluster.entries.get(job)) is None:
             return
+        if (
+            entry.activity
+            and cluster.staleness
+            and cluster.now <= entry.first_seen + cluster.staleness
+        ):
+            # The listing may be older than the job.
+            self.missing[job] = entry.first_seen + cluster.staleness + 1
+            return
+        del cluster.entries[job]
         ran = entry.activity is not None and not entry.activity.stopping_since
         last = Job(job, completion_time=min(cluster.now, entry.end) if entry.activity else 0)
         runs.close(cluster, entry, last, (JobState.COMPLETED if ran else JobState.REMOVED).value)
@@ -195,6 +208,11 @@ class Tracker:
         )
         cluster.dependencies.ended(job, ending)
         self._tell_dependents(job)
+
+    def give_up_on_missing(self) -> None:
+        for job in [job for job, until in self.missing.items() if until <= self.cluster.now]:
+            del self.missing[job]
+            self._vanish(job)
 
     def _forget(self, entry: Entry) -> None:
         cluster = self.cluster
@@ -232,7 +250,11 @@ class Tracker:
     def _settle_doubts(self, poll_began: int) -> None:
         cluster = self.cluster
         for job, entry in list(self._doubted.items()):
-            if entry.activity and self._due(entry.activity) < poll_began:
+            if (
+                entry.activity
+                and self._due(entry.activity) < poll_began
+                and job not in self.missing
+            ):
                 if entry.activity.run.confirmed:
                     self._requeued(entry, entry.reported)
                     cluster.enqueue(entry)

@@ -15,9 +15,12 @@ from wikibridge.adapters.wiki.slurm import SlurmHabits
 from wikibridge.config import ManagerSettings
 from wikibridge.model import Command, Job, Outcome, Start, Status, Suspend
 from wikibridge.protocol.codec import decode_reply, encode, listing_of
-from wikibridge.protocol.dialects import Dialect, recognise
+from wikibridge.protocol.dialects import WIKI, Dialect, recognise
 from wikibridge.protocol.errors import LocalProtocolError, ProtocolError
 from wikibridge.protocol.messages import GetJobs, GetNodes, outcome_of
+
+WIKI_GRACE = 10
+STRANGER_GRACE = 1
 
 
 class ClassicAdapter(RemoteAdapter):
@@ -33,19 +36,28 @@ class ClassicAdapter(RemoteAdapter):
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         self._check_policy()
-        manager = self._manager
-        if not manager.event_port:
-            return await super().run(task_status=task_status)
-        return await listen_for_events(
-            manager.name,
-            self._dialler.local_address,
-            manager.event_port,
-            lambda: self._news.set(),
-            task_status=task_status,
-        )
+        name, port, dialler = self._manager.name, self._manager.event_port, self._dialler
+        try:
+            async with trio.open_nursery() as nursery:
+                if port:
+                    events = listen_for_events, name, dialler.local_address, port, self._wake
+                    await nursery.start(*events)
+                task_status.started()
+                await dialler.leftovers.run()
+        finally:
+            await dialler.leftovers.finish(self._grace())
 
     def details(self) -> Mapping[str, object]:
         return {"connection": "classic", "peer": self._dialler.where, **super().details()}
+
+    def _wake(self) -> None:
+        self._news.set()
+
+    def _grace(self) -> float:
+        """How long a stop waits for a reply, lest hanging up wedge sched/wiki."""
+        if self._dialect is WIKI:
+            return WIKI_GRACE
+        return 0 if self._settled or self._dialect.slurm else STRANGER_GRACE
 
     async def _ask(self, payload: bytes) -> bytes:
         return (await self._dialler.ask(payload)).payload
@@ -58,14 +70,20 @@ class ClassicAdapter(RemoteAdapter):
         return listing_of(decode_reply(envelope.payload)), envelope.time, envelope.terminated
 
     async def _refresh(self, *, full: bool) -> bool:
-        # After a failure the manager may come back as another, so it is recognised again.
-        settled, self._settled = self._settled, bool(self._manager.dialect)
-        full, began = full or self._dialect.slurm or not settled, trio.current_time()
+        try:
+            return await self._read_listings(full=full or self._dialect.slurm or not self._settled)
+        except (ManagerError, ProtocolError):
+            # It may come back as another kind of manager.
+            self._settled = bool(self._manager.dialect)
+            raise
+
+    async def _read_listings(self, *, full: bool) -> bool:
+        began = trio.current_time()
         node_time, job_time = (each.cursor.since(full=full) for each in (self._nodes, self._jobs))
         node_data, node_stamp, terminated = await self._fetch(GetNodes(node_time))
         job_data, job_stamp, _ = await self._fetch(GetJobs(job_time))
-        if not settled:
-            dialect, settled = recognise(node_data, job_data, terminated)
+        if not self._settled:
+            dialect, self._settled = recognise(node_data, job_data, terminated)
             self._adopt(dialect)
         self._check_policy()
         nodes = self._dialect.split_nodes(node_data)
@@ -78,7 +96,9 @@ class ClassicAdapter(RemoteAdapter):
         understood &= self._jobs.take(jobs, job_time, began, job_stamp)
         if self._dialect.slurm:
             self._slurm.polled()
-        self._settled = settled
+            if self._dialect is WIKI and self._slurm.learn_sharing():
+                self._jobs.reread()
+                self._jobs.take(jobs, job_time, began, job_stamp)
         return understood
 
     def _adopt(self, dialect: Dialect) -> None:
@@ -127,7 +147,7 @@ class ClassicAdapter(RemoteAdapter):
             return Outcome(Status.REFUSED, hazard)
         prepared = self._slurm.prepare(command)
         # Slurm sends no event for what it is told to do, and may do more than that.
-        self._news.set()
+        self._wake()
         if isinstance(prepared, Outcome):
             return prepared
         if not isinstance(prepared, Start):

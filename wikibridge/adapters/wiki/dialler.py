@@ -9,6 +9,7 @@ from typing import Any
 import trio
 
 from wikibridge.adapters.base import ManagerError
+from wikibridge.adapters.wiki.leftovers import Leftovers
 from wikibridge.config import ManagerSettings
 from wikibridge.protocol.envelope import Envelope, parse_key, seal, unseal
 from wikibridge.protocol.errors import ProtocolError
@@ -32,6 +33,7 @@ class Dialler:
     def __init__(self, manager: ManagerSettings) -> None:
         self._host, self._port = manager.host or "localhost", manager.port
         self.where = f"{self._host}:{self._port}"
+        self.leftovers = Leftovers()
         self._timeout = manager.timeout
         self._key: int | None = None
         if manager.auth == "CHECKSUM":
@@ -46,7 +48,7 @@ class Dialler:
             frame = encode_frame(signed)
             with trio.move_on_after(self._timeout):
                 connection, sent = await self._connect(frame)
-                with connection:
+                with self.leftovers.guard(connection):
                     body = await _converse(connection, memoryview(frame)[sent:])
                 return self._open(body)
         except (OSError, UnicodeError, ProtocolError) as error:

@@ -11,7 +11,17 @@ from msgspec.structs import replace
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.registry import Context
 from wikibridge.adapters.tracker import Tracker
-from wikibridge.model import Cancel, Command, Counts, Job, JobState, Outcome, Start, Status
+from wikibridge.model import (
+    Cancel,
+    Command,
+    Counts,
+    Job,
+    JobState,
+    NodeState,
+    Outcome,
+    Start,
+    Status,
+)
 from wikibridge.protocol import slurm_listing
 from wikibridge.protocol.errors import Code, ProtocolError
 from wikibridge.protocol.messages import GetJobs, Reply, outcome_of
@@ -22,7 +32,6 @@ Query = Callable[[GetJobs], Awaitable[bytes]]
 _LOOK_FIRST = Outcome(
     Status.UNSENT, "Slurm may have given an earlier job more than was planned; polling first"
 )
-_ARRAY_BEGUN = Outcome(Status.UNSENT, "Slurm started some tasks of this array; the rest wait")
 
 
 class _Wish(msgspec.Struct, frozen=True):
@@ -45,6 +54,7 @@ class SlurmHabits:
         self._wishes = _load(self._path)
         self._arrays: set[str] = set()
         self._expired: set[str] = set()
+        self._whole_nodes = False
         self._used: set[str] = set()
         """The nodes of the starts since the last poll."""
         self._unsure: set[str] = set()
@@ -71,6 +81,8 @@ class SlurmHabits:
             job = replace(
                 job, partitions=(), extra=(*job.extra, ("PARTITIONMASK", *job.partitions[:1]))
             )
+        if self._whole_nodes:
+            job = replace(job, node_access="SINGLEJOB")
         if earlier := self._tracker.jobs.get(job.id):
             requeued = job.state is JobState.IDLE and 0 < earlier.queue_time < job.queue_time
             job = replace(job, attempts=earlier.attempts + requeued)
@@ -97,6 +109,22 @@ class SlurmHabits:
                 self._wishes.pop(job_id, None)
                 self._arrays.discard(job_id)
                 self._expired.discard(job_id)
+
+    def learn_sharing(self) -> bool:
+        """Tell select/linear, which sched/wiki shows only in states. Return True if it is news.
+
+        Under it a node with a running job is Busy; otherwise it is Running, even when full.
+        """
+        nodes, was = self._tracker.nodes, self._whole_nodes
+        if any(node.state is NodeState.RUNNING for node in nodes.values()):
+            self._whole_nodes = False
+        elif not was:
+            busy = {name for name, node in nodes.items() if node.state is NodeState.BUSY}
+            running = (job for job in self._tracker.jobs.values() if job.state is JobState.RUNNING)
+            self._whole_nodes = any(
+                share.node in busy for job in running for share in job.placement
+            )
+        return self._whole_nodes != was
 
     def prepare(self, command: Command) -> Command | Outcome:
         """Return what to send for a command, or its outcome if it must wait for a poll."""
@@ -130,7 +158,9 @@ class SlurmHabits:
                 return _LOOK_FIRST
             if await self._tasks_appeared():
                 self._arrays.add(start.job)
-                return _ARRAY_BEGUN
+                return Outcome(
+                    Status.UNSENT, f"Slurm started part of array {start.job}; polling first"
+                )
         if reply.code == Code.NODE_UNAVAILABLE and job:
             # A job of two partitions now shows the second, and still starts only in the first.
             self._remember(job, pinned=True)
@@ -143,7 +173,8 @@ class SlurmHabits:
         except (ManagerError, ProtocolError):
             return False
         return any(
-            not state.startswith(b"Idle") and job_id.decode() not in self._tracker.jobs
+            state.startswith((b"Running", b"Completed"))
+            and job_id.decode() not in self._tracker.jobs
             for job_id, _, state in (record.partition(b":STATE=") for record in records)
         )
 

@@ -1,5 +1,6 @@
 """Helpers for the tests of TYPE=LOCAL and TYPE=PILOT, which run real processes."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -69,3 +70,13 @@ class QueueCluster(Cluster):
 
     async def finish(self, job_id):
         (self.folder / f"end.{job_id}").touch()
+
+
+def processes_in(folder):
+    """The command lines, by pid, of the live processes that work in or below a folder."""
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (process / "cwd").readlink().is_relative_to(folder):
+                found[int(process.name)] = (process / "cmdline").read_text().split("\0")
+    return found

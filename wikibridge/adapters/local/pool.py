@@ -63,7 +63,7 @@ class Pool(Adapter):
         self.workers: dict[str, Worker] = {}
         self.folder = context.state / f"queue-{manager.name}"
         self.watching = context.settings.server.mode == "TEST"
-        self.log = structlog.get_logger().bind(manager=manager.name)
+        self.log = structlog.get_logger(manager=manager.name)
         self._socket = submit_socket(context.state, manager.name)
         self._after_commit: list[Callable[[], None]] = []
         self._commit_due = trio.Event()

@@ -40,6 +40,7 @@ class Gateway:
         await self._run(
             feed(f"cat >{block.name}.ticket", msgspec.json.encode(ticket).decode()),
             feed(f"cat >{block.name}.sh", start),
+            f"chmod u+x {block.name}.sh",
             self._provider.submit(block),
         )
 

@@ -94,14 +94,11 @@ class Pbs(Provider):
         return feed(f"{shlex.join(command)} {site.options}", f'PATH="$PBS_O_PATH"\n{script}')
 
     def cancel(self, name: str) -> str:
-        return f"qdel $({self._select(name)})"
+        return f"qdel $(qselect -N {name})"
 
     def listing(self, names: list[str]) -> str:
-        ask = f'ids=$({self._select("$name")}); [ -z "$ids" ] || echo "$name"'
+        ask = 'ids=$(qselect -N "$name" -s EHQRTW); [ -z "$ids" ] || echo "$name"'
         return f"for name in {' '.join(names)}; do {ask}; done"
-
-    def _select(self, name: str) -> str:
-        return f'qselect -N "{name}" -s EHQRSTW'
 
 
 class Condor(Provider):

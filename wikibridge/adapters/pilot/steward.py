@@ -68,7 +68,7 @@ class Steward:
         self._release = release
         self._woken = trio.Event()
         self._cancelled: set[str] = set()
-        self._log = structlog.get_logger().bind(site=site.name)
+        self._log = structlog.get_logger(site=site.name)
 
     def wake(self) -> None:
         self._woken.set()

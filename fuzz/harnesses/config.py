@@ -14,6 +14,8 @@ def check_config(data: bytes) -> None:
         return
     assert all(warning.isprintable() for warning in settings.warnings)
     shown = show_settings(settings)
+    written = "".join(f"{name} {value}\n" for name, value in shown)
+    assert show_settings(parse_settings(written, private)) == shown
     if "\r" not in text:
         assert show_settings(parse_settings(text.replace("\n", "\r\n"), private)) == shown
 

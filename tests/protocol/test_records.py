@@ -117,6 +117,7 @@ def test_jobs_of_one_shape_share_their_requests():
         ("DMEM=" + "9" * 5000, "not between"),
         ("TASKS=4194304;DPROCS=2", "more than 4194304 processors"),
         ("WCLIMIT=9999999999", "not between"),
+        ("WCLIMIT=1:xx", "WCLIMIT='1:xx' is not seconds or"),
         ("UPROCS=nan", "not between"),
         ("UPROCS=some", "not a number"),
         ("STATE=Sleepy", "not one of Idle, Hold"),

@@ -39,7 +39,11 @@ _read_balance = whole(limits.MAX_SIZE, -limits.MAX_SIZE)
 
 
 def _read_duration(text: str) -> int:
-    return _read_seconds(str(parse_duration(text)) if ":" in text else text)
+    try:
+        seconds = str(parse_duration(text.strip())) if ":" in text else text
+    except ValueError:
+        raise ValueError("not seconds or [[D:]H:]M:S") from None
+    return _read_seconds(seconds)
 
 
 def _read_real(text: str) -> float:

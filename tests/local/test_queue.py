@@ -70,6 +70,20 @@ def test_dependencies(bench, restart, kind, once_started, after_success, after_f
     assert [bench.standing("3"), bench.standing("4")] == [after_success, after_failure]
 
 
+@pytest.mark.parametrize("shown", [0, 100])
+@pytest.mark.parametrize("order", ["123", "321", "231"])
+def test_a_job_waits_for_the_last_of_many_across_restarts(bench, monkeypatch, order, shown):
+    monkeypatch.setattr(queues, "FINISHED_SHOWN", shown)
+    bench.add(count=3)
+    bench.add("afterok:1", "afterok:2", "after:3", "afterany:3")
+    for done, job in enumerate(order):
+        assert bench.tracker.jobs["4"].depends[0].job in order[done:]
+        bench.end(job)
+        bench.restart()
+    assert bench.standing("4") == "free"
+    assert not bench.queue.submission(bench.queue.entries["4"]).depends
+
+
 async def test_one_failure_brings_down_a_long_chain(bench):
     last = bench.add()
     for _ in range(1100):

@@ -7,8 +7,10 @@ from pathlib import Path
 import msgspec
 import trio
 
+from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.pilot.messages import Ticket
 from wikibridge.adapters.pilot.worker import work
+from wikibridge.adapters.wiki.tls import is_loopback
 from wikibridge.errors import WikibridgeError
 from wikibridge.text import printable
 
@@ -24,6 +26,10 @@ def run(args: argparse.Namespace) -> int:
         raise WikibridgeError(f"cannot read {args.ticket}: {error.strerror}") from None
     except (msgspec.DecodeError, ValueError) as error:
         raise WikibridgeError(f"{args.ticket} is not a worker's ticket: {error}") from None
-    cause = trio.run(work, ticket)
+    try:
+        cause = trio.run(work, ticket)
+    except ManagerError as error:
+        hint = "; workers on other hosts need SERVERBIND and TLSCERTFILE"
+        raise ManagerError(f"{error}{hint if is_loopback(ticket.host) else ''}") from None
     print(f"wikibridge worker: left because {printable(cause)}", file=sys.stderr)
     return 0

@@ -76,7 +76,7 @@ class MachineAdapter(Pool):
         entry.node = self.node.name
         self.queue.save(entry)
         self.occupy(self._worker, entry)
-        self._runner.adopt(job, entry.attempts)
+        self._runner.adopt(job, entry.attempts, self.queue.submission(entry).program)
         if entry.fate:
             self._runner.obey(Signal(job, "stop"))
         elif entry.state is JobState.SUSPENDED:

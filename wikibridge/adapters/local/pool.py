@@ -234,7 +234,7 @@ class Pool(Adapter):
         submit = self.queue.submission(entry)
         nodes = {share.node for share in command.placement}
         if submit.depends:
-            return Outcome(Status.REFUSED, f"it waits for job {submit.depends[0].job}", True)
+            return Outcome(Status.REFUSED, "it waits for another job", passing=True)
         if len(nodes) != 1:
             return Outcome(Status.REFUSED, "a job runs on exactly one node")
         worker = self.workers.get(name := nodes.pop())

@@ -29,6 +29,13 @@ class Family:
     unfinished: int = 0
     shown: int = 0
     done: trio.Event = field(default_factory=trio.Event)
+    unmet: dict[str, list[Dependency]] = field(default_factory=dict)
+    """By the job that they name."""
+
+    @property
+    def awaited(self) -> tuple[Dependency, ...]:
+        """The scheduler is shown one job to wait for, since there may be thousands."""
+        return tuple(next(reversed(self.unmet.values()), ()))
 
 
 class JobQueue:
@@ -50,6 +57,9 @@ class JobQueue:
         for entry in entries:
             self._admit_entry(entry)
         self._finished = deque(sorted(self._finished, key=lambda entry: entry.completion_time))
+        # A stored batch keeps all its dependencies until the last is met.
+        for job in list(self._dependents):
+            self._recall(job)
 
     def submission(self, entry: Entry) -> Submit:
         return self._families[entry.batch].batch.submit
@@ -145,7 +155,10 @@ class JobQueue:
 
     def _admit_batch(self, batch: Batch) -> None:
         family = self._families[batch.first] = Family(batch, _template(batch))
-        for job in {dependency.job for dependency in batch.submit.depends}:
+        for dependency in batch.submit.depends:
+            family.unmet.setdefault(dependency.job, []).append(dependency)
+        family.template = replace(family.template, depends=family.awaited)
+        for job in family.unmet:
             self._dependents.setdefault(job, []).append(family)
 
     def _admit_entry(self, entry: Entry) -> None:
@@ -208,6 +221,14 @@ class JobQueue:
             raise WikibridgeError(f"job {job} ended too long ago to know how")
         return Entry(number, 0, JobState.COMPLETED, failure=failures[0].why if failures else "")
 
+    def _recall(self, job: str) -> None:
+        if job in self.entries:
+            self._release_dependents(self.entries[job])
+            return
+        # It left the queue without dooming them, so it had the outcome that they wanted.
+        for family in self._dependents.pop(job, []):
+            self._drop_met(family, job, [])
+
     def _release_dependents(self, changed: Entry) -> None:
         # A loop, not recursion: one failure may bring down a chain of thousands.
         pending = [changed]
@@ -220,22 +241,32 @@ class JobQueue:
 
     def _reconsider(self, family: Family, other: Entry) -> list[Entry]:
         """Drop the dependencies that `other` has met, and return the jobs that it has doomed."""
-        depends = family.batch.submit.depends
         job = str(other.id)
-        verdicts = {each: _verdict(each, other) for each in depends if each.job == job}
-        if all(verdict is None for verdict in verdicts.values()):
-            return []
-        broken = [each for each, verdict in verdicts.items() if verdict is False]
-        unmet = tuple(each for each in depends if verdicts.get(each) is None)
-        self._amend(family, depends=unmet)
-        family.template = replace(family.template, depends=unmet)
-        waiting = [self.entries[job] for job in sorted(family.waiting, key=int)]
-        for entry in waiting:
-            if broken:
-                self._close(entry, JobState.REMOVED, _never_met(broken[0]))
-            else:
+        depends = family.unmet.get(job, [])
+        if broken := [each for each in depends if _verdict(each, other) is False]:
+            return self._doom(family, _never_met(broken[0]))
+        self._drop_met(family, job, [each for each in depends if _verdict(each, other) is None])
+        return []
+
+    def _drop_met(self, family: Family, job: str, still_open: list[Dependency]) -> None:
+        if still_open:
+            family.unmet[job] = still_open
+        elif family.unmet.pop(job, None) and not family.unmet:
+            self._amend(family, depends=())
+        if family.awaited != family.template.depends:
+            family.template = replace(family.template, depends=family.awaited)
+            for entry in self._waiting_in(family):
                 self._show(entry)
-        return waiting if broken else []
+
+    def _doom(self, family: Family, why: str) -> list[Entry]:
+        family.unmet.clear()
+        doomed = self._waiting_in(family)
+        for entry in doomed:
+            self._close(entry, JobState.REMOVED, why)
+        return doomed
+
+    def _waiting_in(self, family: Family) -> list[Entry]:
+        return [self.entries[job] for job in sorted(family.waiting, key=int)]
 
 
 def _verdict(dependency: Dependency, other: Entry) -> bool | None:
@@ -277,7 +308,6 @@ def _template(batch: Batch) -> Job:
         qos=submit.qos,
         name=submit.name or _text(os.path.basename(program.argv[0]))[:255],
         reservation=submit.reservation,
-        depends=submit.depends,
         flags=frozenset({"RESTARTABLE"}),
         extra=(("IWD", _text(program.directory)),),
     )

@@ -10,6 +10,7 @@ import trio
 
 from wikibridge.adapters.local import group as groups
 from wikibridge.adapters.local.orders import Ended, Launch, Order, Signal
+from wikibridge.adapters.local.requests import Program
 
 GRACE = 5.0
 """Seconds between SIGTERM and SIGKILL."""
@@ -91,10 +92,10 @@ class Runner:
             case Signal(job, action) if job in self._runs:
                 self._runs[job].suspend(action == "suspend")
 
-    def adopt(self, job: str, attempt: int) -> None:
+    def adopt(self, job: str, attempt: int, program: Program) -> None:
         """Take over a run that an earlier runner launched, whether or not it has ended since."""
         run = self._runs[job] = _Run()
-        self._nursery.start_soon(self._adopt, job, attempt, run)
+        self._nursery.start_soon(self._adopt, job, attempt, program, run)
 
     def record(self, job: str, attempt: int) -> Path:
         return self._folder / f"{job}.{attempt}"
@@ -119,17 +120,17 @@ class Runner:
             self._end(Ended(order.job, order.attempt, 126, note=f"could not start: {error}"))
             return
         await run.see_out(group)
-        if not program.output:
-            _remove_if_empty(program.output_path(order.job))
+        _tidy_output(program, order.job)
         self._end(group.ending(order.job, order.attempt))
 
-    async def _adopt(self, job: str, attempt: int, run: _Run) -> None:
+    async def _adopt(self, job: str, attempt: int, program: Program, run: _Run) -> None:
         record = self.record(job, attempt)
         if group := await groups.adopt(record):
             # Whoever suspended it may have died before resuming it.
             if not run.suspended:
                 group.signal(signal.SIGCONT)
             await run.see_out(group)
+        _tidy_output(program, job)
         self._end(groups.read_ending(record, job, attempt))
 
     def _end(self, ended: Ended) -> None:
@@ -137,7 +138,9 @@ class Runner:
         self._ended(ended)
 
 
-def _remove_if_empty(path: bytes) -> None:
+def _tidy_output(program: Program, job: str) -> None:
+    """Thousands of quiet jobs should not leave thousands of empty files."""
+    path = program.output_path(job)
     with contextlib.suppress(OSError):
-        if not os.path.getsize(path):
+        if not program.output and not os.path.getsize(path):
             os.unlink(path)

@@ -3,6 +3,7 @@
 import pytest
 import trio
 
+from tests.support.daemon import eventually
 from tests.support.pbs import SERVER_DOWN, watching
 from wikibridge.adapters.pbs.client import outcome_of
 from wikibridge.adapters.process import Finished
@@ -10,6 +11,11 @@ from wikibridge.model import Cancel, JobState, Requeue, Resume, Share, Start, St
 
 DONE, REFUSED, UNKNOWN, UNSENT = Status.DONE, Status.REFUSED, Status.UNKNOWN, Status.UNSENT
 UNTIL_RELEASED = "until [ -e released ]; do sleep 0.02; done"
+
+
+async def called(stand_in, command):
+    """Wait in real time, since the test's own clock stands still."""
+    await trio.to_thread.run_sync(eventually, lambda: stand_in.calls(command))
 
 
 def start(job, node="node01", tasks=1):
@@ -74,12 +80,12 @@ async def test_a_job_that_changed_since_the_poll_is_not_started(idle, change, ca
     assert [call[-1] for call in idle.calls("qrun")] == [other]
 
 
-async def test_jobs_are_looked_at_again_a_few_at_a_time(idle):
-    jobs = [idle.submit() for _ in range(20)]
+async def test_jobs_are_looked_at_again_a_few_at_a_time(idle, mock_clock):
+    jobs = [idle.submit() for _ in range(12)]
     idle.first("exit 0", "qrun")
     async with watching(idle) as watcher:
         assert set(await watcher.do(*map(start, jobs))) == {DONE}
-    assert [call[3:] for call in idle.calls("qstat")[-2:]] == [jobs[:16], jobs[16:]]
+    assert [call[3:] for call in idle.calls("qstat")[-2:]] == [jobs[:8], jobs[8:]]
     assert [call[-1] for call in idle.calls("qrun")] == jobs
 
 
@@ -119,8 +125,7 @@ async def test_a_qrun_that_hangs_is_unknown_and_ends_the_batch(idle, mock_clock)
     idle.first("exec sleep 600", "qrun")
 
     async def time_out():
-        while not idle.calls("qrun"):
-            await trio.to_thread.run_sync(idle.calls)
+        await called(idle, "qrun")
         mock_clock.jump(61)
 
     async with watching(idle) as watcher, trio.open_nursery() as nursery:
@@ -194,3 +199,18 @@ async def test_polls_follow_a_cancel_until_it_shows(torque, mock_clock):
         torque.finish("9.localhost", 271)
         await watcher.poll()
         assert not await rings_within(100)
+
+
+async def test_a_hold_placed_during_a_slow_start_is_seen(idle, mock_clock):
+    slow, held = idle.submit(), idle.submit()
+    idle.first(UNTIL_RELEASED, "qrun")
+
+    async def hold():
+        await called(idle, "qrun")
+        idle.alter(held, job_state="H", Hold_Types="u")
+        mock_clock.jump(2)
+        (idle.folder / "released").touch()
+
+    async with watching(idle) as watcher, trio.open_nursery() as nursery:
+        nursery.start_soon(hold)
+        assert await watcher.do(start(slow), start(held)) == [DONE, REFUSED]

@@ -145,7 +145,7 @@ class Controller:
         return outcome
 
     def _starts_after(self, commands: Sequence[Command], index: int) -> list[str]:
-        following = commands[index + 1 : index + LOOK_AHEAD]
+        following = commands[index + 1 : index + 1 + LOOK_AHEAD]
         starts = itertools.takewhile(lambda command: isinstance(command, Start), following)
         return [start.job for start in starts if start.job in self._reader.listed]
 

@@ -1,15 +1,21 @@
 """Starts jobs, making the checks that qrun leaves out."""
 
+import contextlib
+import math
 from collections.abc import Sequence
 
+import trio
+
+from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.pbs.client import Client
 from wikibridge.adapters.pbs.flavour import Flavour
 from wikibridge.adapters.pbs.placement import Room, usage
 from wikibridge.adapters.pbs.reader import Reader
-from wikibridge.model import Job, JobState, Outcome, Start, Status
+from wikibridge.model import Job, JobState, Outcome, Placement, Start, Status
 
-LOOK_AHEAD = 16
+LOOK_AHEAD = 8
 """Jobs read again at a time. Fewer would narrow the gap before each qrun, and slow the starts."""
+_STALE_AFTER = 1
 
 
 class Starter:
@@ -21,6 +27,7 @@ class Starter:
         self._reader = reader
         self._qrun = ("qrun",) if wait else ("qrun", "-a")
         self._current: dict[str, Job] = {}
+        self._read_at = -math.inf
         self._room: Room | None = None
 
     def distrust(self) -> None:
@@ -34,12 +41,8 @@ class Starter:
             return Outcome(Status.REFUSED, fault)
         if self._room is None and not self._flavour.checks_starts:
             self._room = Room(await self._reader.current_nodes())
-        if job.id not in self._current:
-            # qrun starts even a held job, so look again just before.
-            ids = [job.id, *upcoming]
-            found = await self._reader.current_jobs(ids)
-            listed = self._reader.listed
-            self._current = {each: found.get(each, listed[each].job) for each in ids}
+        if job.id not in self._current or trio.current_time() - self._read_at > _STALE_AFTER:
+            await self._look_again([job.id, *upcoming[: LOOK_AHEAD - 1]])
         wanted = usage(job, command.placement)
         objection = _objection(job, self._current.pop(job.id))
         if self._room and not objection:
@@ -47,16 +50,31 @@ class Starter:
         if objection:
             return Outcome(Status.REFUSED, objection, passing=True)
 
-        hosts = self._flavour.host_list(job, command.placement)
+        async with trio.open_nursery() as nursery:
+            if upcoming and not self._current:
+                nursery.start_soon(self._look_ahead, upcoming)
+            outcome = await self._run(job, command.placement)
+        if outcome.status is Status.DONE and self._room:
+            self._room.claim(wanted)
+        return outcome
+
+    async def _look_again(self, ids: Sequence[str]) -> None:
+        """qrun starts even a held job, so the last poll is not recent enough."""
+        found = await self._reader.current_jobs(ids)
+        self._current = {each: found.get(each, self._reader.listed[each].job) for each in ids}
+        self._read_at = trio.current_time()
+
+    async def _look_ahead(self, ids: Sequence[str]) -> None:
+        with contextlib.suppress(ManagerError):  # The next start tries again, and reports it.
+            await self._look_again(ids)
+
+    async def _run(self, job: Job, placement: Placement) -> Outcome:
+        hosts = self._flavour.host_list(job, placement)
         outcome = await self._client.act([*self._qrun, "-H", hosts, job.id])
         if "allocated nodes must match" in outcome.message and job.requests[0].hosts:
             # For a job whose files are staged in, Torque takes only the name of its first node.
             first = job.requests[0].hosts[0][0]
             outcome = await self._client.act([*self._qrun, "-H", first, job.id])
-        if outcome.status is not Status.DONE:
-            self._current = {}
-        elif self._room:
-            self._room.claim(wanted)
         return outcome
 
     def _fault(self, job: Job, command: Start) -> str:

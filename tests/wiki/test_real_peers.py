@@ -79,7 +79,7 @@ def maui_schedules_this_machine():
     env = os.environ | {"MAUIHOMEDIR": str(home), "MAUIDEBUG": "0"}
     subprocess.Popen([os.environ["WIKIBRIDGE_MAUI"]], env=env)
     options = "--config", config, "--wait", "--count", "3", "--memory", "10", "--time", "60"
-    run(*WIKIBRIDGE, "submit", *options, "--", "echo", "ran")
+    run(*WIKIBRIDGE, "submit", *options, "--", "sh", "-c", "sleep 2; echo ran")
     assert [path.read_text() for path in home.glob("wikibridge-*.out")] == ["ran\n"] * 3
     agent.terminate()
     assert agent.wait(PATIENCE) == 0

@@ -109,6 +109,8 @@ def _key(args: argparse.Namespace, entry: ManagerSettings | None, name: str) -> 
     inherited = os.environ.pop(KEY_VARIABLE, "")
     if args.key_file:
         return _read_key(args.key_file)
+    if not (args.key or inherited).isprintable():
+        raise WikibridgeError("the key must be printable UTF-8 text")
     if key := args.key or inherited or (entry and entry.key and entry.key.reveal()):
         return str(key)
     raise WikibridgeError(
@@ -125,7 +127,7 @@ def _read_key(path: Path) -> str:
     except UnicodeError:
         raise WikibridgeError(f"{path} is not UTF-8 text") from None
     if not key or not key.isprintable():
-        raise WikibridgeError(f"{path} must hold the key alone, as one line of UTF-8 text")
+        raise WikibridgeError(f"{path} must hold the key alone, as one line of printable text")
     return key
 
 

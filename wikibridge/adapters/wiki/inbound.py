@@ -38,6 +38,7 @@ class InboundAdapter(RemoteAdapter):
             task_status.started()
             await trio.sleep_forever()
         finally:
+            self._channel = None
             self._listener.revoke(self._manager.name)
 
     def pushed(self) -> Report | None:
@@ -61,7 +62,8 @@ class InboundAdapter(RemoteAdapter):
         self._news.set()
         try:
             cause = await channel.serve(self._take_push)
-            self._logger.warning("manager disconnected", peer=channel.peer, cause=cause)
+            if channel is self._channel:
+                self._logger.warning("manager disconnected", peer=channel.peer, cause=cause)
         finally:
             self._news.set()
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from wikibridge.model import JobState
 from wikibridge.scheduler import queue, runs
-from wikibridge.scheduler.arrays import FOREVER, Ints
+from wikibridge.scheduler.arrays import FOREVER, Floats, Ints
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.eligibility import priorities
 from wikibridge.scheduler.enforcement import ASK_AGAIN_AFTER
@@ -16,9 +16,11 @@ from wikibridge.scheduler.queue import JobColumns, row_of
 from wikibridge.scheduler.verdicts import Decision
 
 _MOST_TRIES = 200
+_MOST_PREEMPTORS = 64
+"""In one pass; the others follow as these start."""
 
 
-def started_priorities(cluster: Cluster, entries: Sequence[Entry]) -> list[float]:
+def started_priorities(cluster: Cluster, entries: Sequence[Entry]) -> Floats:
     """A started job keeps the wait that it had, and gains the usage component."""
     now, rows, ran = cluster.now, [], []
     for entry in entries:
@@ -29,8 +31,7 @@ def started_priorities(cluster: Cluster, entries: Sequence[Entry]) -> list[float
         ran.append(now - start)
     table = np.array(rows, np.int64).reshape(len(rows), queue.WIDTH).T
     jobs = JobColumns(table, entries, np.arange(len(rows)), now, cluster.table)
-    result: list[float] = priorities(cluster, jobs, ran=np.array(ran, np.int64))[1].tolist()
-    return result
+    return priorities(cluster, jobs, ran=np.array(ran, np.int64))[1]
 
 
 def is_leaving(entry: Entry, now: int) -> bool:
@@ -38,7 +39,7 @@ def is_leaving(entry: Entry, now: int) -> bool:
 
 
 class Victims:
-    """The jobs that could be preempted in this pass, the most expendable first."""
+    """The jobs that could be preempted in this pass, numbered from the most expendable."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, now = cluster, cluster.now
@@ -46,54 +47,67 @@ class Victims:
             entry
             for entry in cluster.started.values()
             if not entry.profile.flags.isdisjoint(("PREEMPTEE", "RESTARTABLE"))
-            and entry.activity
-            and entry.activity.run.confirmed
             and entry.job.state is JobState.RUNNING
+            and entry.activity
             and entry.activity.spared_until <= now
         ]
-        self._priority = dict(zip(entries, started_priorities(cluster, entries), strict=True))
-        self._entries = sorted(entries, key=self._expendability)
-        self._freed = {entry: self._would_free(entry) for entry in entries}
+        priority = started_priorities(cluster, entries)
+        starts = np.array([entry.activity.run.start for entry in entries if entry.activity])
+        staying = np.array([not is_leaving(entry, now) for entry in entries])
+        order = np.lexsort((-starts, priority, staying))
+        self._entries = [entries[index] for index in order.tolist()]
+        self._priority = priority.take(order)
+        self._flagged = {
+            flag: np.array([flag in entry.profile.flags for entry in self._entries], np.bool_)
+            for flag in ("PREEMPTEE", "RESTARTABLE")
+        }
+        self._left = np.ones(len(entries), np.bool_)
+        self._served = 0
+        cells = [
+            (number, resource, node, amount)
+            for number, entry in enumerate(self._entries)
+            for node, amounts in self._would_free(entry).items()
+            for resource, amount in amounts.items()
+        ]
+        self._cells: Ints = np.array(cells, np.int64).reshape(-1, 4).T
 
-    def _expendability(self, entry: Entry) -> tuple[bool, float, int]:
-        assert entry.activity
-        return (
-            not is_leaving(entry, self._cluster.now),
-            self._priority[entry],
-            -entry.activity.run.start,
-        )
-
-    def _would_free(self, entry: Entry) -> Ints:
-        """Rows of resource, node and amount."""
+    def _would_free(self, entry: Entry) -> Pieces:
         assert entry.activity
         assert entry.activity.booking
         pieces = entry.activity.booking.pieces
-        if self._cluster.site.settings.queue.preempt == "SUSPEND":
-            pieces = self._cluster.split_by_suspension(pieces)[1]
-        cells = [(r, node, a) for node, amounts in pieces.items() for r, a in amounts.items()]
-        return np.array(cells, np.int64).reshape(-1, 3)
+        suspends = self._cluster.site.settings.queue.preempt == "SUSPEND"
+        return self._cluster.split_by_suspension(pieces)[1] if suspends else pieces
 
-    def _place(self, entry: Entry, victims: Sequence[Entry]) -> Allocation | None:
-        if not victims:
+    def _cells_of(self, victims: Ints) -> Ints:
+        """Rows of victim, resource, node and amount."""
+        chosen = np.zeros(len(self._entries), np.bool_)
+        chosen[victims] = True
+        cells = self._cells[:, : self._cells[0].searchsorted(victims[-1] + 1)]
+        return cells.compress(chosen.take(cells[0]), axis=1)
+
+    def _place(self, entry: Entry, victims: Ints) -> Allocation | None:
+        if not len(victims):
             return None
         placer = self._cluster.placer
         extra = np.zeros_like(placer.planner.free)
-        resource, node, amount = np.concatenate([self._freed[victim] for victim in victims]).T
+        _, resource, node, amount = self._cells_of(victims)
         np.add.at(extra, (resource, node), amount)
         return placer.place(placer.attempt(entry, self._cluster.now, extra))
 
-    def _may_preempt(self, entry: Entry, victim: Entry) -> bool:
-        own, other = entry.profile.flags, victim.profile.flags
-        requeues = self._cluster.site.settings.queue.preempt == "REQUEUE"
-        restarts = requeues and "RESTARTPREEMPT" in own and "RESTARTABLE" in other
-        return restarts or ("PREEMPTOR" in own and "PREEMPTEE" in other)
+    def _open_to(self, entry: Entry, priority: float) -> Ints:
+        flags, requeues = (
+            entry.profile.flags,
+            self._cluster.site.settings.queue.preempt == "REQUEUE",
+        )
+        allowed = self._flagged["PREEMPTEE"] & ("PREEMPTOR" in flags)
+        allowed |= self._flagged["RESTARTABLE"] & (requeues and "RESTARTPREEMPT" in flags)
+        return (allowed & self._left & (self._priority < priority)).nonzero()[0]
 
     def choose(self, entry: Entry, priority: float) -> tuple[list[Entry], Allocation] | None:
         """Jobs whose going lets this one start, none of which could be spared."""
-        lower = [
-            v for v in self._entries if self._priority[v] < priority and self._may_preempt(entry, v)
-        ]
-        count = 1
+        if self._served >= _MOST_PREEMPTORS:
+            return None
+        lower, count = self._open_to(entry, priority), 1
         while not (allocation := self._place(entry, lower[:count])):
             if count >= len(lower):
                 return None
@@ -103,17 +117,15 @@ class Victims:
         while step and tries < _MOST_TRIES:
             for end in range(len(victims), 0, -step)[: _MOST_TRIES - tries]:
                 tries += 1
-                rest = victims[: max(0, end - step)] + victims[end:]
+                rest = np.concatenate((victims[: max(0, end - step)], victims[end:]))
                 if fewer := self._place(entry, rest):
                     victims, allocation = rest, fewer
             step = (step + 1) // 2 if step > 1 else 0
-        nodes = {node for _, node, _ in allocation}
-        victims = [
-            victim for victim in victims if not nodes.isdisjoint(self._freed[victim][:, 1].tolist())
-        ]
-        taken = set(victims)
-        self._entries = [victim for victim in self._entries if victim not in taken]
-        return victims, allocation
+        numbers, _, nodes, _ = self._cells_of(victims)
+        victims = np.unique(numbers[np.isin(nodes, [node for _, node, _ in allocation])])
+        self._left[victims] = False
+        self._served += 1
+        return [self._entries[number] for number in victims.tolist()], allocation
 
 
 def _awaiting_resumption(cluster: Cluster) -> Iterator[tuple[Entry, Pieces, int]]:

@@ -11,6 +11,7 @@ import structlog
 import trio
 
 from wikibridge.config import load_settings
+from wikibridge.daemon.commands.table import handlers
 from wikibridge.daemon.guard import only_message
 from wikibridge.daemon.preflight import preflight
 from wikibridge.daemon.service import Daemon, announce
@@ -45,7 +46,7 @@ async def _serve(config: Path | None, log: Log) -> None:
         settings = load_settings(config)
         plugins = preflight(settings)
         with open_core(settings, plugins, log) as core:
-            daemon = Daemon(core, plugins, lambda: load_settings(config))
+            daemon = Daemon(core, plugins, lambda: load_settings(config), handlers())
             _tune_collector()
             async with trio.open_nursery() as nursery:
                 await nursery.start(_run_then_cancel, daemon, nursery.cancel_scope)

@@ -8,17 +8,22 @@ import numpy as np
 from msgspec.structs import replace
 
 from wikibridge.model import Cancel, Command, JobState, Requeue, Start, Suspend
-from wikibridge.scheduler import runs
+from wikibridge.scheduler import queue, runs
 from wikibridge.scheduler.arrays import FOREVER
+from wikibridge.scheduler.barriers import timed_barrier
 from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.enforcement import ASK_AGAIN_AFTER
 from wikibridge.scheduler.entries import Entry
 from wikibridge.scheduler.placement import Attempt
 from wikibridge.scheduler.priority import HIGHEST
+from wikibridge.scheduler.profiles import DEFAULT_QOS
 from wikibridge.scheduler.records import AdminReservation
+from wikibridge.scheduler.rules import Rules
 from wikibridge.scheduler.scheduler import Scheduler
 from wikibridge.scheduler.verdicts import SchedulerError
 
 Hold = Literal["user", "system", "batch"]
+_FORCE = " (runjob -f overrides that)"
 
 
 class Operations:
@@ -33,14 +38,20 @@ class Operations:
         return cluster, entry
 
     def hold(self, job: str, holds: Collection[Hold], message: str = "") -> None:
+        """A user hold does not replace the message of an administrator's."""
         cluster, entry = self._job(job)
-        cluster.mark(entry, holds=cluster.marks_of(entry).holds.union(holds), hold_message=message)
+        marks = cluster.marks_of(entry)
+        if marks.holds - {"user"} and set(holds) == {"user"}:
+            message = marks.hold_message
+        cluster.mark(entry, holds=marks.holds.union(holds), hold_message=message)
 
     def release(self, job: str, holds: Collection[Hold], deferral: bool) -> bool:
         """Return whether there was anything to release."""
         cluster, entry = self._job(job)
         marks = cluster.marks_of(entry)
         left = marks.holds.difference(holds)
+        if left == marks.holds and not (deferral and (marks.deferred_until or marks.refusals)):
+            return False
         cluster.mark(entry, holds=left, hold_message=marks.hold_message if left else "")
         if deferral or "batch" in marks.holds - left:
             cluster.mark(entry, deferred_until=0, deferrals=0, refusals=0, refused_nodes=())
@@ -58,38 +69,72 @@ class Operations:
         cluster, entry = self._job(job)
         allowed, _ = cluster.profiles.qos_choice(entry.job, entry.profile.names.get("account", ""))
         defined = ("qos", qos) in self._scheduler.settings.credentials.named
-        if not (qos in (allowed or ()) or defined):
+        job = entry.job.id
+        if entry.activity and not privileged:
+            raise SchedulerError(f"job {job} has started, so only an administrator may do this")
+        if not (qos in (allowed or ()) or defined or qos == DEFAULT_QOS):
             raise SchedulerError(f"there is no QOS {qos}")
         if not privileged and allowed is not None and qos not in allowed:
             raise SchedulerError(f"job {job} may use QOS {', '.join(sorted(allowed))}, not {qos}")
         cluster.mark(entry, qos=qos)
 
     def run(
-        self, job: str, nodes: Sequence[str] = (), partition: str = "", force: bool = False
+        self,
+        job: str,
+        nodes: Sequence[str] = (),
+        partition: str = "",
+        *,
+        ignore_policies: bool = False,
+        ignore_reservations: bool = False,
     ) -> tuple[str, Start]:
-        """Book a start ahead of the queue and of limits; return the manager and the command.
+        """Book a start ahead of the queue; return the manager and the command.
 
-        `force` also passes holds and reservations. Nothing overcommits a node.
+        Policies are limits, holds and whatever else bars a job. Nothing overcommits a node.
         """
         cluster, entry = self._job(job)
         cluster.refresh()
-        if entry.activity:
-            raise SchedulerError(f"job {job} has been started already")
-        if entry.job.blocked or entry.job.state is JobState.HOLD or (entry.barrier and not force):
-            raise SchedulerError(f"job {job} cannot start: {entry.barrier and entry.barrier.text}")
+        job, rules = entry.job.id, Rules(cluster)
+        if obstacle := self._obstacle(cluster, entry, None if ignore_policies else rules):
+            raise SchedulerError(f"job {job} cannot start: {obstacle}")
         if unknown := [name for name in nodes if name not in cluster.table.index]:
             raise SchedulerError(f"there is no node {unknown[0]}")
+        if partition and partition not in cluster.table.values("partition"):
+            raise SchedulerError(f"there is no partition {partition}")
         attempt = cluster.placer.attempt(entry, self._now)
-        if force:
+        if ignore_reservations:
             attempt = Attempt(entry, self._now, cluster.planner.free)
         attempt.only = cluster.table.named(nodes or cluster.table.index)
         if partition:
             attempt.only &= cluster.table.having("partition", partition)
         if not (allocation := cluster.placer.place(attempt)):
             reason = self._scheduler.explain(cluster, entry, self._now)
-            cause = "those nodes lack the room" if nodes or partition or not reason else reason.text
+            vague = nodes or partition or ignore_policies or not reason
+            cause = reason.text if reason and not vague else "the nodes are in use or reserved"
             raise SchedulerError(f"job {job} does not fit now: {cause}")
+        if not ignore_policies and (excess := rules.node_excess(entry, allocation, hard=True)):
+            raise SchedulerError(f"job {job} would pass {excess[0].name}{_FORCE}")
+        if cluster.site.teller.enabled:
+            if (payer := rules.payer(entry)[0]) != entry.profile.names.get("account", ""):
+                cluster.mark(entry, account=payer)
         return cluster.name, runs.begin(cluster, entry, allocation, backfilled=False)
+
+    def _obstacle(self, cluster: Cluster, entry: Entry, rules: Rules | None) -> str:
+        if entry.activity:
+            return "it has been started already"
+        if entry.job.blocked or entry.job.state is JobState.HOLD:
+            return entry.job.blocked or "it is held in its resource manager"
+        barrier = entry.barrier or timed_barrier(entry, cluster.marks_of(entry), self._now)
+        if not barrier and cluster.queue.get(entry, queue.READY_AT) > self._now:
+            return "it was seen to end or told to"
+        if rules and not barrier and (objection := rules.objection(entry, hard=True)):
+            barrier = objection.refusal()
+        return barrier.text + _FORCE if rules and barrier else ""
+
+    def keep(self, manager: str, job: str) -> None:
+        """Let a waiting job compete again, since its manager did not cancel it."""
+        cluster = self._scheduler.cluster(manager, self._now)
+        if (entry := cluster.entries.get(job)) and not entry.activity:
+            cluster.enqueue(entry)
 
     def control(
         self, job: str, action: Literal["cancel", "suspend", "resume", "requeue"]
@@ -100,19 +145,35 @@ class Operations:
         if action == "cancel":
             if activity:
                 activity.stopping_since = self._now
+            else:
+                # No pass may start it before a report shows it gone.
+                cluster.enqueue(entry, self._now + ASK_AGAIN_AFTER)
             return cluster.name, Cancel(name)
         if not activity or (action == "resume") != bool(activity.run.suspended_since):
             raise SchedulerError(
-                f"job {job} is not {'suspended' if action == 'resume' else 'running'}"
+                f"job {name} is not {'suspended' if action == 'resume' else 'running'}"
             )
         if action != "resume":
+            # What was preempted resumes by itself; what an administrator suspends must not.
+            cluster.store_marks(replace(cluster.marks_of(entry), preempted=False))
             return cluster.name, Suspend(name) if action == "suspend" else Requeue(name)
         for node, amounts in cluster.split_by_suspension(cluster.pieces_of(entry))[1].items():
             if any(cluster.planner.free[row, node] < amount for row, amount in amounts.items()):
                 raise SchedulerError(
-                    f"job {job} cannot resume: {cluster.table.nodes[node].name} is in use"
+                    f"job {name} cannot resume: {cluster.table.nodes[node].name} is in use"
                 )
         return cluster.name, runs.resume(cluster, entry)
+
+    def deposit(self, account: str, amount: float) -> None:
+        """A negative amount withdraws, but never what is spent or under a lien."""
+        site = self._scheduler.site
+        if site.plugins.banks:
+            raise SchedulerError("a plugin keeps the accounts, so the built-in bank is not in use")
+        if not re.fullmatch(r"\S+", account):
+            raise SchedulerError("an account's name is one word")
+        if amount < 0 and -amount > (funds := site.ledger.funds(account)):
+            raise SchedulerError(f"account {account} has only {funds:.0f} available")
+        site.ledger.deposit(account, amount)
 
     def reserve(
         self, wanted: AdminReservation, tasks: int = 0
@@ -126,6 +187,8 @@ class Operations:
         cluster = self._scheduler.cluster(wanted.manager, self._now)
         cluster.refresh()
         start, end = max(wanted.start, self._now), min(wanted.end, FOREVER)
+        if end <= self._now:
+            raise SchedulerError("the reservation would end in the past")
         if end <= start:
             raise SchedulerError("the reservation would end before it begins")
         nodes = self._choose_nodes(cluster, replace(wanted, start=start, end=end), tasks)
@@ -172,7 +235,7 @@ class Operations:
                 cluster.calendar.invalidate()
                 self._scheduler.journal.records[f"reservation {name}"] = None
                 return
-            if terms := cluster.calendar.terms.get(name):
+            if terms := cluster.calendar.terms.get(cluster.calendar.full_name(name)):
                 where = (
                     "maui.cfg" if terms.kind == "standing" else f"resource manager {cluster.name}"
                 )

@@ -1,0 +1,1 @@
+"""The daemon's side of the client commands. Clients import only `requests` and `views`."""

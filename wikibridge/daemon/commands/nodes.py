@@ -1,0 +1,71 @@
+"""Nodes, as `checknode` and `diagnose -n` describe them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from wikibridge.daemon.commands.views import NodeRow, Resource
+from wikibridge.scheduler import Scheduler
+from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.nodes import DEFAULT_PARTITION, SIZES
+from wikibridge.scheduler.verdicts import SchedulerError
+
+
+def node_rows(scheduler: Scheduler, now: int, only: str = "") -> Iterator[NodeRow]:
+    """The scheduler may be used between one row and the next. `only` may lack its domain."""
+    found = False
+    for name in list(scheduler.clusters):
+        if not (cluster := scheduler.clusters.get(name)):
+            continue
+        table, planner = cluster.table, cluster.planner
+        reserved = scheduler.explainer(name, now).rehearsal.reserved.values()
+        claims = np.bincount(planner.fences.node, minlength=len(table.nodes))
+        for booking in reserved:
+            claims[list(booking.pieces)] += 1
+        for node, index in list(table.index.items()):
+            if not only or only in (node, node.partition(".")[0]):
+                found = True
+                yield _row(cluster, index, int(claims[index]))
+    if only and not found:
+        raise SchedulerError(f"there is no node {only}")
+
+
+def _resource(cluster: Cluster, index: int, name: str, configured: int) -> Resource:
+    """The planner keeps no books on a resource until some job needs it."""
+    table, planner = cluster.table, cluster.planner
+    if (row := table.resources.get(name)) is None:
+        seen = getattr(table.nodes[index], f"free_{name}", None)
+        dedicated, free = 0, configured if seen is None else seen
+    else:
+        dedicated, free = planner.booked(row, index), int(planner.free[row, index])
+    return Resource(configured, dedicated, max(free, 0) if table.usable[index] else 0)
+
+
+def _row(cluster: Cluster, index: int, claims: int) -> NodeRow:
+    node, occupants = cluster.table.nodes[index], cluster.planner.occupants[index]
+    resources = {name: _resource(cluster, index, name, getattr(node, name)) for name in SIZES}
+    for name, count in node.gres:
+        resources.setdefault(name, _resource(cluster, index, f"gres:{name}", count))
+    state, procs = node.state.value, resources["procs"]
+    if node.state.usable and procs.dedicated:
+        state = "Running" if procs.available else "Busy"
+    rests_until = cluster.calendar.rests.get(index, 0)
+    return NodeRow(
+        name=node.name,
+        manager=cluster.name,
+        state=state,
+        resources=resources,
+        speed=node.speed,
+        load=node.load,
+        os=node.os,
+        arch=node.arch,
+        partition=node.partition or DEFAULT_PARTITION,
+        node_type=cluster.table.configs[index].node_type,
+        features=sorted(node.features),
+        networks=sorted(node.networks),
+        classes={n: _resource(cluster, index, f"class:{n}", slots) for n, slots in node.classes},
+        jobs=[booking.label for booking in occupants],
+        reservations=claims + len(occupants),
+        rests_until=rests_until if rests_until > cluster.now else 0,
+        note=node.note,
+    )

@@ -1,0 +1,92 @@
+"""What `diagnose -p` and `diagnose -f` show."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+import numpy as np
+
+from wikibridge.config import Settings
+from wikibridge.daemon.commands.requests import Credential
+from wikibridge.daemon.commands.views import Component, FairshareTable, PriorityRow, Share
+from wikibridge.scheduler import Scheduler, queue
+from wikibridge.scheduler.cluster import Cluster
+
+_TARGET_MARKS = {"target": "", "floor": "+", "ceiling": "-", "cap": "%"}
+
+
+def weights(scheduler: Scheduler) -> list[Component]:
+    """Every manager has the same."""
+    for cluster in scheduler.clusters.values():
+        factors = cluster.priority.weights
+        return [
+            Component(
+                name, getattr(factors, name).weight, {p: getattr(factors, p).weight for p in parts}
+            )
+            for name, parts in cluster.priority.used.items()
+        ]
+    return []
+
+
+def priority_rows(scheduler: Scheduler, now: int) -> Iterator[PriorityRow]:
+    """Of the eligible jobs, in order. The scheduler may be used between one and the next."""
+    for name in list(scheduler.clusters):
+        if cluster := scheduler.clusters.get(name):
+            yield from _rows(scheduler, cluster, now)
+
+
+def _rows(scheduler: Scheduler, cluster: Cluster, now: int) -> Iterator[PriorityRow]:
+    eligibility = scheduler.explainer(cluster.name, now).rehearsal.eligibility
+    jobs, over_soft = eligibility.jobs, eligibility.over_soft
+    if over_soft is not None:
+        over_soft = over_soft.take(eligibility.ready.rows.searchsorted(jobs.rows))
+    breakdown = [
+        (name, total.astype(np.float64), {part: v.astype(np.float64) for part, v in parts.items()})
+        for name, total, parts in cluster.priority.breakdown(jobs, over_soft)
+    ]
+    by_hand = (jobs.column(queue.SYSTEM_PRIORITY) >= 0) | (
+        jobs.column(queue.RELATIVE_PRIORITY) != 0
+    )
+    priorities = eligibility.ordered_priorities()
+    other = priorities - sum(total for _, total, _ in breakdown)
+    for place, job in enumerate(jobs.jobs):
+        components = [
+            Component(name, total.item(place), {p: v.item(place) for p, v in parts.items()})
+            for name, total, parts in breakdown
+        ]
+        yield PriorityRow(
+            *(job.id, cluster.name, priorities.item(place), by_hand.item(place), components),
+            other=round(other.item(place), 6),
+        )
+
+
+def target_of(settings: Settings, kind: Credential, name: str) -> str:
+    """As FSTARGET writes it, or empty."""
+    if not (target := settings.credentials.get(kind, name).fs_target):
+        return ""
+    return f"{target.percent:.2f}{'^' if target.absolute else _TARGET_MARKS[target.kind]}"
+
+
+def fairshare_table(scheduler: Scheduler, now: int) -> FairshareTable:
+    fairshare, settings = scheduler.site.fairshare, scheduler.settings
+    fairshare.advance(now)
+    percents, own = fairshare.percents(), settings.fairshare
+    by_age: dict[int, list[float]] = {}
+    for start, usage in fairshare.windows.items():
+        by_age[fairshare.age(start)] = (usage + by_age.get(fairshare.age(start), 0)).tolist()
+    windows = [by_age.get(age) for age in range(min(max(by_age) + 1, own.depth))]
+    used = (key for key, usage in zip(fairshare.keys, fairshare.usage(), strict=False) if usage)
+    members = {(key.partition(":")[0], key.partition(":")[2]) for key in used}
+    named = settings.credentials.named.items()
+    members |= {key for key, each in named if each.fs_target and key[1] != "DEFAULT"}
+    for cluster in scheduler.clusters.values():
+        for profile in {entry.standing.profile for entry in cluster.entries.values()}:
+            members.update(profile.members)
+    shares = []
+    for kind in get_args(Credential):
+        for name in sorted(name for of, name in members if of == kind):
+            index = fairshare.keys.get(f"{kind}:{name}")
+            percent = 0.0 if index is None or percents is None else percents.item(index)
+            each = [100 * w[index] / w[0] if index and w and w[0] > 0 else None for w in windows]
+            shares.append(Share(kind, name, percent, target_of(settings, kind, name), each))
+    totals = [window[0] if window else 0.0 for window in windows]
+    return FairshareTable(own.policy, own.interval, own.depth, own.decay, totals, shares)

@@ -1,0 +1,130 @@
+"""Every request, who may make it, and what answers it."""
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import trio
+
+from wikibridge.config import change_parameter, show_settings
+from wikibridge.control.server import Q
+from wikibridge.daemon.commands import (
+    bank,
+    job_changes,
+    jobs,
+    nodes,
+    priorities,
+    queue,
+    requests,
+    reservations,
+    statistics,
+    windows,
+)
+from wikibridge.daemon.handlers import Authority, Caller, Handler
+from wikibridge.scheduler import Scheduler
+
+FIRST_REPORT_WAIT = 5
+_ROWS_PER_PAGE = 500
+
+Answer = Callable[[Q, Caller], Awaitable[object]]
+View = Callable[[Scheduler, Q, int], Any]
+"""Takes the time as well, and changes nothing."""
+
+
+def _once_reported(answer: Answer[Q]) -> Answer[Q]:
+    """Just after a restart, an empty queue or "no such job" would be a lie."""
+
+    async def answer_later(request: Q, caller: Caller) -> object:
+        daemon = caller.daemon
+        with trio.move_on_after(FIRST_REPORT_WAIT):
+            for name, loop in list(daemon.managers.items()):
+                cluster = daemon.scheduler.clusters[name]
+                while not cluster.reported and loop.health().state == "starting":
+                    await trio.sleep(0.02)
+        return await answer(request, caller)
+
+    return answer_later
+
+
+def _whole(view: View[Q]) -> Answer[Q]:
+    async def answer(request: Q, caller: Caller) -> object:
+        return view(caller.daemon.scheduler, request, caller.daemon.core.now())
+
+    return answer
+
+
+def _paged(view: View[Q]) -> Answer[Q]:
+    async def answer(request: Q, caller: Caller) -> None:
+        for page in view(caller.daemon.scheduler, request, caller.daemon.core.now()):
+            await caller.send(page)
+
+    return answer
+
+
+def _listed(view: View[Q], size: int = _ROWS_PER_PAGE) -> Answer[Q]:
+    def pages(scheduler: Scheduler, request: Q, now: int) -> Iterator[list[object]]:
+        rows = view(scheduler, request, now)
+        while page := list(islice(rows, size)):
+            yield page
+
+    return _paged(pages)
+
+
+async def _change_parameter(request: requests.ChangeParameter, caller: Caller) -> None:
+    await caller.daemon.change(change_parameter(caller.daemon.settings, request.line))
+
+
+async def _control(request: requests.ControlScheduler, caller: Caller) -> Iterable[str]:
+    if request.action == "reload":
+        return await caller.daemon.reload()
+    if request.action == "stop":
+        caller.daemon.stop()
+    else:
+        caller.daemon.scheduler.paused = request.action == "pause"
+    return []
+
+
+def _look(request: type[Q], answer: Answer[Q]) -> Handler[Q]:
+    return Handler(request, _once_reported(answer))
+
+
+def _change(request: type[Q], answer: Answer[Q], least: Authority = Authority.ANYONE) -> Handler[Q]:
+    """Where anyone may ask, the answer checks whose job or reservation it is."""
+    return Handler(request, _once_reported(answer), least, changes=True)
+
+
+def _govern(request: type[Q], answer: Answer[Q]) -> Handler[Q]:
+    return Handler(request, answer, Authority.ADMIN1, changes=True)
+
+
+def handlers() -> list[Handler[Any]]:
+    return [
+        _look(requests.ShowUsage, _whole(lambda s, _, __: queue.usage(s))),
+        _look(requests.ShowQueue, _paged(queue.queue_pages)),
+        _look(requests.CheckJob, jobs.check_job),
+        _look(requests.ShowStart, jobs.show_start),
+        _look(requests.ShowNodes, _listed(lambda s, q, now: nodes.node_rows(s, now, q.node))),
+        _look(requests.ShowReservations, _listed(reservations.reservation_rows)),
+        _look(requests.ShowBackfill, _listed(windows.offers, size=1)),
+        _look(requests.ShowPriorities, _listed(lambda s, _, now: priorities.priority_rows(s, now))),
+        _look(requests.ShowWeights, _whole(lambda s, _, __: priorities.weights(s))),
+        _look(requests.ShowFairshare, _whole(lambda s, _, now: priorities.fairshare_table(s, now))),
+        _look(requests.ShowStatistics, statistics.show_statistics),
+        Handler(
+            requests.ShowConfig,
+            _whole(lambda s, q, _: dict(show_settings(s.settings, q.everything))),
+        ),
+        Handler(requests.ShowBalances, bank.show_balances),
+        _change(requests.CancelJobs, job_changes.cancel_jobs),
+        _change(requests.SetHold, job_changes.set_hold),
+        _change(requests.ReleaseHold, job_changes.release_hold),
+        _change(requests.SetQos, job_changes.set_qos),
+        _change(requests.SetPriority, job_changes.set_priority, Authority.ADMIN2),
+        _change(requests.RunJob, job_changes.run_job, Authority.ADMIN2),
+        _change(requests.ControlJobs, job_changes.control_jobs, Authority.ADMIN2),
+        _change(requests.SetReservation, reservations.set_reservation),
+        _change(requests.ReleaseReservations, reservations.release_reservations),
+        _govern(requests.Deposit, bank.deposit),
+        _govern(requests.ChangeParameter, _change_parameter),
+        _govern(requests.ControlScheduler, _control),
+    ]

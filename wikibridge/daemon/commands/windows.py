@@ -1,0 +1,154 @@
+"""What a new job could have at once, found by trying jobs that do not exist."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from wikibridge.daemon.commands.requests import ShowBackfill
+from wikibridge.daemon.commands.views import FreeNode, Offer, Window
+from wikibridge.model import Bound, Job, Request
+from wikibridge.scheduler import Scheduler
+from wikibridge.scheduler.arrays import Ints
+from wikibridge.scheduler.barriers import standing_barrier
+from wikibridge.scheduler.entries import Entry
+from wikibridge.scheduler.verdicts import SchedulerError
+
+MOST_WINDOWS = 12
+UNLIMITED = 10 * 365 * 86400
+"""What a job of this length could have is said to have no time limit."""
+
+
+def offers(scheduler: Scheduler, query: ShowBackfill, now: int) -> Iterator[Offer]:
+    """One for each partition. The scheduler may be used between one and the next."""
+    places = [
+        (name, partition)
+        for name, cluster in scheduler.clusters.items()
+        for partition in cluster.table.values("partition")
+        if query.partition in ("", "ALL", partition)
+    ]
+    if query.partition and not places:
+        raise SchedulerError(f"there is no partition {query.partition}")
+    for manager, partition in places:
+        if manager in scheduler.clusters:
+            yield _Probe(scheduler, manager, partition, query, now).offer()
+
+
+def _largest(least: int, most: int, holds: Callable[[int], bool]) -> int:
+    """`holds` is true up to some number. Return that, or one less than `least`."""
+    if most >= least and holds(most):
+        return most
+    return least - 1 + bisect_left(range(least, most), True, key=lambda n: not holds(n))
+
+
+class _Probe:
+    """Asks the rules and the planner that a pass asks, about a job at the back of the queue."""
+
+    def __init__(
+        self, scheduler: Scheduler, manager: str, partition: str, query: ShowBackfill, now: int
+    ) -> None:
+        self._scheduler, self._query, self._partition = scheduler, query, partition
+        self._cluster = scheduler.cluster(manager, now)
+        self._request = Request(
+            memory=query.task_memory,
+            features=(frozenset(query.features),) if query.features else (),
+            bounds=(Bound("memory", *query.node_memory),) if query.node_memory else (),
+        )
+        self._job = Job(
+            "",
+            user=query.user,
+            group=query.group,
+            account=query.account,
+            job_class=query.job_class,
+            qos=query.qos,
+            partitions=(partition,),
+        )
+        # The first job to need a resource makes the planner drop its holds: let that come first.
+        self._cluster.refresh()
+        self._entry(1, 1)
+        self._rehearsal = scheduler.explainer(manager, now).rehearsal
+
+    def _entry(self, procs: int, duration: int) -> Entry:
+        requests = (replace(self._request, tasks=procs),)
+        return self._cluster.admit(replace(self._job, requests=requests, wclimit=duration))
+
+    def _room(self, duration: int) -> Ints:
+        """The processors on each node, in the best of the groups that a job must stay within."""
+        cluster, entry = self._cluster, self._entry(1, duration)
+        placer, need, now = cluster.placer, entry.shape.needs[0], cluster.now
+        room = placer.room(placer.attempt(entry, now), need, np.arange(len(cluster.table.nodes)))
+        room = room * placer.matching(need.match)
+        zones = [z for z in placer.zones(entry) if z.not_before <= now <= z.end_by - duration]
+        return max((room * zone.nodes for zone in zones), key=np.sum, default=room * 0)
+
+    def _obstacle(self, procs: int, duration: int) -> str:
+        entry = self._entry(procs, duration)
+        barrier = standing_barrier(entry, None, self._scheduler.settings)
+        if barrier and barrier.rule != "MINPROC":
+            return barrier.text
+        if objection := self._rehearsal.rules.objection(entry, hard=True):
+            return objection.refusal().text
+        if self._room(duration).sum() < procs:
+            return "the nodes that suit such a job are busy, down or reserved"
+        if entry.profile.limits.node_caps and not self._rehearsal.find(entry, hard=True)[0]:
+            return "a MAXNODE limit allows no more nodes"
+        return ""
+
+    def _standstill(self) -> str:
+        if self._cluster.problem:
+            return f"resource manager {self._cluster.name}: {self._cluster.problem}"
+        if self._scheduler.paused:
+            return "scheduling is paused"
+        lane, turns = self._entry(1, 1).standing.lane, self._rehearsal.turns
+        backfills = lane.backfills and self._scheduler.settings.queue.backfill != "NONE"
+        if backfills or not (ahead := turns.closed.get(self._partition)):
+            return ""
+        return f"job {ahead.job.id} is waiting, and no backfill may pass it"
+
+    def _windows(self, procs: int, shortest: int) -> Iterator[Window]:
+        """Each is narrower and longer than the one before."""
+        for _ in range(MOST_WINDOWS):
+            most = int(self._room(shortest).sum())
+            width = _largest(procs, most, lambda n: not self._obstacle(n, shortest))  # noqa: B023
+            if width < procs:
+                return
+            length = _largest(shortest, UNLIMITED, lambda d: not self._obstacle(width, d))  # noqa: B023
+            nodes = min(width, int(np.count_nonzero(self._room(length))))
+            too_narrow = standing_barrier(
+                self._entry(width, length), None, self._scheduler.settings
+            )
+            if nodes >= self._query.nodes and not too_narrow:
+                yield Window(width, nodes, length if length < UNLIMITED else None)
+            if length == UNLIMITED:
+                return
+            shortest = length + 1
+
+    def _free_nodes(self, windows: list[Window]) -> list[FreeNode]:
+        table, free = self._cluster.table, self._cluster.planner.free
+        rooms = [self._room(window.duration or UNLIMITED) for window in windows]
+
+        def unused(name: str, node: int) -> int:
+            row = table.resources.get(name)
+            return max(0, int(table.size(name)[node] if row is None else free[row, node]))
+
+        nodes = []
+        for node in rooms[0].nonzero()[0].tolist():
+            procs = int(rooms[0][node])
+            lasts = [w for w, room in zip(windows, rooms, strict=True) if room[node] >= procs][-1]
+            sizes = (unused("memory", node), unused("disk", node), unused("swap", node))
+            nodes.append(FreeNode(table.nodes[node].name, procs, *sizes, lasts.duration))
+        return nodes
+
+    def offer(self) -> Offer:
+        query = self._query
+        procs, shortest = max(query.procs, query.nodes, 1), min(max(query.duration, 1), UNLIMITED)
+        offer = Offer(self._cluster.name, self._partition)
+        offer.reason = self._standstill() or self._obstacle(procs, shortest)
+        if not offer.reason:
+            offer.windows = list(self._windows(procs, shortest))
+            if not offer.windows:
+                offer.reason = "too few nodes have room"
+            elif query.by_node:
+                offer.nodes = self._free_nodes(offer.windows)
+        return offer

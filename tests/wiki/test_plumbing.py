@@ -8,7 +8,7 @@ from wikibridge.adapters.process import NotRunError, TimedOutError, run_command
 from wikibridge.adapters.registry import Context, open_adapter
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.config import ManagerSettings, Settings
-from wikibridge.model import ClassLimits, Job, Report
+from wikibridge.model import ClassLimits, Job, JobState, Report
 
 
 def test_changes_pile_up_until_they_are_taken():
@@ -22,6 +22,13 @@ def test_changes_pile_up_until_they_are_taken():
     tracker.put_job(Job("1"))
     assert tracker.take() == Report(jobs=(Job("1"),))
     assert not tracker.pending and list(tracker.jobs) == ["3", "4", "1"]
+
+
+def test_how_a_job_ended_is_reported_before_it_is_gone():
+    tracker, ended = Tracker(), Job("1", JobState.COMPLETED, exit_code=0)
+    tracker.put_job(ended)
+    tracker.list_jobs([])
+    assert [tracker.take(), tracker.take()] == [Report(jobs=(ended,)), Report(gone_jobs=("1",))]
 
 
 def test_an_unknown_type_is_refused_with_the_known_ones():

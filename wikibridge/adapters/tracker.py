@@ -15,15 +15,21 @@ class _Table(Generic[T]):
         self.current: dict[str, T] = {}
         self.changed: dict[str, T] = {}
         self.gone: dict[str, None] = {}
+        self._gone_next: dict[str, None] = {}
 
     def put(self, key: str, value: T) -> None:
         old = self.current.get(key)
         if old is not value and old != value:
             self.current[key] = self.changed[key] = value
             self.gone.pop(key, None)
+            self._gone_next.pop(key, None)
 
     def drop(self, key: str) -> None:
-        if self.current.pop(key, None) is not None:
+        last = self.current.pop(key, None)
+        if isinstance(last, Job) and last.state.finished and key in self.changed:
+            # How it ended matters to dependencies and charges, so that is reported first.
+            self._gone_next[key] = None
+        elif last is not None:
             self.changed.pop(key, None)
             self.gone[key] = None
 
@@ -37,7 +43,7 @@ class _Table(Generic[T]):
 
     def take(self) -> tuple[Sequence[T], Sequence[str]]:
         taken = tuple(self.changed.values()), tuple(self.gone)
-        self.changed, self.gone = {}, {}
+        self.changed, self.gone, self._gone_next = {}, self._gone_next, {}
         return taken
 
 

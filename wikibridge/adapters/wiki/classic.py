@@ -10,11 +10,11 @@ from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.registry import Context
 from wikibridge.adapters.wiki.dialler import Dialler, SilenceError, UnsentError
 from wikibridge.adapters.wiki.events import listen_for_events
-from wikibridge.adapters.wiki.remote import RemoteAdapter
+from wikibridge.adapters.wiki.remote import RemoteAdapter, read_listing
 from wikibridge.adapters.wiki.slurm import SlurmHabits
 from wikibridge.config import ManagerSettings
 from wikibridge.model import Command, Job, Outcome, Start, Status, Suspend
-from wikibridge.protocol.codec import decode_reply, encode, listing_of
+from wikibridge.protocol.codec import decode_reply, encode
 from wikibridge.protocol.dialects import WIKI, Dialect, recognise
 from wikibridge.protocol.errors import LocalProtocolError, ProtocolError
 from wikibridge.protocol.messages import GetJobs, GetNodes, outcome_of
@@ -63,11 +63,11 @@ class ClassicAdapter(RemoteAdapter):
         return (await self._dialler.ask(payload)).payload
 
     async def _list(self, query: GetJobs) -> bytes:
-        return listing_of(decode_reply(await self._ask(encode(query))))
+        return read_listing(await self._ask(encode(query)))
 
     async def _fetch(self, query: GetNodes | GetJobs) -> tuple[bytes, int | None, bool]:
         envelope = await self._dialler.ask(encode(query))
-        return listing_of(decode_reply(envelope.payload)), envelope.time, envelope.terminated
+        return read_listing(envelope.payload), envelope.time, envelope.terminated
 
     async def _refresh(self, *, full: bool) -> bool:
         try:

@@ -8,10 +8,10 @@ import trio
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.registry import Context
 from wikibridge.adapters.wiki.channel import Channel
-from wikibridge.adapters.wiki.remote import RemoteAdapter
+from wikibridge.adapters.wiki.remote import RemoteAdapter, read_listing
 from wikibridge.config import ManagerSettings
 from wikibridge.model import Command, Outcome, Report, Status
-from wikibridge.protocol.codec import decode_from_manager, decode_reply, encode, listing_of
+from wikibridge.protocol.codec import decode_from_manager, decode_reply, encode
 from wikibridge.protocol.errors import ProtocolError
 from wikibridge.protocol.messages import GetJobs, GetNodes, UpdateJobs, UpdateNodes, outcome_of
 from wikibridge.protocol.records import split_listing
@@ -92,14 +92,14 @@ class InboundAdapter(RemoteAdapter):
         full = full or not self._in_step()
         mirrors = (self._nodes, self._jobs)
         times = [mirror.cursor.since(full=full) for mirror in mirrors]
-        problems: list[ProtocolError] = []
+        problems: list[Exception] = []
         understood: list[bool] = []
 
         def take(index: int, payload: bytes) -> None:
             """Applied as it arrives, so that it cannot undo a push that came after it."""
             try:
-                records = split_listing(listing_of(decode_reply(payload)))
-            except ProtocolError as error:
+                records = split_listing(read_listing(payload))
+            except (ManagerError, ProtocolError) as error:
                 problems.append(error)
             else:
                 understood.append(mirrors[index].take(records, times[index], began))

@@ -16,8 +16,10 @@ from wikibridge.model import Command, Job, JobState, Node, Outcome, Report, Star
 from wikibridge.protocol.codec import decode_reply, listing_of
 from wikibridge.protocol.dialects import dialect_named
 from wikibridge.protocol.errors import ProtocolError
+from wikibridge.text import printable
 
 SHOWN_PROBLEMS = 20
+SHOWN_CAUSE = 500
 
 
 class RemoteAdapter(Adapter):
@@ -113,7 +115,7 @@ class RemoteAdapter(Adapter):
     async def _fetch_facts(self) -> None:
         offered, known = self._facts_offered, facts.Facts()
         if offered:
-            data = listing_of(decode_reply(await self._ask(facts.REQUEST)))
+            data = read_listing(await self._ask(facts.REQUEST))
             try:
                 known = msgspec.json.decode(data, type=facts.Facts)
             except (msgspec.DecodeError, UnicodeError) as error:
@@ -122,3 +124,11 @@ class RemoteAdapter(Adapter):
         self._tracker.list_reservations(known.reservations)
         self._tracker.list_class_limits(known.class_limits)
         self._facts_held = offered
+
+
+def read_listing(payload: bytes) -> bytes:
+    """The data that answers a query. Raises ManagerError or ProtocolError."""
+    reply = decode_reply(payload)
+    if not reply.ok:
+        raise ManagerError(f"it answers {reply.code}: {printable(reply.text[:SHOWN_CAUSE])}")
+    return listing_of(reply)

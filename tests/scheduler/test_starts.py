@@ -193,5 +193,7 @@ def test_a_job_that_uses_more_memory_than_it_asked_for_is_cancelled():
 def test_a_listing_that_may_be_older_than_a_started_job_does_not_free_its_node(bench):
     bench.step()
     bench.report(gone_jobs=["a"])
-    assert bench.step(9) == []
-    assert list(bench.starts(1)) == ["b"]
+    assert bench.step(10) == []
+    assert bench.scheduler.wants_full_poll(MANAGER)
+    bench.report(full=True)
+    assert list(bench.starts()) == ["b"]

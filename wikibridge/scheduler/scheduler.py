@@ -125,8 +125,6 @@ class Scheduler:
         cluster = self.cluster(manager, now)
         if cluster.problem or self.paused or not cluster.reported:
             return []
-        if self.trackers[manager].missing:
-            self.trackers[manager].give_up_on_missing()
         cluster.queue.tidy()
         cluster.refresh()
         acting = self.settings.server.mode != "TEST"
@@ -163,7 +161,6 @@ class Scheduler:
             cluster.queue.next_ready(now),
             cluster.next_deadline,
             cluster.calendar.valid_until,
-            *self.trackers[manager].missing.values(),
         )
         return max(soonest, now + 1) if soonest < FOREVER - 1 else None
 

@@ -35,7 +35,7 @@ class Tracker:
         self._doubted: dict[str, Entry] = {}
         self._vanished: dict[str, int] = {}
         self.missing: dict[str, int] = {}
-        """Young started jobs that a listing left out, and when each is believed gone."""
+        """Young started jobs that a listing left out, and from when a full poll is believed."""
         self._moved_onto: set[int] = set()
         self.changed_runs: set[str] = set()
         """The running jobs whose use of resources is yet to be checked."""
@@ -79,6 +79,7 @@ class Tracker:
             table.measure(self._moved_onto.union(changed))
             self._moved_onto = set()
         if full_poll_began is not None:
+            self._give_up_on_missing(full_poll_began)
             self._settle_doubts(full_poll_began)
 
     def _apply_nodes(self, report: Report) -> list[int]:
@@ -209,8 +210,8 @@ class Tracker:
         cluster.dependencies.ended(job, ending)
         self._tell_dependents(job)
 
-    def give_up_on_missing(self) -> None:
-        for job in [job for job, until in self.missing.items() if until <= self.cluster.now]:
+    def _give_up_on_missing(self, poll_began: int) -> None:
+        for job in [job for job, until in self.missing.items() if until <= poll_began]:
             del self.missing[job]
             self._vanish(job)
 
@@ -241,7 +242,7 @@ class Tracker:
         )
 
     def wants_full_poll(self) -> bool:
-        return any(
+        return bool(self.missing) or any(
             activity.outcome is Status.UNKNOWN or self._due(activity) <= self.cluster.now
             for entry in self._doubted.values()
             if (activity := entry.activity)

@@ -174,15 +174,15 @@ async def test_an_unfit_manager_ends_the_daemon_only_before_it_has_answered(cloc
             await trio.sleep(1)
 
 
-async def test_an_unknown_start_asks_for_a_full_poll_at_the_usual_time(clock, run, a):
+async def test_an_unknown_start_is_settled_by_a_full_poll_after_the_timeout(clock, run, a):
     a.outcome = Outcome(Status.UNKNOWN, "timed out")
     a.add("1")
     async with run():
-        await trio.sleep(29)
+        await trio.sleep(9.5)
         assert a.started == ["1"]
         a.outcome = None
         await trio.sleep(40)
-    assert a.polls[:2] == [(0, True), (30, True)]
+    assert a.polls[:2] == [(0, True), (10, True)]
     assert a.started == ["1", "1"]
 
 

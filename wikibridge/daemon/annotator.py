@@ -63,6 +63,8 @@ class Annotator:
             self.due = min(self.due, max(trio.current_time() + SETTLE_SECONDS, self._rested))
 
     async def step(self, adapter: Guard) -> None:
+        if not adapter.annotates:
+            self._notes.clear()
         if not self._unswept:
             # Jobs that have no note yet go first.
             self._unswept.extend(sorted(self._notes, key=lambda job: bool(self._notes[job])))

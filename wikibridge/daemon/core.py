@@ -65,4 +65,6 @@ class Core:
 def direct_log(log: Log, settings: LogSettings) -> None:
     log.level = settings.level
     path = Path(settings.file) if settings.file else None
+    if path:
+        structlog.get_logger().info("the log continues", path=settings.file)
     log.send_to(path, settings.max_size, settings.roll_depth)

@@ -83,8 +83,7 @@ class ManagerLoop:
 
     def reschedule(self) -> None:
         """Take up a new RMPOLLINTERVAL."""
-        soonest = trio.current_time() + self._core.settings.server.poll_interval
-        self._pace.poll_at = min(self._pace.poll_at, soonest)
+        self._pace.poll_by(trio.current_time() + self._core.settings.server.poll_interval)
         self.wake()
 
     async def carry_out(self, prepare: Callable[[], Sequence[Decision]]) -> list[Outcome]:
@@ -129,7 +128,8 @@ class ManagerLoop:
                 began, self._leaving = trio.current_time(), False
                 failure = await self._run_adapter()
                 if failure is None or self._leaving:
-                    self._problem = "its adapter is being replaced"
+                    self._problem, self._health.state = "it is being reconnected", "starting"
+                    self._update_state()
                     continue
                 self._report_failure(failure)
                 failures = 1 if trio.current_time() - began > STEADY else failures + 1
@@ -217,13 +217,22 @@ class ManagerLoop:
             for decision, outcome in zip(decisions, outcomes, strict=True)
         ):
             self._pace.follow_up(trio.current_time())
+        if any(outcome.status is Status.UNKNOWN for outcome in outcomes):
+            self._poll_for_doubts()
         return outcomes
+
+    def _poll_for_doubts(self) -> None:
+        """A job in doubt holds its nodes until a poll one TIMEOUT later settles it."""
+        if self._core.scheduler.wants_full_poll(self.name):
+            self._pace.poll_by(trio.current_time() + self._settings.timeout + 1)
 
     async def _take_news(self, adapter: Guard) -> None:
         report = None if self._problem else adapter.pushed()
         if report is not None:
             self._pace.news_at = math.inf
             self._apply(report, None)
+            if report.gone_jobs:
+                self._poll_for_doubts()
         elif trio.current_time() >= self._pace.quiet_until:
             await self._poll(adapter)
         else:
@@ -249,6 +258,7 @@ class ManagerLoop:
             result = self._with_the_missing(result)
         self._problem, self._vital_until, self._first_report = "", -math.inf, False
         self._apply(result, began_at if full else None)
+        self._poll_for_doubts()
         if core.scheduler.clusters[self.name].claims:
             self._pace.follow_up(ended, again=True)
 

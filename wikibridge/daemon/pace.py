@@ -29,10 +29,13 @@ class Pace:
         self._failures = 0
         self._follow_up = FOLLOW_UP
 
+    def poll_by(self, moment: float) -> None:
+        self.poll_at = min(self.poll_at, moment)
+
     def follow_up(self, now: float, *, again: bool = False) -> None:
         """Poll soon, to see a job stop. Each time `again`, wait twice as long."""
         self._follow_up = min(2 * self._follow_up, 3600) if again else FOLLOW_UP
-        self.poll_at = min(self.poll_at, now + self._follow_up)
+        self.poll_by(now + self._follow_up)
 
     def polled(self, began: float, ended: float, interval: float, *, answered: bool) -> None:
         early = began < self.poll_at

@@ -67,6 +67,8 @@ class Sender:
             left = decisions[len(outcomes) :]
             self._settle(left, [withheld] * len(left))
         outcomes += [withheld] * len(left)
+        if unsent := [outcome for outcome in outcomes if outcome.status is Status.UNSENT]:
+            self._logger.info("not sent", commands=len(unsent), problem=unsent[0].message)
         self._score(decisions, outcomes)
         return outcomes
 
@@ -92,6 +94,8 @@ class Sender:
         with self._core.log.batch():
             for decision, outcome in zip(decisions, outcomes, strict=True):
                 settle(name, decision.command, outcome, now)
+                if outcome.status is Status.UNSENT:
+                    continue
                 event, facts = EVENTS[type(decision.command)], _facts(decision)
                 if outcome.status is Status.DONE:
                     self._logger.info(event, **facts, outcome="done")

@@ -208,11 +208,11 @@ def _adapter_inputs(manager: ManagerSettings, settings: Settings) -> tuple[objec
         return (manager,)
     if manager.type == "PILOT":
         return manager, settings.sites
+    nodes = settings.nodes
     return (
         manager,
-        settings.suspends,
-        settings.queue.preempt,
-        settings.nodes.match,
+        (settings.suspends, settings.queue.preempt),
+        (nodes.match, {node.partition for node in nodes.named.values()}),
         settings.priority.use_system_queue_time,
     )
 

@@ -22,7 +22,7 @@ _NUMBERS = (
     *("array_job_id", "array_task_id", "array_max_tasks", "contiguous", "cpus", "cpus_per_task"),
     *("het_job_id", "het_job_offset", "max_nodes", "memory_per_cpu", "memory_per_node"),
     *("minimum_cpus_per_node", "minimum_tmp_disk_per_node", "node_count", "priority", "tasks"),
-    *("tasks_per_node", "time_limit"),
+    *("tasks_per_core", "tasks_per_node", "threads_per_core", "time_limit"),
 )
 _TIMES = (
     *("deadline", "eligible_time", "end_time", "pre_sus_time", "start_time", "submit_time"),
@@ -154,4 +154,4 @@ class RecordedSlurm(Client):
             )
         if argv[0] == "sdiag":
             return self.counters
-        return self.settings if "config" in argv else self.layout
+        return self.settings + self.layout

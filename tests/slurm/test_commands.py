@@ -304,3 +304,22 @@ async def test_personal_defaults_do_not_reach_the_commands(monkeypatch):
     done = await Client(9).run(["env"], "", 9)
     assert b"SLURM_BITSTR_LEN=0" in done.stdout
     assert b"SQUEUE_USERS" not in done.stdout and b"SLURM_JOBID" not in done.stdout
+
+
+async def test_slow_polls_of_a_restless_cluster_take_a_quarter_of_the_time(autojump_clock, nursery):
+    class Restless(RecordedSlurm):
+        async def statistics(self):
+            return f"Jobs submitted: {int(trio.current_time() * 1000)}"
+
+        async def jobs(self):
+            await trio.sleep(2)
+            return await super().jobs()
+
+    adapter, polls = Restless().only("plain").adapter(), 0
+    await nursery.start(adapter.run)
+    with trio.move_on_after(400):
+        while True:
+            await adapter.changed()
+            await adapter.poll()
+            polls += 1
+    assert 45 <= polls <= 52

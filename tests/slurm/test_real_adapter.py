@@ -275,6 +275,11 @@ async def test_whole_cores_are_asked_for_and_booked(monkeypatch):
         monkeypatch.setenv("PATH", slurm.path)
         async with watching() as watcher:
             job = watcher.view.jobs[await run(slurm, watcher, "-N2", n1=1, n2=1)]
+            cores = watcher.view.jobs[
+                await run(slurm, watcher, "-n2", "--hint=nomultithread", n3=2)
+            ]
+    assert (cores.procs, cores.requests[0].memory) == (4, 100)
+    assert cores.placement == (Share("n3", 2, 0, 4, 200),)
     assert (job.requests[0].procs, job.requests[0].memory) == (2, 200)
     assert job.placement == (Share("n1", 1, 0, 2, 200), Share("n2", 1, 0, 2, 200))
 

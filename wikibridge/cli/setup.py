@@ -92,7 +92,7 @@ def _hand_back(args: argparse.Namespace, gate: str) -> None:
     slurm = Client(TIMEOUT)
     count = trio.run(hand_back, slurm, Gate(gate))
     print(f"Handed back to Slurm: {count} {'job or array' if count == 1 else 'jobs and arrays'}.")
-    if runs_lua(trio.run(slurm.config)):
+    if runs_lua(trio.run(slurm.setup)[0]):
         print(
             "JobSubmitPlugins still has lua. If that adds the gate, remove it and run this again."
         )

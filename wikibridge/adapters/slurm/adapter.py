@@ -22,7 +22,7 @@ from wikibridge.adapters.slurm.nodes import threads_by_partition, to_node
 from wikibridge.adapters.slurm.queue import Queue
 from wikibridge.adapters.slurm.records import NodeRecord, Unreadable, read_each
 from wikibridge.adapters.slurm.site import Config, Site
-from wikibridge.adapters.slurm.starts import Starts
+from wikibridge.adapters.slurm.starts import REFUSAL_STANDS, Starts
 from wikibridge.adapters.slurm.watch import Watch
 from wikibridge.adapters.slurm.wishes import node_names, own_wishes
 from wikibridge.adapters.tracker import Tracker
@@ -60,7 +60,7 @@ def create(manager: ManagerSettings, context: Context) -> Adapter:
 async def check(client: Client, gate: str, uid: int) -> tuple[Config, Site]:
     """Raise UnfitManagerError, naming all that is missing, unless the gate will work."""
     try:
-        config, site = await client.config(), await client.site()
+        config, site = await client.setup()
     except NotRunError as error:
         raise UnfitManagerError(f"{error}; Slurm's commands must be on PATH") from None
     faults = find_faults(config, site, gate, time.time()) + find_script_faults(config, gate)
@@ -140,7 +140,7 @@ class SlurmAdapter(Adapter):
 
     async def _read_setup(self) -> tuple[Config, Site]:
         if self._watch_only:
-            return await self._client.config(), await self._client.site()
+            return await self._client.setup()
         return await check(self._client, self._gate.licence, self._uid)
 
     def _list_nodes(self, raws: list[Raw]) -> None:
@@ -253,7 +253,14 @@ class SlurmAdapter(Adapter):
             return _refusal(f"Slurm lists no job {command.job}")
         if isinstance(command, Resume) and (refusal := await self._check_room(command.job)):
             return refusal
-        return await self._client.control(type(command).__name__.lower(), command.job)
+        # A job is reported as running up to a second or so before Slurm agrees.
+        starting = command.job in self._starts.placements()
+        deadline = trio.current_time() + (REFUSAL_STANDS if starting else 0)
+        while True:
+            outcome = await self._client.control(type(command).__name__.lower(), command.job)
+            if not outcome.passing or trio.current_time() >= deadline:
+                return outcome
+            await trio.sleep(0.1)
 
     async def _check_room(self, job_id: str) -> Outcome | None:
         """Slurm would resume a job on CPUs that others are using."""
@@ -264,7 +271,7 @@ class SlurmAdapter(Adapter):
         free = {node.name: node.free_procs or 0 for node in self._tracker.nodes.values()}
         for starting, placement in self._starts.placements().items():
             procs = self._tracker.jobs[starting].requests[0].procs
-            for share in placement:
+            for share in () if starting == job_id else placement:
                 free[share.node] = free.get(share.node, 0) - share.tasks * procs
         job = self._tracker.jobs[job_id]
         for share in job.placement:

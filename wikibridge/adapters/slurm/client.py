@@ -58,12 +58,10 @@ class Client:
     async def run(self, argv: Sequence[str], stdin: str, timeout: float) -> Finished:
         return await run_command(argv, timeout=timeout, stdin=stdin.encode(), env=self._env)
 
-    async def config(self) -> Config:
-        return read_config(await self._text("scontrol", "show", "config"))
-
-    async def site(self) -> Site:
-        lines = "show partition\nshow reservation\nshow licenses\n"
-        return read_site(await self._text("scontrol", "--all", "--oneliner", stdin=lines))
+    async def setup(self) -> tuple[Config, Site]:
+        lines = "show config\nshow partition\nshow reservation\nshow licenses\n"
+        text = await self._text("scontrol", "--all", "--oneliner", stdin=lines)
+        return read_config(text), read_site(text)
 
     async def statistics(self) -> str:
         return await self._text("sdiag")

@@ -145,6 +145,8 @@ class JobRecord(JobName, frozen=True, gc=False, kw_only=True):
     tasks: Number = None
     cpus_per_task: Number = None
     tasks_per_node: Number = None
+    tasks_per_core: Number = None
+    threads_per_core: Number = None
     max_nodes: Number = None
     minimum_cpus_per_node: Number = None
     minimum_tmp_disk_per_node: Number = None

@@ -64,7 +64,11 @@ def to_request(
     least_cpus = max(number(record.minimum_cpus_per_node), _weigh(cpus_per_gres, node_gres))
     if least_cpus > shape.procs * (shape.per_node or 1):
         shape.procs = max(shape.procs, _ceil(least_cpus, shape.fix_nodes()))
-    if threads > 1 and (tasks == fewest or shape.per_node == 1):
+    # With --hint=nomultithread each CPU takes a core, and its idle threads bring no memory.
+    idle_factor = threads if number(record.threads_per_core) == 1 else 1
+    if idle_factor == 1 and (
+        tasks == fewest or 1 in (shape.per_node, number(record.tasks_per_core))
+    ):
         shape.procs = _ceil(shape.procs, threads) * threads
 
     memory_per_gres = read_gres(record.memory_per_tres, prefixed=True)
@@ -83,7 +87,7 @@ def to_request(
     nodes, more_nodes, per_node = _spread(shape)
     request = Request(
         tasks=tasks,
-        procs=shape.procs,
+        procs=shape.procs * idle_factor,
         memory=memory,
         gres=tuple(task_gres.items()),
         node_memory=node_memory,

@@ -3,6 +3,7 @@
 sdiag's counters cost slurmctld the same however long the queue is, and take no lock on it.
 """
 
+import math
 import re
 from collections.abc import Callable
 
@@ -11,11 +12,13 @@ import trio
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.slurm.client import Client
 
-EAGER = 0.2
+EAGER = 0.15
 """Seconds between looks while a job waits."""
 RELAXED = 1.0
-REST = 3
-"""A poll is followed by this many times its length without one, whatever happens."""
+SHARE = 0.25
+"""The share of the time that the polls which news causes may take, in the long run."""
+CREDIT = 3
+"""Seconds of calm that can be saved up, so that a burst of quick polls is not held back."""
 
 # Passes of Slurm's scheduler count too: those are what start jobs and clear dependencies.
 _COUNTER = re.compile(
@@ -34,12 +37,11 @@ class Watch:
         self._due = due
         self._news = trio.Event()
         self._counters: set[str] = set()
-        self._quiet_until = 0.0
+        self._quiet_until = -math.inf
 
     async def run(self) -> None:
         while True:
             await trio.sleep(EAGER if self._eager() else RELAXED)
-            await trio.sleep_until(self._quiet_until)
             if not self._news.is_set() and (
                 trio.current_time() >= self._due() or await self._look()
             ):
@@ -47,15 +49,18 @@ class Watch:
 
     async def changed(self) -> None:
         await self._news.wait()
+        await trio.sleep_until(self._quiet_until)
 
     async def before_poll(self) -> None:
         """Whatever happens from here on is news again."""
-        await self._look()
+        with trio.move_on_after(RELAXED):
+            await self._look()
         if self._news.is_set():
             self._news = trio.Event()
 
     def after_poll(self, took: float) -> None:
-        self._quiet_until = trio.current_time() + REST * took
+        began = trio.current_time() - took
+        self._quiet_until = min(max(self._quiet_until, began - CREDIT), began) + took / SHARE
 
     async def _look(self) -> bool:
         try:

@@ -32,7 +32,7 @@ def job(resources="", site=None, queue=None, **attributes):
         "nodes=a:ppn=2": [Request(2, nodes=1, tasks_per_node=2, features=(A,))],
         "nodes=1:n1:ppn=2": [Request(2, hosts=(("n1", 2),))],
         "nodes=n1+n1:ppn=2": [Request(3, hosts=(("n1", 3),))],
-        "nodes=2+n1": [Request(1, hosts=(("n1", 1),)), Request(2)],
+        "nodes=2+n1": [Request(1, hosts=(("n1", 1),)), Request(2, nodes=2, tasks_per_node=1)],
         "nodes=n1:gpus=1+n2": [
             Request(1, hosts=(("n1", 1),), node_gres=GPU),
             Request(1, hosts=(("n2", 1),)),

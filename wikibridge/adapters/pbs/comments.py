@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterator, Mapping
 
 import structlog
@@ -18,6 +19,7 @@ PREFIX = "wikibridge: "
 _LONGEST = 400
 _JOBS_AT_ONCE = 50
 _RETRY_AFTER = 5
+_TOO_LATE = re.compile("invalid for state of job|unknown job id", re.IGNORECASE)
 
 
 class Commenter:
@@ -73,9 +75,10 @@ class Commenter:
             # Without quotes, qalter reads `=` as the start of another attribute.
             value = f'comment="{text}"' if text else "comment="
             outcome = await self._client.act(["qalter", "-W", value, *ids])
-            if outcome.status is not Status.DONE and not failing:
+            failed = outcome.status is not Status.DONE and not _TOO_LATE.search(outcome.message)
+            if failed and not failing:
                 log.warning("cannot write a job's comment", problem=outcome.message)
-            failing = outcome.status is not Status.DONE
+            failing = failed
             if outcome.status is Status.UNSENT or outcome.status is Status.UNKNOWN:
                 for job_id in ids:
                     if self._wanted.get(job_id) == text:

@@ -94,7 +94,7 @@ def _node_requests(text: str, site: Site) -> list[Request]:
     named: dict[str, _Part] = {}
     for part in (_part(piece, site) for piece in text.partition("#")[0].split("+")):
         if not part.host:
-            requests.append(_counted(part, site))
+            requests.append(_counted(part, site, alone="+" not in text))
         elif earlier := named.get(part.host):
             named[part.host] = replace(
                 earlier, ppn=earlier.ppn + part.ppn, gpus=earlier.gpus + part.gpus
@@ -138,10 +138,10 @@ def _on_each_node(part: _Part) -> Request:
     )
 
 
-def _counted(part: _Part, site: Site) -> Request:
-    """To Maui, `nodes=3` means three processors anywhere, unless the site sets EXACTNODE."""
+def _counted(part: _Part, site: Site, *, alone: bool) -> Request:
+    """To Maui, a lone `nodes=3` means three processors anywhere, unless EXACTNODE is set."""
     ppn = part.ppn or 1
-    exact = ppn > 1 or part.gpus > 0 or site.exact_nodes
+    exact = ppn > 1 or part.gpus > 0 or site.exact_nodes or not alone
     return replace(
         _on_each_node(part),
         tasks=part.nodes * ppn,

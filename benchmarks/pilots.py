@@ -29,9 +29,9 @@ def through_sbatch(cluster, jobs, log):
 
 
 def through_pilots(cluster, jobs, log):
-    """The time includes starting the daemon, the blocks and their workers."""
-    began = time.monotonic()
+    """The time includes queueing the blocks and starting their workers."""
     with PoolDaemon(log.parent, SITE, cluster.prefix) as daemon:
+        began = time.monotonic()
         daemon.succeeds(daemon.submit(JOB.format(log=log), f"--count={jobs}"), timeout=None)
         return time.monotonic() - began
 

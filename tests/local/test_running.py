@@ -142,6 +142,19 @@ async def test_a_requeued_job_waits_only_once_its_processes_are_gone(watcher, tm
     assert await pid_of(tmp_path, job, run=1) != pid
 
 
+async def test_the_node_shows_how_full_it_is(watcher, tmp_path):
+    states = []
+    for _ in range(2):
+        await watcher.poll()
+        states += [node.state for node in watcher.view.nodes.values()]
+        await launch(watcher, script(tmp_path, UNTIL_TOLD, procs=2))
+    await watcher.poll()
+    states += [node.state for node in watcher.view.nodes.values()]
+    assert states == ["Idle", "Running", "Busy"]
+    await watcher.do(Cancel("1"), Cancel("2"))
+    await watcher.until(lambda: all(node.state == "Idle" for node in watcher.view.nodes.values()))
+
+
 async def test_memory_is_never_overcommitted(watcher, tmp_path):
     jobs = watcher.adapter.submit(script(tmp_path, "true", count=2, memory=600)).ids
     outcomes = await watcher.do(*(start(watcher, job) for job in jobs))

@@ -87,7 +87,7 @@ def test_other_users_are_refused_at_both_ends(submit, monkeypatch):
 
 def test_every_job_runs_once_though_the_daemon_is_killed_again_and_again(tmp_path):
     log = tmp_path / "log"
-    with DaemonProcess(tmp_path, f"RMPOLLINTERVAL 1\nRMCFG[here] TIMEOUT=1\n{CONFIG}") as daemon:
+    with DaemonProcess(tmp_path, f"RMCFG[here] TIMEOUT=1\n{CONFIG}") as daemon:
         daemon.until_up().command("submit", "--", "sh", "-c", UNTIL_TOLD, cwd=tmp_path)
         words = ["submit", "--config", daemon.config, "--count", "150", "--wait", "--"]
         words += ["sh", "-c", "echo $WIKIBRIDGE_INDEX >>log"]

@@ -5,14 +5,17 @@ from itertools import pairwise
 
 import pytest
 import trio
+import trio.testing
 
 from tests.support.contract import background
 from tests.support.queues import script
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.local.orders import Ended, Launch
 from wikibridge.adapters.pilot import fleet, messages
+from wikibridge.adapters.pilot.worker import Shift
 from wikibridge.adapters.registry import Context, open_adapter
 from wikibridge.adapters.wiki.channel import Channel
+from wikibridge.adapters.wiki.link import Link
 from wikibridge.config import ManagerSettings, Settings, SiteSettings
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import JobState, Share, Start
@@ -247,3 +250,12 @@ async def test_the_default_time_limit_fits_the_blocks(autojump_clock, world):
         for size in ({"wclimit": 201}, {"procs": 5}, {"memory": 1}, {"features": frozenset("x")}):
             with pytest.raises(WikibridgeError, match=r"MAXTIME|JOBSPERNODE|feature"):
                 world.submit(pool, **size)
+
+
+async def test_a_worker_leaves_when_the_daemon_falls_silent(autojump_clock, tmp_path):
+    near, _far = trio.testing.memory_stream_pair()
+    async with trio.open_nursery() as nursery:
+        shift = Shift(Link(near), nursery, tmp_path)
+        nursery.start_soon(shift.serve)
+        assert "silent" in await shift.over()
+    assert trio.current_time() + messages.LEAVING_GRACE < messages.POOL_PATIENCE

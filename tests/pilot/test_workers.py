@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import trustme
 
-from tests.support.contract import AdapterContract
+from tests.support.contract import WAYS, AdapterContract
 from tests.support.daemon import WIKIBRIDGE, eventually
 from tests.support.pilots import PoolDaemon
 from tests.support.queues import UNTIL_TOLD, QueueCluster, lines, process_state, processes_in
@@ -19,6 +19,7 @@ from wikibridge.adapters.wiki.listener import Listener
 from wikibridge.config import ManagerSettings, Settings, SiteSettings
 
 HERE = "SITECFG[here] PROVIDER=local JOBSPERNODE=2 MAXBLOCKS=2"
+RULES = [name for name in vars(AdapterContract) if "test_" in name and "failed_poll" not in name]
 
 
 class PoolWithItsOwnPort(PilotAdapter):
@@ -27,16 +28,15 @@ class PoolWithItsOwnPort(PilotAdapter):
         await super().open(nursery)
 
 
-@pytest.mark.parametrize(
-    "rule",
-    [name for name in vars(AdapterContract) if "test_" in name and "failed_poll" not in name],
-)
+@pytest.mark.parametrize("rule", RULES)
 async def test_the_adapter_contract(tmp_path, rule):
-    """Only in-process, since a pool needs the daemon's port."""
+    """Each test starts a worker, which takes a while, so the rules take turns with the ways."""
     settings = Settings(sites=(SiteSettings("here", jobs_per_node=2, max_blocks=1),))
     context = Context(settings, tmp_path, Listener("127.0.0.1", 0))
     pool = PoolWithItsOwnPort(ManagerSettings("pool", "PILOT"), context)
-    await getattr(AdapterContract(), rule)(QueueCluster(pool, tmp_path), "in-process")
+    await getattr(AdapterContract(), rule)(
+        QueueCluster(pool, tmp_path), WAYS[RULES.index(rule) % len(WAYS)]
+    )
 
 
 def workers(folder):

@@ -28,8 +28,8 @@ CONCLUSION = """\
 {backfilled} jumped the queue: its time limit showed that it would end
 before the processors were due to a job ahead of it. That is backfill.
 
-To run your own jobs:  wikibridge serve &
-                       wikibridge submit --wait -- echo hello"""
+To run your own jobs:     wikibridge serve
+and in another terminal:  wikibridge submit --wait -- echo hello"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

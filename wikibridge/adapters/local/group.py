@@ -98,7 +98,7 @@ async def launch(order: Launch, record: Path, environment: Mapping[bytes, bytes]
             stdout=lock,
             stderr=errors,
             cwd=program.directory,
-            env={os.fsdecode(name): os.fsdecode(text) for name, text in environment.items()},
+            env=environment,  # type: ignore[arg-type]  # Popen takes bytes as well.
             umask=program.umask,
             start_new_session=True,
         )

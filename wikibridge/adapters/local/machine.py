@@ -43,11 +43,11 @@ class MachineAdapter(Pool):
         records.mkdir(exist_ok=True)
         self._runner = Runner(nursery, records, self._on_end)
         self._worker = self.workers[self.node.name] = Worker(self.node, self._runner.obey)
-        self.tracker.put_node(self.node)
         for entry in self.queue.started():
             self._recover(entry)
         needed = {self._runner.record(job, e.attempts) for job, e in self._worker.jobs.items()}
         self.commit()
+        self.show_nodes()
         for record in set(records.iterdir()) - needed:
             record.unlink()
 
@@ -62,6 +62,9 @@ class MachineAdapter(Pool):
                 f"the job asks for {submit.memory} MB, and {node.name} has {node.memory} MB"
             )
         return submit
+
+    def show_nodes(self) -> None:
+        self.tracker.put_node(self._worker.describe())
 
     def _recover(self, entry: Entry) -> None:
         job = str(entry.id)

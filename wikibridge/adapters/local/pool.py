@@ -13,6 +13,7 @@ from typing import Literal
 
 import structlog
 import trio
+from msgspec.structs import replace
 
 from wikibridge.adapters.base import Adapter, ManagerError, UnfitManagerError
 from wikibridge.adapters.local.orders import Ended, Launch, Order, Signal
@@ -31,6 +32,7 @@ from wikibridge.model import (
     Command,
     JobState,
     Node,
+    NodeState,
     Outcome,
     Report,
     Requeue,
@@ -52,11 +54,19 @@ class Worker:
     used_procs: int = 0
     used_memory: int = 0
 
+    def describe(self) -> Node:
+        if not self.jobs:
+            return self.node
+        full = self.used_procs >= self.node.procs
+        return replace(self.node, state=NodeState.BUSY if full else NodeState.RUNNING)
+
 
 class Pool(Adapter):
     """Nothing is sent to a worker, or reported, before it is on disk."""
 
     queue: JobQueue
+    reruns = False
+    """Whether the jobs that a crash interrupts are run again."""
 
     def __init__(self, manager: ManagerSettings, context: Context) -> None:
         self.tracker = Tracker()
@@ -76,6 +86,10 @@ class Pool(Adapter):
     def accept(self, submit: Submit) -> Submit:
         """Fill in the defaults, or raise WikibridgeError if no worker could ever run it."""
 
+    @abstractmethod
+    def show_nodes(self) -> None:
+        """Bring the tracker's nodes up to date."""
+
     def troubles(self) -> Mapping[str, str]:
         """What is failing, and how, for the users who wait."""
         return {}
@@ -91,7 +105,7 @@ class Pool(Adapter):
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         try:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
-            store = Store(self.folder / "jobs.db")
+            store = Store(self.folder / "jobs.db", sure_starts=not self.reruns)
         except (OSError, ManagerError) as error:
             raise UnfitManagerError(str(error)) from error
         with contextlib.closing(store):
@@ -109,14 +123,14 @@ class Pool(Adapter):
 
     async def poll(self, *, full: bool = False) -> Report:
         await trio.lowlevel.checkpoint()
-        return self.report()
+        return self._report()
 
     async def changed(self) -> None:
         await self.tracker.changed()
 
     def pushed(self) -> Report | None:
         try:
-            return self.report()
+            return self._report()
         except ManagerError:
             return None
 
@@ -131,9 +145,10 @@ class Pool(Adapter):
             return [unknown if outcome is DONE else outcome for outcome in outcomes]
         return outcomes
 
-    def report(self) -> Report:
+    def _report(self) -> Report:
         """Raises ManagerError."""
         self.commit()
+        self.show_nodes()
         report = self.tracker.take()
         with contextlib.suppress(ManagerError):
             self.queue.drop_old()

@@ -66,7 +66,9 @@ class Entry(Struct, omit_defaults=True, gc=False):
 class Store:
     """Every method raises ManagerError if the disk fails it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, sure_starts: bool = True) -> None:
+        """Without `sure_starts`, a power cut may erase that a job was started."""
+        self._sure_starts = sure_starts
         self._path = path
         with self._reporting():
             path.touch(0o600)
@@ -95,8 +97,7 @@ class Store:
     def update(self, batches: Iterable[Batch], entries: Iterable[Entry]) -> None:
         entries = list(entries)
         failures = [(entry.id, entry.failure) for entry in entries if entry.failure]
-        # A job whose end a power cut erases counts as lost. Nothing else may be erased.
-        with self._transaction(sync=any(e.state is not JobState.COMPLETED for e in entries)):
+        with self._transaction(sync=any(map(self._must_survive_power_cut, entries))):
             self._put(batches, entries)
             if failures:
                 self._db.executemany("REPLACE INTO failures (id, why) VALUES (?, ?)", failures)
@@ -116,6 +117,11 @@ class Store:
                 f"SELECT id, why {among} ORDER BY id LIMIT ?", (first, last, most)
             )
             return count, [Failure(str(job), why) for job, why in rows]
+
+    def _must_survive_power_cut(self, entry: Entry) -> bool:
+        """An end need not: its job is then one of those that the cut interrupted."""
+        started = self._sure_starts and entry.state is JobState.RUNNING
+        return started or bool(entry.fate) or entry.state is JobState.REMOVED
 
     def _put(self, batches: Iterable[Batch], entries: Iterable[Entry]) -> None:
         self._db.executemany(

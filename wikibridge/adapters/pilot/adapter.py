@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from functools import partial
+from itertools import islice
 
 import trio
 from msgspec.structs import replace
@@ -26,7 +27,7 @@ from wikibridge.adapters.wiki.channel import Channel
 from wikibridge.config import ManagerSettings
 from wikibridge.config.policy import JobSettings
 from wikibridge.errors import WikibridgeError
-from wikibridge.model import DONE, Node, Outcome, Report, Start
+from wikibridge.model import DONE, Node, Outcome, Start
 from wikibridge.score import SUCCESS
 from wikibridge.text import format_duration
 
@@ -34,6 +35,8 @@ DEFAULT_WCLIMIT = 600
 
 
 class PilotAdapter(Pool):
+    reruns = True
+
     def __init__(self, manager: ManagerSettings, context: Context) -> None:
         super().__init__(manager, context)
         settings = context.settings
@@ -41,7 +44,7 @@ class PilotAdapter(Pool):
         if not self.sites:
             raise UnfitManagerError(f"no SITECFG serves the pilot pool {manager.name}")
         if context.listener is None:
-            raise UnfitManagerError("TYPE=PILOT runs only in the daemon, whose port workers dial")
+            raise UnfitManagerError("TYPE=PILOT needs a port for its workers to dial")
         self._listener = context.listener
         self._settings = settings
         self._tries = manager.tries
@@ -74,9 +77,11 @@ class PilotAdapter(Pool):
     def troubles(self) -> Mapping[str, str]:
         return {f"site {site.name}": site.problem for site in self.sites if site.failing}
 
-    def report(self) -> Report:
-        self._show_nodes()
-        return super().report()
+    def show_nodes(self) -> None:
+        now = trio.current_time()
+        for site in self.sites:
+            for node in throttled_nodes(site, now):
+                self.tracker.put_node(node)
 
     def start(self, entry: Entry, command: Start) -> Outcome:
         outcome = super().start(entry, command)
@@ -116,23 +121,19 @@ class PilotAdapter(Pool):
         return f"no worker can hold {submit.procs} processors and {submit.memory} MB: {offers}"
 
     def _waiting(self) -> Counter[Need]:
-        """The jobs that want nothing but a worker."""
+        """The jobs that want nothing but a worker, counted no further than the sites could take."""
         # A rest may have ended since the last report.
-        self._show_nodes()
+        self.show_nodes()
         waiting: Counter[Need] = Counter()
         held_back = self.held_back() if self.queue.with_waiting_jobs else ()
+        enough = sum(site.limit for site in self.sites)
         for family in self.queue.with_waiting_jobs.values():
             submit = family.batch.submit
             if not submit.depends:
                 need = Need(submit.wclimit, submit.procs, submit.memory, tuple(submit.features))
-                waiting[need] += sum(job not in held_back for job in family.waiting)
+                ready = (1 for job in family.waiting if job not in held_back)
+                waiting[need] += sum(islice(ready, enough))
         return +waiting
-
-    def _show_nodes(self) -> None:
-        now = trio.current_time()
-        for site in self.sites:
-            for node in throttled_nodes(site, now):
-                self.tracker.put_node(node)
 
     async def _issue(self, site: Site, block: Block) -> Ticket:
         name = block.shape.name
@@ -179,7 +180,7 @@ class PilotAdapter(Pool):
         worker = self.workers[node.name] = Worker(node, connection.send)
         block.workers.append(worker)
         self._site_of[node.name] = site
-        self._show_nodes()
+        self.show_nodes()
         self.log.info("worker connected", node=node.name, host=host[:255])
         return worker
 

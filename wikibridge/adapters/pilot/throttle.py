@@ -13,7 +13,7 @@ def throttled_nodes(site: Site, now: float) -> Iterator[Node]:
     spare = site.spare(now)
     for block in sorted(site.blocks.values(), key=lambda block: -site.time_left(block, now)):
         for worker in block.workers:
-            node = worker.node
+            node = worker.describe()
             free = node.procs - worker.used_procs
             share = min(spare, free)
             spare -= share

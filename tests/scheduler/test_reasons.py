@@ -124,6 +124,7 @@ def test_an_unreachable_manager_a_pause_and_test_mode_are_reasons():
     assert (bench.step(), bench.reason("a").rule) == ([], "unreachable")
     bench.scheduler.set_unreachable(MANAGER, "")
     bench.scheduler.paused = True
+    bench.restart()
     assert (bench.step(), bench.reason("a").rule) == ([], "paused")
     bench = Bench("SERVERMODE TEST", nodes(1, 1), [job("a"), job("b")])
     assert bench.decide() == bench.decide() != []

@@ -13,10 +13,10 @@ from wikibridge.text import format_duration
 def standing_barrier(entry: Entry, marks: Marks | None, settings: Settings) -> Refusal | None:
     """One that only a change to the job or to the settings can lift."""
     job = entry.job
-    if refusal := entry.rejection or entry.standing.profile.refusal or _too_big(entry, settings):
-        return refusal
     if job.blocked:
         return Refusal("manager", job.blocked)
+    if refusal := entry.rejection or entry.standing.profile.refusal or _too_big(entry, settings):
+        return refusal
     if job.state is JobState.HOLD:
         return Refusal("hold", "it is held in its resource manager")
     if marks and marks.holds:

@@ -33,7 +33,7 @@ class Explainer:
         cluster, rehearsal = self._cluster, self.rehearsal
         if entry.activity:
             return _not_running(cluster, entry)
-        if entry.barrier and entry.barrier.never:
+        if entry.barrier and (entry.barrier.never or entry.job.blocked):
             return entry.barrier
         if not cluster.placer.feasible(entry):
             key = (
@@ -110,7 +110,8 @@ class Explainer:
                 return Refusal("plugin", "a node choice plugin rules out the nodes that have room")
             ever = planner.lasting(entry.wclimit, entry.standing.access)[PROCS] > 0
             rule, text = lack(cluster, placer, idle, [zone.nodes & ever for zone in zones], "free")
-            outside = planner.outside.compress(suitable(cluster, entry), axis=1).any()
+            row = cluster.table.resources.get(rule, PROCS)
+            outside = planner.outside[row].compress(suitable(cluster, entry)).any()
             return Refusal(
                 rule,
                 text + "; the manager reports more in use there than jobs hold" * bool(outside),

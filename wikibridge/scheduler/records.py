@@ -69,6 +69,8 @@ class AdminReservation(Struct, frozen=True, tag=True, omit_defaults=True):
     by_name: bool = False
     """Only the jobs that name it may use it."""
     charge_account: str = ""
+    owner: str = ""
+    """Who made it."""
 
 
 class FairshareWindow(Struct, frozen=True, tag=True):
@@ -91,6 +93,10 @@ class Lien(Struct, frozen=True, tag=True):
     job: str
     account: str
     amount: float
+
+
+class Pause(Struct, frozen=True, tag=True):
+    """Present while an administrator has scheduling stopped."""
 
 
 class FinishedJob(Struct, frozen=True, omit_defaults=True):
@@ -118,7 +124,7 @@ class FinishedJob(Struct, frozen=True, omit_defaults=True):
     name: str = ""
 
 
-Record: TypeAlias = Marks | Run | AdminReservation | FairshareWindow | Balance | Lien
+Record: TypeAlias = Marks | Run | AdminReservation | FairshareWindow | Balance | Lien | Pause
 
 
 class Changes(Struct, frozen=True):

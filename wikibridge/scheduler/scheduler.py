@@ -14,7 +14,7 @@ from wikibridge.scheduler.eligibility import accrual_matters, within_limits
 from wikibridge.scheduler.entries import Entry
 from wikibridge.scheduler.explanation import Explainer
 from wikibridge.scheduler.forecast import Forecast, forecast
-from wikibridge.scheduler.records import AdminReservation, FairshareWindow, Marks, Run, Saved
+from wikibridge.scheduler.records import AdminReservation, FairshareWindow, Marks, Pause, Run, Saved
 from wikibridge.scheduler.round import Round
 from wikibridge.scheduler.site import Site
 from wikibridge.scheduler.tracking import Tracker
@@ -37,7 +37,7 @@ class Scheduler:
         records = list(saved.records)
         self.site = Site(settings, now, records, saved.finished, plugins)
         self.journal = self.site.journal
-        self.paused = False
+        self._paused = Pause() in records
         self.clusters: dict[str, Cluster] = {}
         self.trackers: dict[str, Tracker] = {}
         self._explainers: dict[str, tuple[Explainer, Refusal | None]] = {}
@@ -48,6 +48,14 @@ class Scheduler:
     @property
     def settings(self) -> Settings:
         return self.site.settings
+
+    @property
+    def paused(self) -> bool:
+        return self._paused
+
+    @paused.setter
+    def paused(self, paused: bool) -> None:
+        self._paused, self.journal.records["pause"] = paused, Pause() if paused else None
 
     def _open(self, manager: str, now: int) -> Cluster:
         cluster = self.clusters[manager] = Cluster(manager, self.site, now)

@@ -123,6 +123,7 @@ async def test_an_odd_record_spoils_only_itself():
         ({"state_reason": "QOSMaxJobsPerUserLimit"}, JobState.IDLE, "QOSMaxJobsPerUserLimit"),
         ({"state_reason": "PartitionTimeLimit"}, JobState.IDLE, "PartitionTimeLimit"),
         ({"licenses": "lic:3,gate"}, JobState.IDLE, "needs 3 of the licence lic, and 2 are"),
+        ({"tres_req_str": "cpu=9000000", "tasks": 9000000}, JobState.IDLE, "over 4194304 CPUs"),
         ({"burst_buffer": "#DW"}, JobState.IDLE, "burst buffers are not supported"),
         ({"cron": "* * * * *"}, JobState.IDLE, "scrontab jobs are not supported"),
         ({"tres_per_socket": "gres:gpu:1"}, JobState.IDLE, "per socket are not supported"),
@@ -157,6 +158,8 @@ async def test_why_slurm_keeps_a_job_waiting(fields, state, words):
         ("plain", {"minimum_tmp_disk_per_node": 50}, {"bounds": (Bound("disk", ">=", 50),)}),
         ("nodes", {"tasks": None, "cpus": None}, {"tasks": 2, "procs": 1}),
         ("tasks", {"required_nodes": "n1 n2"}, {"hosts": (("n1", 1), ("n2", 1)), "nodes": 2}),
+        ("nodes", {"required_nodes": "n[1-3]"}, {"hosts": (), "excluded_hosts": {"n4"}}),
+        ("tasks", {"minimum_cpus_per_node": 3}, {"procs": 1, "nodes": 1, "more_nodes": 2}),
         ("nodes", {"tasks_per_node": 3}, {"tasks": 2, "nodes": 2, "tasks_per_node": 0}),
         (
             "nodes",

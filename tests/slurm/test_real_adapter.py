@@ -113,6 +113,15 @@ async def test_jobs_that_share_a_node_in_one_batch_all_start(slurm):
         assert [slurm.show(job)["NodeList"] for job in (wide, small)] == ["n[1-2]", "n1"]
 
 
+async def test_a_job_starts_on_a_node_that_it_does_not_prefer(slurm):
+    async with watching() as watcher:
+        job = await run(slurm, watcher, "--prefer=fast", n1=1)
+        assert slurm.states()[job] == "RUNNING"
+        assert await watcher.do(Requeue(job)) == DONE
+        await watcher.job(job, IDLE)
+        assert slurm.show(job)["Prefer"] == "fast"
+
+
 async def test_a_start_on_busy_nodes_is_undone_and_holds_up_no_other(slurm, impatient):
     async with watching() as watcher:
         hog = await run(slurm, watcher, "-n4", n4=4)

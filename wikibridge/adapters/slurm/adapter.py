@@ -24,7 +24,7 @@ from wikibridge.adapters.slurm.records import NodeRecord, Unreadable, read_each
 from wikibridge.adapters.slurm.site import Config, Site
 from wikibridge.adapters.slurm.starts import REFUSAL_STANDS, Starts
 from wikibridge.adapters.slurm.watch import Watch
-from wikibridge.adapters.slurm.wishes import node_names, own_wishes
+from wikibridge.adapters.slurm.wishes import own_wishes
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.config import ManagerSettings
 from wikibridge.model import (
@@ -163,6 +163,7 @@ class SlurmAdapter(Adapter):
             threads_by_partition(self._nodes) if self._config.whole_cores else {},
             frozenset(span.name for span in spans),
             frozenset(name for name, each in site.partitions.items() if not each.starts_jobs),
+            frozenset(self._tracker.nodes),
         )
         free = {
             name: licence.free - sum(holder.licences[name] for holder in site.holders(name, now))
@@ -236,7 +237,7 @@ class SlurmAdapter(Adapter):
         wishes, request = own_wishes(entry.record), job.requests[0]
         if not wishes.fewest <= len(nodes) <= min(wishes.most or request.tasks, request.tasks):
             return _refusal(f"the job's request does not allow {len(nodes)} nodes")
-        if request.excluded_hosts.intersection(nodes) or set(node_names(wishes.nodes)) - set(nodes):
+        if request.excluded_hosts.intersection(nodes) or dict(request.hosts).keys() - nodes:
             return _refusal("these nodes go against the job's --nodelist or --exclude")
         return self._gate.start(start.job, entry.record, partitions[0], nodes, rank)
 

@@ -67,6 +67,9 @@ class Gate:
         if not shown.fewest == wishes.fewest == most == count:
             # Or Slurm may add nodes of its own.
             fields.append(f"NumNodes={count}-{count}")
+        if wishes.prefer:
+            # On a node that it does not prefer, it would never start, nor let others start there.
+            fields.append("Prefer=")
         return Update(job, tuple(fields))
 
 
@@ -82,6 +85,8 @@ def restore(record: JobRecord, note: Note, *, for_good: bool = False) -> list[Up
     fields = [f"ReqNodeList={wishes.nodes}", f"AdminComment={with_note(record, spent)}"]
     if wishes.partition != shown.partition:
         fields.append(f"Partition={wishes.partition}")
+    if wishes.prefer != shown.prefer:
+        fields.append(f"Prefer={wishes.prefer}")
     # A maximum cannot be taken away again, but one node for each task comes to the same.
     most = wishes.most or count_tasks(record, wishes)[0]
     if not shown.fewest == wishes.fewest == most:

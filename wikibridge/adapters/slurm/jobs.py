@@ -13,6 +13,7 @@ from wikibridge.adapters.slurm.site import Config
 from wikibridge.adapters.slurm.wishes import node_names, own_wishes
 from wikibridge.model import Job, JobState, Placement, Request, Share
 from wikibridge.protocol.errors import RemoteProtocolError
+from wikibridge.protocol.limits import MAX_COUNT
 
 _STATES = {
     "PENDING": JobState.IDLE,
@@ -48,6 +49,7 @@ class Rules(Struct, frozen=True):
     """CPUs that Slurm hands out at a time, by partition."""
     node_reservations: frozenset[str] = frozenset()
     stopped_partitions: frozenset[str] = frozenset()
+    nodes: frozenset[str] = frozenset()
 
 
 def state_of(record: JobRecord) -> JobState | None:
@@ -66,13 +68,14 @@ def to_job(record: JobRecord, rules: Rules) -> Job:
     blocked, node_set = "", None
     try:
         threads = rules.threads.get(partition, 1)
-        request, node_set = to_request(record, wishes, rules.config, threads)
+        request, node_set = to_request(record, wishes, rules.config, threads, rules.nodes)
     except UnsupportedError as kind:
-        request = Request(*count_tasks(record, wishes))
         blocked = f"{kind} are not supported"
     except RemoteProtocolError as error:
-        request = Request(*count_tasks(record, wishes))
         blocked = f"its list of nodes cannot be read: {error}"
+    if blocked:
+        tasks, procs = count_tasks(record, wishes)
+        request = Request(min(tasks, MAX_COUNT // procs), procs)
     if state is None:
         state, blocked = JobState.HOLD, f"its state in Slurm is {'+'.join(record.states)}"
     elif waiting:

@@ -153,6 +153,7 @@ class JobRecord(JobName, frozen=True, gc=False, kw_only=True):
     memory_per_cpu: Number = None
     memory_per_node: Number = None
     features: str = ""
+    prefer: str = ""
     required_nodes: str = ""
     excluded_nodes: str = ""
     shared: Words = None

@@ -10,6 +10,7 @@ from wikibridge.adapters.slurm.records import Boxed, JobRecord, number
 from wikibridge.adapters.slurm.site import Config
 from wikibridge.adapters.slurm.wishes import Wishes, node_names
 from wikibridge.model import Bound, NodeSet, Request
+from wikibridge.protocol.limits import MAX_COUNT
 
 _CPUS = re.compile(r"\bcpu=(\d+)\b")
 
@@ -29,6 +30,16 @@ class _Shape(Struct):
         self.per_node = self.per_node or _ceil(self.tasks, self.fewest)
         return self.per_node
 
+    def fill_nodes(self, cpus: int) -> None:
+        """Take at least that many CPUs on each node: with fewer nodes, or else larger tasks."""
+        if cpus <= self.procs * (self.per_node or 1):
+            return
+        nodes = self.tasks // _ceil(cpus, self.procs)
+        if nodes >= self.fewest and not self.per_node:
+            self.most = min(self.most, nodes)
+        else:
+            self.procs = max(self.procs, _ceil(cpus, self.fix_nodes()))
+
 
 def count_tasks(record: JobRecord, wishes: Wishes) -> tuple[int, int]:
     """Return the tasks and the CPUs of each. 22.05 leaves cpus_per_task null."""
@@ -44,12 +55,20 @@ def count_tasks(record: JobRecord, wishes: Wishes) -> tuple[int, int]:
 
 
 def to_request(
-    record: JobRecord, wishes: Wishes, config: Config, threads: int
+    record: JobRecord, wishes: Wishes, config: Config, threads: int, everywhere: frozenset[str]
 ) -> tuple[Request, NodeSet | None]:
-    """`threads` is how many CPUs Slurm hands out at a time. Raises UnsupportedError."""
+    """Raises UnsupportedError.
+
+    `threads` is how many CPUs Slurm hands out at a time, and `everywhere` names all its nodes.
+    """
     _check_kind(record)
     hosts = node_names(wishes.nodes)
     tasks, procs = count_tasks(record, wishes)
+    if tasks * procs > MAX_COUNT:
+        raise UnsupportedError(f"jobs of over {MAX_COUNT} CPUs")
+    excluded = frozenset(node_names(record.excluded_nodes))
+    if len(hosts) > (wishes.most or tasks):  # Recent releases take such a list as a choice.
+        hosts, excluded = [], excluded | everywhere.difference(hosts)
     fewest = max(wishes.fewest, len(hosts), 1)
     tasks = max(tasks, fewest)
     shape = _Shape(
@@ -62,8 +81,7 @@ def to_request(
     cpus_per_gres = read_gres(record.cpus_per_tres, prefixed=True)
     shape.procs = max(shape.procs, _weigh(cpus_per_gres, task_gres))
     least_cpus = max(number(record.minimum_cpus_per_node), _weigh(cpus_per_gres, node_gres))
-    if least_cpus > shape.procs * (shape.per_node or 1):
-        shape.procs = max(shape.procs, _ceil(least_cpus, shape.fix_nodes()))
+    shape.fill_nodes(least_cpus)
     # With --hint=nomultithread each CPU takes a core, and its idle threads bring no memory.
     idle_factor = threads if number(record.threads_per_core) == 1 else 1
     if idle_factor == 1 and (
@@ -100,7 +118,7 @@ def to_request(
         bounds=tuple(bound for bound in bounds if bound.amount),
         hosts=tuple((host, 1) for host in hosts),
         other_hosts=0 < len(hosts) < max(shape.most, fewest),
-        excluded_hosts=frozenset(node_names(record.excluded_nodes)),
+        excluded_hosts=excluded,
     )
     return request, node_set
 

@@ -14,8 +14,8 @@ from wikibridge.adapters.slurm.records import JobRecord, number
 from wikibridge.protocol.hosts import expand_hosts
 
 _NOTE = re.compile(
-    r"wikibridge\(partition=([^;]*);nodes=([^;]*);count=(\d+)-(\d+);priority=(\d+);"
-    r"restarts=(\d+);given=(?:([^;]*);([0-9a-f]+);(\d+))?\)"
+    r"wikibridge\(partition=([^;]*);nodes=([^;]*);count=(\d+)-(\d+);prefer=([^;]*);"
+    r"priority=(\d+);restarts=(\d+);given=(?:([^;]*);([0-9a-f]+);(\d+))?\)"
 )
 _FEWEST_NODES = re.compile(r"\bnode=(\d+)([KM]?)")
 
@@ -26,6 +26,7 @@ class Wishes(Struct, frozen=True, gc=False):
     fewest: int
     most: int
     """0 for any number of nodes."""
+    prefer: str
 
 
 class Given(Struct, frozen=True, gc=False):
@@ -48,8 +49,8 @@ class Note(Struct, frozen=True, gc=False):
         start = f"{_quote(given.partition)};{given.nodes_digest};{given.count}" if given else ""
         return (
             f"wikibridge(partition={_quote(wishes.partition)};nodes={_quote(wishes.nodes)};"
-            f"count={wishes.fewest}-{wishes.most};priority={self.priority};"
-            f"restarts={self.restarts};given={start})"
+            f"count={wishes.fewest}-{wishes.most};prefer={_quote(wishes.prefer)};"
+            f"priority={self.priority};restarts={self.restarts};given={start})"
         )
 
 
@@ -64,9 +65,12 @@ def digest(nodes: str) -> str:
 def read_note(record: JobRecord) -> Note | None:
     if not (found := record.admin_comment and _NOTE.search(record.admin_comment)):
         return None
-    wishes = Wishes(unquote(found[1]), unquote(found[2]), int(found[3]), int(found[4]))
-    given = Given(unquote(found[7]), found[8], int(found[9])) if found[8] else None
-    return Note(wishes, int(found[5]), int(found[6]), given)
+    partition, nodes, fewest, most, prefer, priority, restarts, *start = map(
+        unquote, found.groups("")
+    )
+    wishes = Wishes(partition, nodes, int(fewest), int(most), prefer)
+    given = Given(start[0], start[1], int(start[2])) if start[1] else None
+    return Note(wishes, int(priority), int(restarts), given)
 
 
 def with_note(record: JobRecord, note: Note | None) -> str:
@@ -78,7 +82,8 @@ def shown_wishes(record: JobRecord) -> Wishes:
     """node_count would not do for the minimum: it is Slurm's guess at what it will give."""
     found = _FEWEST_NODES.search(record.tres_req_str)
     fewest = int(found[1]) << {"": 0, "K": 10, "M": 20}[found[2]] if found else 1
-    return Wishes(record.partition, record.required_nodes, fewest, number(record.max_nodes))
+    most = number(record.max_nodes)
+    return Wishes(record.partition, record.required_nodes, fewest, most, record.prefer)
 
 
 def own_wishes(record: JobRecord) -> Wishes:
@@ -96,6 +101,7 @@ def own_wishes(record: JobRecord) -> Wishes:
         saved.nodes if given and digest(shown.nodes) == given.nodes_digest else shown.nodes,
         count.fewest,
         count.most,
+        shown.prefer or (saved.prefer if given else ""),
     )
 
 

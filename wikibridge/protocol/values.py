@@ -104,7 +104,8 @@ def _write_set(names: Iterable[str]) -> str:
 
 
 def _read_alternatives(text: str) -> tuple[frozenset[str], ...]:
-    return tuple(frozenset(read_names(part)) for part in text.split("|"))
+    alternatives = tuple(frozenset(read_names(part)) for part in text.split("|"))
+    return alternatives if any(alternatives) else ()
 
 
 def _counts(read_number: Callable[[str], int]) -> Callable[[str], Counts]:
@@ -175,7 +176,7 @@ def _read_shares(text: str) -> Placement:
     shares = []
     for item in text.split(":"):
         node, *numbers = item.split(",")
-        if len(numbers) != 4 or not node:
+        if len(numbers) != 4 or not 0 < len(unprotect(node)) <= limits.MAX_ID_LENGTH:
             raise ValueError("not a list of <node>,<tasks>,<request>,<processors>,<memory>")
         tasks, request, procs = map(read_count, numbers[:3])
         shares.append(Share(unprotect(node), tasks, request, procs, read_size(numbers[3])))

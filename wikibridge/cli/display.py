@@ -18,6 +18,8 @@ from wikibridge.text import format_duration, printable
 T = TypeVar("T")
 
 NONE = "[NONE]"
+_FEW_JOBS = 10
+"""A manager may need longer than CLIENTTIMEOUT for more than this."""
 _SIZE_NAMES = {"procs": "PROCS", "memory": "MEM", "disk": "DISK", "swap": "SWAP"}
 
 
@@ -54,7 +56,9 @@ def print_json_rows(server: client.Server, request: Query) -> int:
 
 def change(args: argparse.Namespace, request: Query) -> int:
     """Print what was done. If anything was not, raise with the causes."""
-    results = client.ask(client.find_daemon(args), request, list[Result], patient=True)
+    jobs = getattr(request, "jobs", ())
+    lengthy = "ALL" in jobs or len(jobs) > _FEW_JOBS
+    results = client.ask(client.find_daemon(args), request, list[Result], patient=lengthy)
     if args.json:
         client.print_json(results)
     else:

@@ -103,6 +103,10 @@ class Eligibility:
                 return Refusal("REJECTNEGPRIOJOBS", text)
         if self._eligible is None or entry.row >= len(self._eligible) or self._eligible[entry.row]:
             return None
+        return self.idle_refusal(entry)
+
+    def idle_refusal(self, entry: Entry) -> Refusal | None:
+        """The idle limit that a job would pass if it joined those that are eligible."""
         amounts = self._amounts(entry)
         if not (cap := self._idle_excess(entry, amounts)):
             return None

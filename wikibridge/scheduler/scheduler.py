@@ -18,7 +18,7 @@ from wikibridge.scheduler.records import AdminReservation, FairshareWindow, Mark
 from wikibridge.scheduler.round import Round
 from wikibridge.scheduler.site import Site
 from wikibridge.scheduler.tracking import Tracker
-from wikibridge.scheduler.verdicts import Decision, Notice, Refusal, SchedulerError
+from wikibridge.scheduler.verdicts import Decision, NoSuchJobError, Notice, Refusal, SchedulerError
 
 _ACCRUE_EVERY = 60
 
@@ -247,11 +247,11 @@ class Scheduler:
                 for i, e in c.entries.items()
                 if i.startswith(f"{job}.")
             ]
-        if len(found) != 1:
+        if not found:
+            raise NoSuchJobError(f"no unfinished job {job}")
+        if len(found) > 1:
             choices = " or ".join(f"{entry.job.id}@{cluster.name}" for cluster, entry in found[:5])
-            raise SchedulerError(
-                f"job {job} is ambiguous: write {choices}" if found else f"no unfinished job {job}"
-            )
+            raise SchedulerError(f"job {job} is ambiguous: write {choices}")
         return found[0]
 
     def import_fairshare(self, windows: Iterable[FairshareWindow]) -> None:

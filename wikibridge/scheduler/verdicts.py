@@ -34,3 +34,7 @@ class Notice(Struct, frozen=True):
 
 class SchedulerError(WikibridgeError):
     """A request that cannot be carried out."""
+
+
+class NoSuchJobError(SchedulerError):
+    """No unfinished job has that id."""

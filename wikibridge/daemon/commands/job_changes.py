@@ -26,7 +26,7 @@ from wikibridge.scheduler import Decision
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.entries import Entry
 from wikibridge.scheduler.operations import Operations
-from wikibridge.scheduler.verdicts import SchedulerError
+from wikibridge.scheduler.verdicts import NoSuchJobError, SchedulerError
 
 _ALL_HOLDS: frozenset[Hold] = frozenset(("user", "system", "batch"))
 _PATTERN = r"\*|\[\w-\w\]"
@@ -55,7 +55,7 @@ def _named(word: str, caller: Caller, patterns: bool) -> list[_Target]:
     scheduler = caller.daemon.scheduler
     try:
         return [_Target(*scheduler.find(word))]
-    except SchedulerError:
+    except NoSuchJobError:
         if word != "ALL" and not (patterns and re.search(_PATTERN, word)):
             raise
     # A user's regular expression could keep the daemon busy for ever; a glob cannot.

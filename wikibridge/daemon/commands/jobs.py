@@ -7,7 +7,7 @@ import numpy as np
 import trio
 from msgspec.structs import asdict
 
-from wikibridge.daemon.commands.queue import Lister, partition_of
+from wikibridge.daemon.commands.queue import job_row, partition_of
 from wikibridge.daemon.commands.requests import CheckJob, ShowStart
 from wikibridge.daemon.commands.views import EndedJob, Estimate, JobDetail, RequestView
 from wikibridge.daemon.database import FINISHED_COLUMNS
@@ -18,7 +18,7 @@ from wikibridge.scheduler import Scheduler, queue
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.entries import Entry
 from wikibridge.scheduler.records import FinishedJob
-from wikibridge.scheduler.verdicts import SchedulerError
+from wikibridge.scheduler.verdicts import NoSuchJobError
 from wikibridge.text import format_duration
 
 
@@ -26,14 +26,12 @@ async def check_job(request: CheckJob, caller: Caller) -> JobDetail | EndedJob:
     daemon = caller.daemon
     try:
         cluster, entry = daemon.scheduler.find(request.job)
-    except SchedulerError as error:
-        if "ambiguous" in str(error):
-            raise
+    except NoSuchJobError:
         daemon.core.try_save()
         path = daemon.core.store.path
         if ended := await trio.to_thread.run_sync(_ended_job, path, request.job):
             return ended
-        raise SchedulerError(f"there is no job {request.job}") from None
+        raise NoSuchJobError(f"there is no job {request.job}") from None
     detail = job_detail(daemon.scheduler, cluster, entry, daemon.core.now())
     if caller.user == entry.reported.user or caller.authority >= Authority.ADMIN3:
         detail.extra = dict(entry.job.extra)
@@ -52,7 +50,7 @@ def job_detail(scheduler: Scheduler, cluster: Cluster, entry: Entry, now: int) -
     eligibility, waits = explainer.rehearsal.eligibility, not entry.activity
     eligible = waits and bool((eligibility.jobs.rows == entry.row).any())
     priority = eligibility.priority(entry) if waits else None
-    (row,) = Lister(cluster).rows(explainer, [(entry, priority if eligible else None)])
+    row = job_row(cluster, explainer, entry, priority if eligible else None)
     row.priority = priority
     allocation: dict[str, int] = {}
     for share in entry.activity.run.placement if entry.activity else ():

@@ -169,7 +169,7 @@ def _made(scheduler: Scheduler) -> dict[str, AdminReservation]:
 def _check_may_reserve(request: SetReservation, caller: Caller) -> None:
     if caller.daemon.settings.server.reservation_control != "ANY" or request.charge_account:
         caller.require(Authority.ADMIN2)
-    own = sum(caller.user in made.users for made in _made(caller.daemon.scheduler).values())
+    own = sum(made.owner == caller.user for made in _made(caller.daemon.scheduler).values())
     if caller.authority < Authority.ADMIN2 and own >= _MOST_PER_USER:
         raise ForbiddenError(f"{caller.user} has {own} reservations, the most that a user may")
 
@@ -197,6 +197,7 @@ async def set_reservation(request: SetReservation, caller: Caller) -> list[Reser
             qos=access.get("qos", ()),
             by_name=request.by_name,
             charge_account=request.charge_account,
+            owner=caller.user,
         )
         reservation, jobs = Operations(scheduler, now).reserve(wanted, request.tasks)
         made.append(_reserved(scheduler.clusters[manager], reservation, jobs))
@@ -238,7 +239,7 @@ async def release_reservations(request: ReleaseReservations, caller: Caller) -> 
             if len(stems) > 1:
                 raise SchedulerError(f"{word} is ambiguous: write {' or '.join(stems[:5])}")
             if name in made:
-                caller.require(Authority.ADMIN2)
+                caller.require_owner(made[name].owner)
             Operations(scheduler, caller.daemon.core.now()).release_reservation(name)
             results.append(Result(name, True, f"released reservation '{name}'"))
         except WikibridgeError as error:

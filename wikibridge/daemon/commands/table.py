@@ -6,7 +6,7 @@ from typing import Any
 
 import trio
 
-from wikibridge.config import change_parameter, show_settings
+from wikibridge.config import ConfigError, change_parameter, show_settings
 from wikibridge.control.server import Q
 from wikibridge.daemon.commands import (
     bank,
@@ -71,7 +71,13 @@ def _listed(view: View[Q], size: int = _ROWS_PER_PAGE) -> Answer[Q]:
 
 
 async def _change_parameter(request: requests.ChangeParameter, caller: Caller) -> None:
-    await caller.daemon.change(change_parameter(caller.daemon.settings, request.line))
+    try:
+        settings = change_parameter(caller.daemon.settings, request.line)
+    except ConfigError as error:
+        # What is only a warning in a file is a refusal here.
+        problem = str(error).removeprefix("changeparam: ").replace(" is ignored;", ";")
+        raise ConfigError(f"nothing was changed: {problem}") from None
+    await caller.daemon.change(settings)
 
 
 async def _control(request: requests.ControlScheduler, caller: Caller) -> Iterable[str]:

@@ -89,6 +89,8 @@ class _Probe:
             return barrier.text
         if objection := self._rehearsal.rules.objection(entry, hard=True):
             return objection.refusal().text
+        if refusal := self._rehearsal.eligibility.idle_refusal(entry):
+            return refusal.text
         if self._room(duration).sum() < procs:
             return "the nodes that suit such a job are busy, down or reserved"
         if entry.profile.limits.node_caps and not self._rehearsal.find(entry, hard=True)[0]:

@@ -134,7 +134,7 @@ def assert_lives(daemon, plain):
     daemon.start().until_up()
     assert (squeue(behind), squeue(dependent)) == ("PENDING", "PENDING")
     run("scancel", named)
-    run("scancel", wide)
+    assert daemon.command("canceljob", wide).returncode == 0
     reaches("CANCELLED", wide)
     reaches("COMPLETED", behind, dependent)
 

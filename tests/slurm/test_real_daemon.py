@@ -1,8 +1,11 @@
 """Real Slurm under the real daemon, with a maui.cfg of one line."""
 
+import socket
+import subprocess
+
 import pytest
 
-from tests.support.daemon import DaemonProcess, eventually
+from tests.support.daemon import WIKIBRIDGE, DaemonProcess, eventually
 from tests.support.real_cluster import ENDED, RUNNING, WAITING, RealClusterScenarios, Site, reason
 from wikibridge.protocol.hosts import expand_hosts
 
@@ -116,3 +119,28 @@ def test_serve_refuses_a_slurm_without_the_gate(site, own_slurm):
         daemon.kill()
     assert daemon.process.returncode == 1
     assert "scontrol create reservation" in daemon.output.read_text()
+
+
+def test_the_agent_serves_a_daemon_elsewhere(site, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    config = f"RMCFG[x] TYPE=WIKI DIRECTION=IN\nSERVERPORT {port}\n"
+    first, second = site.submit(nodes=4), site.submit(nodes=4, user="bob")
+    with DaemonProcess(tmp_path, config, f"CLIENTCFG[RM:x] CSKEY={'k' * 16}\n") as daemon:
+        argv = [
+            *WIKIBRIDGE,
+            "agent",
+            "SLURM",
+            "GATE=gate",
+            "--name",
+            "x",
+            "--config",
+            daemon.config,
+        ]
+        with subprocess.Popen([*argv, "--connect", f"127.0.0.1:{port}"]) as agent:
+            try:
+                site.wait_for(RUNNING, first)
+                site.cancel(first)
+                site.wait_for(RUNNING, second)
+            finally:
+                agent.terminate()

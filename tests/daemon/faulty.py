@@ -42,7 +42,7 @@ class FaultyManager:
         self._kinds = random.sample(FAULTS, random.randint(2, len(FAULTS)))
         self._stamps = random.random() < 0.7
         self._skew = 0
-        self._down_until = 0
+        self._down_until = self._lags_until = 0
         self._turn = trio.Lock()
         self._records = {"GETNODES": {}, "GETJOBS": {}}
         self._snapshots = []
@@ -114,9 +114,7 @@ class FaultyManager:
     async def _misbehave(self, request):
         """Return the reply, and whether it arrives whole."""
         async with self._turn:
-            fault = (
-                self.random.choice(self._kinds) if self.random.random() < self.fault_rate else ""
-            )
+            fault = self._pick_fault(request)
             if fault == "restart":
                 self._down_until = trio.current_time() + self.random.uniform(1, 20)
             if fault == "drop" or trio.current_time() < self._down_until:
@@ -130,6 +128,17 @@ class FaultyManager:
             if fault == "slow":
                 await trio.sleep(self.random.uniform(0, 2 * TIMEOUT))
             return ("", False) if fault == "lose" else (reply, fault != "truncate")
+
+    def _pick_fault(self, request):
+        """Starts are few, so they suffer more. The worst reply to follow one is a stale one."""
+        if not self.fault_rate:
+            return ""
+        if "STARTJOB" in request:
+            self._lags_until = trio.current_time() + self.random.choice((0, TIMEOUT))
+            return self.random.choice(("", "", "lose", self.random.choice(self._kinds)))
+        if trio.current_time() < self._lags_until:
+            return "stale"
+        return self.random.choice(self._kinds) if self.random.random() < self.fault_rate else ""
 
     def _answer(self, request, fault):
         words = dict(re.findall(r"(\w+)=(\S*)", request))

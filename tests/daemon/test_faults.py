@@ -16,7 +16,7 @@ from tests.daemon.faulty import KEY, TIMEOUT, FaultyManager
 from tests.support.virtual import EPOCH, virtual_daemon
 from wikibridge.daemon import store
 
-SEEDS = int(os.environ.get("WIKIBRIDGE_FAULT_SEEDS", 6))
+SEEDS = int(os.environ.get("WIKIBRIDGE_FAULT_SEEDS", 12))
 JOBS = 20
 CONFIG = f"""
 RMCFG[rm] TYPE=WIKI TIMEOUT={TIMEOUT}

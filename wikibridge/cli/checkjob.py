@@ -53,6 +53,8 @@ def _ended(job: EndedJob) -> Iterator[str]:
         yield f"StartTime: {date(job.start_time)}{'  (backfilled)' * job.backfilled}"
     yield f"EndTime: {date(job.end_time)}"
     yield f"Total Procs: {job.procs}"
+    if job.failure:
+        yield f"Failure: {job.failure}"
     if job.charge:
         yield f"Charge: {job.charge:.0f} processor-seconds"
     yield from ("", f"job has ended: {job.ending}")

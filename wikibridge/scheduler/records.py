@@ -122,6 +122,8 @@ class FinishedJob(Struct, frozen=True, omit_defaults=True):
     backfilled: bool = False
     charge: float = 0.0
     name: str = ""
+    failure: str = ""
+    """Why it failed, if its manager says."""
 
 
 Record: TypeAlias = Marks | Run | AdminReservation | FairshareWindow | Balance | Lien | Pause

@@ -207,5 +207,6 @@ def close(cluster: Cluster, entry: Entry, last: Job, state: str) -> None:
             backfilled=backfilled,
             charge=charge,
             name=job.name,
+            failure=dict(last.extra).get("FAILURE", "") if last.extra else "",
         )
     )

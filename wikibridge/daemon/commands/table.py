@@ -31,16 +31,21 @@ View = Callable[[Scheduler, Q, int], Any]
 """Takes the time as well, and changes nothing."""
 
 
+def _is_starting(caller: Caller) -> bool:
+    daemon = caller.daemon
+    if all(cluster.reported for cluster in daemon.scheduler.clusters.values()):
+        return False
+    health = daemon.health()
+    young = 0 <= daemon.core.now() - health.since < FIRST_REPORT_WAIT
+    return young and any(each.state == "starting" for each in health.managers)
+
+
 def _once_reported(answer: Answer[Q]) -> Answer[Q]:
     """Just after a restart, an empty queue or "no such job" would be a lie."""
 
     async def answer_later(request: Q, caller: Caller) -> object:
-        daemon = caller.daemon
-        with trio.move_on_after(FIRST_REPORT_WAIT):
-            for name, loop in list(daemon.managers.items()):
-                cluster = daemon.scheduler.clusters[name]
-                while not cluster.reported and loop.health().state == "starting":
-                    await trio.sleep(0.02)
+        while _is_starting(caller):  # noqa: ASYNC110
+            await trio.sleep(0.02)
         return await answer(request, caller)
 
     return answer_later

@@ -100,6 +100,8 @@ class EndedJob(Struct, tag="finished", tag_field="kind"):
     backfilled: bool
     charge: float
     ending: str
+    failure: str
+    """In the words of its manager, if that has any."""
 
 
 class Estimate(Struct):

@@ -44,7 +44,7 @@ def _once_reported(answer: Answer[Q]) -> Answer[Q]:
     """Just after a restart, an empty queue or "no such job" would be a lie."""
 
     async def answer_later(request: Q, caller: Caller) -> object:
-        while _is_starting(caller):  # noqa: ASYNC110
+        while _is_starting(caller):
             await trio.sleep(0.02)
         return await answer(request, caller)
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import fields
 
-from tests.support import strategies
+from wikibridge.conformance import strategies
 from wikibridge.model import Job, Node, Outcome, Request, Status
 from wikibridge.protocol import codec, hosts
 from wikibridge.protocol.envelope import seal, unseal

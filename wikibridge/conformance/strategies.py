@@ -1,4 +1,7 @@
-"""Hypothesis strategies for every node, job and message that the protocol can carry."""
+"""Hypothesis strategies for every node, job and message that the protocol can carry.
+
+It needs hypothesis, which `pip install wikibridge[testing]` brings. Nothing else imports it.
+"""
 
 from typing import Any
 
@@ -7,6 +10,8 @@ from msgspec.structs import replace
 
 from wikibridge import model
 from wikibridge.protocol import limits, messages
+from wikibridge.protocol.jobs import format_job
+from wikibridge.protocol.nodes import format_node
 
 _TRICKY = (*'#;:\\=,[]*|@%"? \n\t\0', "%3A", "[NONE]", "ALL", "0", "A2", "X.", "R1.", "TASKS")
 _TRICKY_FIELDS = ("COMMENT", "QOS:high", ";UNAME=root;", "#9:STATE=Idle;", " MSG=", "DEFAULT")
@@ -144,3 +149,20 @@ def replies() -> st.SearchStrategy[messages.Reply]:
     code = st.integers(-9999, 9999)
     with_text = st.builds(messages.Reply, code, texts())
     return with_text | st.builds(messages.Reply, code, data=st.binary())
+
+
+def node_records() -> st.SearchStrategy[bytes]:
+    return st.builds(format_node, nodes(), _TIME)
+
+
+def job_records() -> st.SearchStrategy[bytes]:
+    return st.builds(format_job, jobs(), _TIME)
+
+
+def pushes() -> st.SearchStrategy[messages.UpdateNodes | messages.UpdateJobs]:
+    of_nodes = st.builds(messages.UpdateNodes, _tuples(node_records()))
+    return of_nodes | st.builds(messages.UpdateJobs, _tuples(job_records()))
+
+
+def any_messages() -> st.SearchStrategy[messages.Message]:
+    return requests() | replies() | pushes()

@@ -1,0 +1,178 @@
+"""`wikibridge wire`: send one command, decode frames, or relay and record them."""
+
+import argparse
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Callable
+from io import BufferedReader
+from typing import BinaryIO, cast
+
+import msgspec
+import trio
+
+from wikibridge.adapters.wiki.gate import Gate
+from wikibridge.cli import endpoints
+from wikibridge.cli.display import show
+from wikibridge.conformance import wire
+from wikibridge.conformance.classic import ClassicPeer
+from wikibridge.conformance.evidence import conceal, shown
+from wikibridge.conformance.findings import BreachError, Findings
+from wikibridge.conformance.hazards import hazard
+from wikibridge.conformance.relay import Relay
+from wikibridge.errors import WikibridgeError
+from wikibridge.protocol.envelope import parse_key
+from wikibridge.protocol.frames import encode_frame
+from wikibridge.text import printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", required=True)
+
+    send = actions.add_parser("send", help="send one command to a classic manager")
+    send.set_defaults(action=_send)
+    send.add_argument("address", metavar="HOST:PORT")
+    meaning = "a payload such as 'CMD=GETJOBS ARG=0:ALL', or for short: GETJOBS [0:ALL]"
+    send.add_argument("words", nargs="+", metavar="COMMAND", help=meaning)
+    send.add_argument("--force", action="store_true", help="send it even if it harms Slurm")
+    endpoints.add_key(send)
+    endpoints.add_timeout(send)
+
+    decode = actions.add_parser("decode", help="show frames or a recording; a key verifies them")
+    decode.set_defaults(action=_decode)
+    decode.add_argument("file", nargs="?", default="-", metavar="FILE", help="default: stdin")
+    endpoints.add_key(decode, unsigned=False)
+
+    relay = actions.add_parser("relay", help="pass connections on, and show what they carry")
+    relay.set_defaults(action=_relay)
+    relay.add_argument("listen", metavar="[HOST:]PORT", help="for the end that dials")
+    relay.add_argument("address", metavar="HOST:PORT", help="the end that listens")
+    relay.add_argument("--record", metavar="FILE", help="append the frames to it, and show none")
+
+    for action in (send, decode, relay):
+        action.add_argument("--json", action="store_true", help="one object a line for each frame")
+        action.add_argument("--show-checksums", action="store_true", help="they reveal the key")
+
+
+def run(args: argparse.Namespace) -> int:
+    args.action(args)
+    return 0
+
+
+def _print(passage: wire.Passage, key: int | None, args: argparse.Namespace) -> wire.Decoded:
+    decoded = wire.decode(passage, key, reveal=args.show_checksums)
+    if args.json:
+        sys.stdout.buffer.write(msgspec.json.encode(decoded) + b"\n")
+    else:
+        show(wire.lines(decoded))
+    sys.stdout.flush()
+    return decoded
+
+
+def _problem(decoded: wire.Decoded) -> str:
+    wrong = decoded.verified is False
+    return "the checksum is wrong, or the keys differ" if wrong else decoded.problem
+
+
+def _send(args: argparse.Namespace) -> None:
+    text = endpoints.signing_key(args)
+    key = None if text is None else parse_key(text)
+    peer = ClassicPeer(*endpoints.address(args.address), key, args.timeout)
+    payload = _payload(" ".join(args.words))
+    try:
+        if not args.force and (harm := trio.run(hazard, peer, payload)):
+            raise WikibridgeError(f"not sent: {harm}. --force sends it anyway")
+        exchange = trio.run(peer.exchange, peer.sign(payload), Findings())
+    except BreachError as breach:
+        received = f"; received {shown(breach.received)}" if breach.received else ""
+        raise WikibridgeError(f"{breach}{received}") from None
+    decoded = _print(wire.Passage(encode_frame(exchange.body).decode("latin-1")), key, args)
+    if problem := _problem(decoded):
+        raise WikibridgeError(problem)
+    if decoded.code is None or decoded.code < 0:
+        raise WikibridgeError(f"the manager refused, with status {decoded.code}")
+    if key is not None and decoded.time is None:
+        raise WikibridgeError("the reply is not signed")
+
+
+def _payload(text: str) -> bytes:
+    if not text.startswith("CMD="):
+        command, _, rest = text.partition(" ")
+        command = command.upper()
+        rest = rest.removeprefix("ARG=") or ("0:ALL" if command.startswith("GET") else "")
+        text = f"CMD={command} ARG={rest}"
+    return os.fsencode(text)
+
+
+def _decode(args: argparse.Namespace) -> None:
+    text = endpoints.given_key(args)
+    key, first_problem, number = parse_key(text) if text else None, "", 0
+    with contextlib.ExitStack() as stack:
+        source = cast(BufferedReader, sys.stdin.buffer)
+        if args.file != "-":
+            try:
+                source = stack.enter_context(open(args.file, "rb"))
+            except OSError as error:
+                raise WikibridgeError(f"cannot read {args.file}: {error.strerror}") from None
+        for number, passage in enumerate(wire.read_passages(source), 1):
+            if (problem := _problem(_print(passage, key, args))) and not first_problem:
+                first_problem = f"frame {number}: {problem}"
+    if first_problem or not number:
+        raise WikibridgeError(first_problem or "there are no frames")
+
+
+def _relay(args: argparse.Namespace) -> None:
+    listen, server = endpoints.local_address(args.listen), endpoints.address(args.address)
+    with contextlib.ExitStack() as stack:
+        recording = stack.enter_context(_open_recording(args.record)) if args.record else None
+
+        def tell(passage: wire.Passage) -> None:
+            if recording:
+                _record(passage, recording, args.show_checksums)
+            else:
+                _print(passage, None, args)
+
+        try:
+            trio.run(_relay_until_stopped, listen, server, tell)
+        except* (WikibridgeError, BrokenPipeError) as errors:
+            error: BaseException = errors
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            raise error from None
+
+
+def _open_recording(path: str) -> BinaryIO:
+    try:
+        return open(path, "ab", 0, opener=lambda name, flags: os.open(name, flags, 0o600))
+    except OSError as error:
+        raise WikibridgeError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _record(passage: wire.Passage, recording: BinaryIO, reveal: bool) -> None:
+    if not reveal:
+        frame = conceal(passage.frame.encode("latin-1")).decode("latin-1")
+        passage = msgspec.structs.replace(passage, frame=frame)
+    try:
+        recording.write(msgspec.json.encode(passage) + b"\n")
+    except OSError as error:
+        # The traffic matters more than its record.
+        _tell_user(f"cannot write {recording.name}: {error.strerror}")
+
+
+async def _relay_until_stopped(
+    listen: tuple[str, int], server: tuple[str, int], tell: Callable[[wire.Passage], None]
+) -> None:
+    gate = Gate(*listen)
+    if (listen[0], gate.port) == server:
+        raise WikibridgeError("the relay would dial itself")
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        _tell_user(f"relaying to {server[0]}:{server[1]} from {listen[0]}:{gate.port}")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(Relay(*server, tell, _tell_user).serve, gate)
+            await anext(signals)
+            nursery.cancel_scope.cancel()
+
+
+def _tell_user(text: str) -> None:
+    print(printable(text), file=sys.stderr)

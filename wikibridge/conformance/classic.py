@@ -1,0 +1,142 @@
+"""A classic manager under test: one request on each connection."""
+
+import contextlib
+import re
+import time
+from typing import NamedTuple
+
+import trio
+
+from wikibridge.adapters.base import ManagerError
+from wikibridge.adapters.wiki.link import Link
+from wikibridge.conformance.checks import Check
+from wikibridge.conformance.findings import BreachError, Findings
+from wikibridge.conformance.peer import Answer, Peer, read_reply
+from wikibridge.conformance.tap import Tap, call
+from wikibridge.protocol.envelope import Envelope, seal, unseal
+from wikibridge.protocol.errors import RemoteProtocolError
+from wikibridge.protocol.frames import HEADER_SIZE, encode_frame
+from wikibridge.protocol.limits import MAX_CLOCK_SKEW, MAX_FRAME
+
+LINGER = 0.3
+"""Seconds to wait after a reply for the close, or for bytes that its header left out."""
+MAUI_MAX_FRAME = 2 << 20
+SLURM_MAX_SKEW = 300
+
+
+class Exchange(NamedTuple):
+    sent: bytes
+    received: bytes
+    """Its start and its end."""
+    body: bytes
+    surplus: int
+    """Bytes that followed the frame."""
+
+    def breach(self, check: Check, message: str) -> BreachError:
+        return BreachError(check, message, self.sent, self.received)
+
+
+class ClassicPeer(Peer):
+    def __init__(self, host: str, port: int, key: int | None, timeout: float) -> None:
+        """With no key, requests are bare and replies need no signature."""
+        super().__init__(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", timeout)
+        self.key = key
+        self._address = host, port
+
+    async def ask(self, payload: bytes, findings: Findings | None = None) -> Answer:
+        findings = findings or Findings()
+        exchange = await self.exchange(self.sign(payload), findings)
+        envelope = self._open(exchange, findings)
+        self.terminated |= envelope.terminated
+        return read_reply(envelope.payload, exchange.sent, exchange.received, findings)
+
+    def sign(self, payload: bytes) -> bytes:
+        return payload if self.key is None else seal(payload, self.key, int(time.time()))
+
+    async def exchange(self, body: bytes, findings: Findings) -> Exchange:
+        """Send one frame and read one. Raises BreachError."""
+        sent, reply = encode_frame(body), None
+        try:
+            async with call(*self._address, self.timeout) as tap:
+                findings.ran(Check.CONNECTION_OPENS)
+                link = Link(tap, MAX_FRAME)
+                with trio.move_on_after(self.timeout) as waiting:
+                    with contextlib.suppress(ManagerError):
+                        await link.send([body])
+                        reply = await link.receive_one()
+                    tap.owed = False
+                if reply is not None:
+                    await _linger(tap)
+        except ManagerError as error:
+            self.lost = True
+            raise BreachError(Check.CONNECTION_OPENS, str(error)) from None
+        self.lost |= waiting.cancelled_caught
+        if tap.count:
+            findings.ran(Check.CONNECTION_ANSWERS)
+        if reply is None:
+            raise BreachError(*self._diagnose(tap), sent, tap.received)
+        findings.ran(Check.FRAME_HEADER)
+        return Exchange(sent, tap.received, reply, tap.count - HEADER_SIZE - len(reply))
+
+    def _diagnose(self, tap: Tap) -> tuple[Check, str]:
+        ending = "it hung up" if tap.ended else f"{self.timeout:g} s passed"
+        if not tap.count:
+            return Check.CONNECTION_ANSWERS, f"{ending} without a reply"
+        if not re.match(rb"[0-9]{8}\n", tap.received):
+            return Check.FRAME_HEADER, "the reply does not begin with a header"
+        length, arrived = int(tap.received[:HEADER_SIZE]), tap.count - HEADER_SIZE
+        return Check.FRAME_LENGTH, f"the header says {length} bytes, and {ending} after {arrived}"
+
+    def _open(self, exchange: Exchange, findings: Findings) -> Envelope:
+        _check_length(exchange, self.key, findings)
+        try:
+            envelope = unseal(exchange.body)
+        except RemoteProtocolError as error:
+            raise exchange.breach(Check.SIGNATURE_ENVELOPE, str(error)) from None
+        if self.key is None:
+            return envelope
+        if envelope.time is None:
+            refused = envelope.payload.startswith(b"SC=-")
+            hint = ", and is a refusal: the keys or the clocks may differ" if refused else ""
+            raise exchange.breach(Check.SIGNATURE_ENVELOPE, f"the reply is not signed{hint}")
+        findings.ran(Check.SIGNATURE_ENVELOPE, Check.SIGNATURE_CHECKSUM)
+        if not is_signed(exchange.body, self.key):
+            message = "the checksum is wrong, or the keys differ"
+            raise exchange.breach(Check.SIGNATURE_CHECKSUM, message)
+        findings.ran(Check.SIGNATURE_TIME, Check.SIGNATURE_CLOCK)
+        skew = envelope.time - int(time.time())
+        message = f"the time stamp is {skew:+} s from this machine's clock"
+        if abs(skew) > MAX_CLOCK_SKEW:
+            raise exchange.breach(Check.SIGNATURE_TIME, message)
+        if abs(skew) > SLURM_MAX_SKEW:
+            findings.note(exchange.breach(Check.SIGNATURE_CLOCK, message))
+        return envelope
+
+
+def is_signed(body: bytes, key: int) -> bool:
+    try:
+        unseal(body, key)
+    except RemoteProtocolError:
+        return False
+    return True
+
+
+async def _linger(tap: Tap) -> None:
+    with trio.move_on_after(LINGER), contextlib.suppress(trio.BrokenResourceError):
+        await tap.send_eof()
+        while await tap.receive_some():
+            pass
+
+
+def _check_length(exchange: Exchange, key: int | None, findings: Findings) -> None:
+    length, surplus = len(exchange.body), exchange.surplus
+    findings.ran(Check.FRAME_LENGTH, Check.FRAME_ALONE, Check.FRAME_SIZE)
+    if surplus:
+        # Maui never reads what follows the frame, so that matters only if it belongs inside.
+        padding = not exchange.received[-surplus:].strip(b"\0\r\n")
+        message = f"the header says {length} bytes, and {length + surplus} came"
+        if not (padding if key is None else is_signed(exchange.body, key)):
+            raise exchange.breach(Check.FRAME_LENGTH, message)
+        findings.note(exchange.breach(Check.FRAME_ALONE, message))
+    if length > MAUI_MAX_FRAME:
+        findings.note(exchange.breach(Check.FRAME_SIZE, f"the reply has {length >> 20} MiB"))

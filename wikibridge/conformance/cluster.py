@@ -1,0 +1,86 @@
+"""The checks that a poll's jobs agree with its nodes."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from wikibridge.conformance.checks import Check
+from wikibridge.conformance.findings import Findings
+from wikibridge.conformance.listings import Listing
+from wikibridge.model import Job, JobState, Node, NodeState
+
+_Conflict = tuple[Check, str, str, bytes]
+"""The rule, the id of the job or node that breaks it, a message, and the records."""
+
+_QUOTED_JOBS = 4
+
+
+def holding(job: Job) -> Counter[str]:
+    """The processors that a job keeps from others, on each node."""
+    held: Counter[str] = Counter()
+    for share in job.placement if job.state is JobState.RUNNING else ():
+        held[share.node] += share.procs or share.tasks * job.requests[share.request].procs
+    return held
+
+
+class Poll:
+    def __init__(self, nodes: Listing, jobs: Listing) -> None:
+        self.node_listing, self.job_listing = nodes, jobs
+        self.nodes = {name: e.value for name, e in nodes.items() if isinstance(e.value, Node)}
+        self.jobs = {name: e.value for name, e in jobs.items() if isinstance(e.value, Job)}
+        self.held: Counter[str] = Counter()
+        """The processors that running jobs hold on each node."""
+        self._holders: dict[str, list[str]] = {}
+        for job in self.jobs.values():
+            for node, procs in holding(job).items():
+                self.held[node] += procs
+                self._holders.setdefault(node, []).append(job.id)
+
+    def conflicts(self) -> Iterator[_Conflict]:
+        for job in self.jobs.values():
+            for check, message in self._of_job(job):
+                yield check, job.id, f"job {job.id} {message}", self.job_listing[job.id].raw
+        for name, node in self.nodes.items():
+            for check, message in self._of_node(node):
+                jobs = self._holders.get(name, [])[:_QUOTED_JOBS]
+                records = [self.node_listing[name].raw, *(self.job_listing[j].raw for j in jobs)]
+                yield check, name, f"node {name} {message}", b" ".join(records)
+
+    def _of_job(self, job: Job) -> Iterator[tuple[Check, str]]:
+        if job.state in (JobState.RUNNING, JobState.SUSPENDED):
+            if unknown := [s.node for s in job.placement if s.node not in self.node_listing]:
+                yield Check.CLUSTER_KNOWN_NODES, f"is on {unknown[0]}, which is not listed"
+        if job.state is JobState.RUNNING and not job.completion_time:
+            listed = sum(share.tasks for share in job.placement)
+            if listed != job.tasks:
+                yield Check.CLUSTER_TASK_LISTS, f"has TASKS={job.tasks}, and {listed} in TASKLIST"
+
+    def _of_node(self, node: Node) -> Iterator[tuple[Check, str]]:
+        held = self.held[node.name]
+        # A node that is out of service may no longer say what it has.
+        if held > node.procs and node.state.usable:
+            yield Check.CLUSTER_CAPACITY, f"has CPROC={node.procs}, and its jobs hold {held}"
+        if held and node.state is NodeState.IDLE and b"=Idle" in self.node_listing[node.name].raw:
+            yield Check.CLUSTER_NODE_STATES, f"is Idle, and runs job {self._holders[node.name][0]}"
+        for name, free, configured in (
+            ("PROC", node.free_procs, node.procs),
+            ("MEMORY", node.free_memory, node.memory),
+            ("DISK", node.free_disk, node.disk),
+            ("SWAP", node.free_swap, node.swap),
+        ):
+            if free and configured and free > configured:
+                yield Check.CLUSTER_AMOUNTS, f"has A{name}={free} and C{name}={configured}"
+
+
+def check_cluster(first: Poll, second: Poll, findings: Findings) -> None:
+    """A live cluster changes between two queries, so only a conflict that lasts is a breach."""
+    of_jobs = [one for one in Check if one.group == "cluster" and one is not Check.CLUSTER_AMOUNTS]
+    if any(job.state in (JobState.RUNNING, JobState.SUSPENDED) for job in second.jobs.values()):
+        findings.ran(*of_jobs)
+    findings.skip("no job is running", *of_jobs)
+    if second.nodes:
+        findings.ran(Check.CLUSTER_AMOUNTS)
+    findings.skip("no node is listed", Check.CLUSTER_AMOUNTS)
+    earlier = {(check, name) for check, name, _, _ in first.conflicts()}
+    for check, name, message, records in second.conflicts():
+        if (check, name) in earlier:
+            findings.fail(check, message, b"", records)

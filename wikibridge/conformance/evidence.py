@@ -1,0 +1,30 @@
+"""Bytes from the wire, made safe to show."""
+
+import re
+
+from wikibridge.protocol.envelope import hide_checksums
+from wikibridge.text import printable
+
+SHOWN = 400
+_MARGIN = 100
+# A checksum in a broken envelope gives the key away too, and a proof lets one test guesses at it.
+_OTHER_SECRETS = re.compile(rb"(?i)(?<=PROOF=)[0-9a-f]{16,64}|[0-9a-f]{8,16}(?=\W{0,2}TS=)")
+
+
+def conceal(data: bytes) -> bytes:
+    """Blank checksums and proofs, keeping their length."""
+    return _OTHER_SECRETS.sub(lambda found: b"x" * len(found[0]), hide_checksums(data))
+
+
+def as_text(data: bytes) -> str:
+    return printable(data.decode(errors="backslashreplace"))
+
+
+def shown(data: bytes) -> str:
+    """The start and the end of some bytes, with no secret and nothing that a terminal obeys."""
+    if len(data) <= SHOWN:
+        return as_text(conceal(data))
+    # Concealed before it is cut, since half a checksum would not be recognised.
+    start = conceal(data[: SHOWN + _MARGIN])[: SHOWN - _MARGIN]
+    end = conceal(data[-2 * _MARGIN :])[-_MARGIN:]
+    return f"{as_text(start)} [...] {as_text(end)}"

@@ -1,0 +1,108 @@
+"""What the checks have found."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from msgspec import Struct
+
+from wikibridge.conformance.checks import MUST, Check
+from wikibridge.conformance.evidence import shown
+from wikibridge.errors import WikibridgeError
+
+MAX_EXAMPLES = 3
+
+
+class BreachError(WikibridgeError):
+    """A rule is broken so that the work in hand cannot go on."""
+
+    def __init__(self, check: Check, message: str, sent: bytes = b"", received: bytes = b""):
+        super().__init__(message)
+        self.check = check
+        self.sent = sent
+        self.received = received
+
+
+class Example(Struct, frozen=True):
+    """One breach. Its texts are fit to print."""
+
+    message: str
+    sent: str
+    received: str
+
+
+class Result(Struct):
+    name: str
+    level: str
+    rule: str
+    source: str
+    status: Literal["passed", "failed", "skipped"] = "skipped"
+    reason: str = ""
+    """Why it was skipped."""
+    breaches: int = 0
+    examples: list[Example] = []
+
+
+class Report(Struct, frozen=True):
+    manager: str
+    dialect: str
+    conforms: bool
+    """No MUST has failed."""
+    checks: list[Result]
+
+    def failed(self, level: str = MUST) -> list[str]:
+        return [one.name for one in self.checks if one.status == "failed" and one.level == level]
+
+
+class Findings:
+    """A check that has failed once stays failed, and one that never ran is skipped."""
+
+    def __init__(self) -> None:
+        self._results = {one: Result(one.label, one.level, one.rule, one.source) for one in Check}
+
+    def ran(self, *checks: Check) -> None:
+        for check in checks:
+            result = self._results[check]
+            if result.status == "skipped":
+                result.status, result.reason = "passed", ""
+
+    def skip(self, reason: str, *checks: Check) -> None:
+        for check in checks:
+            result = self._results.get(check)
+            if result and result.status == "skipped" and not result.reason:
+                result.reason = shown(reason.encode(errors="replace"))
+
+    def omit(self, *checks: Check) -> None:
+        """Leave out of the report checks that have no meaning on this kind of connection."""
+        for check in checks:
+            self._results.pop(check, None)
+
+    def fail(self, check: Check, message: str, sent: bytes = b"", received: bytes = b"") -> None:
+        result = self._results[check]
+        result.status, result.reason = "failed", ""
+        if len(result.examples) < MAX_EXAMPLES:
+            text = shown(message.encode(errors="replace"))
+            if any(text == example.message for example in result.examples):
+                return
+            result.examples.append(Example(text, shown(sent), shown(received)))
+        result.breaches += 1
+
+    def note(self, breach: BreachError) -> None:
+        self.fail(breach.check, str(breach), breach.sent, breach.received)
+
+    @contextmanager
+    def trying(self, check: Check) -> Iterator[None]:
+        """Blame a check for whatever goes wrong in the block, which may also skip it."""
+        try:
+            yield
+        except BreachError as breach:
+            self.fail(check, str(breach), breach.sent, breach.received)
+        else:
+            if not self._results[check].reason:
+                self.ran(check)
+
+    def report(self, manager: str, dialect: str) -> Report:
+        self.skip("an earlier failure left nothing to check", *self._results)
+        results = list(self._results.values())
+        broken = any(one.status == "failed" and one.level == MUST for one in results)
+        return Report(manager, dialect, not broken, results)

@@ -1,0 +1,29 @@
+"""Keeps requests that hang or kill Slurm's Wiki plugins away from them."""
+
+from wikibridge.conformance.listings import data_of
+from wikibridge.conformance.peer import Answer, Peer
+from wikibridge.protocol.codec import decode_request, encode
+from wikibridge.protocol.dialects import WIKI, Dialect, recognise
+from wikibridge.protocol.errors import RemoteProtocolError
+from wikibridge.protocol.messages import GetJobs, GetNodes
+
+
+def recognised(peer: Peer, nodes: Answer, jobs: Answer) -> tuple[Dialect, Dialect]:
+    """The dialect of a poll, and the one whose hazards to heed. Raises BreachError.
+
+    A final NUL is all that shows of a Slurm whose records are not recognised.
+    """
+    dialect, _ = recognise(data_of(nodes), data_of(jobs), peer.terminated)
+    return dialect, WIKI if peer.terminated and not dialect.slurm else dialect
+
+
+async def hazard(peer: Peer, payload: bytes) -> str:
+    """Why a request must not be sent; the peer is polled if it matters. Raises BreachError."""
+    try:
+        request = decode_request(payload)
+    except RemoteProtocolError:
+        return ""
+    if not WIKI.hazard(request):
+        return ""
+    nodes, jobs = await peer.ask(encode(GetNodes())), await peer.ask(encode(GetJobs()))
+    return recognised(peer, nodes, jobs)[1].hazard(request)

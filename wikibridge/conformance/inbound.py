@@ -1,0 +1,180 @@
+"""An inbound manager under test: this end plays the daemon."""
+
+import contextlib
+import ssl
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import trio
+
+from wikibridge.adapters.base import ManagerError
+from wikibridge.adapters.wiki.channel import Channel
+from wikibridge.adapters.wiki.gate import Gate, Visitor
+from wikibridge.adapters.wiki.link import Link
+from wikibridge.conformance.checks import Check
+from wikibridge.conformance.findings import BreachError, Findings
+from wikibridge.conformance.peer import Answer, Peer, read_reply
+from wikibridge.conformance.tap import Tap
+from wikibridge.protocol.codec import encode
+from wikibridge.protocol.errors import RemoteProtocolError
+from wikibridge.protocol.frames import encode_frame
+from wikibridge.protocol.handshake import REFUSAL, SchedulerHandshake
+from wikibridge.protocol.messages import GetNodes
+
+REDIAL_SECONDS = 6
+IMPOSTOR_SECONDS = 1
+MAX_PUSH_BYTES = 8 << 20
+"""Pushes past this many bytes go unchecked."""
+
+
+class _Link(Link):
+    def unfinished(self) -> bool:
+        """Whether a part of a frame has come. Raises RemoteProtocolError if its header is bad."""
+        return self._decoder.next_frame() is None and self._decoder.pending > 0
+
+
+class _Caller(NamedTuple):
+    """A connection that has proved the key, and awaits its welcome."""
+
+    link: _Link
+    tap: Tap
+    scope: trio.CancelScope
+    name: str
+    welcome: bytes
+
+
+class _AnyName(Mapping[str, str]):
+    """Gives every name the same key."""
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+
+    def __getitem__(self, name: str) -> str:
+        return self._key
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(())
+
+    def __len__(self) -> int:
+        return 0
+
+
+class InboundPeer(Peer):
+    def __init__(
+        self, gate: Gate, key: str, name: str, tls: ssl.SSLContext | None, timeout: float
+    ) -> None:
+        """With no name, any name may register."""
+        super().__init__(name or f"port {gate.port}", timeout)
+        self.pushes: list[bytes] = []
+        self._push_bytes = 0
+        self._gate, self._tls = gate, tls
+        self._keys = {name: key} if name else _AnyName(key)
+        self._arrive, self._arrivals = trio.open_memory_channel[_Caller | BreachError](0)
+        self._anybody_came = False
+        self._caller: _Caller
+        self._channel: Channel
+
+    async def open(self, nursery: trio.Nursery, wait: float, findings: Findings) -> None:
+        """Wait for the manager to register. Raises BreachError."""
+        nursery.start_soon(self._gate.serve, self._receive)
+        caller = await self._next_caller(wait)
+        if caller is None:
+            if self._anybody_came:
+                message = f"somebody connected, and did not answer HELLO within {wait:g} s"
+                raise BreachError(Check.INBOUND_REGISTERS, message)
+            message = f"nobody connected to port {self._gate.port} within {wait:g} s"
+            raise BreachError(Check.CONNECTION_OPENS, message)
+        findings.ran(Check.CONNECTION_OPENS)
+        if isinstance(caller, BreachError):
+            raise caller
+        findings.ran(Check.INBOUND_REGISTERS)
+        self.name, self._caller = caller.name, caller
+        self._channel = Channel(caller.link, caller.name, "")
+        with contextlib.suppress(ManagerError):  # The first request will find out.
+            await caller.link.send([caller.welcome])
+        nursery.start_soon(self._channel.serve, self._keep_push)
+
+    async def ask(self, payload: bytes, findings: Findings | None = None) -> Answer:
+        return (await self.ask_together([payload], findings or Findings()))[0]
+
+    async def ask_together(self, payloads: Sequence[bytes], findings: Findings) -> list[Answer]:
+        """Send requests in one write. Raises BreachError."""
+        replies: list[bytes | None] = [None]
+        if not self._channel.closed:
+            self._caller.tap.forget()
+        with contextlib.suppress(ManagerError):
+            replies = await self._channel.ask(payloads, self.timeout)
+        sent = b"".join(map(encode_frame, payloads))
+        if None in replies:
+            self.lost = True
+            raise BreachError(*self._diagnose(), sent, self._caller.tap.received)
+        findings.ran(Check.CONNECTION_ANSWERS, Check.FRAME_HEADER, Check.FRAME_LENGTH)
+        bodies = [reply for reply in replies if reply is not None]
+        return [read_reply(body, sent, encode_frame(body), findings) for body in bodies]
+
+    async def check_return(self, findings: Findings) -> None:
+        """Hang up, and meet the next call with a false proof."""
+        self._channel.close("the checks are over")
+        self._caller.scope.cancel()
+        patience = min(REDIAL_SECONDS, self.timeout)
+        caller = await self._next_caller(patience)
+        if not isinstance(caller, _Caller):
+            message = f"it did not register again within {patience:g} s"
+            findings.fail(Check.INBOUND_REDIALS, message)
+            findings.skip("it did not dial again", Check.INBOUND_VERIFIES)
+            return
+        findings.ran(Check.INBOUND_REDIALS, Check.INBOUND_VERIFIES)
+        payloads = [b"SC=0 PROOF=" + b"0" * 64, encode(GetNodes())]
+        with trio.move_on_after(IMPOSTOR_SECONDS), contextlib.suppress(ManagerError):
+            await caller.link.send(payloads)
+            reply = await caller.link.receive_one()
+            if not reply.startswith(b"SC=-"):
+                sent = b"".join(map(encode_frame, payloads))
+                findings.fail(Check.INBOUND_VERIFIES, "it talks to an impostor", sent, reply)
+
+    def _diagnose(self) -> tuple[Check, str]:
+        cause = self._channel.closed
+        try:
+            unfinished = self._caller.link.unfinished()
+        except RemoteProtocolError:
+            return Check.FRAME_HEADER, f"{cause}; or the last frame's length was wrong"
+        if unfinished:
+            return Check.FRAME_LENGTH, f"a frame is shorter than its header says: {cause}"
+        return Check.CONNECTION_ANSWERS, cause
+
+    def _keep_push(self, payload: bytes) -> None:
+        self._push_bytes += len(payload) + 1024  # Small ones take time to check too.
+        if self._push_bytes <= MAX_PUSH_BYTES:
+            self.pushes.append(payload)
+
+    async def _next_caller(self, wait: float) -> _Caller | BreachError | None:
+        with trio.move_on_after(wait):
+            return await self._arrivals.receive()
+        return None
+
+    async def _receive(self, visitor: Visitor) -> None:
+        stream: trio.abc.Stream = visitor.stream
+        if self._tls:
+            stream = trio.SSLStream(stream, self._tls, server_side=True, https_compatible=True)
+        tap, handshake = Tap(stream), SchedulerHandshake()
+        link, hello = _Link(tap), handshake.hello()
+        self._anybody_came = True
+        try:
+            with trio.fail_after(self.timeout):
+                await link.send([hello])
+                name, welcome = handshake.admit(await link.receive_one(), self._keys)
+        except (ManagerError, RemoteProtocolError, trio.TooSlowError) as error:
+            # A probe of the port, which says nothing and leaves, is not the manager.
+            if tap.count or not tap.ended:
+                with contextlib.suppress(ManagerError):
+                    await link.send([REFUSAL])
+                cause = str(error) or f"no whole answer to HELLO within {self.timeout:g} s"
+                sent = encode_frame(hello)
+                await self._arrive.send(
+                    BreachError(Check.INBOUND_REGISTERS, cause, sent, tap.received)
+                )
+            return
+        self._gate.trust(visitor)
+        link.trust()
+        await self._arrive.send(_Caller(link, tap, visitor.scope, name, welcome))
+        await trio.sleep_forever()

@@ -12,8 +12,6 @@ from fuzz.harnesses import HARNESSES
 from wikibridge.config.table import parameters
 from wikibridge.protocol.fields import JOB_FIELDS, NODE_FIELDS
 
-WORK = corpus.ROOT.parent / "build" / "fuzz"
-
 
 def write_dictionary(harness: str, path: Path) -> None:
     """Give libFuzzer the keywords, which it cannot learn through regular expressions."""
@@ -27,7 +25,8 @@ def write_dictionary(harness: str, path: Path) -> None:
 
 
 def run(harness: str, seconds: int) -> bool:
-    grown, log, dictionary = WORK / harness, WORK / f"{harness}.log", WORK / f"{harness}.dict"
+    grown = corpus.grown(harness)
+    log, dictionary = grown.with_suffix(".log"), grown.with_suffix(".dict")
     for folder in (grown, corpus.findings(harness)):
         folder.mkdir(parents=True, exist_ok=True)
     write_dictionary(harness, dictionary)

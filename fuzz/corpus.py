@@ -3,6 +3,7 @@
 from pathlib import Path
 
 ROOT = Path(__file__).parent
+WORK = ROOT.parent / "build" / "fuzz"
 
 
 def seeds(harness: str) -> Path:
@@ -11,6 +12,11 @@ def seeds(harness: str) -> Path:
 
 def findings(harness: str) -> Path:
     return ROOT / "findings" / harness
+
+
+def grown(harness: str) -> Path:
+    """What the fuzzer has gathered here. It is not kept, but the next run starts from it."""
+    return WORK / harness
 
 
 def kept_inputs(harness: str) -> list[Path]:

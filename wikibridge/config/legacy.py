@@ -170,7 +170,7 @@ def old_attributes() -> Mapping[str, tuple[str, str]]:
 
 def modernize(statements: Sequence[Statement], problems: Problems) -> Iterator[Statement]:
     """Rewrite the old spellings as the statements that they stand for."""
-    names = _object_names(statements)
+    names = _object_names(statements, problems)
     limits: dict[tuple[str, str], dict[str, Statement]] = {}
     for statement in statements:
         name, index, value = statement.name, statement.subject, statement.value
@@ -195,13 +195,18 @@ def modernize(statements: Sequence[Statement], problems: Problems) -> Iterator[S
         yield from _old_limit(name, attribute, parts, problems)
 
 
-def _object_names(statements: Sequence[Statement]) -> dict[tuple[str, str], str]:
+def _object_names(
+    statements: Sequence[Statement], problems: Problems
+) -> dict[tuple[str, str], str]:
     """What each index stands for: Maui numbers managers from 0, and SRNAME[0] gives a name."""
     managers = dict.fromkeys(s.subject or "0" for s in statements if s.name == "RMCFG")
     names = {("RMCFG", str(n)): name for n, name in enumerate(managers) if str(n) not in managers}
     for statement in statements:
         if statement.name in _NAMERS and statement.value:
-            names[_NAMERS[statement.name], statement.subject or "0"] = unquote(statement.value)
+            name = unquote(statement.value).strip()
+            if re.search(r"""[][#'"]""", name):
+                problems.error(statement.where, f"{statement.name} cannot hold [, ], # or a quote")
+            names[_NAMERS[statement.name], statement.subject or "0"] = name
     return names
 
 

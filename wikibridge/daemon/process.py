@@ -16,6 +16,7 @@ from wikibridge.daemon.guard import only_message
 from wikibridge.daemon.preflight import preflight
 from wikibridge.daemon.service import Daemon, announce
 from wikibridge.daemon.startup import open_core
+from wikibridge.daemon.status.service import serve_status
 from wikibridge.errors import WikibridgeError
 from wikibridge.logs import Log
 
@@ -46,7 +47,8 @@ async def _serve(config: Path | None, log: Log) -> None:
         settings = load_settings(config)
         plugins = preflight(settings)
         with open_core(settings, plugins, log) as core:
-            daemon = Daemon(core, plugins, lambda: load_settings(config), handlers())
+            services = [serve_status]
+            daemon = Daemon(core, plugins, lambda: load_settings(config), handlers(), services)
             _tune_collector()
             async with trio.open_nursery() as nursery:
                 await nursery.start(_run_then_cancel, daemon, nursery.cancel_scope)

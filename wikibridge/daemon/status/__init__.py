@@ -1,0 +1,1 @@
+"""The status page, its metrics and its health check."""

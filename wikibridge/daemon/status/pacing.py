@@ -1,0 +1,97 @@
+"""How the page shares the daemon's one thread with scheduling."""
+
+import time
+from collections.abc import Callable, Generator
+from typing import Generic, TypeAlias, TypeVar
+
+import structlog
+import trio
+
+from wikibridge.errors import WikibridgeError
+
+T = TypeVar("T")
+Steps: TypeAlias = Generator[None, None, T]
+"""Work that yields wherever the scheduler may have a turn."""
+
+SLICE = 0.003
+"""Seconds of work after which the page rests at its next chance."""
+REST = 2
+"""Seconds of rest for each of work: all requests together get a third of the time at most."""
+FRESH = 2
+THRIFT = 20
+"""A snapshot serves for FRESH seconds, or for THRIFT times what it cost if that is longer."""
+PATIENCE = 4
+"""Seconds for which a request waits for a new snapshot before it takes the old one."""
+KEEP = 300
+"""Seconds after which a snapshot that nobody asks for is dropped."""
+
+
+class UnavailableError(WikibridgeError):
+    pass
+
+
+class Pacer:
+    def __init__(self) -> None:
+        self._turn = trio.Lock()
+        self._resume_at = 0.0
+
+    async def run(self, steps: Steps[T]) -> tuple[T, float]:
+        """Return the result, and the processor time that it took."""
+        cost = 0.0
+        while True:
+            async with self._turn:
+                await trio.sleep_until(self._resume_at)
+                began = time.thread_time()
+                try:
+                    while time.thread_time() - began < SLICE:
+                        next(steps)
+                except StopIteration as done:
+                    return done.value, cost + time.thread_time() - began
+                finally:
+                    taken = time.thread_time() - began
+                    self._resume_at = trio.current_time() + REST * taken
+                cost += taken
+
+
+class Snapshot(Generic[T]):
+    """A view that is worked out only when asked for, and once for all who ask."""
+
+    def __init__(self, name: str, take: Callable[[], Steps[T]], pacer: Pacer) -> None:
+        self._name, self._take, self._pacer = name, take, pacer
+        self._value: T | None = None
+        self._problem = ""
+        self._fresh_until = float("-inf")
+        self._wanted, self._taken = trio.Event(), trio.Event()
+
+    async def get(self) -> T:
+        """Raises UnavailableError."""
+        if trio.current_time() >= self._fresh_until:
+            self._wanted.set()
+            with trio.move_on_after(PATIENCE):
+                await self._taken.wait()
+        if self._value is None:
+            raise UnavailableError(self._problem or f"the {self._name} is still being read")
+        return self._value
+
+    async def run(self) -> None:
+        while True:
+            with trio.move_on_after(KEEP):
+                await self._wanted.wait()
+            if not self._wanted.is_set():
+                self._value = None
+                continue
+            cost = await self._renew()
+            self._fresh_until = trio.current_time() + min(max(FRESH, THRIFT * cost), KEEP)
+            self._taken.set()
+            self._wanted, self._taken = trio.Event(), trio.Event()
+
+    async def _renew(self) -> float:
+        try:
+            self._value, cost = await self._pacer.run(self._take())
+        except Exception:
+            if not self._problem:
+                structlog.get_logger().exception("status view failed", view=self._name)
+            self._value, self._problem = None, f"the {self._name} cannot be read: see the log"
+            return 0
+        self._problem = ""
+        return cost

@@ -1,0 +1,84 @@
+// The header, the headline figures and the resource managers.
+
+import { Panel } from "./panel.js";
+import { areas, badge, clock, counted, duration, el, empty, meter, number, present, table } from "./parts.js";
+
+const TONES = { up: "good", starting: "", resting: "warn", down: "bad" };
+const SITE_COLUMNS = [
+  ["Site", "", (site) => site.name],
+  ["Provider", "", (site) => site.provider],
+  ["Score", "figure", (site) => number(site.score)],
+  ["Weight", "figure", (site) => number(site.weight)],
+  ["Rest", "", siteRest],
+  ["Jobs", "figure", (site) => `${number(site.jobs)} of ${number(site.job_limit)}`],
+  ["Workers", "figure", (site) => number(site.workers)],
+  ["Blocks", "", (site) => `${site.running_blocks} running, ${site.queued_blocks} queued`],
+  ["Last problem", "wide", (site) => site.last_problem],
+];
+
+export function drawOverview(data) {
+  const { usage, managers, time } = data;
+  const fill = (selector, ...children) => document.querySelector(selector).replaceChildren(...present(children));
+  Panel.now = time;
+  document.title = data.name ? `${data.name} · wikibridge` : "wikibridge";
+  fill("h1", data.name || "wikibridge");
+  fill("#verdict", !data.well ? badge("bad", "Needs attention") : data.paused ? badge("warn", "Paused") : badge("good", "Healthy"));
+  fill("#about", `wikibridge ${data.version} · up ${duration(time - data.since)} · ${clock(time, { second: "2-digit" })}`);
+  fill("#managers .body", managers.length ? managers.map((each) => manager(each, time)) : empty("None is configured."));
+  const share = usage.procs ? usage.active_procs / usage.procs : 0;
+  const figure = (title, value, note) => [el("div.quiet", title), el("b", value), el("div.quiet", note)];
+  const used = `${number(usage.active_procs)} of ${counted(usage.procs, "processor")}`;
+  const up = managers.filter((each) => each.state === "up").length;
+  return [
+    usage.warnings.map((text) => el("p.warning", text)),
+    el(
+      "div.tiles",
+      el("div.tile", el("div", figure("Utilisation", `${Math.round(100 * share)}%`, used)), history(data, share)),
+      el("div.tile", figure("Running", number(data.running), `on ${number(usage.active_nodes)} of ${counted(usage.nodes, "node")} up`)),
+      el("div.tile", figure("Waiting", number(data.waiting), data.waiting === 1 ? "job" : "jobs")),
+      el("div.tile", figure("Managers up", `${up} of ${managers.length}`, managers.map((each) => each.name).join(", "))),
+    ),
+  ];
+}
+
+function history({ history, time }, share) {
+  if (history.length < 2) return meter(share);
+  const span = time - history[0][0];
+  const line = history.map(([at, used]) => [1 - (time - at) / span, used]);
+  return el("div", areas([["", [[0, 0], ...line, [1, share], [1, 0]]]]), el("small.quiet", `last ${duration(span)}`));
+}
+
+function siteRest(site) {
+  if (site.rest_left_s > 0) return badge("warn", `resting, ${number(site.rest_left_s)} s of ${number(site.rest_s)} s left`);
+  return site.rest_s ? `${number(site.rest_s)} s after each use` : "none";
+}
+
+function manager(health, now) {
+  const details = { ...health.details };
+  const sites = health.type === "PILOT" && details.sites;
+  if (sites) delete details.sites;
+  const took = (seconds) => `${number(Math.round(1e4 * seconds) / 10)} ms`;
+  const facts = [
+    ["Last report", health.last_report ? `${duration(now - health.last_report)} ago` : "never"],
+    ["Polls", `${number(health.polls)}, ${number(health.failed_polls)} failed`],
+    ["Starts", `${number(health.starts)}, ${number(health.failed_starts)} failed`],
+    ["Last poll", took(health.poll_seconds)],
+    ["Last pass", took(health.pass_seconds)],
+    ["Score", number(health.score)],
+    ["Rests for", health.rests_until ? duration(health.rests_until - now) : ""],
+    ...Object.entries(details).map(([name, value]) => [name.replaceAll("_", " "), words(value)]),
+  ];
+  return el(
+    "div.manager",
+    el("h3", health.name, el("span.quiet", health.type), badge(TONES[health.state], health.state)),
+    health.problem && el("p.warning", health.problem),
+    el("dl", facts.filter(([, text]) => text).map(([name, text]) => el("div", el("dt", name), el("dd", text)))),
+    sites && table(SITE_COLUMNS, sites),
+  );
+}
+
+function words(value) {
+  if (Array.isArray(value)) return value.map(words).join("; ");
+  if (value?.constructor === Object) return Object.entries(value).map(([name, each]) => `${name}: ${words(each)}`).join(", ");
+  return String(value ?? "");
+}

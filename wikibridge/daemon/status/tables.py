@@ -1,0 +1,136 @@
+"""The queue, the nodes and fairshare, as the client commands see them, fit for paging."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from wikibridge.daemon.commands.nodes import node_rows
+from wikibridge.daemon.commands.priorities import fairshare_table
+from wikibridge.daemon.commands.queue import queue_pages
+from wikibridge.daemon.commands.requests import ShowQueue
+from wikibridge.daemon.commands.views import JobRow, NodeRow, Share
+from wikibridge.daemon.status.pacing import Steps
+from wikibridge.daemon.status.paging import Table
+from wikibridge.scheduler import Scheduler
+
+RULE = "rule:"
+"""Begins the name of the group of jobs that one rule keeps waiting."""
+_MOST_RULES = 24
+"""Plugins and generic resources name rules of their own. The later ones count as `other`."""
+_MOST_CELLS = 500
+_NAMED = 6
+"""Of a job's nodes, and of a node's jobs."""
+
+
+class Queue(Struct):
+    table: Table[JobRow]
+    counts: Counter[tuple[str, str]]
+    """By manager and section."""
+    waiting_since: int
+    """When the oldest idle job was queued; 0 if there is none."""
+
+
+def read_queue(scheduler: Scheduler, now: int) -> Steps[Queue]:
+    queue = Queue(Table(now, _job_text), Counter(), 0)
+    groups: dict[str, str] = {}
+    for page in queue_pages(scheduler, ShowQueue(), now):
+        for row in page:
+            if row.section == "active":
+                row.nodes = row.nodes[:_NAMED]
+                queue.table.add(row, "active")
+                continue
+            if row.rule not in groups:
+                named = row.rule and len(groups) < _MOST_RULES
+                groups[row.rule] = RULE + (row.rule if named else "other")
+            queue.table.add(row, "waiting", row.section, groups[row.rule])
+        queue.counts.update([(row.manager, row.section) for row in page])
+        times = [row.queue_time for row in page if row.section == "idle"]
+        queue.waiting_since = min(filter(None, (queue.waiting_since, *times)), default=0)
+        yield
+    return queue
+
+
+def _job_text(row: JobRow) -> str:
+    return (
+        f"{row.id} {row.name} {row.user} {row.group} {row.account} {row.job_class} {row.qos}"
+        f" {row.state} {row.manager}"
+    )
+
+
+class NodeLine(Struct, gc=False):
+    name: str
+    manager: str
+    state: str
+    procs: int
+    used_procs: int
+    memory: int
+    used_memory: int
+    load: float
+    partition: str
+    features: str
+    job_count: int
+    jobs: tuple[str, ...]
+    """The first few."""
+    rests_until: int
+    note: str
+
+
+class Cell(Struct, gc=False):
+    """A square of the node map: one node, or several neighbours in a large cluster."""
+
+    first: str
+    last: str
+    states: dict[str, int]
+
+
+class Nodes(Struct):
+    table: Table[NodeLine]
+    counts: Counter[tuple[str, str]]
+    """By manager and state."""
+    cells: list[Cell]
+
+
+def read_nodes(scheduler: Scheduler, now: int) -> Steps[Nodes]:
+    nodes = Nodes(Table(now, _node_text), Counter(), [])
+    for row in node_rows(scheduler, now):
+        line = _node_line(row)
+        nodes.table.add(line, line.state)
+        nodes.counts[line.manager, line.state] += 1
+        yield
+    lines = nodes.table.rows
+    size = len(lines) // (_MOST_CELLS + 1) + 1
+    for start in range(0, len(lines), size):
+        nodes.cells.append(_cell(lines[start : start + size]))
+        yield
+    return nodes
+
+
+def _node_line(row: NodeRow) -> NodeLine:
+    procs, memory = row.resources["procs"], row.resources["memory"]
+    resting = row.rests_until and row.state in ("Idle", "Running", "Busy")
+    return NodeLine(
+        *(row.name, row.manager, "Resting" if resting else row.state),
+        *(procs.configured, procs.dedicated, memory.configured, memory.dedicated, row.load),
+        *(row.partition, " ".join(row.features), len(row.jobs), tuple(row.jobs[:_NAMED])),
+        *(row.rests_until, row.note),
+    )
+
+
+def _node_text(line: NodeLine) -> str:
+    return f"{line.name} {line.state} {line.partition} {line.features} {line.manager} {line.note}"
+
+
+def _cell(lines: Sequence[NodeLine]) -> Cell:
+    return Cell(lines[0].name, lines[-1].name, dict(Counter(line.state for line in lines)))
+
+
+def read_shares(scheduler: Scheduler, now: int) -> Steps[Table[Share]]:
+    """The heaviest users first. It is empty if fairshare is off."""
+    table: Table[Share] = Table(now, lambda share: share.name)
+    if scheduler.settings.fairshare.policy != "NONE":
+        shares = fairshare_table(scheduler, now).shares
+        yield
+        for share in sorted(shares, key=lambda share: -share.percent):
+            table.add(share, share.kind)
+    return table

@@ -1,0 +1,207 @@
+"""Who has which processors from now on: running jobs, and every kind of reservation."""
+
+from array import array
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from wikibridge.daemon.commands.requests import ShowReservations
+from wikibridge.daemon.commands.reservations import reservation_rows
+from wikibridge.daemon.commands.views import ReservationRow
+from wikibridge.daemon.status.pacing import Steps
+from wikibridge.daemon.status.paging import last_page_at_most
+from wikibridge.scheduler import Scheduler
+from wikibridge.scheduler.arrays import FOREVER, Ints
+from wikibridge.scheduler.demand import PROCS
+
+KINDS = ("running", "backfilled", "priority", "administrative", "standing")
+"""Where two claim one processor, as a job in a reservation does, the earlier kind counts."""
+_JOB_KINDS = KINDS[:3]
+_SPANS = (300, 900, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86400, 2 * 86400, 7 * 86400)
+_COLUMNS = 120
+_NODES_AT_ONCE = 1000
+_MOST_PIECES = 5000
+"""A page ends early at the node that takes it past this."""
+
+
+class Viewport(Struct, frozen=True):
+    """The query string of the timeline."""
+
+    span: Annotated[int, Meta(ge=0, le=366 * 86400)] = 0
+    """Seconds ahead; 0 for as many as show the priority reservations."""
+    offset: Annotated[int, Meta(ge=0)] = 0
+    limit: Annotated[int, Meta(ge=1, le=64)] = 32
+
+
+class Lane(Struct, gc=False):
+    name: str
+    manager: str
+    procs: int
+    usable: bool
+
+
+class Claim(Struct, gc=False):
+    id: str
+    kind: str
+    name: str
+    user: str
+    procs: int
+    start: int
+    end: int
+    """FOREVER if it has none."""
+
+
+class Bar(Struct, array_like=True, gc=False):
+    """A claim's part of some neighbouring lanes. One lane is 1 high."""
+
+    claim: int
+    top: float
+    bottom: float
+
+
+class Chart(Struct):
+    time: int
+    span: int
+    procs: int
+    profile: dict[str, list[int]]
+    """For each kind, the processors that it has in the whole cluster at even steps of the span."""
+    total: int
+    offset: int
+    lanes: list[Lane]
+    claims: dict[int, Claim]
+    bars: list[Bar]
+
+
+class Timeline(Struct):
+    time: int
+    lanes: list[Lane]
+    claims: list[Claim]
+    pieces: Ints
+    """A row for each claim on each node: lane, claim, kind, procs, start, end. In lane order."""
+    usual_span: int
+
+    def chart(self, view: Viewport) -> Steps[Chart]:
+        span = view.span or self.usual_span
+        profile, procs = yield from self._profile(span)
+        offset = last_page_at_most(view.offset, len(self.lanes), view.limit)
+        chart = Chart(self.time, span, procs, profile, len(self.lanes), offset, [], {}, [])
+        latest: dict[int, Bar] = {}
+        drawn = 0
+        for row, lane in enumerate(self.lanes[offset : offset + view.limit]):
+            pieces = self._on(offset + row, offset + row + 1)
+            pieces = pieces[pieces[:, 4] < self.time + span][:_MOST_PIECES]
+            for claim, top, bottom in self._stack(pieces, max(lane.procs, 1)):
+                if (above := latest.get(claim)) and above.bottom == row + top:
+                    above.bottom = row + bottom
+                else:
+                    latest[claim] = Bar(claim, row + top, row + bottom)
+                    chart.bars.append(latest[claim])
+                    chart.claims[claim] = self.claims[claim]
+            chart.lanes.append(lane)
+            if (drawn := drawn + len(pieces)) > _MOST_PIECES:
+                break
+            yield
+        return chart
+
+    def _on(self, first: int, stop: int) -> Ints:
+        low, high = self.pieces[:, 0].searchsorted((first, stop))
+        return self.pieces[low:high]
+
+    def _stack(self, pieces: Ints, size: int) -> list[tuple[int, float, float]]:
+        """Place one node's claims. Long jobs go on top, so that what frees up is in one piece."""
+        placed: list[tuple[int, float, float]] = []
+        jobs: list[tuple[int, int, int]] = []
+        filled = 0
+        order = np.lexsort((-pieces[:, 5], pieces[:, 4].clip(min=self.time)))
+        for _, claim, kind, procs, start, end in pieces[order].tolist():
+            procs = min(procs, size)
+            if KINDS[kind] not in _JOB_KINDS:
+                top = size - procs
+            else:
+                if KINDS[kind] == "priority":
+                    filled = max((low for a, b, low in jobs if a < end and b > start), default=0)
+                top = min(filled, size - procs)
+                filled = top + procs
+                jobs.append((start, end, filled))
+            placed.append((claim, top / size, (top + procs) / size))
+        return placed
+
+    def _profile(self, span: int) -> Steps[tuple[dict[str, list[int]], int]]:
+        """Also returns the processors of the nodes that are up or hold jobs."""
+        moments = self.time + np.arange(_COLUMNS) * span // _COLUMNS
+        totals, procs = np.zeros((len(KINDS), _COLUMNS), np.int64), 0
+        for first in range(0, len(self.lanes), _NODES_AT_ONCE):
+            lanes = self.lanes[first : first + _NODES_AT_ONCE]
+            lane, _, kind, amount, start, end = self._on(first, first + len(lanes)).T
+            counted = np.array([each.usable for each in lanes])
+            counted[lane[kind < KINDS.index("priority")] - first] = True
+            left = (np.array([each.procs for each in lanes]) * counted)[:, np.newaxis]
+            procs += int(left.sum())
+            for number in np.unique(kind).tolist():
+                own = kind == number
+                changes = np.zeros((len(lanes), _COLUMNS + 1), np.int64)
+                for times, sign in ((start, 1), (end, -1)):
+                    at = (lane[own] - first, moments.searchsorted(times[own]))
+                    np.add.at(changes, at, sign * amount[own])
+                held = np.minimum(changes.cumsum(axis=1)[:, :-1], left)
+                totals[number] += held.sum(axis=0)
+                left = left - held
+                yield
+        return dict(zip(KINDS, totals.tolist(), strict=True)), procs
+
+
+def read_timeline(scheduler: Scheduler, now: int) -> Steps[Timeline]:
+    lanes: list[Lane] = []
+    places: dict[str, dict[str, int]] = {}
+    for name, cluster in list(scheduler.clusters.items()):
+        sizes, usable = cluster.planner.capacity[PROCS].tolist(), cluster.table.usable.tolist()
+        nodes = cluster.table.index
+        places[name] = {node: place for place, node in enumerate(nodes, len(lanes))}
+        lanes += [Lane(node, name, sizes[index], usable[index]) for node, index in nodes.items()]
+        yield
+    claims: list[Claim] = []
+    cells = array("q")
+    for row in reservation_rows(scheduler, ShowReservations(), now):
+        claim, place = _claim(scheduler, row, now), places.get(row.manager, {})
+        number, kind = len(claims), KINDS.index(claim.kind)
+        for node, procs in row.procs.items():
+            if procs and node in place:
+                cells.extend((place[node], number, kind, procs, claim.start, claim.end))
+        claims.append(claim)
+        yield
+    pieces = np.frombuffer(cells, np.int64).reshape(-1, 6)
+    pieces = np.asfortranarray(pieces[pieces[:, 0].argsort(kind="stable")])
+    return Timeline(now, lanes, claims, pieces, _usual_span(pieces, now))
+
+
+def _claim(scheduler: Scheduler, row: ReservationRow, now: int) -> Claim:
+    """A job that is past its limit still holds its nodes now."""
+    end = FOREVER if row.end is None else max(row.end, now + 1)
+    claim = Claim(row.id, "", "", "", sum(row.procs.values()), row.start, end)
+    if row.kind != "job":
+        claim.kind = "standing" if row.kind == "standing" else "administrative"
+        return claim
+    claim.kind = "priority" if row.start > now else "running"
+    cluster = scheduler.clusters.get(row.manager)
+    if entry := cluster and cluster.entries.get(row.id):
+        claim.name, claim.user = entry.job.name, entry.job.user
+        if not entry.activity:
+            claim.kind = "priority"
+        elif entry.activity.run.backfilled:
+            claim.kind = "backfilled"
+    return claim
+
+
+def _usual_span(pieces: Ints, now: int) -> int:
+    """Long enough to see the first priority reservation begin, and most jobs end."""
+    _, _, kind, _, start, end = pieces.T
+    priority = KINDS.index("priority")
+    ends, starts = end[kind < priority], start[kind == priority]
+    if not len(ends) + len(starts):
+        return 86400
+    needed = max(
+        float(np.percentile(ends - now, 75)) if len(ends) else 0,
+        2 * (int(starts.min()) - now) if len(starts) else 0,
+    )
+    return next((span for span in _SPANS if span >= needed), _SPANS[-1])

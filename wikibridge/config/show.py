@@ -27,10 +27,11 @@ def _plain(settings: Settings, everything: bool) -> Iterator[tuple[str, str]]:
 
 
 def _buckets(settings: Settings) -> Iterator[tuple[str, str]]:
-    for number, bucket in enumerate(reversed(settings.queue.buckets)):
+    *listed, rest = settings.queue.buckets
+    for number, bucket in enumerate((rest, *listed)):
         for row in rows(ReservationBucket):
             if shown := row.show(row.get(bucket), " "):
-                index = f"[{len(settings.queue.buckets) - number}]" if number else ""
+                index = f"[{number}]" if number else ""
                 yield row.names[0] + index, shown
 
 

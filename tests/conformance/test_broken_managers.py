@@ -88,6 +88,8 @@ EITHER = [
     ("cluster.task-lists", "GETJOBS", edit("TASKLIST=n1:n1;", "")),
     ("cluster.node-states", "GETNODES", edit("Running", "Idle")),
     ("cluster.amounts", "GETNODES", edit("APROC=2", "APROC=5")),
+    ("cluster.amounts", "GETNODES", edit("APROC=2", "APROC=4")),
+    ("cluster.amounts", "GETJOBS", edit("TASKS=2;", "TASKS=2;DMEM=5000;")),
     ("query.node-by-id", "GETNODES ARG=0:n", Fault(reply="SC=0 ARG=0#")),
     ("query.job-by-id", "GETJOBS ARG=0:2", jobs("1:STATE=Idle;", "2:STATE=Idle;")),
     ("query.unknown-job", "GETJOBS ARG=0:9", jobs("(null)")),

@@ -15,6 +15,7 @@ import trio
 from tests.support import replay
 from tests.support.conform import (
     KEY,
+    WITH_NUL,
     classic_report,
     failures,
     inbound_report,
@@ -36,8 +37,6 @@ from wikibridge.model import JobState
 from wikibridge.protocol.dialects import WIKI, WIKI2
 from wikibridge.protocol.fields import JOB_FIELDS
 from wikibridge.protocol.handshake import ManagerHandshake
-
-WITH_NUL = Fault(frame=lambda frame: b"%08d" % (int(frame[:8]) + 1) + frame[8:] + b"\0")
 
 
 def commands(manager):

@@ -8,7 +8,7 @@ import msgspec
 import trio
 
 from tests.support.daemon import PATIENCE, WIKIBRIDGE
-from wikibridge.conformance.fake import FakeManager
+from wikibridge.conformance.fake import FakeManager, Fault
 from wikibridge.conformance.findings import Report
 from wikibridge.conformance.suite import Options, check_classic, check_inbound
 
@@ -18,6 +18,8 @@ JOBS = [
     r"1:STATE=Running;UNAME=alice;GNAME=users;WCLIMIT=600;TASKS=2;TASKLIST=n1:n1;IWD=/a\#b\;c;",
     "2:STATE=Idle;UNAME=bob;GNAME=users;WCLIMIT=60;TASKS=3;",
 ]
+WITH_NUL = Fault(frame=lambda frame: b"%08d" % (int(frame[:8]) + 1) + frame[8:] + b"\0")
+"""Ends replies as Slurm does."""
 
 
 def sample_manager():
@@ -29,11 +31,11 @@ def classic_report(port, key=KEY, **options):
     return trio.run(check_classic, "127.0.0.1", port, key, options)
 
 
-def inbound_report(dial, key=KEY, name="", wait=PATIENCE, **options):
+def inbound_report(dial, key=KEY, name="", wait=PATIENCE, port=0, **options):
     """`dial` is given the port."""
     options = Options(**{"timeout": PATIENCE} | options)
     how = {"name": name, "wait": wait, "listening": dial}
-    return trio.run(lambda: check_inbound("127.0.0.1", 0, key, options, **how))
+    return trio.run(lambda: check_inbound("127.0.0.1", port, key, options, **how))
 
 
 def result(report, name):

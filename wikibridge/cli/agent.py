@@ -1,13 +1,11 @@
 """`wikibridge agent`: serve a resource manager to a scheduler, over either Wiki connection."""
 
 import argparse
-import os
 import signal
 import ssl
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import structlog
 import trio
@@ -17,14 +15,19 @@ from wikibridge.adapters.registry import Context, open_adapter
 from wikibridge.adapters.wiki.agent import serve_classic, serve_inbound
 from wikibridge.adapters.wiki.listener import Listener
 from wikibridge.adapters.wiki.tls import client_context, is_loopback
+from wikibridge.cli.endpoints import (
+    KEY_VARIABLE,
+    LOOPBACK,
+    add_key,
+    address,
+    given_key,
+    local_address,
+)
 from wikibridge.config import ManagerSettings, Settings, load_settings, parse_settings
 from wikibridge.config.server import ServerSettings
 from wikibridge.daemon.guard import only_message
 from wikibridge.errors import WikibridgeError
 from wikibridge.logs import Log
-
-KEY_VARIABLE = "WIKIBRIDGE_KEY"
-LOOPBACK = "127.0.0.1"
 
 Serve = Callable[[Adapter], Awaitable[None]]
 
@@ -38,9 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     way = parser.add_mutually_exclusive_group().add_argument
     way("--connect", metavar="HOST[:PORT]", help="dial a daemon's SERVERPORT")
     way("--listen", metavar="[HOST:]PORT", help="be a classic server, on loopback by default")
-    key = parser.add_mutually_exclusive_group().add_argument
-    key("--key-file", type=Path, metavar="FILE", help=f"default: ${KEY_VARIABLE}, then CSKEY")
-    key("--key", help="for trials only: other users can read a command line")
+    add_key(parser, unsigned=False)
     add("--tls", action="store_true", help="use TLS on loopback too")
     add("--ca-file", metavar="FILE", help="use TLS, trusting these certificates (PEM)")
 
@@ -105,30 +106,12 @@ def _manager(args: argparse.Namespace, entry: ManagerSettings | None) -> Manager
 
 
 def _key(args: argparse.Namespace, entry: ManagerSettings | None, name: str) -> str:
-    # Taken out of the environment, so that no job or command inherits it.
-    inherited = os.environ.pop(KEY_VARIABLE, "")
-    if args.key_file:
-        return _read_key(args.key_file)
-    if not (args.key or inherited).isprintable():
-        raise WikibridgeError("the key must be printable UTF-8 text")
-    if key := args.key or inherited or (entry and entry.key and entry.key.reveal()):
+    if key := given_key(args) or (entry and entry.key and entry.key.reveal()):
         return str(key)
     raise WikibridgeError(
         f"no key: give --key-file, set {KEY_VARIABLE}, or put CLIENTCFG[RM:{name}] CSKEY=<key> in"
         " the maui-private.cfg beside a config that has this manager"
     )
-
-
-def _read_key(path: Path) -> str:
-    try:
-        key = path.read_text("utf-8-sig").strip()
-    except OSError as error:
-        raise WikibridgeError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeError:
-        raise WikibridgeError(f"{path} is not UTF-8 text") from None
-    if not key or not key.isprintable():
-        raise WikibridgeError(f"{path} must hold the key alone, as one line of printable text")
-    return key
 
 
 def _connection(
@@ -145,11 +128,11 @@ def _connection(
     if listen:
         if args.tls or args.ca_file:
             raise WikibridgeError("the classic connection has no TLS: use --connect for that")
-        host, port = _address(listen if ":" in listen else f"{LOOPBACK}:{listen}", None)
+        host, port = local_address(listen)
         return partial(serve_classic, host=host, port=port, key=key)
     tls = client_context(file=args.ca_file) if args.tls or args.ca_file else None
     if args.connect:
-        host, port = _address(args.connect, server.port)
+        host, port = address(args.connect, server.port)
     else:
         host, port = LOOPBACK if server.bind in ("0.0.0.0", "::") else server.bind, server.port
         tls = tls or _own_certificate(server, host)
@@ -162,14 +145,3 @@ def _own_certificate(server: ServerSettings, host: str) -> ssl.SSLContext | None
     context = client_context(file=server.tls_certificate)
     context.check_hostname = not is_loopback(host)
     return context
-
-
-def _address(text: str, default_port: int | None) -> tuple[str, int]:
-    try:
-        parts = urlsplit(f"//{text}")
-        port = default_port if parts.port is None else parts.port
-        if parts.netloc == text and port is not None:
-            return parts.hostname or LOOPBACK, port
-    except ValueError:
-        pass
-    raise WikibridgeError(f"{text!r} is not an address such as host:7321 or [::1]:7321")

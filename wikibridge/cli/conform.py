@@ -75,7 +75,10 @@ def _listen(args: argparse.Namespace, options: Options) -> Report:
 
     tls = server_context(args.tls_cert, args.tls_key) if args.tls_cert else None
     check = partial(check_inbound, name=args.name, wait=args.wait, tls=tls, listening=listening)
-    return trio.run(check, host, port, key, options)
+    try:
+        return trio.run(check, host, port, key, options)
+    except BaseExceptionGroup as errors:
+        raise KeyboardInterrupt if errors.subgroup(KeyboardInterrupt) else errors from None
 
 
 def _publish(report: Report, args: argparse.Namespace) -> None:

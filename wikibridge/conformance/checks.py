@@ -78,7 +78,7 @@ class Check(Enum):
     CLUSTER_CAPACITY = MUST, _MAUI, "Running jobs hold no more processors than a node has."
     CLUSTER_TASK_LISTS = SHOULD, _SPEC, "A running job has a TASKLIST with one entry for each task."
     CLUSTER_NODE_STATES = SHOULD, _SPEC, "A node that runs a job is not Idle."
-    CLUSTER_AMOUNTS = SHOULD, _SPEC, "A node has no more available than is configured."
+    CLUSTER_AMOUNTS = SHOULD, _SPEC, "What is available, and what jobs hold, fits in the node."
 
     QUERY_NODE_BY_ID = SHOULD, _SPEC, "GETNODES with an id lists that node alone."
     QUERY_JOB_BY_ID = SHOULD, _SPEC, "GETJOBS with an id lists that job alone."

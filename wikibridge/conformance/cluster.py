@@ -29,11 +29,15 @@ class Poll:
         self.jobs = {name: e.value for name, e in jobs.items() if isinstance(e.value, Job)}
         self.held: Counter[str] = Counter()
         """The processors that running jobs hold on each node."""
+        self._memory: Counter[str] = Counter()
         self._holders: dict[str, list[str]] = {}
         for job in self.jobs.values():
             for node, procs in holding(job).items():
                 self.held[node] += procs
                 self._holders.setdefault(node, []).append(job.id)
+            for share in job.placement if job.state is JobState.RUNNING else ():
+                memory = share.memory or share.tasks * job.requests[share.request].memory
+                self._memory[share.node] += memory
 
     def conflicts(self) -> Iterator[_Conflict]:
         for job in self.jobs.values():
@@ -44,6 +48,9 @@ class Poll:
                 jobs = self._holders.get(name, [])[:_QUOTED_JOBS]
                 records = [self.node_listing[name].raw, *(self.job_listing[j].raw for j in jobs)]
                 yield check, name, f"node {name} {message}", b" ".join(records)
+
+    def broken(self) -> set[tuple[Check, str]]:
+        return {(check, name) for check, name, _, _ in self.conflicts()}
 
     def _of_job(self, job: Job) -> Iterator[tuple[Check, str]]:
         if job.state in (JobState.RUNNING, JobState.SUSPENDED):
@@ -61,6 +68,10 @@ class Poll:
             yield Check.CLUSTER_CAPACITY, f"has CPROC={node.procs}, and its jobs hold {held}"
         if held and node.state is NodeState.IDLE and b"=Idle" in self.node_listing[node.name].raw:
             yield Check.CLUSTER_NODE_STATES, f"is Idle, and runs job {self._holders[node.name][0]}"
+        if held and (free := node.free_procs) and free + held > node.procs >= free:
+            yield Check.CLUSTER_AMOUNTS, f"has APROC={free}, and jobs hold {held} of {node.procs}"
+        if (memory := self._memory[node.name]) > node.memory > 0:
+            yield Check.CLUSTER_AMOUNTS, f"has CMEMORY={node.memory}, and its jobs hold {memory}"
         for name, free, configured in (
             ("PROC", node.free_procs, node.procs),
             ("MEMORY", node.free_memory, node.memory),
@@ -80,7 +91,7 @@ def check_cluster(first: Poll, second: Poll, findings: Findings) -> None:
     if second.nodes:
         findings.ran(Check.CLUSTER_AMOUNTS)
     findings.skip("no node is listed", Check.CLUSTER_AMOUNTS)
-    earlier = {(check, name) for check, name, _, _ in first.conflicts()}
+    earlier = first.broken()
     for check, name, message, records in second.conflicts():
         if (check, name) in earlier:
             findings.fail(check, message, b"", records)

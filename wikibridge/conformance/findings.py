@@ -93,6 +93,7 @@ class Findings:
     @contextmanager
     def trying(self, check: Check) -> Iterator[None]:
         """Blame a check for whatever goes wrong in the block, which may also skip it."""
+        self._results[check].reason = ""
         try:
             yield
         except BreachError as breach:

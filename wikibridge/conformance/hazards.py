@@ -1,11 +1,15 @@
 """Keeps requests that hang or kill Slurm's Wiki plugins away from them."""
 
+import re
+
 from wikibridge.conformance.listings import data_of
 from wikibridge.conformance.peer import Answer, Peer
 from wikibridge.protocol.codec import decode_request, encode
 from wikibridge.protocol.dialects import WIKI, Dialect, recognise
 from wikibridge.protocol.errors import RemoteProtocolError
 from wikibridge.protocol.messages import GetJobs, GetNodes
+
+_RISKY = re.compile(rb"SUSPENDJOB|RESUMEJOB|GETNODES|MODIFYJOB")
 
 
 def recognised(peer: Peer, nodes: Answer, jobs: Answer) -> tuple[Dialect, Dialect]:
@@ -19,11 +23,17 @@ def recognised(peer: Peer, nodes: Answer, jobs: Answer) -> tuple[Dialect, Dialec
 
 async def hazard(peer: Peer, payload: bytes) -> str:
     """Why a request must not be sent; the peer is polled if it matters. Raises BreachError."""
-    try:
-        request = decode_request(payload)
-    except RemoteProtocolError:
-        return ""
-    if not WIKI.hazard(request):
+    if not _hazard(WIKI, payload):
         return ""
     nodes, jobs = await peer.ask(encode(GetNodes())), await peer.ask(encode(GetJobs()))
-    return recognised(peer, nodes, jobs)[1].hazard(request)
+    return _hazard(recognised(peer, nodes, jobs)[1], payload)
+
+
+def _hazard(dialect: Dialect, payload: bytes) -> str:
+    try:
+        return dialect.hazard(decode_request(payload))
+    except RemoteProtocolError:
+        # Slurm reads more loosely than we do.
+        if dialect.slurm and (found := _RISKY.search(payload)):
+            return f"Slurm may take it for a {found[0].decode()} that hangs or crashes it"
+        return ""

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Collection
 import trio
 
 from wikibridge.conformance.checks import Check
-from wikibridge.conformance.cluster import Poll
+from wikibridge.conformance.cluster import Poll, check_cluster
 from wikibridge.conformance.findings import BreachError, Findings
 from wikibridge.conformance.peer import Answer, Peer
 from wikibridge.model import (
@@ -58,7 +58,7 @@ class LifeCycle:
         if await self._start_nowhere(job):
             if not await self._start(start):
                 return
-            await self._while_running(start)
+            await self._while_running(start, poll)
         with self._findings.trying(Check.LIFE_CANCEL):
             if not await self._ended(name, Check.LIFE_CANCEL):
                 answer = await self._order(Cancel(name))
@@ -88,11 +88,12 @@ class LifeCycle:
                 raise answer.breach(Check.LIFE_START, f"it runs on {':'.join(sorted(nodes))}")
         return answer is not None
 
-    async def _while_running(self, start: Start) -> None:
+    async def _while_running(self, start: Start, before: Poll) -> None:
         findings, name = self._findings, start.job
         with findings.trying(Check.LIFE_SECOND_START):
             if await self._ended(name, Check.LIFE_SECOND_START):
                 return
+            check_cluster(await self._settled(before), await self._poll(), findings)
             answer = await self._peer.ask(encode(start))
             if answer.reply.ok:
                 raise answer.breach(Check.LIFE_SECOND_START, "it reports success again")
@@ -111,6 +112,13 @@ class LifeCycle:
             with findings.trying(Check.LIFE_RESUME):
                 answer = await self._order(Resume(name))
                 await self._until(answer, name, JobState.RUNNING, JobState.COMPLETED)
+
+    async def _settled(self, before: Poll) -> Poll:
+        """A job may show as running a moment before its nodes do."""
+        deadline, known = trio.current_time() + self._peer.timeout, before.broken()
+        while (poll := await self._poll()).broken() - known and trio.current_time() < deadline:
+            await trio.sleep(0.25)
+        return poll
 
     async def _ended(self, name: str, check: Check) -> bool:
         job = (await self._poll()).jobs.get(name)

@@ -40,7 +40,7 @@ class RecordChecker:
             self._items.clear()
         problems: list[Problem] = []
         fields: dict[str, object] = {}
-        for text in items:
+        for text in dict.fromkeys(items):
             item = self._items.get(text) or self._items.setdefault(text, self._read(text))
             problems += item.problems
             if item.name and fields.setdefault(item.name, item.value) != item.value:

@@ -105,7 +105,7 @@ def _leave_draining(stream: trio.SocketStream) -> None:
         os.posix_spawn(
             sys.executable,
             [sys.executable, "-ISc", _DRAIN],
-            {},
+            os.environ,
             file_actions=[(os.POSIX_SPAWN_DUP2, stream.socket.fileno(), 0), *quiet],
             setsid=True,
         )

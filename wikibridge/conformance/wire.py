@@ -70,7 +70,9 @@ def read_passages(source: BufferedReader) -> Iterator[Passage]:
                 passage.frame.encode("latin-1")
             else:
                 passage = Passage(_read_frame(first, source).decode("latin-1"))
-        except (RemoteProtocolError, msgspec.DecodeError, UnicodeError) as error:
+        except UnicodeError:
+            raise WikibridgeError(f"frame {number}: its characters have been changed") from None
+        except (RemoteProtocolError, msgspec.DecodeError) as error:
             cause = conceal(str(error).encode()).decode()
             raise WikibridgeError(f"frame {number}: {cause}") from None
         yield passage

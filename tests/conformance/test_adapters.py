@@ -1,0 +1,102 @@
+"""Every shipped adapter conforms on both connections, behind a real `wikibridge agent`."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from tests.support.conform import KEY, classic_report, failures, inbound_report, result, running
+from tests.support.daemon import WIKIBRIDGE, eventually
+from tests.support.pbs import OpenPbsStandIn, TorqueStandIn, free_port
+from tests.support.slurm import private_cluster
+
+pytestmark = pytest.mark.parametrize("way", ["classic", "inbound"])
+
+
+class Agent:
+    def __init__(self, home, kind, config, way):
+        self.home, self.kind, self.way = home, kind, way
+        self.config = home / "maui.cfg"
+        self.config.write_text(config)
+
+    def check(self, prepare=lambda: ()):
+        """`prepare` runs once the agent does, and returns the jobs for the life cycle."""
+        port = free_port()
+        how = ("--listen", port) if self.way == "classic" else ("--connect", f"127.0.0.1:{port}")
+        argv = [*WIKIBRIDGE, "agent", self.kind, "--config", self.config, *how]
+        log = self.home / "log"
+        env = os.environ | {"WIKIBRIDGE_KEY": KEY}
+        with log.open("w") as output, running(argv, stderr=output, env=env) as agent:
+            eventually(
+                lambda: re.search("listening|not connected", log.read_text()) or agent.poll()
+            )
+            assert agent.poll() is None, log.read_text()
+            jobs = tuple(prepare())
+            if self.way == "classic":
+                return classic_report(port, jobs=jobs)
+            return inbound_report(lambda port: None, port=port, jobs=jobs)
+
+    def submit(self, count=1):
+        words = "submit", "--config", self.config, "--count", str(count), "--", "sleep", "120"
+        done = subprocess.run([*WIKIBRIDGE, *words], cwd=self.home, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.split()
+
+
+def assert_lived(report):
+    assert not failures(report)
+    for name in (
+        "life.bad-task-list",
+        "life.start",
+        "life.second-start",
+        "life.cancel",
+        "cluster.capacity",
+    ):
+        assert result(report, name).status == "passed", result(report, name)
+
+
+def test_local(tmp_path, way):
+    agent = Agent(tmp_path, "LOCAL", "RMCFG[here] TYPE=LOCAL PROCS=2\n", way)
+    report = agent.check(lambda: agent.submit(2)[:1])
+    assert_lived(report)
+    assert result(report, "life.resume").status == "passed"
+
+
+def test_pilot(tmp_path, way):
+    config = f"SERVERPORT {free_port()}\nRMCFG[pool] TYPE=PILOT\n"
+    agent = Agent(tmp_path, "PILOT", config + "SITECFG[here] PROVIDER=local MAXBLOCKS=1\n", way)
+
+    def prepare():
+        jobs = agent.submit()
+        eventually(lambda: "worker connected" in (tmp_path / "log").read_text(), "a worker")
+        return jobs
+
+    assert_lived(agent.check(prepare))
+
+
+def test_torque(tmp_path, way):
+    torque = TorqueStandIn(tmp_path, empty=True)
+    agent = Agent(tmp_path, "PBS", torque.config("TIMEOUT=60"), way)
+    assert_lived(agent.check(lambda: [torque.submit()]))
+
+
+@pytest.mark.parametrize("recording", [TorqueStandIn, OpenPbsStandIn])
+def test_recorded_pbs_clusters(tmp_path, way, recording):
+    report = Agent(tmp_path, "PBS", recording(tmp_path).config("TIMEOUT=60"), way).check()
+    # Torque gives a job no group while it is in a routing queue.
+    assert set(failures(report)) <= {"field.required"}
+    assert result(report, "cluster.capacity").status == "passed"
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with private_cluster() as cluster:
+        yield cluster
+
+
+def test_slurm(tmp_path, way, slurm, monkeypatch):
+    monkeypatch.setenv("PATH", slurm.path)
+    jobs = [slurm.sbatch("-n", "2", "-t", "5", "--comment=a;b#c:d") for _ in range(2)]
+    agent = Agent(tmp_path, "SLURM", "RMCFG[slurm] TYPE=SLURM TIMEOUT=60\n", way)
+    assert_lived(agent.check(lambda: jobs[:1]))

@@ -51,6 +51,11 @@ class ClassicPeer:
             return listing(*(self.nodes if request.startswith("GETNODES") else self.jobs))
         return "SC=0 RESPONSE=ok"
 
+    async def listen(self, nursery):
+        [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
+        self.port = listener.socket.getsockname()[1]
+        nursery.start_soon(trio.serve_listeners, self.attend, [listener])
+
     async def attend(self, stream):
         with suppress(trio.BrokenResourceError, ManagerError):
             request = unseal(await Link(stream).receive_one()).payload.decode()
@@ -66,9 +71,7 @@ class ClassicPeer:
 @asynccontextmanager
 async def classic(peer, **options):
     async with background() as nursery:
-        [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
-        peer.port = listener.socket.getsockname()[1]
-        nursery.start_soon(trio.serve_listeners, peer.attend, [listener])
+        await peer.listen(nursery)
         adapter = wiki_adapter(port=peer.port, **options)
         await nursery.start(adapter.run)
         yield adapter

@@ -59,7 +59,7 @@ class Dialect:
         return records.split_listing(data)
 
     def parse_nodes(self, record: bytes) -> list[Node]:
-        return [nodes.parse_node(record, self.numbering)]
+        return nodes.parse_nodes(record, self.numbering)
 
     def parse_job(self, record: bytes) -> Job:
         return jobs.parse_job(record, self.numbering)

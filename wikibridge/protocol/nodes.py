@@ -1,13 +1,18 @@
 """Node records, to and from the model."""
 
+import re
 from functools import lru_cache
 from typing import Any
 
+from msgspec.structs import replace
+
 from wikibridge.model import Node, NodeState
 from wikibridge.protocol import records
-from wikibridge.protocol.errors import RecordError
+from wikibridge.protocol.errors import RecordError, RemoteProtocolError
 from wikibridge.protocol.fields import NODE_FIELDS, Numbering, Place
+from wikibridge.protocol.hosts import expand_hosts
 
+_RANGE_ID = re.compile(rb"[^:\\\[]*+\[[0-9]")
 _DEFAULTS = Node("")
 _OPTIONAL = tuple(
     field
@@ -49,6 +54,20 @@ def parse_node(record: bytes, numbering: Numbering = "maui") -> Node:
     return Node(name, extra=tuple(extra), **values)
 
 
+def parse_nodes(record: bytes, numbering: Numbering = "maui") -> list[Node]:
+    """The nodes of a record, whose id may be a range. Raises RecordError."""
+    node = parse_node(record, numbering)
+    return spread_node(node, node.name) if _RANGE_ID.match(record) else [node]
+
+
+def spread_node(node: Node, names: str) -> list[Node]:
+    """A copy of the node for each name in a range. Raises RecordError."""
+    try:
+        return [replace(node, name=name) for name in expand_hosts(names)]
+    except RemoteProtocolError as error:
+        raise RecordError(str(error), names) from None
+
+
 def format_node(node: Node, updated: int = 0) -> bytes:
     """Write a record that `parse_node` reads as the same node, and that Maui can read."""
     silent = node.state is NodeState.UNKNOWN
@@ -67,4 +86,5 @@ def format_node(node: Node, updated: int = 0) -> bytes:
         if value != getattr(_DEFAULTS, field.attribute):
             items.append(records.write_item(field, value))
     items += [records.write_extra(name, value, NODE_FIELDS) for name, value in node.extra]
-    return records.join_record(node.name, items)
+    record = records.join_record(node.name, items)
+    return record.replace(b"[", b"\\[", 1) if _RANGE_ID.match(record) else record

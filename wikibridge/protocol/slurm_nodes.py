@@ -7,9 +7,8 @@ from msgspec.structs import replace
 from wikibridge.model import Counts, Node, NodeState
 from wikibridge.protocol.errors import RecordError, RemoteProtocolError, excerpt
 from wikibridge.protocol.escapes import escape_list
-from wikibridge.protocol.hosts import expand_hosts
 from wikibridge.protocol.limits import MAX_SIZE
-from wikibridge.protocol.nodes import parse_node
+from wikibridge.protocol.nodes import parse_node, spread_node
 from wikibridge.protocol.records import join_record
 
 _RECORD = re.compile(
@@ -33,9 +32,9 @@ def parse_nodes(record: bytes) -> list[Node]:
         )
         if state == "Unknown":  # Here it means that the node has not been heard from.
             node = replace(node, state=NodeState.UNKNOWN)
-        return [replace(node, name=name) for name in expand_hosts(names)]
     except RemoteProtocolError as error:
         raise RecordError(str(error), names) from None
+    return spread_node(node, names)
 
 
 def read_gres(text: str) -> Counts:

@@ -272,3 +272,35 @@ async def test_polls_go_on_if_the_event_port_is_taken(peer):
         async with classic(peer, event_port=taken.socket.getsockname()[1]) as adapter:
             assert (await adapter.poll()).nodes
     assert [log["event"] for log in logs] == ["event port unavailable"]
+
+
+async def test_a_range_in_an_id_names_several_nodes_up_to_a_limit(peer, monkeypatch):
+    monkeypatch.setattr("wikibridge.adapters.wiki.remote.MAX_HOSTS", 4)
+    names = "n[1-3]", "huge[1-999999999]", "more[1-2]", r"plain\[1]"
+    peer.nodes = [f"{name}:STATE=Idle;CPROC=4;" for name in names]
+    async with classic(peer) as adapter:
+        assert [node.name for node in (await adapter.poll()).nodes] == [
+            "n1",
+            "n2",
+            "n3",
+            "plain[1]",
+        ]
+        assert adapter.details()["records_set_aside"] == 2
+
+
+async def test_with_no_key_a_reply_need_not_be_signed(peer):
+    peer.script["GETNODES"] = encode_frame(listing(NODE).encode())
+    peer.script["GETJOBS"] = signed(listing(job(1)), key=0)
+    async with classic(peer, key=None) as adapter:
+        assert len((await adapter.poll()).jobs) == 1
+        peer.script["GETJOBS"] = signed(listing(), key=42)
+        with pytest.raises(ManagerError, match="keys differ"):
+            await adapter.poll()
+
+
+async def test_a_host_list_far_larger_than_the_cluster_is_not_kept(peer):
+    peer.jobs = [job(1, more="HOSTLIST=n[1-9000];"), job(2, more="HOSTLIST=n[1-2];")]
+    async with classic(peer) as adapter:
+        vast, usual = (await adapter.poll()).jobs
+    assert (vast.requests[0].hosts, "names 9000 nodes" in vast.blocked) == ((), True)
+    assert (len(usual.requests[0].hosts), usual.blocked) == (2, "")

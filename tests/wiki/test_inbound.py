@@ -18,6 +18,7 @@ from wikibridge.adapters.wiki.link import Link
 from wikibridge.adapters.wiki.listener import Listener
 from wikibridge.adapters.wiki.tls import client_context, server_context
 from wikibridge.model import JobState, Status
+from wikibridge.protocol.handshake import ManagerHandshake
 
 OK = "SC=0 RESPONSE=ok"
 
@@ -84,8 +85,11 @@ async def test_listings_and_pushes_count_in_the_order_of_the_wire():
     async with inbound() as rig, rig.dial() as link:
         await rig.adapter.changed()
         before, after = push(job("old")), push(job(1, "Running"), job("new"))
-        frames = before, listing(NODE), listing(job(1)), after
-        report = await rig.converse(link, rig.adapter.poll(), *frames, expect=2)
+        await rig.poll(link)
+        await link.send([before.encode()])
+        await rig.adapter.changed()
+        frames = listing(NODE), listing(job(1)), after
+        report = await rig.converse(link, rig.adapter.poll(full=True), *frames, expect=2)
         assert {each.id: each.state for each in report.jobs} == {"1": "Running", "new": "Idle"}
 
 
@@ -218,3 +222,45 @@ async def test_a_port_that_is_taken_is_named():
     async with inbound() as rig:
         with pytest.raises(UnfitManagerError, match=f"cannot listen on .*:{rig.listener.port}"):
             await Listener("127.0.0.1", rig.listener.port).admit("rm", INBOUND_KEY, None)
+
+
+async def test_a_push_that_overtakes_an_older_listing_is_not_lost():
+    async with inbound() as rig, rig.dial() as link:
+        await rig.adapter.changed()
+        frames = listing(NODE), push(job(2)), listing(job(1))
+        report = await rig.converse(link, rig.adapter.poll(), *frames, expect=2)
+        assert (sorted(each.id for each in report.jobs), report.gone_jobs) == (["1", "2"], ())
+        frames = listing(NODE), listing(job(1))
+        report = await rig.converse(link, rig.adapter.poll(full=True), *frames, expect=2)
+        assert report.gone_jobs == ("2",)
+
+
+async def test_a_listing_that_contradicts_a_crossing_push_is_asked_for_again():
+    async def answer(link):
+        ended = job(1, "Completed")
+        for frames in ([push(ended), listing(job(1, "Running"))], [listing(ended)]):
+            await link.receive_one(), await link.receive_one()
+            await link.send([frame.encode() for frame in (listing(NODE), *frames)])
+
+    async with inbound() as rig, rig.dial() as link:
+        await rig.adapter.changed()
+        rig.nursery.start_soon(answer, link)
+        assert [each.state for each in (await rig.adapter.poll()).jobs] == [JobState.COMPLETED]
+
+
+async def test_a_registration_may_end_with_a_nul_like_any_frame():
+    async with inbound() as rig:
+        _, link, hello = await stranger(rig)
+        handshake = ManagerHandshake("rm", INBOUND_KEY)
+        await link.send([handshake.register(hello.encode()) + b"\0"])
+        assert (await link.receive_one()).startswith(b"SC=0 PROOF=")
+
+
+async def test_a_frame_that_gets_no_answer_is_acknowledged_at_once():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        stream = await trio.open_tcp_stream(*server.getsockname())
+        with stream.socket, server.accept()[0]:
+            stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)
+            with trio.move_on_after(0):
+                await Link(stream).receive_one()
+            assert stream.getsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK)

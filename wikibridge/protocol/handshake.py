@@ -41,7 +41,7 @@ class SchedulerHandshake:
 
         Raises RemoteProtocolError, whose text is for the log. The peer gets only `REFUSAL`.
         """
-        found = _REGISTER.fullmatch(payload)
+        found = _REGISTER.fullmatch(payload.removesuffix(b"\0"))
         if found is None:
             raise RemoteProtocolError(
                 "expected CMD=REGISTER ARG=<name> NONCE=<32 hex digits> PROOF=<64 hex digits>",

@@ -6,14 +6,14 @@ from functools import cached_property
 import structlog
 import trio
 
-from wikibridge.adapters.base import ManagerError, UnfitManagerError
+from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.registry import Context
 from wikibridge.adapters.wiki.dialler import Dialler, SilenceError, UnsentError
 from wikibridge.adapters.wiki.events import listen_for_events
 from wikibridge.adapters.wiki.remote import RemoteAdapter, read_listing
-from wikibridge.adapters.wiki.slurm import SlurmHabits
+from wikibridge.adapters.wiki.slurm import SlurmHabits, check_policy
 from wikibridge.config import ManagerSettings
-from wikibridge.model import Command, Job, Outcome, Start, Status, Suspend
+from wikibridge.model import Command, Job, Outcome, Start, Status
 from wikibridge.protocol.codec import decode_reply, encode
 from wikibridge.protocol.dialects import WIKI, Dialect, recognise
 from wikibridge.protocol.errors import LocalProtocolError, ProtocolError
@@ -35,7 +35,7 @@ class ClassicAdapter(RemoteAdapter):
         return SlurmHabits(self._manager.name, self._context, self._tracker, self._list)
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        self._check_policy()
+        check_policy(self._dialect, self._context.settings)
         name, port, dialler = self._manager.name, self._manager.event_port, self._dialler
         try:
             async with trio.open_nursery() as nursery:
@@ -79,13 +79,13 @@ class ClassicAdapter(RemoteAdapter):
 
     async def _read_listings(self, *, full: bool) -> bool:
         began = trio.current_time()
-        node_time, job_time = (each.cursor.since(full=full) for each in (self._nodes, self._jobs))
+        node_time, job_time = (each.ask(full=full) for each in (self._nodes, self._jobs))
         node_data, node_stamp, terminated = await self._fetch(GetNodes(node_time))
         job_data, job_stamp, _ = await self._fetch(GetJobs(job_time))
         if not self._settled:
             dialect, self._settled = recognise(node_data, job_data, terminated)
             self._adopt(dialect)
-        self._check_policy()
+        check_policy(self._dialect, self._context.settings)
         nodes = self._dialect.split_nodes(node_data)
         if self._dialect.slurm:
             jobs = await self._slurm.split_jobs(job_data)
@@ -109,15 +109,8 @@ class ClassicAdapter(RemoteAdapter):
             self._nodes.reread()
             self._jobs.reread()
 
-    def _check_policy(self) -> None:
-        if (hazard := self._dialect.hazard(Suspend(""))) and self._context.settings.suspends:
-            raise UnfitManagerError(
-                f"the policy suspends jobs, but {hazard}: use REQUEUE or CANCEL in place of"
-                " SUSPEND in PREEMPTPOLICY and RESOURCELIMITPOLICY"
-            )
-
     def _read_job(self, record: bytes) -> Sequence[Job]:
-        job = self._dialect.parse_job(record)
+        [job] = super()._read_job(record)
         return (self._slurm.amend(job) if self._dialect.slurm else job,)
 
     async def _carry_out(self, commands: Sequence[Command]) -> list[Outcome]:

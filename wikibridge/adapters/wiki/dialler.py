@@ -38,6 +38,7 @@ class Dialler:
         self._key: int | None = None
         if manager.auth == "CHECKSUM":
             self._key = parse_key(manager.key.reveal()) if manager.key else 0
+        self._has_secret = manager.key is not None
         self._address: tuple[int, Any] | None = None
 
     async def ask(self, payload: bytes) -> Envelope:
@@ -72,7 +73,8 @@ class Dialler:
             raise ManagerError(f"cannot find {self.where}: {error}") from None
 
     def _open(self, body: bytes) -> Envelope:
-        if self._key is None:
+        # Anyone can sign with the default key, so a reply without that signature is as good.
+        if self._key is None or not (self._has_secret or body.startswith((b"CK=", b"SC=-"))):
             return unseal(body)
         if body.startswith(b"SC=-"):
             # So answers a manager that will not give its key away to a request that fails.

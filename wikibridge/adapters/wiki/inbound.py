@@ -91,7 +91,7 @@ class InboundAdapter(RemoteAdapter):
         channel, began = self._open_channel(), trio.current_time()
         full = full or not self._in_step()
         mirrors = (self._nodes, self._jobs)
-        times = [mirror.cursor.since(full=full) for mirror in mirrors]
+        times = [mirror.ask(full=full) for mirror in mirrors]
         problems: list[Exception] = []
         understood: list[bool] = []
 

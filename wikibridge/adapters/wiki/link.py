@@ -21,6 +21,7 @@ class Link:
 
     def __init__(self, stream: trio.abc.Stream, limit: int = MAX_HANDSHAKE_FRAME) -> None:
         self._stream = stream
+        self._transport = stream.transport_stream if isinstance(stream, trio.SSLStream) else stream
         self._decoder = FrameDecoder(limit)
         self._writing = trio.StrictFIFOLock()
 
@@ -31,6 +32,7 @@ class Link:
     async def receive_one(self) -> bytes:
         try:
             while (payload := self._decoder.next_frame()) is None:
+                self._acknowledge()
                 data = await self._stream.receive_some(READ_SIZE)
                 if not data:
                     cut = " in the middle of a frame" if self._decoder.pending else ""
@@ -60,6 +62,12 @@ class Link:
             raise ManagerError(str(error)) from None
         except _BROKEN as error:
             raise _broken(error) from None
+
+    def _acknowledge(self) -> None:
+        """A peer without TCP_NODELAY holds its next frame back for our ACK, up to 40 ms."""
+        if isinstance(self._transport, trio.SocketStream) and hasattr(socket, "TCP_QUICKACK"):
+            with contextlib.suppress(OSError):
+                self._transport.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
 def keep_alive(stream: trio.SocketStream) -> None:

@@ -38,6 +38,13 @@ class Mirror(ABC, Generic[T]):
         self._records: dict[str, bytes] = {}
         self._nameless = 0
         self._shielded: set[str] = set()
+        self._pushed: set[str] = set()
+        """The ids that were pushed since the last query left."""
+
+    def ask(self, *, full: bool) -> int:
+        """Return the time for a query that leaves now."""
+        self._pushed.clear()
+        return self.cursor.since(full=full)
 
     def reread(self) -> None:
         """Parse every record of the next listing, which must be full, again."""
@@ -51,10 +58,17 @@ class Mirror(ABC, Generic[T]):
     ) -> bool:
         """Take the answer to a query. Return False if a full one is needed to understand it."""
         self.cursor.answered(since, began, stamp, len(records), len(self._ids))
+        crossed = {name: self._records[name] for name in self._pushed if name in self._records}
+        understood = True
         if since:
-            return self.update(records)
-        self._replace(records)
-        return True
+            understood = self.update(records)
+        else:
+            self._replace(records)
+        # A listing may have been written before a push that overtook it.
+        for name, record in crossed.items():
+            if name not in self._records and name not in self.problems:
+                self._take(record, once=False)
+        return understood and all(self._records.get(name) == crossed[name] for name in crossed)
 
     def _replace(self, records: Sequence[bytes]) -> None:
         """Take a full listing: whatever it leaves out is gone."""
@@ -85,7 +99,10 @@ class Mirror(ABC, Generic[T]):
                 if not complete and not pushed:
                     understood = False
                     continue
-            if _NAMELESS in self._take(record, once=False):
+            ids = self._take(record, once=False)
+            if pushed:
+                self._pushed.update(ids)
+            if _NAMELESS in ids:
                 self.cursor.doubt()
         self.cursor.saw(fresh)
         return understood

@@ -8,9 +8,10 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
-from wikibridge.adapters.base import ManagerError
+from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.registry import Context
 from wikibridge.adapters.tracker import Tracker
+from wikibridge.config import Settings
 from wikibridge.model import (
     Cancel,
     Command,
@@ -21,8 +22,10 @@ from wikibridge.model import (
     Outcome,
     Start,
     Status,
+    Suspend,
 )
 from wikibridge.protocol import slurm_listing
+from wikibridge.protocol.dialects import Dialect
 from wikibridge.protocol.errors import Code, ProtocolError
 from wikibridge.protocol.messages import GetJobs, Reply, outcome_of
 
@@ -32,6 +35,16 @@ Query = Callable[[GetJobs], Awaitable[bytes]]
 _LOOK_FIRST = Outcome(
     Status.UNSENT, "Slurm may have given an earlier job more than was planned; polling first"
 )
+
+
+def check_policy(dialect: Dialect, settings: Settings) -> None:
+    """Raises UnfitManagerError if the settings ask for what a manager of this dialect cannot do."""
+    hazard = dialect.hazard(Suspend(""))
+    if hazard and (settings.queue.preempt == "SUSPEND" or settings.suspends):
+        raise UnfitManagerError(
+            f"the policy suspends jobs, but {hazard}: use REQUEUE or CANCEL in place of"
+            " SUSPEND in PREEMPTPOLICY and RESOURCELIMITPOLICY"
+        )
 
 
 class _Wish(msgspec.Struct, frozen=True):

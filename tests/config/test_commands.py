@@ -47,6 +47,10 @@ def test_warnings_do_not_fail_the_check(tmp_path, capsys):
         ("PLUGIN absent.py:Rule", "absent.py"),
         ("RMCFG[y] TYPE=UNHEARD", "UNHEARD"),
         ("TLSCERTFILE absent.pem", "absent.pem"),
+        (
+            "PREEMPTPOLICY SUSPEND\nRMCFG[y] TYPE=WIKI PORT=1 DIALECT=wiki2",
+            "maui.cfg:2: the policy",
+        ),
         ("SERVERMODE SIMULATION", "wikibridge simulate"),
     ],
 )

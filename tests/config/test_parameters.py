@@ -247,3 +247,7 @@ def test_suspends_needs_a_policy_that_acts():
     assert not clean("PREEMPTPOLICY SUSPEND").suspends
     assert clean("PREEMPTPOLICY SUSPEND\nQOSCFG[q] QFLAGS=PREEMPTOR").suspends
     assert clean("RESOURCELIMITPOLICY PROC:EXTENDEDVIOLATION:SUSPEND:00:05:00").suspends
+
+
+def test_none_in_brackets_is_none():
+    assert clean("FSPOLICY [NONE]").fairshare == clean("FSPOLICY NONE").fairshare

@@ -276,7 +276,7 @@ async def test_commands_go_through_the_loop(clock, run, a):
         with pytest.raises(KeyError):
             await loop.carry_out(lambda: {}["bug"])
         await trio.sleep(2)
-        assert times(a.polls) == [0, 2]
+        assert times(a.polls) == [0, 1, 2]
         a.on_poll = failing(ManagerError("no route"))
         await trio.sleep(30)
         with pytest.raises(ManagerError, match="a is unreachable: no route"):
@@ -368,3 +368,15 @@ async def test_old_history_is_pruned(clock, run, a, tmp_path):
             await a.finish(name)
             await trio.sleep(4000)
     assert [job.id for job in store.load(tmp_path).finished] == ["2"]
+
+
+async def test_the_nodes_of_a_refused_start_go_to_the_next_job_at_once(clock, run, a):
+    async def refuse_the_first():
+        a.outcome = Outcome(Status.REFUSED, "no") if a.started == ["1"] else None
+
+    a.on_execute = refuse_the_first
+    a.add("1", tasks=2)
+    a.add("2", tasks=2)
+    async with run():
+        await trio.sleep(0.5)
+    assert a.started == ["1", "2"]

@@ -124,3 +124,22 @@ def test_with_no_config_it_schedules_this_machine(tmp_path):
             daemon.terminate()
     assert (tmp_path / "ran").exists()
     assert daemon.returncode == 0
+
+
+def test_a_reload_cannot_bring_a_suspend_policy_to_slurm(tmp_path, manager):
+    listings = {"GETNODES": '1#n1:STATE=Down;CAT="off";CMEMORY=1;CDISK=1;CPROC=2;', "GETJOBS": "0#"}
+    manager.answer = lambda request: "SC=0 ARG=" + listings[request.split()[0][4:]]
+    with manager.daemon(tmp_path) as daemon:
+        refused = daemon.until_up().reload(manager.config + "PREEMPTPOLICY SUSPEND")
+        assert "maui.cfg:3: the policy suspends jobs" in refused["problem"]
+        assert daemon.health().managers[0].state == "up"
+
+
+def test_under_servermode_simulation_it_replays_the_trace(tmp_path):
+    (tmp_path / "log.swf").write_text(
+        "; MaxProcs: 4\n1 0 0 100 3 -1 -1 3 100 -1 1 1 1 -1 7 -1 -1 -1\n"
+    )
+    daemon = DaemonProcess(tmp_path, "SERVERMODE SIMULATION\nSIMWORKLOADTRACEFILE log.swf")
+    assert daemon.command("check-config").returncode == 0
+    served = daemon.command("serve")
+    assert (served.returncode, "75.0%" in served.stdout) == (0, True)

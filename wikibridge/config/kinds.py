@@ -85,6 +85,8 @@ def items(text: str) -> list[str]:
 def keyword(text: str, words: Iterable[str], param: Param | None = None) -> str:
     """Give the one of `words` that the text means."""
     upper = text.upper()
+    if not upper and "NONE" in words:  # Maui writes it as [NONE].
+        return "NONE"
     if param and param.refused and upper in param.refused:
         raise ValueError(f"{upper} is not implemented: {param.refused[upper]}")
     if param and param.synonyms:

@@ -22,7 +22,7 @@ class ServerSettings(Struct, frozen=True):
         Literal["NORMAL", "TEST", "SIMULATION"],
         Param(
             "SERVERMODE",
-            "TEST only watches and queries. SIMULATION is for `wikibridge simulate`.",
+            "TEST only watches and queries. SIMULATION makes `serve` run `simulate`.",
             restart=True,
         ),
     ] = "NORMAL"

@@ -37,7 +37,7 @@ class Settings(Struct, frozen=True):
     source: Source = Source()
 
     @contextmanager
-    def blame(self, parameter: str, word: str = "") -> Iterator[None]:
+    def blame(self, parameter: str | tuple[str, ...], word: str = "") -> Iterator[None]:
         """Make a failure name its line: the last whose name begins so and that holds the word."""
         try:
             yield

@@ -60,12 +60,13 @@ class Caller:
 
     def require(self, authority: Authority) -> None:
         if self.authority < authority:
-            raise ForbiddenError(f"{self.user} may not do this: it needs {authority.name}")
+            raise ForbiddenError(f"user {self.user} may not do this: it needs {authority.name}")
 
     def require_owner(self, owner: str, otherwise: Authority = Authority.ADMIN2) -> None:
         if self.user != owner and self.authority < otherwise:
             raise ForbiddenError(
-                f"{self.user} may not do this: it needs the owner ({owner}) or {otherwise.name}"
+                f"user {self.user} may not do this:"
+                f" it needs the owner ({owner}) or {otherwise.name}"
             )
 
 

@@ -25,6 +25,7 @@ STOP_GRACE = 3
 """Seconds for which a stop waits for the answers to commands that are on their way."""
 STEADY = 60
 """An adapter that has lasted this long is replaced without much delay."""
+_NO_ANSWER_YET = "it has not answered yet"
 
 
 @dataclass(eq=False)
@@ -63,7 +64,7 @@ class ManagerLoop:
         self._leaving = self._stopping = self._first_report = False
         self._orders: deque[_Order] = deque()
         self._pass_at = math.inf
-        self._problem = "it has not answered yet"
+        self._problem = _NO_ANSWER_YET
         """Why the manager cannot be read."""
 
     def health(self) -> ManagerHealth:
@@ -207,6 +208,8 @@ class ManagerLoop:
             order.result = error
         else:
             order.result = await self._send(adapter, decisions, trio.lowlevel.checkpoint)
+            # Whoever gave the command will look at the queue next.
+            self._pace.poll_by(max(trio.current_time(), self._pace.quiet_until))
 
     async def _send(
         self, adapter: Guard, decisions: Sequence[Decision], between: Callable[[], Awaitable[None]]
@@ -217,6 +220,12 @@ class ManagerLoop:
             for decision, outcome in zip(decisions, outcomes, strict=True)
         ):
             self._pace.follow_up(trio.current_time())
+        if any(
+            type(decision.command) is Start and outcome.status is Status.REFUSED
+            for decision, outcome in zip(decisions, outcomes, strict=True)
+            if not outcome.passing
+        ):
+            self._pass_at = -math.inf  # The nodes are free for the next job.
         if any(outcome.status is Status.UNKNOWN for outcome in outcomes):
             self._poll_for_doubts()
         return outcomes
@@ -315,7 +324,9 @@ class ManagerLoop:
         if isinstance(error, UnfitManagerError) and trio.current_time() < self._vital_until:
             raise UnfitManagerError(f"resource manager {self.name}: {error}")
         problem = str(error) or "it does not answer"
-        if without_figures(problem) != without_figures(self._problem):
+        if self._settings.direction == "IN" and self._problem == _NO_ANSWER_YET and self._adapter:
+            self._logger.info("manager awaited", problem=problem)
+        elif without_figures(problem) != without_figures(self._problem):
             self._logger.error("manager down", problem=problem)
         self._problem, self._health.state = problem, "down"
         self._update_state()

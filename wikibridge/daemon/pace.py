@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from wikibridge.score import FAILURE, Score
 
-LONGEST_RETRY = 8
+LONGEST_RETRY = 4
 """Retries slow down to one in this many seconds, or to one an interval if that is longer."""
 EVENT_GAP = 0.1
 FAILED_EVENT_GAP = 0.5
@@ -28,6 +28,7 @@ class Pace:
         """News that needs a poll waits until then."""
         self._failures = 0
         self._follow_up = FOLLOW_UP
+        self._follow_up_at = -math.inf
 
     def poll_by(self, moment: float) -> None:
         self.poll_at = min(self.poll_at, moment)
@@ -35,7 +36,8 @@ class Pace:
     def follow_up(self, now: float, *, again: bool = False) -> None:
         """Poll soon, to see a job stop. Each time `again`, wait twice as long."""
         self._follow_up = min(2 * self._follow_up, 3600) if again else FOLLOW_UP
-        self.poll_by(now + self._follow_up)
+        self._follow_up_at = now + self._follow_up
+        self.poll_by(self._follow_up_at)
 
     def polled(self, began: float, ended: float, interval: float, *, answered: bool) -> None:
         early = began < self.poll_at
@@ -47,6 +49,8 @@ class Pace:
             self.poll_at = began + interval
         else:
             self.poll_at += interval
+        if answered and began + EVENT_GAP < self._follow_up_at:
+            self.poll_by(self._follow_up_at)
         if early:
             # A stream of events leaves the manager at least half of its time.
             gap = max(ended - began, EVENT_GAP) if answered else FAILED_EVENT_GAP

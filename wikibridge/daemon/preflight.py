@@ -6,17 +6,19 @@ from pathlib import Path
 
 from wikibridge.adapters.registry import find_factory
 from wikibridge.adapters.wiki.listener import Listener
+from wikibridge.adapters.wiki.slurm import check_policy
 from wikibridge.config import Settings
 from wikibridge.daemon.plugins import load_plugins
 from wikibridge.errors import WikibridgeError
+from wikibridge.protocol.dialects import dialect_named
 
 
 def preflight(settings: Settings, loaded: Mapping[str, object] | None = None) -> dict[str, object]:
     """Return the plugins, or raise a WikibridgeError if a daemon cannot run on these settings."""
     with settings.blame("SERVERMODE"):
-        if settings.server.mode == "SIMULATION":
+        if settings.server.mode == "SIMULATION" and not settings.simulation.workload:
             raise WikibridgeError(
-                "SERVERMODE SIMULATION is for `wikibridge simulate --config FILE`"
+                "SERVERMODE SIMULATION needs a SIMWORKLOADTRACEFILE for `wikibridge simulate`"
             )
     with settings.blame("STATEDIR"):
         folder = Path(settings.server.state_dir)
@@ -26,7 +28,14 @@ def preflight(settings: Settings, loaded: Mapping[str, object] | None = None) ->
     for manager in settings.managers:
         with settings.blame("RM", manager.type):
             find_factory(manager.type)
+        if manager.dialect:
+            check_dialect(manager.dialect, settings)
     with settings.blame("TLS"):
         Listener.from_settings(settings)
     with settings.blame("PLUGIN"):
         return load_plugins(settings.server.plugins, loaded or {})
+
+
+def check_dialect(dialect: str, settings: Settings) -> None:
+    with settings.blame(("PREEMPTPOLICY", "RESOURCELIMITPOLICY"), "SUSPEND"):
+        check_policy(dialect_named(dialect), settings)

@@ -20,7 +20,7 @@ from wikibridge.daemon.database import StoreError
 from wikibridge.daemon.handlers import Caller, Handler, route
 from wikibridge.daemon.health import DaemonHealth, Health
 from wikibridge.daemon.manager import ManagerLoop
-from wikibridge.daemon.preflight import preflight
+from wikibridge.daemon.preflight import check_dialect, preflight
 from wikibridge.errors import WikibridgeError
 from wikibridge.scheduler import Scheduler
 
@@ -126,6 +126,7 @@ class Daemon:
                 raise WikibridgeError(f"changing {', '.join(fixed)} needs a restart")
             if self._stopping.is_set():
                 raise WikibridgeError("the daemon is stopping")
+            self._check_recognised(settings)
             self._plugins = preflight(settings, self._plugins)
             names = {manager.name for manager in settings.managers}
             with trio.CancelScope(shield=True):
@@ -133,6 +134,14 @@ class Daemon:
                     [it for it in self.managers.values() if it.name not in names]
                 )
             self._adopt(settings)
+
+    def _check_recognised(self, settings: Settings) -> None:
+        """The file may not say which of the managers that it keeps have proved to be Slurm."""
+        for manager in self.settings.managers:
+            if manager.type == "WIKI" and manager in settings.managers:
+                details = self.managers[manager.name].health().details
+                if dialect := details.get("dialect"):
+                    check_dialect(str(dialect), settings)
 
     def _adopt(self, settings: Settings) -> None:
         core, old = self.core, self.settings

@@ -108,7 +108,10 @@ def locked(folder: Path) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     except OSError as error:
-        raise StoreError(f"cannot keep state in {folder}: {error.strerror}") from None
+        raise StoreError(
+            f"cannot keep state in {folder}: {error.strerror};"
+            " name another folder with STATEDIR or, with no config, $XDG_STATE_HOME"
+        ) from None
     with open(descriptor, "r+b", buffering=0) as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -380,3 +380,14 @@ async def test_the_nodes_of_a_refused_start_go_to_the_next_job_at_once(clock, ru
     async with run():
         await trio.sleep(0.5)
     assert a.started == ["1", "2"]
+
+
+async def test_a_new_policy_does_not_drop_a_manager_that_dialled_in(clock, run, a, tmp_path):
+    config = "RMCFG[a] TYPE=WIKI DIRECTION=IN\n"
+    (tmp_path / "maui-private.cfg").write_text("CLIENTCFG[RM:a] CSKEY=sixteen-characters")
+    async with run(config) as daemon:
+        await trio.sleep(1)
+        (tmp_path / "maui.cfg").write_text(config + "PREEMPTPOLICY CANCEL\nNODECFG[n1] MAXJOB=1")
+        await daemon.reload()
+        await trio.sleep(1)
+    assert a.opened == 1

@@ -213,7 +213,7 @@ def announce(settings: Settings, event: str) -> None:
 
 def _adapter_inputs(manager: ManagerSettings, settings: Settings) -> tuple[object, ...]:
     """What an adapter is built from. Only a change here replaces it, which drops connections."""
-    if manager.type == "LOCAL":
+    if manager.type == "LOCAL" or manager.direction == "IN":
         return (manager,)
     if manager.type == "PILOT":
         return manager, settings.sites

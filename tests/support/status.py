@@ -11,6 +11,8 @@ from urllib.parse import urlencode
 
 import pytest
 
+MARKUP = "<img/src=x/onerror=alert(1)></script><b>"
+SECRET = "not-for-the-page-0123456789"
 CHROMIUM_FLAGS = (
     "--headless",
     "--disable-gpu",

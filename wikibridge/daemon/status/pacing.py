@@ -20,7 +20,7 @@ REST = 2
 FRESH = 2
 THRIFT = 20
 """A snapshot serves for FRESH seconds, or for THRIFT times what it cost if that is longer."""
-PATIENCE = 4
+PATIENCE = 3
 """Seconds for which a request waits for a new snapshot before it takes the old one."""
 KEEP = 300
 """Seconds after which a snapshot that nobody asks for is dropped."""

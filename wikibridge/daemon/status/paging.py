@@ -45,19 +45,24 @@ class Table(Generic[Row]):
 
     def page(self, selection: Selection) -> Steps[Page[Row]]:
         rows = self.groups.get(selection.only, []) if selection.only else self.rows
-        for word in set(selection.search.casefold().split()):
-            rows = yield from self._containing(word, rows)
+        if selection.search:
+            rows = yield from matching(selection.search, rows, self._text_of)
         offset = last_page_at_most(selection.offset, len(rows), selection.limit)
         sizes = {name: len(group) for name, group in self.groups.items()}
         return Page(self.time, sizes, len(rows), offset, rows[offset : offset + selection.limit])
 
-    def _containing(self, word: str, rows: Sequence[Row]) -> Steps[list[Row]]:
-        found: list[Row] = []
-        for start in range(0, len(rows), _SEARCHED_AT_ONCE):
-            some = rows[start : start + _SEARCHED_AT_ONCE]
-            found += [row for row in some if word in self._text_of(row).casefold()]
+
+def matching(search: str, rows: Sequence[Row], text_of: Callable[[Row], str]) -> Steps[list[Row]]:
+    """The rows whose text has every word of the search, in any case."""
+    words = set(search.casefold().split())
+    found: list[Row] = []
+    for start in range(0, len(rows), _SEARCHED_AT_ONCE):
+        some = rows[start : start + _SEARCHED_AT_ONCE]
+        for word in words:
+            some = [row for row in some if word in text_of(row).casefold()]
             yield
-        return found
+        found += some
+    return found
 
 
 def last_page_at_most(offset: int, total: int, limit: int) -> int:

@@ -36,7 +36,7 @@ async def serve(daemon: Daemon, task_status: trio.TaskStatus[None]) -> None:
     try:
         local = all(is_loopback(each.socket.getsockname()[0]) for each in listeners)
         sources = Sources(daemon)
-        server = _Server(create_app(sources, local_name=host if local else None))
+        server = Server(create_app(sources, local_name=host if local else None))
         async with trio.open_nursery() as nursery:
             nursery.start_soon(sources.run)
             for listener in listeners:
@@ -61,7 +61,7 @@ async def _listen(host: str, port: int) -> list[trio.SocketListener]:
         ) from None
 
 
-class _Server:
+class Server:
     def __init__(self, app: ASGIApp) -> None:
         self._config = config = Config()
         config.errorlog = None

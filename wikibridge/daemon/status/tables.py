@@ -110,10 +110,20 @@ def _node_line(row: NodeRow) -> NodeLine:
     procs, memory = row.resources["procs"], row.resources["memory"]
     resting = row.rests_until and row.state in ("Idle", "Running", "Busy")
     return NodeLine(
-        *(row.name, row.manager, "Resting" if resting else row.state),
-        *(procs.configured, procs.dedicated, memory.configured, memory.dedicated, row.load),
-        *(row.partition, " ".join(row.features), len(row.jobs), tuple(row.jobs[:_NAMED])),
-        *(row.rests_until, row.note),
+        name=row.name,
+        manager=row.manager,
+        state="Resting" if resting else row.state,
+        procs=procs.configured,
+        used_procs=procs.dedicated,
+        memory=memory.configured,
+        used_memory=memory.dedicated,
+        load=row.load,
+        partition=row.partition,
+        features=" ".join(row.features),
+        job_count=len(row.jobs),
+        jobs=tuple(row.jobs[:_NAMED]),
+        rests_until=row.rests_until,
+        note=row.note,
     )
 
 

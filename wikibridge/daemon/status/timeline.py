@@ -10,7 +10,7 @@ from wikibridge.daemon.commands.requests import ShowReservations
 from wikibridge.daemon.commands.reservations import reservation_rows
 from wikibridge.daemon.commands.views import ReservationRow
 from wikibridge.daemon.status.pacing import Steps
-from wikibridge.daemon.status.paging import last_page_at_most
+from wikibridge.daemon.status.paging import Selection, last_page_at_most, matching
 from wikibridge.scheduler import Scheduler
 from wikibridge.scheduler.arrays import FOREVER, Ints
 from wikibridge.scheduler.demand import PROCS
@@ -25,13 +25,11 @@ _MOST_PIECES = 5000
 """A page ends early at the node that takes it past this."""
 
 
-class Viewport(Struct, frozen=True):
-    """The query string of the timeline."""
+class Viewport(Selection, frozen=True):
+    """The query string of the timeline. Its rows are nodes, and its groups are KINDS."""
 
     span: Annotated[int, Meta(ge=0, le=366 * 86400)] = 0
     """Seconds ahead; 0 for as many as show the priority reservations."""
-    offset: Annotated[int, Meta(ge=0)] = 0
-    limit: Annotated[int, Meta(ge=1, le=64)] = 32
 
 
 class Lane(Struct, gc=False):
@@ -50,6 +48,10 @@ class Claim(Struct, gc=False):
     start: int
     end: int
     """FOREVER if it has none."""
+
+    @property
+    def text(self) -> str:
+        return f"{self.id} {self.name} {self.user}"
 
 
 class Bar(Struct, array_like=True, gc=False):
@@ -84,12 +86,13 @@ class Timeline(Struct):
     def chart(self, view: Viewport) -> Steps[Chart]:
         span = view.span or self.usual_span
         profile, procs = yield from self._profile(span)
-        offset = last_page_at_most(view.offset, len(self.lanes), view.limit)
-        chart = Chart(self.time, span, procs, profile, len(self.lanes), offset, [], {}, [])
+        chosen = yield from self._chosen(view)
+        offset = last_page_at_most(view.offset, len(chosen), view.limit)
+        chart = Chart(self.time, span, procs, profile, len(chosen), offset, [], {}, [])
         latest: dict[int, Bar] = {}
         drawn = 0
-        for row, lane in enumerate(self.lanes[offset : offset + view.limit]):
-            pieces = self._on(offset + row, offset + row + 1)
+        for row, place in enumerate(chosen[offset : offset + view.limit].tolist()):
+            lane, pieces = self.lanes[place], self._on(place, place + 1)
             pieces = pieces[pieces[:, 4] < self.time + span][:_MOST_PIECES]
             for claim, top, bottom in self._stack(pieces, max(lane.procs, 1)):
                 if (above := latest.get(claim)) and above.bottom == row + top:
@@ -103,6 +106,20 @@ class Timeline(Struct):
                 break
             yield
         return chart
+
+    def _chosen(self, view: Viewport) -> Steps[Ints]:
+        """A search finds a node by its own name, or by that of a claim on it."""
+        lanes, claims = self.lanes, self.claims
+        lane, claim, kind, *_ = self.pieces.T
+        chosen = np.ones(len(lanes), np.bool_)
+        if view.search:
+            nodes = yield from matching(view.search, range(len(lanes)), lambda n: lanes[n].name)
+            found = yield from matching(view.search, range(len(claims)), lambda n: claims[n].text)
+            chosen[:] = False
+            chosen[nodes] = chosen[lane[np.isin(claim, found)]] = True
+        if view.only in KINDS:
+            chosen &= np.bincount(lane[kind == KINDS.index(view.only)], minlength=len(lanes)) > 0
+        return chosen.nonzero()[0]
 
     def _on(self, first: int, stop: int) -> Ints:
         low, high = self.pieces[:, 0].searchsorted((first, stop))

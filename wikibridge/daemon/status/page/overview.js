@@ -1,6 +1,5 @@
 // The header, the headline figures and the resource managers.
 
-import { Panel } from "./panel.js";
 import { areas, badge, clock, counted, duration, el, empty, meter, number, present, table } from "./parts.js";
 
 const TONES = { up: "good", starting: "", resting: "warn", down: "bad" };
@@ -19,7 +18,7 @@ const SITE_COLUMNS = [
 export function drawOverview(data) {
   const { usage, managers, time } = data;
   const fill = (selector, ...children) => document.querySelector(selector).replaceChildren(...present(children));
-  Panel.now = time;
+  document.body.dataset.time = time;
   document.title = data.name ? `${data.name} · wikibridge` : "wikibridge";
   fill("h1", data.name || "wikibridge");
   fill("#verdict", !data.well ? badge("bad", "Needs attention") : data.paused ? badge("warn", "Paused") : badge("good", "Healthy"));

@@ -2,6 +2,7 @@
 
 import { clock, el, empty, number, present } from "./parts.js";
 
+// Seconds behind the overview from which a panel says how old it is.
 const STALE = 15;
 
 export class Panel {
@@ -20,7 +21,7 @@ export class Panel {
     return this.load(true);
   }
 
-  /** A refresh that the reader did not ask for leaves selected text alone. */
+  /** A refresh that the reader did not ask for spoils neither a selection nor a click. */
   async load(wanted = false) {
     const turn = ++this.asked;
     let response, data;
@@ -33,13 +34,17 @@ export class Panel {
     }
     if (turn !== this.asked) return;
     document.getElementById("offline").hidden = Boolean(response);
-    const selection = getSelection();
-    if (!response || (!wanted && !selection.isCollapsed && this.root.contains(selection.anchorNode))) return;
+    if (!response || (!wanted && this.inUse())) return;
     const focused = this.root.contains(document.activeElement) && document.activeElement.name;
     const scrolled = this.root.querySelector(".scroll")?.scrollLeft;
     this.fill(".body", response.ok ? this.draw(data, this) : empty(data.error));
     this.root.querySelector(".scroll")?.scrollTo(scrolled ?? 0, 0);
     if (focused) this.root.querySelector(`[name="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+  }
+
+  inUse() {
+    const selection = getSelection();
+    return this.root.matches(":active") || (!selection.isCollapsed && this.root.querySelector(".body").contains(selection.anchorNode));
   }
 
   fill(selector, ...children) {
@@ -64,7 +69,7 @@ export class Panel {
     const [first, last] = [offset === 0, offset + shown >= total];
     this.fill(
       ".pager",
-      Panel.now - time > STALE && el("span.quiet", `as of ${clock(time, { second: "2-digit" })}`),
+      Number(document.body.dataset.time) - time > STALE && el("span.quiet", `as of ${clock(time, { second: "2-digit" })}`),
       !(first && last) && [
         el("span.quiet", `${noun} ${number(offset + 1)}–${number(offset + shown)} of ${number(total)}`),
         turn("«", "First page", 0, first),
@@ -74,7 +79,4 @@ export class Panel {
       ],
     );
   }
-
-  /** The daemon's time at the latest overview. */
-  static now = 0;
 }

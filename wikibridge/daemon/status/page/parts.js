@@ -18,7 +18,7 @@ export function el(description, ...children) {
 
 export const present = (children) => children.flat(2).filter((child) => child || child === 0);
 export const percent = (share) => `${100 * share}%`;
-export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: 2 });
+export const number = (value) => value?.toLocaleString("en", { maximumFractionDigits: 2 }) ?? "";
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const badge = (tone, text) => el(`span.badge.${tone}`, text);
 export const swatch = (kind) => el(`i.swatch.${kind}`);

@@ -84,7 +84,7 @@ export function drawNodes(data, panel) {
     rows.some((node) => node.features) && ["Features", "minor", (node) => node.features],
     ["Jobs and notes", "wide", (node) => nodeNotes(node, time)],
   ];
-  return [cells.length > 0 && nodeMap(cells, panel), rowsOr(columns, data, panel, "There are no such nodes.")];
+  return [cells.length > 0 && nodeMap(cells, panel), rowsOr(columns, data, panel, cells.length ? "No node is in that state." : "No node has been reported yet.")];
 }
 
 function nodeNotes(node, now) {
@@ -118,7 +118,7 @@ export function drawFairshare(data, panel) {
     ["Name", "", (share) => share.name],
     ["Usage", "figure", (share) => `${share.percent.toFixed(1)}%`],
     ["Target", "figure", targetWords],
-    ["Usage against target", "wide", (share) => meter(share.percent / scale, target(share) / scale)],
+    ["", "wide", (share) => meter(share.percent / scale, target(share) / scale)],
   ];
   return rowsOr(columns, data, panel, data.policy === "NONE" ? "Fairshare is off. FSPOLICY turns it on." : "No usage has been recorded yet.");
 }

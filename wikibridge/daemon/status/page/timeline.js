@@ -17,8 +17,10 @@ export function drawTimeline(data, panel) {
   const { lanes, claims, time, span } = data;
   panel.fill(".chips", Object.entries(SPANS).map(([label, seconds]) => panel.chip("span", seconds, label)));
   panel.pager(data, lanes.length, "nodes");
-  if (!lanes.length) return empty("No node has been reported yet.");
-  const height = Math.max(12, Math.min(44, Math.floor(360 / lanes.length)));
+  const { only, search } = panel.query;
+  if (!lanes.length && !only && !search) return empty("No node has been reported yet.");
+  if (!lanes.length) return [legend(panel), empty("No node matches.")];
+  const height = Math.max(14, Math.min(44, Math.floor(360 / lanes.length)));
   const across = (moment) => Math.min(Math.max((moment - time) / span, 0), 1);
   const marks = ticks(time, span, panel.root.clientWidth);
   const box = (left, right, top, bottom) => ({
@@ -54,8 +56,18 @@ export function drawTimeline(data, panel) {
     plot,
   );
   chart.style.setProperty("--lane", `${height}px`);
-  const legend = Object.entries({ ...KINDS, off: "Down or drained" }).map(([kind, words]) => el("span", swatch(kind), words));
-  return [el("div.legend", legend), chart];
+  return [legend(panel), chart];
+}
+
+/** A click on a kind keeps only the nodes that have it, and a second click undoes that. */
+function legend(panel) {
+  const entry = ([kind, words]) => {
+    const button = panel.chip("only", kind, swatch(kind), words);
+    button.title = "Show only the nodes that have this";
+    if (panel.query.only === kind) button.onclick = () => panel.ask({ only: "", offset: 0 });
+    return button;
+  };
+  return el("div.legend", Object.entries(KINDS).map(entry), el("span", swatch("off"), "Down or drained"));
 }
 
 /** Round local times that leave room for their labels. */

@@ -1,0 +1,148 @@
+"""The page in headless Chromium, against live daemons."""
+
+import pytest
+from selenium.common.exceptions import StaleElementReferenceException
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.wait import WebDriverWait
+
+from tests.support.daemon import PATIENCE, ScriptedManager, job
+from tests.support.pilots import PoolDaemon
+from tests.support.status import MARKUP, StatusPort, chromium
+
+
+class Reader:
+    """Reads in one step each time, since a refresh may replace any element."""
+
+    def __init__(self, browser):
+        self.browser = browser
+        self.until = WebDriverWait(browser, PATIENCE, 0.05, [StaleElementReferenceException]).until
+
+    def open(self, port):
+        self.browser.get("about:blank")
+        self.browser.get_log("browser")
+        self.browser.get(port.url)
+        self.until(lambda _: all(self.texts(".body")))
+
+    def each(self, selector, expression):
+        script = f"return [...document.querySelectorAll(arguments[0])].map(e => {expression})"
+        return self.browser.execute_script(script, selector)
+
+    def texts(self, selector):
+        return self.each(selector, "e.textContent")
+
+    def sees(self, selector, text):
+        self.until(lambda _: text in " ".join(self.texts(selector)), f"{text!r} in {selector}")
+
+    def click(self, selector):
+        self.until(lambda browser: browser.find_element(By.CSS_SELECTOR, selector).click() or True)
+
+    def box(self, selector):
+        return self.each(selector, "e.getBoundingClientRect().toJSON()")[0]
+
+
+@pytest.fixture(scope="module")
+def reader(tmp_path_factory):
+    with chromium(tmp_path_factory.mktemp("profile")) as browser:
+        yield Reader(browser)
+
+
+def test_the_cluster_at_a_glance(reader, site):
+    reader.open(site.port)
+    assert reader.texts("h1, #verdict") == ["aurora", "Healthy"]
+    assert reader.texts(".tile b") == ["60%", "2", "42", "1 of 1"]
+    reader.sees("#jobs tbody tr:first-child", "it has a reservation to start in")
+    reader.sees("#jobs tbody tr:nth-child(2)", "Cannot run")
+    reader.sees("#nodes tbody tr:nth-child(5)", "Down")
+    reader.sees("#fairshare tbody tr:first-child", "at least 30%")
+    reader.sees("#managers h3", "baseWIKIup")
+    assert reader.browser.get_log("browser") == []
+    fetched = reader.browser.execute_script("return performance.getEntriesByType('resource')")
+    assert fetched and all(each["name"].startswith(site.port.url) for each in fetched)
+
+
+def test_backfill_is_seen_in_the_gap_before_the_reservation(reader, site):
+    reader.open(site.port)
+    running, filled, reserved = (
+        reader.box(f".bar.{kind}") for kind in ("running", "backfilled", "priority")
+    )
+    assert filled["right"] < reserved["left"] == pytest.approx(running["right"], abs=1)
+    assert reserved["top"] <= running["bottom"] <= filled["top"] < reserved["bottom"]
+    colours = reader.each(".bar.running, .bar.backfilled", "getComputedStyle(e).backgroundColor")
+    assert len(set(colours)) == 2
+    reader.sees(".bar.standing", "debug")
+    reader.sees(".bar.administrative", "repair")
+    reader.click('[name="span=3600"]')
+    reader.until(lambda _: not reader.texts(".bar.administrative"))
+    reader.click('[name="only=backfilled"]')
+    reader.until(lambda _: len(reader.texts(".labels [title]")) == 1)
+
+
+def test_utilisation_is_plotted_once_it_has_a_history(reader, site):
+    reader.open(site.port)
+    overview = site.port.api("overview")
+    overview["history"] = [(overview["time"] - 60 * ago, 0.25) for ago in (90, 60, 30)]
+    script = """
+        const { drawOverview } = await import("./overview.js");
+        const tiles = drawOverview(arguments[0])[1];
+        const { points } = tiles.querySelector("polygon");
+        return [tiles.querySelector("small").textContent, points.length];
+    """
+    assert reader.browser.execute_script(script, overview) == ["last 1h 30m", 6]
+
+
+def test_job_names_stay_text(reader, site):
+    reader.open(site.port)
+    assert reader.texts("#jobs tbody tr:first-child td")[:2] == ["wide", MARKUP]
+    assert MARKUP in reader.each(".bar.backfilled", "e.title")[0]
+    assert reader.texts("img, body script, #jobs b") == []
+
+
+def test_paging_groups_and_search(reader, site):
+    reader.open(site.port)
+    reader.click('#jobs [name="Last page"]')
+    reader.sees("#jobs .pager", "42 of 42")
+    reader.browser.find_element(By.CSS_SELECTOR, "#jobs input").send_keys("Later39")
+    reader.until(lambda _: reader.texts("#jobs td:first-child") == ["later39"])
+    reader.click('#jobs [name="only=active"]')
+    reader.sees("#jobs .empty", "Nothing here matches")
+    reader.click(".map button:nth-child(4)")
+    reader.until(lambda _: reader.texts("#nodes td:first-child") == ["n4", "n5", "n6"])
+
+
+def test_a_narrow_dark_window(reader, site):
+    send = reader.browser.execute_cdp_cmd
+    reader.open(site.port)
+    light = reader.each("body", "getComputedStyle(e).backgroundColor")
+    try:
+        size = {"width": 380, "height": 700, "deviceScaleFactor": 1, "mobile": False}
+        send("Emulation.setDeviceMetricsOverride", size)
+        dark = {"name": "prefers-color-scheme", "value": "dark"}
+        send("Emulation.setEmulatedMedia", {"features": [dark]})
+        reader.open(site.port)
+        assert reader.each("body", "getComputedStyle(e).backgroundColor") != light
+        assert not any(reader.each("html, .scroll", "e.scrollWidth > e.clientWidth"))
+    finally:
+        send("Emulation.clearDeviceMetricsOverride", {})
+        send("Emulation.setEmulatedMedia", {"features": []})
+
+
+def test_it_follows_the_daemon_by_itself(reader, tmp_path):
+    port = StatusPort()
+    with ScriptedManager(["n1:STATE=Idle;CPROC=2;"]) as manager:
+        with manager.daemon(tmp_path, port.config) as daemon:
+            daemon.until_up()
+            reader.open(port)
+            reader.sees("#jobs .empty", "No job is waiting")
+            reader.sees("#fairshare .empty", "Fairshare is off")
+            manager.add(job("fresh"))
+            reader.sees(".bar.running", "fresh alice")
+        reader.sees("#offline:not([hidden])", "does not answer")
+
+
+def test_a_pool_shows_scores_and_rests(reader, tmp_path):
+    port = StatusPort()
+    with PoolDaemon(tmp_path, f"SITECFG[shaky] PROVIDER=local INITIALSCORE=-5\n{port.config}"):
+        reader.open(port)
+        row = dict(zip(reader.texts("#managers th"), reader.texts("#managers td"), strict=True))
+        assert (row["Site"], row["Score"], row["Rest"]) == ("shaky", "-5", "3.2 s after each use")
+        reader.sees("#timeline .empty", "No node has been reported")

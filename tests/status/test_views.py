@@ -1,0 +1,93 @@
+"""What the page is given, from a scheduler with no daemon."""
+
+import pytest
+
+from tests.support.bench import HOUR, MANAGER, Bench, job, nodes
+from wikibridge.daemon.status.paging import Selection
+from wikibridge.daemon.status.tables import read_nodes, read_queue
+from wikibridge.daemon.status.timeline import Viewport, read_timeline
+from wikibridge.model import Node, NodeState, Outcome, Status
+
+
+def finish(steps):
+    with pytest.raises(StopIteration) as done:
+        while True:
+            next(steps)
+    return done.value.value
+
+
+def chart_of(bench, **view):
+    return finish(finish(read_timeline(bench.scheduler, bench.now)).chart(Viewport(**view)))
+
+
+def bars(chart):
+    return {(chart.claims[bar.claim].id, bar.top, bar.bottom) for bar in chart.bars}
+
+
+def test_a_reservation_is_drawn_where_the_jobs_that_end_before_it_were():
+    jobs = [job("short", 2, on={"n1": 2}), job("long", 2, 9 * HOUR, on={"n1": 2}), job("next", 2)]
+    chart = chart_of(Bench("", nodes(1), jobs))
+    assert bars(chart) == {("long", 0, 0.5), ("short", 0.5, 1), ("next", 0.5, 1)}
+
+
+def test_neighbouring_nodes_make_one_bar_on_each_page():
+    bench = Bench("", nodes(5), [job("wide", 16, on={f"n{n}": 4 for n in (1, 2, 3, 5)})])
+    assert bars(chart_of(bench)) == {("wide", 0, 3), ("wide", 4, 5)}
+    second = chart_of(bench, offset=2, limit=2)
+    assert [lane.name for lane in second.lanes] == ["n3", "n4"]
+    assert (bars(second), second.profile["running"][0]) == ({("wide", 0, 1)}, 16)
+
+
+def test_the_profile_counts_a_processor_once_and_leaves_out_nodes_that_are_down():
+    policy = "SRCFG[own] PERIOD=INFINITY HOSTLIST=n1,off USERLIST=alice"
+    late = job("late", 3, on={"n1": 3}, ran=2 * HOUR)
+    chart = chart_of(Bench(policy, [*nodes(1), Node("off", NodeState.DOWN, 4)], [late]))
+    assert chart.procs == 4
+    assert (chart.profile["running"][:2], chart.profile["standing"][:2]) == ([3, 0], [1, 4])
+
+
+@pytest.mark.parametrize(
+    ("view", "names"),
+    [
+        ({"search": "N4"}, ["n4"]),
+        ({"search": "bob"}, ["n2", "n4"]),
+        ({"only": "running"}, ["n1", "n2", "n4"]),
+        ({"only": "running", "search": "n3"}, []),
+        ({"only": "backfilled"}, []),
+    ],
+)
+def test_the_timeline_finds_nodes_by_what_is_on_them(view, names):
+    jobs = [job("a", on={"n1": 1}), job("b", 2, user="bob", on={"n2": 1, "n4": 1})]
+    assert [lane.name for lane in chart_of(Bench("", nodes(4), jobs), **view).lanes] == names
+
+
+def test_a_large_cluster_has_a_small_map():
+    bench = Bench("", nodes(2500))
+    found = finish(read_nodes(bench.scheduler, bench.now))
+    assert len(found.cells) == 500
+    assert (found.cells[-1].last, found.cells[-1].states) == ("n2500", {"Idle": 5})
+    assert chart_of(bench).procs == 10_000
+
+
+def test_a_node_whose_starts_keep_failing_shows_its_rest():
+    bench = Bench("", nodes(1))
+    for number in range(8):
+        bench.report(jobs=[job(f"j{number}")])
+        for command in bench.decide():
+            bench.settle(command, Outcome(Status.REFUSED, "no"))
+        if bench.scheduler.clusters[MANAGER].calendar.rests:
+            break
+    (line,) = finish(read_nodes(bench.scheduler, bench.now)).table.rows
+    assert line.state == "Resting"
+    assert line.rests_until > bench.now
+
+
+def test_jobs_may_come_and_go_while_the_queue_is_read():
+    bench = Bench("", nodes(1), [job(f"j{n}", 4) for n in range(3000)])
+    steps = read_queue(bench.scheduler, bench.now)
+    next(steps)
+    bench.step()
+    bench.finish("j2999")
+    table = finish(steps).table
+    assert len({row.id for row in table.rows}) == len(table.rows) == 2999
+    assert [row.id for row in finish(table.page(Selection(search="J2998"))).rows] == ["j2998"]

@@ -45,7 +45,7 @@ class FaultyManager:
         self._down_until = self._lags_until = 0
         self._turn = trio.Lock()
         self._records = {"GETNODES": {}, "GETJOBS": {}}
-        self._snapshots = []
+        self._snapshots, self._submitted = [], []
         self._changed = trio.Event()
         self._publish()
 
@@ -55,6 +55,7 @@ class FaultyManager:
     def submit(self):
         tasks, seconds = self.random.choice((1, 1, 2, 3, 4, 6, 10)), self.random.randint(1, 15)
         self.jobs[str(len(self.jobs) + 1)] = TrueJob(tasks, seconds, self.now())
+        self._submitted.append(trio.current_time())
         self._publish()
 
     async def end_jobs(self):
@@ -148,6 +149,8 @@ class FaultyManager:
         records = self._records
         if fault == "stale":
             moment = trio.current_time() - self.random.uniform(0, TIMEOUT - 1)
+            # It may hide a job only while the daemon allows for that.
+            moment = max([moment, *(at for at in self._submitted if at < trio.current_time() - 2)])
             older = [snapshot for taken, snapshot in self._snapshots if taken <= moment]
             records = older[-1] if older else records
         since = int(words["ARG"].split(":")[0]) if self._stamps else 0

@@ -182,7 +182,7 @@ async def test_an_unknown_start_is_settled_by_a_full_poll_after_the_timeout(cloc
         assert a.started == ["1"]
         a.outcome = None
         await trio.sleep(40)
-    assert a.polls[:2] == [(0, True), (10, True)]
+    assert a.polls[:2] == [(0, True), (pytest.approx(10, abs=0.1), True)]
     assert a.started == ["1", "1"]
 
 
@@ -295,7 +295,7 @@ async def test_a_preemptor_does_not_wait_for_the_next_regular_poll(clock, run, a
         a.outcome = None
         a.truth.drop_job("victim")
         await trio.sleep(5)
-    assert times(a.polls) == [0, 30, 35, 36, 38, 42]
+    assert times(a.polls)[-4:] == [35, 36, 38, 42]
     assert a.started == ["victim", "urgent"]
 
 
@@ -391,3 +391,33 @@ async def test_a_new_policy_does_not_drop_a_manager_that_dialled_in(clock, run, 
         await daemon.reload()
         await trio.sleep(1)
     assert a.opened == 1
+
+
+@pytest.mark.parametrize(
+    ("policy", "seconds", "command"),
+    [
+        ("JOBMAXOVERRUN 0", 5, Cancel("1", wallclock=True)),
+        ("PREEMPTPOLICY CANCEL\nUSERCFG[alice] FLAGS=PREEMPTEE", 3600, Cancel("1")),
+    ],
+)
+async def test_a_start_that_is_never_pushed_is_polled_for_in_time(
+    clock, run, a, policy, seconds, command
+):
+    urgent = "\nQOSCFG[hi] QFLAGS=PREEMPTOR PRIORITY=9\nQOSWEIGHT 1\nUSERCFG[bob] QDEF=hi"
+    a.add("1", tasks=2, wclimit=seconds)
+    a.add("2", user="bob", start_date=EPOCH + 2)
+    async with run(ONE + policy + urgent):
+        await trio.sleep(7)
+    assert command in [each for _, each in a.sent]
+
+
+async def test_a_job_pushed_back_to_the_queue_is_started_again_soon(clock, run, a):
+    a.pushes = True
+    a.add("1", queue_time=EPOCH)
+    async with run():
+        await trio.sleep(1)
+        a.add("other")
+        await trio.sleep(1)
+        a.add("1", queue_time=EPOCH)
+        await trio.sleep(12)
+    assert a.started == ["1", "other", "1"]

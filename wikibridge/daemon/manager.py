@@ -25,6 +25,9 @@ STOP_GRACE = 3
 """Seconds for which a stop waits for the answers to commands that are on their way."""
 STEADY = 60
 """An adapter that has lasted this long is replaced without much delay."""
+REVIEW_DELAY = 0.5
+"""Doubts are looked through once for all that happens in this time."""
+_CLOCK_MARGIN = 0.01
 _NO_ANSWER_YET = "it has not answered yet"
 
 
@@ -63,7 +66,9 @@ class ManagerLoop:
         self._life, self._nap = trio.CancelScope(), trio.CancelScope()
         self._leaving = self._stopping = self._first_report = False
         self._orders: deque[_Order] = deque()
-        self._pass_at = math.inf
+        self._pass_at = self._review_at = math.inf
+        self._polled_at = 0
+        """When the last poll that was answered began."""
         self._problem = _NO_ANSWER_YET
         """Why the manager cannot be read."""
 
@@ -162,6 +167,8 @@ class ManagerLoop:
         while True:
             await self._take_orders()
             now = trio.current_time()
+            if now >= self._review_at:
+                self._poll_for_doubts()
             if now >= self._pace.poll_at:
                 await self._poll(adapter)
             elif now >= self._pace.news_at:
@@ -177,7 +184,7 @@ class ManagerLoop:
     async def _wait(self, adapter: Guard) -> None:
         pace = self._pace
         notes_at = math.inf if self._problem else self._annotator.due
-        deadline = min(pace.poll_at, pace.news_at, self._pass_at, notes_at)
+        deadline = min(pace.poll_at, pace.news_at, self._pass_at, self._review_at, notes_at)
         if self._orders or self._leaving:
             return
         with trio.CancelScope(deadline=deadline) as self._nap:
@@ -226,22 +233,24 @@ class ManagerLoop:
             if not outcome.passing
         ):
             self._pass_at = -math.inf  # The nodes are free for the next job.
-        if any(outcome.status is Status.UNKNOWN for outcome in outcomes):
-            self._poll_for_doubts()
+        self._review_soon()
         return outcomes
 
+    def _review_soon(self) -> None:
+        self._review_at = min(self._review_at, trio.current_time() + REVIEW_DELAY)
+
     def _poll_for_doubts(self) -> None:
-        """A job in doubt holds its nodes until a poll one TIMEOUT later settles it."""
-        if self._core.scheduler.wants_full_poll(self.name):
-            self._pace.poll_by(trio.current_time() + self._settings.timeout + 1)
+        """A job in doubt holds its nodes until a poll settles it."""
+        self._review_at = math.inf
+        due = self._core.scheduler.poll_due(self.name, self._polled_at)
+        if due is not None and not self._problem:
+            self._pace.poll_by(trio.current_time() + due - self._core.clock() + _CLOCK_MARGIN)
 
     async def _take_news(self, adapter: Guard) -> None:
         report = None if self._problem else adapter.pushed()
         if report is not None:
             self._pace.news_at = math.inf
             self._apply(report, None)
-            if report.gone_jobs:
-                self._poll_for_doubts()
         elif trio.current_time() >= self._pace.quiet_until:
             await self._poll(adapter)
         else:
@@ -267,7 +276,7 @@ class ManagerLoop:
             result = self._with_the_missing(result)
         self._problem, self._vital_until, self._first_report = "", -math.inf, False
         self._apply(result, began_at if full else None)
-        self._poll_for_doubts()
+        self._polled_at = began_at
         if core.scheduler.clusters[self.name].claims:
             self._pace.follow_up(ended, again=True)
 
@@ -289,6 +298,7 @@ class ManagerLoop:
             self._watcher.forget(report)
         elif self._adapter and self._adapter.annotates:
             self._annotator.follow(report)
+        self._review_soon()
         self._pass_at = -math.inf
 
     async def _pass(self, adapter: Guard) -> None:

@@ -25,7 +25,7 @@ from wikibridge.scheduler.site import Site
 from wikibridge.scheduler.verdicts import Refusal
 
 _DEFAULT_TIMEOUT = 9
-_STALEST = 10
+_STALEST = 3
 _LONGEST_JOB = FOREVER >> 6
 
 

@@ -117,6 +117,8 @@ def observe(cluster: Cluster, entry: Entry, job: Job, charged: bool) -> bool:
             cluster.site.fairshare.change(
                 entry.profile, 0, now, max(0, job.cpu_seconds - old.cpu_seconds)
             )
+    if activity.doubted_since:
+        cluster.next_deadline = min(cluster.next_deadline, entry.end)
     activity.doubted_since = 0
     if job.state is JobState.RUNNING and (activity.resuming or activity.run.suspended_since):
         activity.resuming, activity.resume_again_at = False, 0

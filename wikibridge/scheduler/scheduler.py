@@ -104,6 +104,10 @@ class Scheduler:
         self.cluster(manager, now)
         self.trackers[manager].apply(report, full_poll_began)
 
+    def poll_due(self, manager: str, after: int) -> int | None:
+        """When a poll can next settle a doubt that one begun at `after` could not."""
+        return self.trackers[manager].poll_due(after) if manager in self.trackers else None
+
     def wants_full_poll(self, manager: str) -> bool:
         return manager in self.trackers and self.trackers[manager].wants_full_poll()
 

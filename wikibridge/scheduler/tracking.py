@@ -241,6 +241,16 @@ class Tracker:
             cluster.site.settings.jobs.sync_time if said_yes else cluster.timeout
         )
 
+    def poll_due(self, after: int) -> int | None:
+        moments = list(self.missing.values())
+        for entry in self._doubted.values():
+            if activity := entry.activity:
+                # A job is ended or preempted only once a report has shown it to run.
+                moments += self._due(activity) + 1, entry.end
+                if "PREEMPTEE" in entry.profile.flags:
+                    moments.append(activity.doubted_since + 1)
+        return min((moment for moment in moments if moment > after), default=None)
+
     def wants_full_poll(self) -> bool:
         return bool(self.missing) or any(
             activity.outcome is Status.UNKNOWN or self._due(activity) <= self.cluster.now

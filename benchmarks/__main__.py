@@ -15,7 +15,7 @@ import subprocess
 import sys
 import time
 
-from benchmarks import history, inbound, policies, rmload
+from benchmarks import history, inbound, policies, rmload, status
 
 INSIDE = "WIKIBRIDGE_BENCHMARK_NAMESPACE"
 OURS = f"{shlex.quote(inbound.WIKIBRIDGE)} serve --config {{config}}"
@@ -93,7 +93,8 @@ def soak(args):
 
 
 PARTS = {
-    part.__name__: part for part in (classic, large, channel, commands, scaling, restart, soak)
+    part.__name__: part
+    for part in (classic, large, channel, commands, status.status_page, scaling, restart, soak)
 }
 
 

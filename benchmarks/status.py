@@ -99,12 +99,7 @@ def measure(nodes, waiting):
         yield f"start, {FLOODERS} clients searching", flooded
 
 
-def status_page(_args=None):
+def status_page(args):
     for nodes, jobs in ((1000, 1000), (10_000, 100_000)):
         for work, result in measure(nodes, jobs):
             yield f"status, {jobs:,} jobs: {work}", result
-
-
-if __name__ == "__main__":
-    for work, result in status_page():
-        print(f"{work:52} {result}", flush=True)

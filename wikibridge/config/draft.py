@@ -10,7 +10,7 @@ from wikibridge.config.errors import Problems
 from wikibridge.config.kinds import Place, keyword
 from wikibridge.config.managers import BUILT_IN_TYPES
 from wikibridge.config.policy import ReservationBucket
-from wikibridge.config.syntax import Statement, split_attributes, unquote
+from wikibridge.config.syntax import Statement, read_value, split_attributes, unquote
 from wikibridge.config.table import CREDENTIALS, OBJECTS, Row, attributes, member_row, parameters
 
 _MEMBER_KINDS = {kind.upper(): kind for kind in CREDENTIALS.values()}
@@ -83,7 +83,7 @@ class Draft:
         for attribute, value in pairs:
             label = f"{name}[{index}] {attribute}" if index else f"{name} {attribute}"
             try:
-                row = _find(name, attribute)
+                row, text = _find(name, attribute), read_value(value)
             except ValueError as error:
                 self.problems.error(where, f"{label}: {error}")
                 continue
@@ -92,7 +92,7 @@ class Draft:
             elif row:
                 self._set(entry, row, value, statement, label)
             elif name == "RMCFG" and attribute.upper() != "CSKEY":
-                entry.unknown.append((where, attribute.upper(), unquote(value)))
+                entry.unknown.append((where, attribute.upper(), text))
             else:
                 self.other_attribute(name, attribute, value, where)
 

@@ -111,6 +111,14 @@ def unquote(text: str) -> str:
     return text
 
 
+def read_value(text: str) -> str:
+    """Raises ValueError for one that no quotes could hold, since its end is then a guess."""
+    value = unquote(text)
+    if "'" in value and '"' in value:
+        raise ValueError("a value may hold ' or \", but not both: is a quote left open?")
+    return value
+
+
 def quote(text: str) -> str:
     """Write a value so that it is read back whole."""
     if not re.search(r"""[\s#'"]|^=|\\$""", text):

@@ -15,7 +15,7 @@ from wikibridge.config.policy import BankSettings, JobSettings, QueueSettings
 from wikibridge.config.priority import Factor, FairshareSettings, PrioritySettings
 from wikibridge.config.server import LogSettings, ServerSettings, SimulationSettings
 from wikibridge.config.standing import StandingReservation
-from wikibridge.config.syntax import unquote
+from wikibridge.config.syntax import read_value
 
 SECTIONS: Mapping[str, type] = {
     "server": ServerSettings,
@@ -57,7 +57,7 @@ class Row(NamedTuple):
 
     def read(self, text: str, place: Place) -> Any:
         """Raises ValueError."""
-        text = unquote(text)
+        text = read_value(text)
         value = self.kind.read("" if text.upper() == "[NONE]" else text, place)
         if self.param.low is not None and value < self.param.low:
             raise ValueError(f"{text!r} is below {self.param.low}")

@@ -275,7 +275,7 @@ async def test_polls_go_on_if_the_event_port_is_taken(peer):
 
 
 async def test_a_range_in_an_id_names_several_nodes_up_to_a_limit(peer, monkeypatch):
-    monkeypatch.setattr("wikibridge.adapters.wiki.remote.MAX_HOSTS", 4)
+    monkeypatch.setattr("wikibridge.adapters.wiki.mirror.MAX_HOSTS", 4)
     names = "n[1-3]", "huge[1-999999999]", "more[1-2]", r"plain\[1]"
     peer.nodes = [f"{name}:STATE=Idle;CPROC=4;" for name in names]
     async with classic(peer) as adapter:
@@ -298,9 +298,13 @@ async def test_with_no_key_a_reply_need_not_be_signed(peer):
             await adapter.poll()
 
 
-async def test_a_host_list_far_larger_than_the_cluster_is_not_kept(peer):
-    peer.jobs = [job(1, more="HOSTLIST=n[1-9000];"), job(2, more="HOSTLIST=n[1-2];")]
+async def test_the_ranges_of_all_jobs_share_a_budget_that_those_who_leave_give_back(
+    peer, monkeypatch
+):
+    monkeypatch.setattr("wikibridge.adapters.wiki.mirror.JOB_RANGES", 1500)
+    sizes = {"vast": 1400, "first": 1000, "second": 1000, "third": 500, "small": 8}
+    peer.jobs = [job(name, more=f"HOSTLIST=n[1-{size}];") for name, size in sizes.items()]
     async with classic(peer) as adapter:
-        vast, usual = (await adapter.poll()).jobs
-    assert (vast.requests[0].hosts, "names 9000 nodes" in vast.blocked) == ((), True)
-    assert (len(usual.requests[0].hosts), usual.blocked) == (2, "")
+        assert [each.id for each in (await adapter.poll()).jobs] == ["first", "third", "small"]
+        del peer.jobs[1], peer.jobs[-1]
+        assert [each.id for each in (await adapter.poll(full=True)).jobs] == ["second"]

@@ -2,7 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from itertools import groupby, product
 
 from wikibridge.model import Counts
@@ -15,6 +18,25 @@ _BRACKETS = re.compile(r"\[([^\[\]]*+)\]")
 _SPAN = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 _TIMES = re.compile(r"[0-9]{1,9}")
 _NUMBERED = re.compile(r"(?s)(.*[^0-9]|)([0-9]{1,18})")
+
+
+@dataclass
+class Allowance:
+    names: int
+    spent: int = 0
+
+
+_ALLOWANCE: ContextVar[Allowance | None] = ContextVar("allowance", default=None)
+
+
+@contextmanager
+def limit_ranges(names: int) -> Iterator[Allowance]:
+    """Limit the names that all the ranges read within the block may stand for together."""
+    token = _ALLOWANCE.set(allowance := Allowance(names))
+    try:
+        yield allowance
+    finally:
+        _ALLOWANCE.reset(token)
 
 
 def expand_hosts(text: str, limit: int = MAX_HOSTS) -> list[str]:
@@ -43,6 +65,12 @@ def _expand(item: str, room: int, limit: int) -> list[str]:
         raise RemoteProtocolError(f"with {excerpt(item)} the list has more than {limit} hosts")
     if length > MAX_ID_LENGTH:
         raise RemoteProtocolError(f"{excerpt(item)} is longer than {MAX_ID_LENGTH} characters")
+    if groups and (allowance := _ALLOWANCE.get()):
+        if allowance.spent + count > allowance.names:
+            raise RemoteProtocolError(
+                f"{excerpt(item)} takes its resource manager past the limit on hosts in ranges"
+            )
+        allowance.spent += count
     choices = [[unprotect(literals[0])]]
     for spans, literal in zip(groups, map(unprotect, literals[1:]), strict=True):
         choices.append([f"{n:0{width}}{literal}" for numbers, width in spans for n in numbers])

@@ -110,7 +110,7 @@ class ClassicAdapter(RemoteAdapter):
             self._jobs.reread()
 
     def _read_job(self, record: bytes) -> Sequence[Job]:
-        [job] = super()._read_job(record)
+        job = self._dialect.parse_job(record)
         return (self._slurm.amend(job) if self._dialect.slurm else job,)
 
     async def _carry_out(self, commands: Sequence[Command]) -> list[Outcome]:

@@ -1,5 +1,6 @@
 """Remembers a manager's records as bytes, so that only those that change are parsed."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import filterfalse
@@ -13,11 +14,20 @@ from wikibridge.adapters.wiki.cursor import Cursor
 from wikibridge.model import Job, JobState, Node, NodeState
 from wikibridge.protocol.errors import RecordError
 from wikibridge.protocol.fields import JOB_FIELDS, NODE_FIELDS, Table
+from wikibridge.protocol.hosts import limit_ranges
+from wikibridge.protocol.limits import MAX_HOSTS
 from wikibridge.protocol.records import merge_records, record_id
 
 T = TypeVar("T", Node, Job)
 _NAMELESS = ""
 _TWICE = "it is listed twice"
+_MAYBE_RANGE = re.compile(rb"\[[^A-Za-z]")
+
+JOB_RANGES = 2**20
+"""Names that the ranges in all of a manager's jobs may stand for."""
+SPARE_HOSTS = 1024
+SMALL_RANGES = 64
+"""A job may always have this many, so that some jobs cannot shut out all others."""
 
 
 class Mirror(ABC, Generic[T]):
@@ -36,6 +46,9 @@ class Mirror(ABC, Generic[T]):
         self._parse: Callable[[bytes], Sequence[T]] = parse
         self._ids: dict[bytes, tuple[str, ...]] = {}
         self._records: dict[str, bytes] = {}
+        self._ranges: dict[bytes, int] = {}
+        """How many names the ranges in a record stand for: a few bytes can cost megabytes."""
+        self._in_ranges = 0
         self._nameless = 0
         self._shielded: set[str] = set()
         self._pushed: set[str] = set()
@@ -49,7 +62,7 @@ class Mirror(ABC, Generic[T]):
     def reread(self) -> None:
         """Parse every record of the next listing, which must be full, again."""
         self._shielded.update(self._records, self.problems)
-        self._ids, self._records = {}, {}
+        self._ids, self._records, self._ranges, self._in_ranges = {}, {}, {}, 0
         self.problems.clear()
         self.cursor.doubt()
 
@@ -122,7 +135,7 @@ class Mirror(ABC, Generic[T]):
     def _take(self, record: bytes, *, once: bool) -> tuple[str, ...]:
         """Return the ids that the record speaks for. `once` if each may be listed only once."""
         try:
-            values = self._parse(record)
+            values = self._read(record)
         except RecordError as error:
             self._set_aside(error.record_id, str(error))
             return (error.record_id,)
@@ -141,6 +154,16 @@ class Mirror(ABC, Generic[T]):
                 self.problems.pop(name, None)
         return ids
 
+    def _read(self, record: bytes) -> Sequence[T]:
+        if not _MAYBE_RANGE.search(record):
+            return self._parse(record)
+        self._in_ranges -= self._ranges.pop(record, 0)
+        with limit_ranges(self._room_for_ranges()) as allowance:
+            values = self._parse(record)
+        self._ranges[record] = allowance.spent
+        self._in_ranges += allowance.spent
+        return values
+
     def _take_second(self, name: str, value: T, record: bytes) -> None:
         self._forget(record)
         if isinstance(value, Job) and value.placement:
@@ -157,6 +180,8 @@ class Mirror(ABC, Generic[T]):
 
     def _forget(self, record: bytes) -> tuple[str, ...]:
         ids = self._ids.pop(record, ())
+        if self._ranges:
+            self._in_ranges -= self._ranges.pop(record, 0)
         for name in ids:
             if self._records.get(name) == record:
                 del self._records[name]
@@ -180,6 +205,9 @@ class Mirror(ABC, Generic[T]):
             del self.problems[name]
 
     @abstractmethod
+    def _room_for_ranges(self) -> int: ...
+
+    @abstractmethod
     def _id(self, value: T) -> str: ...
 
     @abstractmethod
@@ -196,6 +224,9 @@ class Mirror(ABC, Generic[T]):
 class NodeMirror(Mirror[Node]):
     fields = NODE_FIELDS
     whole = (b"CPROC=", b"STATE=")
+
+    def _room_for_ranges(self) -> int:
+        return MAX_HOSTS - self._in_ranges
 
     def _id(self, value: Node) -> str:
         return value.name
@@ -214,6 +245,11 @@ class NodeMirror(Mirror[Node]):
 class JobMirror(Mirror[Job]):
     fields = JOB_FIELDS
     whole = (b"UNAME=", b"QUEUETIME=", b"STATE=")
+
+    def _room_for_ranges(self) -> int:
+        """Twice the nodes, since a job may list them both as asked for and as given."""
+        nodes = len(self._tracker.nodes) or MAX_HOSTS
+        return max(SMALL_RANGES, min(JOB_RANGES - self._in_ranges, 2 * nodes + SPARE_HOSTS))
 
     def _id(self, value: Job) -> str:
         return value.id

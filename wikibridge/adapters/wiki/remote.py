@@ -15,14 +15,11 @@ from wikibridge.config import ManagerSettings
 from wikibridge.model import Command, Job, JobState, Node, Outcome, Report, Start, Status
 from wikibridge.protocol.codec import decode_reply, listing_of
 from wikibridge.protocol.dialects import dialect_named
-from wikibridge.protocol.errors import ProtocolError, RecordError
-from wikibridge.protocol.limits import MAX_HOSTS
-from wikibridge.protocol.records import record_id
+from wikibridge.protocol.errors import ProtocolError
 from wikibridge.text import printable
 
 SHOWN_PROBLEMS = 20
 SHOWN_CAUSE = 500
-SPARE_HOSTS = 1024
 
 
 class RemoteAdapter(Adapter):
@@ -103,29 +100,11 @@ class RemoteAdapter(Adapter):
         self._started.clear()
 
     def _read_job(self, record: bytes) -> Sequence[Job]:
-        job = self._dialect.parse_job(record)
-        for request in job.requests:
-            if request.hosts or request.excluded_hosts:
-                return (self._bounded(job),)
-        return (job,)
-
-    def _bounded(self, job: Job) -> Job:
-        """A range of a few bytes must not let each of a user's jobs hold megabytes of names."""
-        named = max(max(len(each.hosts), len(each.excluded_hosts)) for each in job.requests)
-        known = len(self._tracker.nodes)
-        if not known or named <= known + SPARE_HOSTS:
-            return job
-        bare = (replace(each, hosts=(), excluded_hosts=frozenset()) for each in job.requests)
-        why = f"its host list names {named} nodes, and its resource manager has {known}"
-        return replace(job, requests=tuple(bare), blocked=why)
+        return (self._dialect.parse_job(record),)
 
     def _read_node(self, record: bytes) -> Sequence[Node]:
         nodes = self._dialect.parse_nodes(record)
         if len(nodes) != 1:
-            known = self._tracker.nodes
-            if len(known) + sum(node.name not in known for node in nodes) > MAX_HOSTS:
-                cause = f"with its range the manager has more than {MAX_HOSTS} nodes"
-                raise RecordError(cause, record_id(record))
             return nodes
         [node] = nodes
         marked = bool(node.extra) and node.extra[-1][0] == facts.MARK

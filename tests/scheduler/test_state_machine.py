@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from tests.support.bench import MANAGER, NOON, Bench, job
 from wikibridge.model import DONE, JobState, Node, NodeState, Outcome, Start, Status
+from wikibridge.scheduler.earliest import earliest
 
 POLICIES = st.tuples(
     st.sampled_from(["FIRSTFIT", "BESTFIT", "GREEDY", "NONE"]).map("BACKFILLPOLICY {}".format),
@@ -90,8 +91,8 @@ class Cluster(RuleBasedStateMachine):
         if promised and any(decision.why == "backfill" for decision in decisions):
             name, delay = next(iter(promised.items()))
             cluster = bench.scheduler.cluster(MANAGER, bench.now)
-            found = cluster.placer.earliest(cluster.entries[name], bench.now + 1)
-            assert found[0] <= bench.now + delay
+            found = earliest(cluster.placer, cluster.entries[name], bench.now + 1)
+            assert found.start <= bench.now + delay
 
     def carry_out(self, start, fate):
         bench = self.bench

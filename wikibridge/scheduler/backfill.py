@@ -60,6 +60,8 @@ class Greedy:
 
 def _knapsack(worth: Floats, procs: Ints, free: int) -> Ints:
     """The most valuable set that fits; among equals, the one with the earlier jobs."""
+    if procs.sum() <= free:
+        return np.arange(len(procs))
     best = np.zeros(free + 1)
     improves = np.zeros((len(procs), free + 1), np.bool_)
     for job, (value, width) in enumerate(zip(worth.tolist(), procs.tolist(), strict=True)):

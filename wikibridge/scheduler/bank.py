@@ -40,7 +40,9 @@ class Ledger:
 
     def debit(self, manager: str, job: str, account: str, amount: float) -> None:
         if lien := self.liens.pop((manager, job), None):
-            self.promised[lien.account] = round(self.promised[lien.account] - lien.amount, 3)
+            self.promised[lien.account] = round(self.promised.get(lien.account, 0) - lien.amount, 3)
+            if not self.promised[lien.account]:
+                del self.promised[lien.account]
             self._journal.records[f"lien {manager} {job}"] = None
         if amount:
             old = self.balances.get(account) or Balance(account)
@@ -74,16 +76,16 @@ class Teller:
         return account + name[1:] if name.startswith("+") else name
 
     def lien(self, manager: str, job: str, account: str, amount: float) -> None:
-        self._plugins.guarded(self._bank, lambda: self._bank.lien(manager, job, account, amount))
+        self._plugins.guarded(self._bank, self._bank.lien, manager, job, account, amount)
 
     def debit(self, manager: str, job: str, account: str, amount: float) -> None:
-        self._plugins.guarded(self._bank, lambda: self._bank.debit(manager, job, account, amount))
+        self._plugins.guarded(self._bank, self._bank.debit, manager, job, account, amount)
 
     def price(
         self, procs: int, equivalents: float, seconds: int, cpu_seconds: int, success: bool
     ) -> float:
         policy = self.settings.charge_policy
-        if not self.enabled or (policy.startswith("DEBITSUCCESSFUL") and not success):
+        if policy.startswith("DEBITSUCCESSFUL") and not success:
             return 0.0
         if policy.endswith("CPU"):
             return float(cpu_seconds)

@@ -9,6 +9,8 @@ from wikibridge.scheduler.records import Marks
 from wikibridge.scheduler.verdicts import Refusal
 from wikibridge.text import format_duration
 
+_UNITS = {"WC": "", "PROC": " processors", "NODE": " nodes", "PS": " processor-seconds"}
+
 
 def standing_barrier(entry: Entry, marks: Marks | None, settings: Settings) -> Refusal | None:
     """One that only a change to the job or to the settings can lift."""
@@ -44,12 +46,8 @@ def _too_big(entry: Entry, settings: Settings) -> Refusal | None:
         size = sizes[metric]
         if size < bound if rule == "MINPROC" else size > bound:
             asked, allowed = (format_duration(n) if metric == "WC" else n for n in (size, bound))
-            unit = {"PROC": " processors", "NODE": " nodes", "PS": " processor-seconds"}.get(
-                metric, ""
-            )
-            return Refusal(
-                rule, f"it asks for {asked}{unit} and {rule}{whose} is {allowed}", never=True
-            )
+            text = f"it asks for {asked}{_UNITS[metric]} and {rule}{whose} is {allowed}"
+            return Refusal(rule, text, never=True)
     return None
 
 

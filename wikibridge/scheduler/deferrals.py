@@ -24,19 +24,17 @@ class Deferrals:
         names = [share.node for share in placement]
         refusals, deferrals, holds = marks.refusals + 1, marks.deferrals, marks.holds
         message = f"its resource manager refused to start it: {outcome.message}"
-        wait = min(
-            2 ** min(refusals - 1, 16), _LONGEST_RETRY, settings.defer_time or _LONGEST_RETRY
-        )
+        longest = min(settings.defer_time or _LONGEST_RETRY, _LONGEST_RETRY)
+        wait, hold_message = min(2 ** min(refusals - 1, 16), longest), marks.hold_message
         if not outcome.passing and settings.defer_time and refusals >= settings.defer_start_count:
             wait, deferrals = settings.defer_time, deferrals + 1
             if deferrals > settings.defer_count:
                 wait, holds = 0, holds | {"batch"}
+                hold_message = f"after {deferrals} deferrals, {message}"
         cluster.mark(
             entry,
             holds=holds,
-            hold_message=f"after {deferrals} deferrals, {message}"
-            if not wait
-            else marks.hold_message,
+            hold_message=hold_message,
             deferred_until=now + wait,
             defer_message=message,
             deferrals=deferrals,
@@ -48,6 +46,9 @@ class Deferrals:
         self._refused_in_a_row[entry.job.id] = None
         if not outcome.passing:
             self._blame(names)
+
+    def forget(self, job: str) -> None:
+        self._refused_in_a_row.pop(job, None)
 
     def _blame(self, names: list[str]) -> None:
         cluster, resting = self._cluster, []
@@ -79,9 +80,9 @@ class Deferrals:
         """Give another chance to the jobs that were refused on these nodes, or to all."""
         suspects = set(nodes or ())
         for job, marks in list(self._cluster.marks.items()):
-            if nodes is None or not suspects.isdisjoint(marks.refused_nodes):
-                if not only_first or marks.deferrals <= 1:
-                    self._lift(job)
+            blameless = nodes is None or not suspects.isdisjoint(marks.refused_nodes)
+            if blameless and (not only_first or marks.deferrals <= 1):
+                self._lift(job)
 
     def _lift(self, job: str) -> None:
         cluster = self._cluster

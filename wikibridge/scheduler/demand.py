@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from wikibridge.scheduler.arrays import Ints
+from wikibridge.scheduler.arrays import PLENTY, Ints
 
 PROCS = 0
 """Processors are the first row of every matrix of resources."""
@@ -35,7 +35,10 @@ class Demand(Struct, frozen=True, cache_hash=True):
 
     def amounts(self, tasks: int, node: int, capacity: Ints) -> dict[int, int]:
         """What that many tasks take from the node."""
-        taken = {resource: amount * tasks for resource, amount in self.per_task}
+        taken = {}
+        for resource, amount in self.per_task:
+            # A manager may report a job that no node could hold.
+            taken[resource] = amount * tasks if amount * tasks < PLENTY else PLENTY
         for resource, amount in self.per_node:
             taken[resource] = taken.get(resource, 0) + amount
         for resource in self.whole:

@@ -9,6 +9,7 @@ from wikibridge.scheduler.site import REMEMBERED_JOBS
 from wikibridge.scheduler.verdicts import Refusal
 
 _WANTS = {"after": "start", "afterany": "end", "afterok": "succeed", "afternotok": "fail"}
+_OUTCOMES = {True: "succeeded", False: "failed", None: "left no exit status"}
 
 
 class Ending(NamedTuple):
@@ -30,6 +31,7 @@ class Dependencies:
 
     def ended(self, job: str, ending: Ending) -> None:
         self.endings[job] = ending
+        self.endings.move_to_end(job)
         if len(self.endings) > REMEMBERED_JOBS:
             self.endings.popitem(last=False)
 
@@ -47,6 +49,11 @@ class Dependencies:
     def waiting_for(self, job: str) -> Iterable[str]:
         return tuple(self._waiting.get(job, ()))
 
+    def vanished(self, job: Job) -> frozenset[str]:
+        """Those that it depends on which ended with no last report."""
+        endings = {each.job: self.endings.get(each.job) for each in job.depends}
+        return frozenset(name for name, end in endings.items() if end and end.succeeded is None)
+
     def refusal(
         self, dependency: Dependency, has_started: Callable[[str], bool | None]
     ) -> Refusal | None:
@@ -59,7 +66,5 @@ class Dependencies:
             return Refusal("dependency", f"{wait}, and no such job is known")
         if kind in ("after", "afterany") or ending.succeeded == (kind == "afterok"):
             return None
-        outcome = {True: "succeeded", False: "failed", None: "left no exit status"}[
-            ending.succeeded
-        ]
+        outcome = _OUTCOMES[ending.succeeded]
         return Refusal("dependency", f"{wait}, but that job {outcome}", never=True)

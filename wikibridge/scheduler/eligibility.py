@@ -28,7 +28,7 @@ def within_limits(cluster: Cluster, jobs: JobColumns, hard: bool) -> Mask:
     headroom = Headroom()
     for number in np.unique(jobs.column(queue.PROFILE)).tolist():
         least: dict[int, float] = {}
-        for cap in cluster.profiles.all[number].limits.active:
+        for cap in cluster.intake.profiles.all[number].limits.active:
             room = (cap.hard if hard else cap.soft) - cap.meter.used(cap.metric, cluster.now)
             least[cap.metric] = min(room, least.get(cap.metric, room))
         for metric, room in least.items():
@@ -67,7 +67,7 @@ class Eligibility:
         return self._priorities.take(self.ready.rows.searchsorted(self.jobs.rows))
 
     def _amounts(self, entry: Entry) -> list[float]:
-        amounts = list(self._cluster.amounts(entry))
+        amounts = list(self._cluster.books.amounts(entry))
         amounts[NODE] = amounts[NODE] or 1
         return amounts
 
@@ -78,8 +78,8 @@ class Eligibility:
         return None
 
     def _apply_idle_limits(self) -> None:
-        cluster = self._cluster
-        limited = np.array([bool(profile.limits.idle) for profile in cluster.profiles.all])
+        cluster, profiles = self._cluster, self._cluster.intake.profiles.all
+        limited = np.array([bool(profile.limits.idle) for profile in profiles], np.bool_)
         subject = limited.take(self.jobs.column(queue.PROFILE))
         eligible = self._eligible = np.zeros(len(cluster.queue.entries), np.bool_)
         eligible[self.jobs.rows[~subject]] = True
@@ -110,9 +110,8 @@ class Eligibility:
         amounts = self._amounts(entry)
         if not (cap := self._idle_excess(entry, amounts)):
             return None
-        return cap.refusal(
-            amounts[cap.metric], self._idle[cap.meter][cap.metric], cap.hard, "eligible"
-        )
+        used = self._idle[cap.meter][cap.metric]
+        return cap.refusal(amounts[cap.metric], used, cap.hard, "eligible")
 
     def stall_the_rest(self) -> None:
         """JOBPRIOACCRUALPOLICY: the time since the last pass does not count for those shut out."""

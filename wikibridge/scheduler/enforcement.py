@@ -7,6 +7,7 @@ from wikibridge.scheduler import runs
 from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.entries import Entry
+from wikibridge.scheduler.queue import READY_AT
 from wikibridge.scheduler.verdicts import Decision
 from wikibridge.text import format_duration
 
@@ -17,8 +18,24 @@ ASK_AGAIN_AFTER = 120
 def stop(cluster: Cluster, entry: Entry, action: str, wallclock: bool = False) -> Command:
     assert entry.activity
     entry.activity.stopping_since = cluster.now
-    job = entry.job.id
-    return {"SUSPEND": Suspend(job), "REQUEUE": Requeue(job)}.get(action) or Cancel(job, wallclock)  # type: ignore[return-value]
+    if action == "SUSPEND":
+        return Suspend(entry.job.id)
+    return Requeue(entry.job.id) if action == "REQUEUE" else Cancel(entry.job.id, wallclock)
+
+
+def dismiss(cluster: Cluster, entry: Entry) -> Cancel:
+    """Cancel a waiting job. No pass may start it before a report can show it gone."""
+    cluster.keep_out(entry, cluster.now + ASK_AGAIN_AFTER)
+    return Cancel(entry.job.id)
+
+
+def unqueued(cluster: Cluster) -> Iterator[Decision]:
+    """After a pass: the NOQUEUE jobs that had their chance in it."""
+    for entry in list(cluster.impatient):
+        if entry.activity or entry.row < 0 or "NOQUEUE" not in entry.job.flags:
+            del cluster.impatient[entry]
+        elif cluster.queue.get(entry, READY_AT) <= cluster.now and entry not in cluster.claims:
+            yield Decision(dismiss(cluster, entry), "it asked not to queue, and cannot start now")
 
 
 def _may_ask_at(entry: Entry) -> int:
@@ -30,8 +47,9 @@ def _may_ask_at(entry: Entry) -> int:
 def overruns(cluster: Cluster) -> Iterator[Decision]:
     """Looks through the running jobs only when one of them is due."""
     now, settings = cluster.now, cluster.site.settings
-    if now < cluster.next_deadline:
+    if now < cluster.books.next_deadline:
         return
+    action = "CANCEL" if settings.jobs.overrun_action == "CANCEL" else settings.queue.preempt
     soonest = FOREVER
     for entry in cluster.started.values():
         activity = entry.activity
@@ -44,15 +62,12 @@ def overruns(cluster: Cluster) -> Iterator[Decision]:
         if (due := entry.end) <= now:
             due = _overdue(cluster, entry)
         if due <= now:
-            action = (
-                "CANCEL" if settings.jobs.overrun_action == "CANCEL" else settings.queue.preempt
-            )
             limit, over = format_duration(entry.wclimit), format_duration(now - entry.end)
             why = f"it is {over} past its limit of {limit}"
             yield Decision(stop(cluster, entry, action, wallclock=True), why)
             due = now + ASK_AGAIN_AFTER
         soonest = min(soonest, due)
-    cluster.next_deadline = soonest
+    cluster.books.next_deadline = soonest
 
 
 def _overdue(cluster: Cluster, entry: Entry) -> int:
@@ -65,11 +80,8 @@ def _overdue(cluster: Cluster, entry: Entry) -> int:
         return cluster.now + ASK_AGAIN_AFTER
     if not (entry.job.wclimit or profile.default_wclimit):
         # Nobody set this limit: it serves for planning, and is no ground for ending the job.
-        runs.amend(
-            cluster,
-            entry,
-            extension=activity.run.extension + cluster.now - entry.end + entry.wclimit,
-        )
+        more = cluster.now - entry.end + entry.wclimit
+        runs.amend(cluster, entry, extension=activity.run.extension + more)
         return entry.end
     grace = cluster.site.settings.jobs.max_overrun if profile.overrun is None else profile.overrun
     return FOREVER if grace < 0 else max(entry.end + grace + 1, _may_ask_at(entry))

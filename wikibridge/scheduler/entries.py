@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from wikibridge.model import Job, Status
 from wikibridge.scheduler.fences import Access
+from wikibridge.scheduler.limits import Use
 from wikibridge.scheduler.planner import Booking
 from wikibridge.scheduler.profiles import Profile
 from wikibridge.scheduler.records import Run
 from wikibridge.scheduler.shapes import Shape
 from wikibridge.scheduler.verdicts import Refusal
-
-Allocation: TypeAlias = list[tuple[int, int, int]]
-"""The request, the node's index and the number of tasks."""
 
 
 class Lane(Struct, frozen=True, cache_hash=True):
@@ -42,6 +40,7 @@ class Standing:
     lane: Lane
     lane_number: int
     kind: int
+    """Equal for jobs that a pass treats alike, but for their limits and shapes."""
 
 
 @dataclass(slots=True, eq=False)
@@ -51,7 +50,7 @@ class Activity:
     run: Run
     procs: int = 0
     booking: Booking | None = None
-    counted: tuple[tuple[float, ...], list[tuple[str, int]]] | None = None
+    counted: Use | None = None
     """What it has added to its meters, to be taken off again."""
     rate: float = 0.0
     """Its fairshare usage each second."""
@@ -89,6 +88,8 @@ class Entry:
     barrier: Refusal | None = None
     """What keeps it from being considered at all."""
     barred_since: int = 0
+    not_before: int = 0
+    """It was seen to end or told to, so reports that it waits are not believed until then."""
     activity: Activity | None = None
 
     @property
@@ -100,12 +101,8 @@ class Entry:
         """When a started job reaches its limit."""
         assert self.activity
         run = self.activity.run
-        return (
-            run.start
-            + self.wclimit
-            + run.extension
-            + max(run.suspended_for, self.job.suspended_for)
-        )
+        suspended_for = max(run.suspended_for, self.job.suspended_for)
+        return run.start + self.wclimit + run.extension + suspended_for
 
 
 class Plan(NamedTuple):

@@ -1,16 +1,18 @@
 """Each credential's share of recent usage."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
 from wikibridge.config.priority import FairshareSettings
-from wikibridge.scheduler.arrays import Floats
+from wikibridge.scheduler.arrays import Floats, Ints
 from wikibridge.scheduler.profiles import Profile
 from wikibridge.scheduler.records import FairshareWindow, Journal
 
 TOTAL = "total"
 _SAVE_EVERY = 60
+_NEGLIGIBLE = 1e-3
+"""What rounding may leave of a rate or a usage that has been taken off again."""
 
 
 class Fairshare:
@@ -29,7 +31,7 @@ class Fairshare:
         """The decayed sum of all windows but the current one."""
         self._counted_from = self._accrued_at = self._saved_at = now
         self._window_start = 0
-        self._members: dict[tuple[tuple[str, str], ...], list[int]] = {}
+        self._members: dict[tuple[tuple[str, str], ...], Ints] = {}
         self._roll(now)
 
     @property
@@ -63,20 +65,32 @@ class Fairshare:
             }
         return index
 
-    def _indices(self, profile: Profile) -> Sequence[int]:
+    def forget_unused(self) -> None:
+        """Drop the keys that have no usage. This renumbers the others."""
+        used = np.abs([self._rate, *self.windows.values()]).max(axis=0) > _NEGLIGIBLE
+        kept = {key: index for key, index in self.keys.items() if used[index] or key == TOTAL}
+
+        def compact(figures: Floats) -> Floats:
+            return np.pad(figures.take(list(kept.values())), (0, 64))
+
+        self.keys, self._members = {key: index for index, key in enumerate(kept)}, {}
+        self._rate, self._past = compact(self._rate), compact(self._past)
+        self.windows = {start: compact(usage) for start, usage in self.windows.items()}
+
+    def _indices(self, profile: Profile) -> Ints:
         members = tuple(profile.members)
         if members not in self._members:
-            self._members[members] = [0, *(self.index(f"{kind}:{name}") for kind, name in members)]
+            own = [self.index(f"{kind}:{name}") for kind, name in members]
+            self._members[members] = np.array([0, *own])
         return self._members[members]
 
     def change(self, profile: Profile, rate: float, since: int, amount: float = 0.0) -> None:
         """Add `rate` (negative to stop) as from `since`, and a lump `amount`."""
         amount += rate * (self._accrued_at - min(max(since, self._counted_from), self._accrued_at))
         indices = self._indices(profile)
-        rates, usage = self._rate.data, self.windows[self._window_start].data
-        for index in indices:
-            rates[index] += rate  # type: ignore[call-overload]
-            usage[index] += amount  # type: ignore[call-overload]
+        self._rate[indices] += rate
+        if amount:
+            self.windows[self._window_start][indices] += amount
 
     def advance(self, now: int) -> None:
         if now <= self._accrued_at:

@@ -1,6 +1,7 @@
 """Nodes set aside for a time, and who may cross into them."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 from msgspec import Struct
@@ -34,7 +35,7 @@ class Grant(Struct, frozen=True):
     """1 draws the job to these nodes, -1 makes them its last resort."""
 
 
-class Access(Struct, frozen=True, cache_hash=True):
+class Access(Struct, frozen=True, cache_hash=True, dict=True):
     """All that the planner knows of the job that is asking."""
 
     grants: tuple[Grant, ...] = ()
@@ -43,8 +44,17 @@ class Access(Struct, frozen=True, cache_hash=True):
     private: bool = False
     """It shares nodes only with its owner's jobs."""
 
+    @cached_property
+    def timed(self) -> bool:
+        """Whether some fence admits the job only for a while."""
+        return any(grant.overlap < FOREVER for grant in self.grants)
+
+    @cached_property
+    def by_name(self) -> Mapping[str, Grant]:
+        return {grant.name: grant for grant in self.grants}
+
     def admitted(self, name: str) -> bool:
-        return any(grant.name == name for grant in self.grants)
+        return name in self.by_name
 
 
 class Fences:
@@ -84,8 +94,7 @@ class Fences:
         if (terms := self._by_access.get(access)) is None:
             if len(self._by_access) >= _MOST_CACHED:
                 self._by_access.clear()
-            grants = {grant.name: grant for grant in access.grants}
-            found = [grants.get(fence.name) for fence in self.all]
+            found = [access.by_name.get(fence.name) for fence in self.all]
             terms = self._by_access[access] = (
                 self._spread([grant.overlap if grant else 0 for grant in found]),
                 self._spread([grant.affinity if grant else 0 for grant in found]),

@@ -9,15 +9,18 @@ from msgspec import Struct
 from wikibridge.scheduler import queue
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.demand import PROCS
+from wikibridge.scheduler.earliest import earliest
 from wikibridge.scheduler.eligibility import priorities
 from wikibridge.scheduler.entries import Entry
 from wikibridge.scheduler.explanation import Explainer
 from wikibridge.scheduler.limits import PS, WC, Cap
-from wikibridge.scheduler.shortage import suitable
+from wikibridge.scheduler.planner import Booking
 from wikibridge.scheduler.verdicts import Refusal
 
 _PLANNED_JOBS = 24
 _JOBS_PER_STEP = 2000
+_OPEN_ENDED = ("bank", "FSTARGET", "REJECTNEGPRIOJOBS", "paused", "unreachable")
+"""Rules that lift at no known time."""
 
 
 class Forecast(Struct, frozen=True):
@@ -59,20 +62,16 @@ class _Limits:
         self._ends = {entry: entry.end for entry in cluster.started.values()}
 
     def _amount(self, entry: Entry, cap: Cap, seconds: int) -> float:
-        amount = self._cluster.amounts(entry)[cap.metric]
+        amount = self._cluster.books.amounts(entry)[cap.metric]
         return amount * seconds / entry.wclimit if cap.metric in (PS, WC) else amount
 
     def claims(self, entry: Entry) -> list[tuple[_Pool, float]]:
         claims = []
         for cap in entry.profile.limits.active:
             if (key := (cap.meter, cap.metric)) not in self._pools:
-                running = [
-                    (
-                        self._ends[other],
-                        self._amount(other, cap, self._ends[other] - self._cluster.now),
-                    )
-                    for other in self._running.get(cap.meter, ())
-                ]
+                ends = ((other, self._ends[other]) for other in self._running.get(cap.meter, ()))
+                now = self._cluster.now
+                running = [(end, self._amount(other, cap, end - now)) for other, end in ends]
                 self._pools[key] = _Pool(cap.hard, running)
             claims.append((self._pools[key], self._amount(entry, cap, entry.wclimit)))
         return claims
@@ -87,10 +86,9 @@ def forecast(
     """
     now, reason = cluster.now, explainer.explain(entry)
     if entry.activity:
-        nodes = tuple(share.node for share in entry.activity.run.placement)
-        return Forecast(
-            entry.activity.run.start, reason.text if reason else "it is running", nodes=nodes
-        )
+        run = entry.activity.run
+        nodes = tuple(share.node for share in run.placement)
+        return Forecast(run.start, reason.text if reason else "it is running", nodes=nodes)
     assert reason
     if _unknowable(cluster, entry, reason):
         return Forecast(None, reason.text)
@@ -99,69 +97,84 @@ def forecast(
         return Forecast(now, reason.text)
     ahead = _jobs_ahead(cluster, entry)
     if booking := rehearsal.reserved.get(entry):
-        nodes = tuple(cluster.table.nodes[node].name for node in booking.pieces)
-        return Forecast(booking.start, "it has a reservation", len(ahead), nodes)
+        return Forecast(booking.start, "it has a reservation", len(ahead), _names(cluster, booking))
 
     cluster.advance(now)
-    limits, usable, count = _Limits(cluster), suitable(cluster, entry), len(ahead)
+    on_nodes = len(ahead) <= _PLANNED_JOBS
+    start = yield from _turn(cluster, entry, ahead, bool(rehearsal.eligibility.refusal(entry)))
+    if cluster.entries.get(entry.job.id) is not entry:
+        return Forecast(None, "it has ended")
+    if entry.activity:
+        return Forecast(entry.activity.run.start, "it has just been started")
+    booking = earliest(cluster.placer, entry, max(start, cluster.now))
+    cluster.advance(cluster.now)
+    if not booking:
+        return Forecast(None, reason.text, len(ahead))
+    basis = f"an estimate that counts running jobs, limits and the {len(ahead)} waiting ahead of it"
+    return Forecast(booking.start, basis, len(ahead), _names(cluster, booking) if on_nodes else ())
+
+
+def _turn(
+    cluster: Cluster, entry: Entry, ahead: list[tuple[Entry, int]], shut_out: bool
+) -> Generator[None, None, int]:
+    """The time before which the jobs ahead, and limits, leave the job no chance."""
+    now, limits, on_nodes = cluster.now, _Limits(cluster), len(ahead) <= _PLANNED_JOBS
     ready = max(now, cluster.queue.get(entry, queue.READY_AT))
-    running = [
-        (max(b.end, now), b.pieces[node].get(PROCS, 0))
-        for node in usable.nonzero()[0].tolist()
-        for b in cluster.planner.occupants[node]
-    ]
-    processors = _Pool(int(cluster.planner.capacity[PROCS].dot(usable)), running)
+    processors = _processors(cluster, entry)
     passes = entry.standing.lane.backfills and cluster.site.settings.queue.backfill != "NONE"
-    shut_out = rehearsal.eligibility.refusal(entry)
     in_line = {cap.meter for cap in entry.profile.limits.idle if shut_out}
-    rivals: dict[object, float] = {}
-    for place, (other, ready_at) in enumerate(ahead):
-        if (kind := (other.shape, other.standing.kind)) not in rivals:
-            theirs = suitable(cluster, other)
-            rivals[kind] = (
-                cluster.placer.feasible(other) * (theirs & usable).sum() / max(theirs.sum(), 1)
-            )
-        claims, procs = limits.claims(other), other.shape.procs * float(rivals[kind])
+    rivalry: dict[object, float] = {}
+    for place, (other, ready_at) in enumerate(ahead, 1):
+        if (kind := (other.shape, other.standing.kind)) not in rivalry:
+            rivalry[kind] = _rivalry(cluster, entry, other)
+        claims, procs = limits.claims(other), other.shape.procs * rivalry[kind]
         start = max([now, ready_at, *(pool.opens(amount) for pool, amount in claims)])
         crowded = processors.opens(procs)
-        if count > _PLANNED_JOBS:
+        if not on_nodes:
             start = max(start, crowded)
-        elif found := cluster.placer.earliest(other, start):
-            start = found[0]
-            cluster.planner.hold(cluster.placer.booking(other, *found))
+        elif booking := earliest(cluster.placer, other, start):
+            start = booking.start
+            cluster.planner.hold(booking)
         if (procs and not passes) or not in_line.isdisjoint(other.profile.limits.meters):
             ready = max(ready, start)
         for pool, amount in (*claims, (processors, procs)):
             pool.take(amount, start + other.wclimit)
-        if place % _JOBS_PER_STEP == _JOBS_PER_STEP - 1:
+        if not on_nodes and not place % _JOBS_PER_STEP:
             yield
-            if cluster.entries.get(entry.job.id) is not entry:
-                return Forecast(None, "it has ended")
+            # Anything may have changed meanwhile, even the number of nodes.
+            cluster.advance(cluster.now)
+            cluster.refresh()
     start = max([ready, *(pool.opens(amount) for pool, amount in limits.claims(entry))])
-    if count > _PLANNED_JOBS:
-        start = max(start, processors.opens(entry.shape.procs))
-        cluster.advance(cluster.now)
-        cluster.refresh()
-    found = cluster.placer.earliest(entry, max(start, cluster.now))
-    cluster.advance(cluster.now)
-    if not found:
-        return Forecast(None, reason.text, count)
-    nodes = tuple(dict.fromkeys(cluster.table.nodes[node].name for _, node, _ in found[1]))
-    basis = f"an estimate that counts running jobs, limits and the {count} waiting ahead of it"
-    return Forecast(found[0], basis, count, nodes if count <= _PLANNED_JOBS else ())
+    return start if on_nodes else max(start, processors.opens(entry.shape.procs))
+
+
+def _processors(cluster: Cluster, entry: Entry) -> _Pool:
+    planner, usable = cluster.planner, cluster.placer.suitable(entry)
+    running = [
+        (max(booking.end, cluster.now), booking.pieces[node].get(PROCS, 0))
+        for node in usable.nonzero()[0].tolist()
+        for booking in planner.occupants[node]
+    ]
+    return _Pool(int(planner.capacity[PROCS].dot(usable)), running)
+
+
+def _rivalry(cluster: Cluster, entry: Entry, other: Entry) -> float:
+    """The part of the other job that is likely to land on nodes that suit this one."""
+    if not cluster.placer.feasible(other):
+        return 0
+    ours, theirs = cluster.placer.suitable(entry), cluster.placer.suitable(other)
+    return float((theirs & ours).sum() / max(theirs.sum(), 1))
+
+
+def _names(cluster: Cluster, booking: Booking) -> tuple[str, ...]:
+    return tuple(cluster.table.nodes[node].name for node in booking.pieces)
 
 
 def _unknowable(cluster: Cluster, entry: Entry, reason: Refusal) -> bool:
-    if reason.never or entry.barrier or not cluster.placer.feasible(entry):
+    if reason.never or reason.rule in _OPEN_ENDED or entry.barrier:
         return True
     by_plugin = cluster.site.plugins.check(entry.job, cluster.now)
-    return bool(by_plugin) or reason.rule in (
-        "bank",
-        "FSTARGET",
-        "REJECTNEGPRIOJOBS",
-        "paused",
-        "unreachable",
-    )
+    return bool(by_plugin) or not cluster.placer.feasible(entry)
 
 
 def _jobs_ahead(cluster: Cluster, entry: Entry) -> list[tuple[Entry, int]]:
@@ -171,6 +184,5 @@ def _jobs_ahead(cluster: Cluster, entry: Entry) -> list[tuple[Entry, int]]:
     ordered = jobs.subset((-priorities(cluster, jobs)[1]).argsort(kind="stable"))
     ahead = ordered.subset(np.arange((ordered.rows == entry.row).argmax()))
     entries = [cluster.queue.entries[row] for row in ahead.rows.tolist()]
-    return [
-        (e, at) for e, at in zip(entries, ahead.column(queue.READY_AT).tolist(), strict=True) if e
-    ]
+    times = ahead.column(queue.READY_AT).tolist()
+    return [(other, at) for other, at in zip(entries, times, strict=True) if other]

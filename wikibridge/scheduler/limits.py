@@ -1,9 +1,10 @@
 """Throttling: what each credential has running, and how much more it may."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import NamedTuple, get_args
+from weakref import WeakValueDictionary
 
 from wikibridge.config.credentials import CredentialKind, Credentials, Limit, LimitKey, Metric
 from wikibridge.model import ClassLimits
@@ -15,14 +16,37 @@ JOB, PROC, NODE, PS, PE, WC, MEM = range(len(METRICS))
 _UNITS = ("job", "processor", "node", "processor-second", "processor-equivalent", "", "MB")
 
 
-@dataclass(slots=True, eq=False)
+class Use(NamedTuple):
+    """What one started job adds to its meters."""
+
+    sums: tuple[float, ...]
+    manager: str
+    nodes: tuple[int, ...]
+
+
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class Meter:
-    """The running jobs of one credential. PS and WC are summed over their end times."""
+    """The running jobs of one credential. PS and WC are summed over their end times.
+
+    A job that asks for a number of nodes counts that many. The others count only the nodes that
+    none of the credential's jobs has counted yet.
+    """
 
     label: str
-    sums: list[float] = field(default_factory=lambda: [0.0] * len(METRICS))
-    shared_nodes: Counter[Hashable] = field(default_factory=Counter)
-    """Those of its jobs that asked for no number of nodes; each such node counts once."""
+    counts_nodes: bool
+    sums: list[float] = field(default_factory=lambda: [0] * len(METRICS))
+    nodes: Counter[tuple[str, int]] = field(default_factory=Counter)
+    """The jobs on each node, by its manager and index."""
+    _asked_for: Counter[tuple[str, int]] = field(default_factory=Counter)
+
+    def count(self, use: Use, sign: int) -> None:
+        self.sums = [total + sign * part for total, part in zip(self.sums, use.sums, strict=True)]
+        if self.counts_nodes:
+            for jobs in (self.nodes, self._asked_for) if use.sums[NODE] else (self.nodes,):
+                for node in use.nodes:
+                    jobs[use.manager, node] += sign
+                    if not jobs[use.manager, node]:
+                        del jobs[use.manager, node]
 
     def used(self, metric: int, now: int) -> float:
         if metric == PS:
@@ -30,7 +54,7 @@ class Meter:
         if metric == WC:
             return max(0, self.sums[WC] - now * self.sums[JOB])
         if metric == NODE:
-            return self.sums[NODE] + len(self.shared_nodes)
+            return self.sums[NODE] + len(self.nodes) - len(self._asked_for)
         return round(self.sums[PE], 6) if metric == PE else self.sums[metric]
 
 
@@ -74,13 +98,9 @@ class Limits:
                 return cap, room
         return None
 
-    def count(self, sums: Sequence[float], shared_nodes: Sequence[Hashable], sign: int) -> None:
+    def count(self, use: Use, sign: int) -> None:
         for meter in self.meters:
-            meter.sums = [total + sign * part for total, part in zip(meter.sums, sums, strict=True)]
-            for node in shared_nodes:
-                meter.shared_nodes[node] += sign
-                if not meter.shared_nodes[node]:
-                    del meter.shared_nodes[node]
+            meter.count(use, sign)
 
 
 def _exempt(flags: frozenset[str], kind: str, key: LimitKey) -> bool:
@@ -98,7 +118,8 @@ class Throttle:
 
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
-        self.meters: dict[str, Meter] = {}
+        self.meters: WeakValueDictionary[str, Meter] = WeakValueDictionary()
+        """Each lasts as long as some profile counts on it."""
         self.has_soft = self.has_idle = False
 
     def limits(
@@ -114,7 +135,9 @@ class Throttle:
             if kind == "qos":
                 limits = {**limits, **overrides}
             if limits:
-                meters.append(self.meters.setdefault(label, Meter(label)))
+                meters.append(
+                    self.meters.setdefault(label, Meter(label, ("active", "NODE") in limits))
+                )
             for key, limit in limits.items():
                 scope, metric = key
                 overridden = key in overrides and kind not in ("queue", "system")
@@ -122,9 +145,8 @@ class Throttle:
                     limit = overrides[key] if overridden else limit
                     name = f"{'O' * overridden}MAX{'I' * (scope == 'idle')}{metric}"
                     soft = limit.soft if scope == "active" else limit.hard
-                    caps[scope].append(
-                        Cap(meters[-1], METRICS.index(metric), soft, limit.hard, name)
-                    )
+                    cap = Cap(meters[-1], METRICS.index(metric), soft, limit.hard, name)
+                    caps[scope].append(cap)
         active = tuple(caps["active"])
         self.has_soft |= any(cap.soft < cap.hard for cap in active)
         self.has_idle |= bool(caps["idle"])

@@ -48,6 +48,8 @@ class NodeTable:
         self.resources = {"procs": PROCS}
         """The planner's rows. One is added when a job first needs it."""
         self.vocabulary = Vocabulary()
+        self.present: Mask = np.zeros(0, np.bool_)
+        """False at an index whose node has gone, until a new node takes it."""
         self.usable: Mask = np.zeros(0, np.bool_)
         self.version = 0
         """Rises when a node appears, changes its fixed part, or goes up or down."""
@@ -70,11 +72,11 @@ class NodeTable:
 
     def update(self, nodes: Iterable[Node], gone: Iterable[str]) -> tuple[list[int], list[int]]:
         """Return the nodes to `measure`, and those that went up or down."""
-        changed, flipped, reshaped = [], [], []
+        changed, flipped, reshaped, count = [], [], [], len(self.index)
         leaving = [self.index.pop(name) for name in gone if name in self.index]
         for index in leaving:
             reshaped.append((index, Node(self.nodes[index].name, NodeState.DOWN, procs=0)))
-        for node in nodes:
+        for node in {node.name: node for node in nodes}.values():
             if (known := self.index.get(node.name)) is None:
                 known = self._add(node)
                 reshaped.append((known, node))
@@ -88,6 +90,9 @@ class NodeTable:
                     self._store(known, node)
             changed.append(known)
         self._vacant += leaving
+        if leaving or len(self.index) != count:
+            self._host_lists.clear()
+            self.present = self.mask(self.index.values())
         if reshaped:
             self._reshape(reshaped)
         elif flipped:
@@ -105,7 +110,6 @@ class NodeTable:
             self.configs.append(NodeConfig())
             self._capacities.append([])
         self.index[node.name] = index
-        self._host_lists.clear()
         return index
 
     def _store(self, index: int, node: Node) -> None:
@@ -211,11 +215,9 @@ class NodeTable:
             if policy == "COMBINED" and self.settings.nodes.load_policy == "ADJUSTSTATE":
                 return node.free_procs
             idle = math.floor((limit or node.procs) - node.load + 0.5)
-            return (
-                idle
-                if policy == "UTILIZED" or node.free_procs is None
-                else min(idle, node.free_procs)
-            )
+            if policy == "UTILIZED" or node.free_procs is None:
+                return idle
+            return min(idle, node.free_procs)
         if policy == "DEDICATED":
             return None
         if resource in SIZES:

@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Collection, Sequence
+from itertools import count
 from typing import Literal
 
 import numpy as np
 from msgspec.structs import replace
 
-from wikibridge.model import Cancel, Command, JobState, Requeue, Start, Suspend
-from wikibridge.scheduler import queue, runs
+from wikibridge.model import Command, JobState, Requeue, Start, Suspend
+from wikibridge.scheduler import runs
 from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.barriers import timed_barrier
 from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.enforcement import ASK_AGAIN_AFTER
+from wikibridge.scheduler.enforcement import dismiss, stop
 from wikibridge.scheduler.entries import Entry
 from wikibridge.scheduler.placement import Attempt
 from wikibridge.scheduler.priority import HIGHEST
@@ -67,7 +68,7 @@ class Operations:
 
     def set_qos(self, job: str, qos: str, privileged: bool) -> None:
         cluster, entry = self._job(job)
-        allowed, _ = cluster.profiles.qos_choice(entry.job, entry.profile.names.get("account", ""))
+        allowed, _ = cluster.intake.profiles.qos_choice(entry.job, entry.profile.account)
         defined = ("qos", qos) in self._scheduler.settings.credentials.named
         job = entry.job.id
         if entry.activity and not privileged:
@@ -94,6 +95,8 @@ class Operations:
         cluster, entry = self._job(job)
         cluster.refresh()
         job, rules = entry.job.id, Rules(cluster)
+        if not entry.activity:
+            rules.funding.move(entry)
         if obstacle := self._obstacle(cluster, entry, None if ignore_policies else rules):
             raise SchedulerError(f"job {job} cannot start: {obstacle}")
         if unknown := [name for name in nodes if name not in cluster.table.index]:
@@ -113,9 +116,6 @@ class Operations:
             raise SchedulerError(f"job {job} does not fit now: {cause}")
         if not ignore_policies and (excess := rules.node_excess(entry, allocation, hard=True)):
             raise SchedulerError(f"job {job} would pass {excess[0].name}{_FORCE}")
-        if cluster.site.teller.enabled:
-            if (payer := rules.payer(entry)[0]) != entry.profile.names.get("account", ""):
-                cluster.mark(entry, account=payer)
         return cluster.name, runs.begin(cluster, entry, allocation, backfilled=False)
 
     def _obstacle(self, cluster: Cluster, entry: Entry, rules: Rules | None) -> str:
@@ -124,7 +124,7 @@ class Operations:
         if entry.job.blocked or entry.job.state is JobState.HOLD:
             return entry.job.blocked or "it is held in its resource manager"
         barrier = entry.barrier or timed_barrier(entry, cluster.marks_of(entry), self._now)
-        if not barrier and cluster.queue.get(entry, queue.READY_AT) > self._now:
+        if not barrier and entry.not_before > self._now:
             return "it was seen to end or told to"
         if rules and not barrier and (objection := rules.objection(entry, hard=True)):
             barrier = objection.refusal()
@@ -134,7 +134,7 @@ class Operations:
         """Let a waiting job compete again, since its manager did not cancel it."""
         cluster = self._scheduler.cluster(manager, self._now)
         if (entry := cluster.entries.get(job)) and not entry.activity:
-            cluster.enqueue(entry)
+            cluster.keep_out(entry, 0)
 
     def control(
         self, job: str, action: Literal["cancel", "suspend", "resume", "requeue"]
@@ -143,25 +143,20 @@ class Operations:
         cluster, entry = self._job(job)
         activity, name = entry.activity, entry.job.id
         if action == "cancel":
-            if activity:
-                activity.stopping_since = self._now
-            else:
-                # No pass may start it before a report shows it gone.
-                cluster.enqueue(entry, self._now + ASK_AGAIN_AFTER)
-            return cluster.name, Cancel(name)
+            command = stop(cluster, entry, "CANCEL") if activity else dismiss(cluster, entry)
+            return cluster.name, command
         if not activity or (action == "resume") != bool(activity.run.suspended_since):
-            raise SchedulerError(
-                f"job {name} is not {'suspended' if action == 'resume' else 'running'}"
-            )
+            state = "suspended" if action == "resume" else "running"
+            raise SchedulerError(f"job {name} is not {state}")
         if action != "resume":
             # What was preempted resumes by itself; what an administrator suspends must not.
             cluster.store_marks(replace(cluster.marks_of(entry), preempted=False))
             return cluster.name, Suspend(name) if action == "suspend" else Requeue(name)
-        for node, amounts in cluster.split_by_suspension(cluster.pieces_of(entry))[1].items():
+        _, needs = cluster.books.split_by_suspension(cluster.books.pieces_of(entry))
+        for node, amounts in needs.items():
             if any(cluster.planner.free[row, node] < amount for row, amount in amounts.items()):
-                raise SchedulerError(
-                    f"job {name} cannot resume: {cluster.table.nodes[node].name} is in use"
-                )
+                busy = cluster.table.nodes[node].name
+                raise SchedulerError(f"job {name} cannot resume: {busy} is in use")
         return cluster.name, runs.resume(cluster, entry)
 
     def deposit(self, account: str, amount: float) -> None:
@@ -192,22 +187,16 @@ class Operations:
         if end <= start:
             raise SchedulerError("the reservation would end before it begins")
         nodes = self._choose_nodes(cluster, replace(wanted, start=start, end=end), tasks)
-        taken = {
-            name
-            for each in self._scheduler.clusters.values()
-            for name in each.calendar.administrative
-        }
-        name = next(
-            f"{wanted.name}.{n}" for n in range(len(taken) + 1) if f"{wanted.name}.{n}" not in taken
-        )
+        clusters = self._scheduler.clusters.values()
+        taken = {name for each in clusters for name in each.calendar.administrative}
+        name = next(f"{wanted.name}.{n}" for n in count() if f"{wanted.name}.{n}" not in taken)
         reservation = replace(wanted, name=name, nodes=nodes, start=start, end=end)
         cluster.calendar.administrative[name] = reservation
         self._scheduler.journal.records[f"reservation {name}"] = reservation
         cluster.calendar.invalidate()
         occupants = (cluster.planner.occupants[cluster.table.index[node]] for node in nodes)
-        return reservation, sorted(
-            {b.label for bookings in occupants for b in bookings if b.end > start}
-        )
+        inside = {b.label for bookings in occupants for b in bookings if b.end > start}
+        return reservation, sorted(inside)
 
     def _choose_nodes(
         self, cluster: Cluster, wanted: AdminReservation, tasks: int
@@ -235,12 +224,9 @@ class Operations:
                 cluster.calendar.invalidate()
                 self._scheduler.journal.records[f"reservation {name}"] = None
                 return
-            if terms := cluster.calendar.terms.get(cluster.calendar.full_name(name)):
-                where = (
-                    "maui.cfg" if terms.kind == "standing" else f"resource manager {cluster.name}"
-                )
-                if terms.kind != "administrative":
-                    raise SchedulerError(
-                        f"reservation {name} is defined in {where}: remove it there"
-                    )
+            terms = cluster.calendar.terms.get(cluster.calendar.full_name(name))
+            if terms and terms.kind != "administrative":
+                standing = terms.kind == "standing"
+                where = "maui.cfg" if standing else f"resource manager {cluster.name}"
+                raise SchedulerError(f"reservation {name} is defined in {where}: remove it there")
         raise SchedulerError(f"there is no reservation {name}")

@@ -1,9 +1,9 @@
 """What is free, where, between which times. It knows spans and amounts, and nothing of jobs."""
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,13 @@ class Booking:
     pieces: Pieces
     access: Access
     slots: list[int] = field(default_factory=list)
+
+
+class Vacancy(NamedTuple):
+    """What would come free if some running jobs were preempted."""
+
+    amounts: Ints
+    leaving: Iterable[Booking]
 
 
 class Planner:
@@ -71,10 +78,8 @@ class Planner:
         )
         self._running = np.pad(self._running, ((0, rows), (0, 0)))
         self._free_cells, self._running_cells = row_views(self.free), row_views(self._running)
-        self._capacity_cells, self._outside_cells = (
-            row_views(self.capacity),
-            row_views(self.outside),
-        )
+        self._capacity_cells = row_views(self.capacity)
+        self._outside_cells = row_views(self.outside)
         self.occupants += [{} for _ in range(columns)]
         self._no_holds: Ints = np.zeros((_AMOUNTS + resources, 0), np.int64)
         self.drop_holds()
@@ -113,15 +118,13 @@ class Planner:
 
     def book(self, booking: Booking) -> None:
         self._booked += 1
+        owner, private = booking.access.owner, booking.access.private
         for node, amounts in booking.pieces.items():
             slot = self._spare_slots.pop() if self._spare_slots else self._new_slot()
             booking.slots.append(slot)
             cells = self._running_cells
             cells[_NODE][slot], cells[_END][slot] = node, booking.end
-            cells[_OWNER][slot], cells[_PRIVATE][slot] = (
-                booking.access.owner,
-                booking.access.private,
-            )
+            cells[_OWNER][slot], cells[_PRIVATE][slot] = owner, private
             for resource, amount in amounts.items():
                 cells[_AMOUNTS + resource][slot] = amount
             self.occupants[node][booking] = None
@@ -188,12 +191,14 @@ class Planner:
         self._held = self._no_holds
         self._slack = self._no_holds[_AMOUNTS:]
 
-    def available(self, start: int, end: int, access: Access, extra: Ints | None = None) -> Ints:
-        """The least that is free at any moment of the span. Do not write to the result.
-
-        `extra` is treated as free as well.
-        """
-        level = self.unheld(start, end, extra)
+    def available(
+        self, start: int, end: int, access: Access, vacancy: Vacancy | None = None
+    ) -> Ints:
+        """The least that is free at any moment of the span. Do not write to the result."""
+        if vacancy:
+            level = self._least(self._free_at(start) + vacancy.amounts, start, end)
+        else:
+            level = self.unheld(start, end)
         if self.fences.all:
             pieces = self.fences.in_the_way(start, end, access).nonzero()[0]
             if len(pieces):
@@ -202,15 +207,17 @@ class Planner:
                     kept = np.maximum(kept - self.fences.used.take(pieces, axis=1), 0)
                 level = self._less(level, pieces, kept)
         if access.owner:
-            level, others = level.copy(), self._strangers(access)
+            level, others = (
+                level.copy(),
+                self._strangers(access, vacancy.leaving if vacancy else ()),
+            )
             level[PROCS, others[_NODE, (others[_START] < end) & (others[_END] > start)]] = 0
         return level
 
-    def unheld(self, start: int, end: int, extra: Ints | None = None) -> Ints:
+    def unheld(self, start: int, end: int) -> Ints:
         """As `available`, for a job that every fence admits."""
-        if start > self.now or extra is not None:
-            level = self._free_at(start)
-            return self._least(level if extra is None else level + extra, start, end)
+        if start > self.now:
+            return self._least(self._free_at(start), start, end)
         count = bisect_left(self._hold_starts, end)
         if not count:
             return self.free
@@ -259,9 +266,10 @@ class Planner:
             np.subtract.at(row, nodes, amounts)
         return level
 
-    def _strangers(self, access: Access) -> Ints:
+    def _strangers(self, access: Access, leaving: Iterable[Booking] = ()) -> Ints:
         """The pieces, running or held, with which this job may not share a node."""
         pieces = np.concatenate((self._running[:, : self._slots_used], self._held), axis=1)
+        pieces[_OWNER, [slot for booking in leaving for slot in booking.slots]] = 0
         foreign = (pieces[_OWNER] != 0) & (pieces[_OWNER] != access.owner)
         private = (pieces[_PRIVATE] != 0) | access.private | self.one_user.take(pieces[_NODE])
         pieces = pieces.compress(foreign & private, axis=1)
@@ -278,7 +286,7 @@ class Planner:
     def shortest_alike(self, duration: int, access: Access) -> int:
         """The shortest job that, starting now, meets all that one of `duration` does."""
         end, edge = self.now + duration, self.now
-        if access.grants and any(grant.overlap < FOREVER for grant in access.grants):
+        if access.grants and access.timed:
             return duration
         for starts in (self._hold_starts, self.fences.starts):
             if starts and (count := bisect_left(starts, end)):
@@ -339,8 +347,7 @@ class Planner:
             others[_AMOUNTS + PROCS] = PLENTY
             others[_AMOUNTS + PROCS + 1 :] = 0
             span(others[_NODE], others[_START], others[_END], others[_AMOUNTS:])
-        node, time, amount = (
-            parts[0] if len(parts) == 1 else (np.concatenate(x, axis=-1) for x in zip(*parts))  # noqa: B905
-        )
+        joined = (np.concatenate(column, axis=-1) for column in zip(*parts, strict=True))
+        node, time, amount = parts[0] if len(parts) == 1 else joined
         wanted = (usable.take(node) & (time < FOREVER)).nonzero()[0]
         return Steps(node.take(wanted), time.take(wanted), amount.take(wanted, axis=1))

@@ -1,7 +1,7 @@
 """Sorts plugins by what they do, and keeps their faults from spreading."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import ParamSpec, TypeVar
 
 import msgspec
 import numpy as np
@@ -10,20 +10,14 @@ from numpy.typing import ArrayLike
 
 from wikibridge.model import Job, Request
 from wikibridge.scheduler import interfaces
-from wikibridge.scheduler.arrays import Floats, Ints
+from wikibridge.scheduler.arrays import FOREVER, Floats
 from wikibridge.scheduler.queue import JobColumns
 from wikibridge.scheduler.records import FinishedJob
 from wikibridge.scheduler.verdicts import Notice, Refusal
 
+P = ParamSpec("P")
 T = TypeVar("T")
 _MOST_FAULTS = 1000
-
-
-def _numbers(answer: ArrayLike, count: int) -> Floats:
-    numbers = np.asarray(answer, np.float64)
-    if numbers.shape != (count,) or np.isnan(numbers).any():
-        raise ValueError(f"expected {count} numbers")
-    return numbers
 
 
 class Plugins:
@@ -42,9 +36,11 @@ class Plugins:
         self._notices = notices
         self._faults: set[tuple[str, str]] = set()
 
-    def guarded(self, plugin: object, call: Callable[[], T]) -> T | None:
+    def guarded(
+        self, plugin: object, call: Callable[P, T], *args: P.args, **kwargs: P.kwargs
+    ) -> T | None:
         try:
-            return call()
+            return call(*args, **kwargs)
         except (Exception, SystemExit) as error:
             name = f"{type(plugin).__module__}.{type(plugin).__qualname__}"
             trace = error.__traceback__
@@ -58,14 +54,8 @@ class Plugins:
             return None
 
     def admit(self, job: Job) -> tuple[Job, Refusal | None]:
-        def ask(plugin: interfaces.Admission) -> Job | Refusal:
-            answer = plugin.admit(job)
-            if not isinstance(answer, Job | Refusal):
-                raise TypeError("admit must return a Job or a Refusal")
-            return answer if isinstance(answer, Refusal) else _checked(answer, job)
-
         for plugin in self.admissions:
-            answer = self.guarded(plugin, lambda: ask(plugin))  # noqa: B023
+            answer = self.guarded(plugin, _admit, plugin, job)
             if isinstance(answer, Refusal):
                 return job, answer
             job = answer or job
@@ -73,21 +63,13 @@ class Plugins:
 
     def prioritize(self, jobs: JobColumns, priority: Floats) -> Floats:
         for plugin in self.priorities:
-            answer = self.guarded(
-                plugin,
-                lambda: _numbers(plugin.prioritize(jobs, priority.copy()), len(jobs)),  # noqa: B023
-            )
+            answer = self.guarded(plugin, _prioritize, plugin, jobs, priority.copy())
             priority = priority if answer is None else answer
         return priority
 
     def check(self, job: Job, now: int) -> Refusal | None:
-        def ask(plugin: interfaces.Rule) -> Refusal | None:
-            if not isinstance(answer := plugin.check(job, now), Refusal | None):
-                raise TypeError("check must return a Refusal or None")
-            return answer
-
         for plugin in self.rules:
-            if refusal := self.guarded(plugin, lambda: ask(plugin)):  # noqa: B023
+            if refusal := self.guarded(plugin, _check, plugin, job, now):
                 return refusal
         return None
 
@@ -97,41 +79,80 @@ class Plugins:
         return self.guarded(plugin, lambda: _numbers(plugin.score_nodes(offer), len(offer.indices)))
 
     def distribute(self, job: Job, request: Request, room: Sequence[int]) -> list[int] | None:
-        def ask() -> list[int]:
-            counts = [int(count) for count in plugin.distribute(job, request, tuple(room))]
-            fits = all(1 <= count <= most for count, most in zip(counts, room, strict=True))
-            if not fits or sum(counts) != request.tasks:
-                raise ValueError(f"{counts} does not share {request.tasks} tasks within {room}")
-            return counts
-
         plugin = self.distributions[-1]
-        return self.guarded(plugin, ask)
+        return self.guarded(plugin, _distribute, plugin, job, request, tuple(room))
 
     def backfill(self, jobs: JobColumns, gap: interfaces.Gap) -> JobColumns:
         """The last backfill policy that works decides."""
         for plugin in reversed(self.backfills):
-            chosen = self.guarded(
-                plugin,
-                lambda: jobs.subset(_positions(plugin.backfill(jobs, gap))),  # noqa: B023
-            )
-            if chosen is not None:
+            if (chosen := self.guarded(plugin, _backfill, plugin, jobs, gap)) is not None:
                 return chosen
         return jobs
 
     def job_finished(self, job: FinishedJob, user: int) -> None:
         for plugin in self.observers:
-            self.guarded(plugin, lambda: plugin.job_finished(job, user))  # noqa: B023
+            self.guarded(plugin, plugin.job_finished, job, user)
 
 
-def _positions(answer: ArrayLike) -> Ints:
-    return np.asarray(answer, np.int64).ravel()
+# Each of these asks a plugin, and raises if the scheduler could not safely use the answer.
 
 
-def _checked(amended: Job, job: Job) -> Job:
-    """What the job is and where it runs remain the manager's word."""
-    if amended is job:
+def _admit(plugin: interfaces.Admission, job: Job) -> Job | Refusal:
+    answer = plugin.admit(job)
+    if not isinstance(answer, Job | Refusal):
+        raise TypeError("admit must return a Job or a Refusal")
+    if isinstance(answer, Refusal):
+        return _well_typed(answer)
+    if answer is job:
         return job
-    amended = msgspec.convert(msgspec.to_builtins(amended), Job)
+    amended = _well_typed(answer)
     if len(amended.requests) != len(job.requests):
         raise ValueError("admit may not change the number of requests")
+    if not all(0 <= figure < FOREVER for figure in _figures(amended) - _figures(job)):
+        raise ValueError("admit gave a negative or huge number")
+    # What the job is and where it runs remain the manager's word.
     return replace(amended, id=job.id, state=job.state, placement=job.placement)
+
+
+def _prioritize(plugin: interfaces.Priority, jobs: JobColumns, priority: Floats) -> Floats:
+    return _numbers(plugin.prioritize(jobs, priority), len(jobs))
+
+
+def _check(plugin: interfaces.Rule, job: Job, now: int) -> Refusal | None:
+    if not isinstance(answer := plugin.check(job, now), Refusal | None):
+        raise TypeError("check must return a Refusal or None")
+    return answer and _well_typed(answer)
+
+
+def _distribute(
+    plugin: interfaces.Distribution, job: Job, request: Request, room: Sequence[int]
+) -> list[int]:
+    counts = [int(count) for count in plugin.distribute(job, request, room)]
+    fits = all(1 <= count <= most for count, most in zip(counts, room, strict=True))
+    if not fits or sum(counts) != request.tasks:
+        raise ValueError(f"{counts} does not share {request.tasks} tasks within {room}")
+    return counts
+
+
+def _backfill(plugin: interfaces.Backfill, jobs: JobColumns, gap: interfaces.Gap) -> JobColumns:
+    return jobs.subset(np.asarray(plugin.backfill(jobs, gap), np.int64).ravel())
+
+
+def _numbers(answer: ArrayLike, count: int) -> Floats:
+    numbers = np.asarray(answer, np.float64)
+    if numbers.shape != (count,) or np.isnan(numbers).any():
+        raise ValueError(f"expected {count} numbers")
+    return numbers
+
+
+def _well_typed(answer: T) -> T:
+    return msgspec.convert(msgspec.to_builtins(answer), type(answer))
+
+
+def _figures(value: object) -> set[int]:
+    """Every whole number in a job, however deep."""
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.structs.astuple(value)
+    if isinstance(value, tuple):
+        return set().union(*map(_figures, value))
+    return {value} if isinstance(value, int) else set()

@@ -1,18 +1,21 @@
 """Chooses the jobs that make way for a preemptor, and resumes those that were suspended."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from wikibridge.model import JobState
-from wikibridge.scheduler import queue, runs
+from wikibridge.scheduler import queue
 from wikibridge.scheduler.arrays import FOREVER, Floats, Ints
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.eligibility import priorities
-from wikibridge.scheduler.enforcement import ASK_AGAIN_AFTER
-from wikibridge.scheduler.entries import Allocation, Entry
-from wikibridge.scheduler.planner import Booking, Pieces
+from wikibridge.scheduler.enforcement import ASK_AGAIN_AFTER, stop
+from wikibridge.scheduler.entries import Entry
+from wikibridge.scheduler.planner import Booking, Pieces, Vacancy
 from wikibridge.scheduler.queue import JobColumns, row_of
+from wikibridge.scheduler.rules import Rules
+from wikibridge.scheduler.shapes import Allocation
 from wikibridge.scheduler.verdicts import Decision
 
 _MOST_TRIES = 200
@@ -26,7 +29,9 @@ def started_priorities(cluster: Cluster, entries: Sequence[Entry]) -> Floats:
     for entry in entries:
         assert entry.activity
         start = entry.activity.run.start
-        waited = max(0, start - (entry.job.queue_time or start))
+        # One that may itself preempt goes on ageing, or two such jobs would take turns for ever.
+        until = now if entry.standing.lane.preempts else start
+        waited = max(0, until - (entry.job.queue_time or start))
         rows.append(row_of(entry, cluster.marks.get(entry.job.id), 0, now - waited, 0))
         ran.append(now - start)
     table = np.array(rows, np.int64).reshape(len(rows), queue.WIDTH).T
@@ -41,8 +46,9 @@ def is_leaving(entry: Entry, now: int) -> bool:
 class Victims:
     """The jobs that could be preempted in this pass, numbered from the most expendable."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster, now = cluster, cluster.now
+    def __init__(self, cluster: Cluster, rules: Rules) -> None:
+        self._cluster, self._rules, now = cluster, rules, cluster.now
+        self._method = cluster.site.settings.queue.preempt
         entries = [
             entry
             for entry in cluster.started.values()
@@ -75,8 +81,9 @@ class Victims:
         assert entry.activity
         assert entry.activity.booking
         pieces = entry.activity.booking.pieces
-        suspends = self._cluster.site.settings.queue.preempt == "SUSPEND"
-        return self._cluster.split_by_suspension(pieces)[1] if suspends else pieces
+        if self._method == "SUSPEND":
+            return self._cluster.books.split_by_suspension(pieces)[1]
+        return pieces
 
     def _cells_of(self, victims: Ints) -> Ints:
         """Rows of victim, resource, node and amount."""
@@ -89,16 +96,22 @@ class Victims:
         if not len(victims):
             return None
         placer = self._cluster.placer
-        extra = np.zeros_like(placer.planner.free)
+        freed = np.zeros_like(placer.planner.free)
         _, resource, node, amount = self._cells_of(victims)
-        np.add.at(extra, (resource, node), amount)
-        return placer.place(placer.attempt(entry, self._cluster.now, extra))
+        np.add.at(freed, (resource, node), amount)
+        vacancy = Vacancy(freed, () if self._method == "SUSPEND" else self._bookings(victims))
+        allocation = placer.place(placer.attempt(entry, self._cluster.now, vacancy))
+        if allocation and self._rules.node_excess(entry, allocation, hard=False):
+            return None
+        return allocation
+
+    def _bookings(self, victims: Ints) -> Iterator[Booking]:
+        for number in victims.tolist():
+            if (activity := self._entries[number].activity) and activity.booking:
+                yield activity.booking
 
     def _open_to(self, entry: Entry, priority: float) -> Ints:
-        flags, requeues = (
-            entry.profile.flags,
-            self._cluster.site.settings.queue.preempt == "REQUEUE",
-        )
+        flags, requeues = entry.profile.flags, self._method == "REQUEUE"
         allowed = self._flagged["PREEMPTEE"] & ("PREEMPTOR" in flags)
         allowed |= self._flagged["RESTARTABLE"] & (requeues and "RESTARTPREEMPT" in flags)
         return (allowed & self._left & (self._priority < priority)).nonzero()[0]
@@ -112,6 +125,7 @@ class Victims:
             if count >= len(lower):
                 return None
             count *= 2
+        # Spare whoever can be spared: in ever smaller groups, the least expendable first.
         victims, tries = lower[:count], 0
         step = (len(victims) + 1) // 2
         while step and tries < _MOST_TRIES:
@@ -123,41 +137,52 @@ class Victims:
             step = (step + 1) // 2 if step > 1 else 0
         numbers, _, nodes, _ = self._cells_of(victims)
         victims = np.unique(numbers[np.isin(nodes, [node for _, node, _ in allocation])])
+        if not len(victims):
+            return None
         self._left[victims] = False
         self._served += 1
         return [self._entries[number] for number in victims.tolist()], allocation
 
 
-def _awaiting_resumption(cluster: Cluster) -> Iterator[tuple[Entry, Pieces, int]]:
-    """Each job that preemption suspended, what it needs back, and for how long."""
-    marked = [
-        e
-        for job, e in cluster.suspended.items()
-        if cluster.marks.get(job) and cluster.marks[job].preempted
-    ]
-    ranks = dict(zip(marked, started_priorities(cluster, marked), strict=True))
-    for entry in sorted(marked, key=lambda entry: -ranks[entry]):
+def evict(cluster: Cluster, victims: Iterable[Entry], preemptor: Entry) -> Iterator[Decision]:
+    for victim in victims:
+        if not is_leaving(victim, cluster.now):
+            cluster.store_marks(replace(cluster.marks_of(victim), preempted=True))
+            command = stop(cluster, victim, cluster.site.settings.queue.preempt)
+            yield Decision(command, f"preempted by job {preemptor.job.id}")
+
+
+def awaiting_resumption(cluster: Cluster) -> dict[Entry, Booking]:
+    """The jobs that preemption suspended, the highest first, with what each needs back now."""
+    marked = [entry for entry in cluster.suspended.values() if cluster.marks_of(entry).preempted]
+    now, books, needs = cluster.now, cluster.books, {}
+    for place in (-started_priorities(cluster, marked)).argsort(kind="stable").tolist():
+        entry = marked[place]
         assert entry.activity
         left = max(1, entry.end - entry.activity.run.suspended_since)
-        yield entry, cluster.split_by_suspension(cluster.pieces_of(entry))[1], left
+        pieces = books.split_by_suspension(books.pieces_of(entry))[1]
+        needs[entry] = Booking(entry.job.id, now, now + left, pieces, entry.standing.access)
+    return needs
 
 
-def resume(cluster: Cluster) -> Iterator[Decision]:
-    now = cluster.now
-    for entry, pieces, left in _awaiting_resumption(cluster):
-        level = cluster.planner.available(now, now + left, entry.standing.access)
-        free = all(
-            level[r, node] >= a for node, amounts in pieces.items() for r, a in amounts.items()
-        )
-        if free and entry.activity and entry.activity.spared_until <= now:
-            yield Decision(runs.resume(cluster, entry), "its processors are free again")
+def may_resume(cluster: Cluster, entry: Entry, needs: Booking) -> bool:
+    assert entry.activity
+    if entry.activity.spared_until > cluster.now:
+        return False
+    level = cluster.planner.available(needs.start, needs.end, needs.access)
+    return all(
+        level[row, node] >= amount
+        for node, amounts in needs.pieces.items()
+        for row, amount in amounts.items()
+    )
 
 
-def hold_for_suspended(cluster: Cluster) -> None:
+def hold_for_suspended(cluster: Cluster, all_needs: Iterable[Booking]) -> None:
     """Keep ordinary jobs from taking, bit by bit, what the suspended ones are waiting for."""
     planner = cluster.planner
-    for entry, pieces, left in _awaiting_resumption(cluster):
-        ends = [b.end for node in pieces for b in planner.occupants[node] if b.end < FOREVER]
+    for needs in all_needs:
+        ends = [b.end for node in needs.pieces for b in planner.occupants[node] if b.end < FOREVER]
         start = max([cluster.now + 1, *ends])
-        if pieces:
-            planner.hold(Booking(entry.job.id, start, start + left, pieces, entry.standing.access))
+        if needs.pieces:
+            end = start + needs.end - needs.start
+            planner.hold(Booking(needs.label, start, end, needs.pieces, needs.access))

@@ -171,7 +171,7 @@ def _own_priority(profile: Profile, kind: CredentialKind) -> float:
 def _nearness(target: Floats, value: Values) -> Values:
     """Grows ever faster towards the target, and steadily beyond it."""
     beyond = np.maximum(value - target, 0)
-    return (np.maximum(target - value, _NEAREST) ** -2 + beyond) * (target > 0)  # type: ignore[no-any-return]
+    return np.where(target > 0, np.maximum(target - value, _NEAREST) ** -2 + beyond, 0)
 
 
 def _usage(name: str, jobs: JobColumns, ran: Ints) -> Values:

@@ -1,6 +1,6 @@
 """What a job's credentials entitle it to: QOS, partitions, flags and limits."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from wikibridge.config import Settings
@@ -38,6 +38,10 @@ class Profile:
     """Filled in on first use."""
 
     @property
+    def account(self) -> str:
+        return self.names.get("account", "")
+
+    @property
     def members(self) -> Iterable[Member]:
         return self.names.items()
 
@@ -64,11 +68,11 @@ class Profiles:
         settings: Settings,
         throttle: Throttle,
         queues: Mapping[str, ClassLimits],
-        user_numbers: dict[str, int],
+        user_number: Callable[[str], int],
     ) -> None:
         self.all: list[Profile] = []
         self._manager, self._credentials, self._throttle = manager, settings.credentials, throttle
-        self._queues, self._user_numbers = queues, user_numbers
+        self._queues, self._user_number = queues, user_number
         self._known: dict[tuple[object, ...], Profile] = {}
 
     def of(self, job: Job, marks: Marks | None = None) -> Profile:
@@ -148,13 +152,11 @@ class Profiles:
         class_priority = settings["class"].priority if "class" in settings else 0
         return Profile(
             number=len(self.all),
-            user_number=self._user_numbers.setdefault(job.user, len(self._user_numbers) + 1),
+            user_number=self._user_number(job.user),
             names=names,
             settings=settings,
             flags=flags,
-            only_reservation=next(
-                (h.flags.reservation for h in holders if h.flags.reservation), ""
-            ),
+            only_reservation=next(filter(None, (h.flags.reservation for h in holders)), ""),
             partitions=None if partitions is None else frozenset(partitions),
             first_partition=next((h.partition_default for h in holders if h.partition_default), ""),
             class_priority=class_priority or (queue.priority if queue else 0),

@@ -32,7 +32,12 @@ class Marks(Struct, frozen=True, tag=True, omit_defaults=True):
     refusals: int = 0
     refused_nodes: tuple[str, ...] = ()
     met_dependencies: frozenset[str] = frozenset()
+    vanished_dependencies: frozenset[str] = frozenset()
+    """The jobs that it waits for, and that left no exit status."""
     preempted: bool = False
+    counts_from: int = 0
+    """When its wait began, for priority, once a hold or the like has interrupted that."""
+    barred_since: int = 0
 
 
 class Run(Struct, frozen=True, tag=True, omit_defaults=True):

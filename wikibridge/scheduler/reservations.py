@@ -112,15 +112,12 @@ class Calendar:
         fences, terms = self._of_nodes(), []
         for own in self.managers:
             terms.append(Terms(own.name, "manager", by_name=True))
-            fences.append(
-                Fence(
-                    own.name, own.start, min(own.end or FOREVER, FOREVER), self._indices(own.nodes)
-                )
-            )
+            end = min(own.end or FOREVER, FOREVER)
+            fences.append(Fence(own.name, own.start, end, self._indices(own.nodes)))
         for admin in self.administrative.values():
             terms.append(_admin_terms(admin))
             nodes = self._indices(admin.nodes)
-            amounts = self._amounts(admin.resources, nodes, np.ones(len(nodes), np.int64))
+            amounts = self._amounts(admin.resources, np.ones(len(nodes), np.int64))
             fences.append(Fence(admin.name, admin.start, admin.end, nodes, amounts))
         self.valid_until = FOREVER
         if self.standing:
@@ -138,12 +135,8 @@ class Calendar:
             return False
         self.terms, self._by_member = terms, {}
         for each in terms.values():
-            anyone = (
-                each.time_limit
-                or each.by_name
-                or each.required
-                or any(n == "ALL" for _, n in each.members)
-            )
+            anyone = each.time_limit or each.by_name or each.required
+            anyone = anyone or any(name == "ALL" for _, name in each.members)
             for member in [("", "")] if anyone else each.members:
                 self._by_member.setdefault(member, []).append(each.name)
         return True
@@ -155,17 +148,12 @@ class Calendar:
 
     def full_name(self, asked_for: str) -> str:
         """Maui calls the periods of `lab` lab.0.0 and so on, and jobs may do the same."""
-        if asked_for and asked_for not in self.terms:
-            stem = asked_for.partition(".")[0]
-            return next(
-                (
-                    name
-                    for name in self.terms
-                    if name.partition(".")[0] == stem and (name == stem or asked_for == stem)
-                ),
-                asked_for,
-            )
-        return asked_for
+        if not asked_for or asked_for in self.terms:
+            return asked_for
+        if (stem := asked_for.partition(".")[0]) in self.terms:
+            return stem
+        numbered = (name for name in self.terms if name.partition(".")[0] == asked_for)
+        return next(numbered, asked_for)
 
     def _of_nodes(self) -> list[Fence]:
         """What no job may cross: the end of a node's life, and a rest."""
@@ -183,7 +171,7 @@ class Calendar:
         index = self._table.index
         return np.array([index[name] for name in dict.fromkeys(names) if name in index], np.int64)
 
-    def _amounts(self, resources: Counts, nodes: Ints, tasks: Ints) -> dict[int, Ints] | None:
+    def _amounts(self, resources: Counts, tasks: Ints) -> dict[int, Ints] | None:
         if not resources or dict(resources).get("procs") == -1:
             return None
         return {self._table.row(name): tasks * amount for name, amount in resources}
@@ -197,10 +185,8 @@ class Calendar:
         for standing in sorted(self.standing, key=lambda s: (not s.hosts, -s.priority)):
             if spans := periods(standing, now, zone):
                 shares = chosen[standing] = self._shares(standing, spans, fences)
-                nodes = self._indices(shares)
-                amounts = self._amounts(
-                    standing.resources, nodes, np.array([*shares.values()], np.int64)
-                )
+                nodes, tasks = self._indices(shares), np.array([*shares.values()], np.int64)
+                amounts = self._amounts(standing.resources, tasks)
                 fences += [Fence(standing.name, start, end, nodes, amounts) for start, end in spans]
         self._chosen = chosen
 
@@ -209,31 +195,27 @@ class Calendar:
     ) -> dict[str, int]:
         """Tasks by node. A floating reservation stays where it is while those nodes are up."""
         table = self._table
-        suitable = (
-            table.mask(table.index.values()) if not standing.hosts else table.listed(standing.hosts)
-        )
+        suitable = table.listed(standing.hosts) if standing.hosts else table.present
         anywhere = np.ones(len(table.nodes), np.bool_)
         for feature in standing.features:
             anywhere &= table.having("feature", feature)
         if standing.partition not in ("", "ALL"):
             anywhere &= table.having("partition", standing.partition)
         listed = (suitable & anywhere).nonzero()[0]
-        if not standing.tasks:
+        if not standing.tasks or not len(listed):
             return {table.nodes[index].name: 1 for index in listed.tolist()}
         kept = self._chosen.get(standing, {})
-        if sum(kept.values()) == standing.tasks and table.usable[self._indices(kept)].sum() == len(
-            kept
-        ):
+        still_up = table.usable[self._indices(kept)].sum() == len(kept)
+        if still_up and sum(kept.values()) == standing.tasks:
             return kept
         room = self.task_room(standing.resources, table.planner.capacity)
         if not standing.hosts or room[listed].sum() > standing.tasks:
             anywhere &= suitable
-            shared = standing.access == "SHARED"
-            room = self.task_room(
-                standing.resources, self.unreserved(spans, [] if shared else others)
-            )
+            rivals = [] if standing.access == "SHARED" else others
+            room = self.task_room(standing.resources, self.unreserved(spans, rivals))
             room *= table.usable
         else:
+            # The listed nodes are too few, so others make up the count.
             room *= suitable | table.usable
         room *= anywhere & (room >= standing.tasks_per_node)
         return self.pick(room, standing.tasks, suitable, spans[0][0])

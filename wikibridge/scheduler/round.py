@@ -3,25 +3,27 @@
 from collections.abc import Container
 
 import numpy as np
-from msgspec.structs import replace
 
-from wikibridge.model import Cancel, Start
-from wikibridge.scheduler import preemption, queue, runs
-from wikibridge.scheduler.arrays import Ints, least
+from wikibridge.model import Cancel, Resume
+from wikibridge.scheduler import preemption, queue
+from wikibridge.scheduler.arrays import Ints, Mask, least
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.demand import PROCS
-from wikibridge.scheduler.eligibility import Eligibility
-from wikibridge.scheduler.enforcement import ASK_AGAIN_AFTER, stop
-from wikibridge.scheduler.entries import Activity, Allocation, Entry, Plan
+from wikibridge.scheduler.eligibility import Eligibility, within_limits
+from wikibridge.scheduler.enforcement import ASK_AGAIN_AFTER, dismiss
+from wikibridge.scheduler.entries import Entry
 from wikibridge.scheduler.interfaces import Gap
+from wikibridge.scheduler.moves import Moves, RehearsedMoves
 from wikibridge.scheduler.placement import Attempt
-from wikibridge.scheduler.planner import Booking
 from wikibridge.scheduler.queue import JobColumns
-from wikibridge.scheduler.records import Run
+from wikibridge.scheduler.reserver import Reserver
 from wikibridge.scheduler.rules import Rules
+from wikibridge.scheduler.shapes import Allocation
 from wikibridge.scheduler.sieve import Headroom, Sieve
 from wikibridge.scheduler.turns import Turns
-from wikibridge.scheduler.verdicts import Decision
+from wikibridge.scheduler.verdicts import Decision, Refusal
+
+_CLAIM_LASTS = 10 * ASK_AGAIN_AFTER
 
 
 class Round:
@@ -29,31 +31,33 @@ class Round:
 
     def __init__(self, cluster: Cluster, ready: JobColumns, *, acting: bool) -> None:
         self.cluster, self.now, self._acting = cluster, cluster.now, acting
-        self._placer, self._planner, self._settings = (
-            cluster.placer,
-            cluster.planner,
-            cluster.site.settings.queue,
-        )
+        self._placer, self._planner = cluster.placer, cluster.planner
+        self._settings = cluster.site.settings.queue
         self.eligibility = Eligibility(cluster, ready)
         self.rules, self.turns = Rules(cluster), Turns(cluster)
+        self._moves = (Moves if acting else RehearsedMoves)(cluster, self.rules.funding)
+        self._reserver = Reserver(cluster)
         self.decisions: list[Decision] = []
         self.started: dict[Entry, None] = {}
-        self.reserved: dict[Entry, Booking] = {}
+        self.reserved = self._reserver.reserved
         self.preempting: dict[Entry, list[Entry]] = {}
+        self.refused_after_move: dict[Entry, Refusal] = {}
+        """Jobs that only their other account can pay for, and what stops them there."""
+        self.throttled = False
         self._free = self.free_before = cluster.table.free_procs()
         self._undecided = np.ones(len(cluster.queue.entries), np.bool_)
         self._narrowest: int | None = None
-        self._as_planned = 0
         self._victims: preemption.Victims | None = None
-        self._suspended_unheld = bool(cluster.suspended)
+        self._unheld = preemption.awaiting_resumption(cluster) if cluster.suspended else {}
+        """Suspended jobs for whose return nothing is held yet."""
+        self._keeps = self._settings.reservation_policy == "HIGHEST"
         # Reservations matter only to jobs that could start, unless they are to be shown or kept.
-        self._thorough = (
-            not acting or cluster.has_privileged or self._settings.reservation_policy == "HIGHEST"
-        )
+        self._thorough = not acting or cluster.intake.has_privileged or self._keeps
 
     def run(self) -> "Round":
         cluster = self.cluster
-        if cluster.claims or cluster.suspended or cluster.keep_reserving or cluster.has_privileged:
+        promised = cluster.claims or cluster.keep_reserving or self._unheld
+        if promised or cluster.intake.has_privileged:
             self._honour_promises()
         soft = Headroom()
         if self._by_priority(soft, hard=False):
@@ -62,53 +66,48 @@ class Round:
                 self._backfill(soft, hard=False)
             if cluster.site.throttle.has_soft:
                 (self._backfill if backfills else self._by_priority)(Headroom(), hard=True)
+        self._moves.finish()
         if self._acting:
             self.eligibility.stall_the_rest()
-            if self.started or len(self.reserved) > self._as_planned:
-                holds = [(e, e.shape, e.standing, booking) for e, booking in self.reserved.items()]
-                cluster.plan = Plan(
-                    self._planner.stamp, () if cluster.suspended or self.preempting else holds
-                )
-        else:
-            for entry in self.started:
-                cluster.detach(entry, self.now)
-                entry.activity = None
-            self._placer.refresh()
+            self._reserver.save(bool(self.started), not (cluster.suspended or self.preempting))
         return self
 
     def _honour_promises(self) -> None:
         """Preemptors get what they cleared, then suspended jobs, then RESERVEALWAYS and HIGHEST."""
-        cluster, eligible = self.cluster, np.zeros(len(self._undecided), np.bool_)
-        eligible[self.eligibility.jobs.rows] = True
+        cluster, jobs = self.cluster, self.eligibility.jobs
+        eligible = np.zeros(len(self._undecided), np.bool_)
+        eligible[jobs.rows] = True
 
         def still_due(entry: Entry) -> bool:
-            return (
-                entry.row >= 0
-                and eligible[entry.row]
-                and not self.rules.objection(entry, hard=False)
-            )
+            if entry.row < 0 or not (eligible[entry.row] and self._undecided[entry.row]):
+                return False
+            return not self.rules.objection(entry, hard=False)
 
-        cluster.claims = {e: t for e, t in cluster.claims.items() if t > self.now and still_due(e)}
-        for entry in list(cluster.claims):
+        claims = {e: t for e, t in cluster.claims.items() if t > self.now and still_due(e)}
+        holders = dict.fromkeys(filter(still_due, cluster.keep_reserving)) if self._keeps else {}
+        if self._acting:
+            cluster.claims, cluster.keep_reserving = dict(claims), holders
+        for entry in filter(still_due, claims):
             if not self._try(entry, "preemption", hard=False)[0]:
                 self._preempt(entry)
-        if self._acting and cluster.suspended:
-            self.decisions += preemption.resume(cluster)
-            self._free = cluster.table.free_procs()
-        cluster.keep_reserving = dict.fromkeys(filter(still_due, cluster.keep_reserving))
-        jobs, always = (
-            self.eligibility.jobs,
-            np.array([lane.always_reserves for lane in cluster.lanes]),
-        )
-        privileged = map(jobs.entry, always.take(jobs.column(queue.LANE)).nonzero()[0].tolist())
-        for entry in [*cluster.keep_reserving, *privileged]:
-            if self._undecided[entry.row] and still_due(entry) and cluster.placer.feasible(entry):
-                if not self._try(entry, "priority", hard=False)[0]:
-                    self._reserve(entry)
+        for entry, needs in list(self._unheld.items()):
+            if preemption.may_resume(cluster, entry, needs):
+                self._moves.resume(entry, self._unheld.pop(entry))
+                why = "its processors are free again"
+                self.decisions.append(Decision(Resume(entry.job.id), why))
+                self._free = cluster.table.free_procs()
+        privileged = map(jobs.entry, self._in_lanes(jobs, "always_reserves").nonzero()[0].tolist())
+        for entry in filter(still_due, [*holders, *privileged]):
+            if self._placer.feasible(entry) and not self._try(entry, "priority", hard=False)[0]:
+                self._reserve(entry)
+
+    def _in_lanes(self, jobs: JobColumns, trait: str) -> Mask:
+        lanes = np.array([getattr(lane, trait) for lane in self.cluster.intake.lanes], np.bool_)
+        return lanes.take(jobs.column(queue.LANE))
 
     def _hold_for_suspended(self) -> None:
-        self._suspended_unheld = False
-        preemption.hold_for_suspended(self.cluster)
+        preemption.hold_for_suspended(self.cluster, self._unheld.values())
+        self._unheld = {}
         self._placer.refresh()
 
     def _by_priority(self, headroom: Headroom, hard: bool) -> bool:
@@ -117,23 +116,18 @@ class Round:
         for entry in sieve:
             lane = entry.standing.lane
             if not turns.is_open(lane):
-                if not (lanes := turns.open_lanes()).any():
+                if not turns.open_lanes().any():
                     break
-                sieve.keep(lambda jobs: lanes.take(jobs.column(queue.LANE)))
+                sieve.keep(lambda jobs: turns.open_lanes().take(jobs.column(queue.LANE)))
             elif not self._undecided[entry.row]:
                 if entry in self.reserved and not hard:
                     turns.reserved(lane)
             elif self._allowed(entry, sieve, hard):
-                if self._suspended_unheld and not lane.preempts:
+                if self._unheld and not lane.preempts:
                     self._hold_for_suspended()
-                closed = (
-                    turns.closed
-                    if turns.closed and not (lane.preempts or turns.may_reserve(lane))
-                    else ()
-                )
                 why = "backfill" if self.reserved or turns.closed else "priority"
-                started, attempt = self._try(entry, why, hard, closed)
-                if started or (attempt and attempt.throttled):
+                decided, attempt = self._try(entry, why, hard, turns.closed_to(lane))
+                if decided or (attempt and attempt.throttled):
                     continue
                 if not (self._thorough or self._anything_fits()):
                     return False
@@ -141,23 +135,27 @@ class Round:
         return True
 
     def _blocked(self, entry: Entry, sieve: Sieve) -> None:
-        lane = entry.standing.lane
+        lane, tasks = entry.standing.lane, entry.shape.sizes[0]
         if not self._placer.feasible(entry):
-            timed = self._planner.fences.endless or entry.standing.confined_to is not None
-            sieve.drop_like(entry, entry.shape.sizes[0], entry.wclimit if timed else 0)
-        elif lane.preempts and self._preempt(entry):
-            pass
-        elif self.turns.may_reserve(lane):
+            shortest = entry.wclimit if self._placer.length_matters(entry) else 0
+            sieve.drop_like(entry, tasks, shortest)
+            return
+        if lane.preempts and self._preempt(entry):
+            return
+        # A plugin's choice of nodes, or a MAXNODE, may fall differently for a job that is alike.
+        typical = not (self.cluster.site.plugins.node_choices or entry.profile.limits.node_caps)
+        if self.turns.may_reserve(lane):
             if self._reserve(entry):
                 self.turns.reserved(lane)
-            elif not self.cluster.site.plugins.node_choices:
-                sieve.drop_like(entry, entry.shape.sizes[0], entry.wclimit)
-        elif entry.standing.confined_to is not None:
-            sieve.drop_like(entry, entry.shape.sizes[0], entry.wclimit)
-        else:
+            elif typical:
+                sieve.drop_like(entry, tasks, entry.wclimit)
+            return
+        # A job that waits for its own reservation keeps nobody else waiting.
+        confined = entry.standing.confined_to is not None
+        if not confined:
             self.turns.close(entry)
-            if lane.preempts:
-                sieve.drop_like(entry, entry.shape.sizes[0], self._shortest_alike(entry))
+        if typical and (confined or lane.preempts):
+            sieve.drop_like(entry, tasks, self._shortest_alike(entry))
 
     def _shortest_alike(self, entry: Entry) -> int:
         if entry.standing.confined_to is not None:
@@ -167,8 +165,7 @@ class Round:
     def _anything_fits(self) -> bool:
         if self._narrowest is None:
             jobs = self.eligibility.jobs
-            procs = jobs.procs.compress(self._undecided.take(jobs.rows))
-            self._narrowest = least(procs)
+            self._narrowest = least(jobs.procs.compress(self._undecided.take(jobs.rows)))
         return self._narrowest <= self._free
 
     def _allowed(self, entry: Entry, sieve: Sieve, hard: bool) -> bool:
@@ -177,56 +174,53 @@ class Round:
             return True
         if objection.unfunded and self.cluster.site.settings.bank.failure_action == "CANCEL":
             self._undecided[entry.row] = False
-            self.decisions.append(Decision(Cancel(entry.job.id), objection.refusal().text))
-            if self._acting:
-                self.cluster.enqueue(entry, self.now + ASK_AGAIN_AFTER)
+            command = dismiss(self.cluster, entry) if self._acting else Cancel(entry.job.id)
+            self.decisions.append(Decision(command, objection.refusal().text))
         elif objection.metric is not None:
+            self.throttled = True
             sieve.over_limit(entry, objection.metric, objection.room)
         return False
 
     def _backfill(self, headroom: Headroom, hard: bool) -> None:
         cluster, jobs = self.cluster, self.eligibility.jobs
         fits = self._undecided.take(jobs.rows) & (jobs.procs <= self._free)
-        if not all(lane.backfills for lane in cluster.lanes):
-            fits &= np.array([lane.backfills for lane in cluster.lanes]).take(
-                jobs.column(queue.LANE)
-            )
-        if headroom:
+        if not all(lane.backfills for lane in cluster.intake.lanes):
+            fits &= self._in_lanes(jobs, "backfills")
+        if self._settings.backfill_depth and cluster.site.throttle.meters:
+            # Jobs at their limits must not use up the depth, whether or not any was tried yet.
+            fits &= within_limits(cluster, jobs, hard)
+        elif headroom:
             fits &= headroom.allows(jobs)
         positions = fits.nonzero()[0][: self._settings.backfill_depth or None]
         if not len(positions):
             return
-        if self._suspended_unheld:
+        if self._unheld:
             self._hold_for_suspended()
-        chosen = jobs.subset(positions)
+        chosen, before = jobs.subset(positions), len(self.started)
         if len(positions) > 1 or len(cluster.site.plugins.backfills) > 1:
             chosen = cluster.site.plugins.backfill(chosen, Gap(self._free, self._windows))
-        before, sieve = len(self.started), Sieve(chosen, headroom)
+        self._fill(Sieve(chosen, headroom), hard)
+        if self._acting and cluster.site.settings.priority.bypass.weight:
+            overtakers = np.isin(jobs.rows, [entry.row for entry in list(self.started)[before:]])
+            cluster.queue.table[queue.BYPASS, jobs.rows] += overtakers[::-1].cumsum()[::-1]
+
+    def _fill(self, sieve: Sieve, hard: bool) -> None:
         for entry in sieve:
             if entry.shape.totals[0] > self._free:
                 if not self._free:
                     break
                 sieve.keep(lambda jobs: jobs.procs <= self._free)
             elif self._undecided[entry.row] and self._allowed(entry, sieve, hard):
-                started, attempt = self._try(entry, "backfill", hard)
-                if not started and attempt and not (attempt.vetoed or attempt.throttled):
+                decided, attempt = self._try(entry, "backfill", hard)
+                if not decided and attempt and not (attempt.vetoed or attempt.throttled):
                     tasks = min(entry.shape.sizes[0], attempt.most_tasks + 1)
                     lone = len(entry.shape.needs) == 1
                     sieve.drop_like(entry, tasks if lone else 0, self._shortest_alike(entry))
-        if (
-            self._acting
-            and len(self.started) > before
-            and cluster.site.settings.priority.bypass.weight
-        ):
-            overtakers = np.isin(jobs.rows, [entry.row for entry in list(self.started)[before:]])
-            cluster.queue.table[queue.BYPASS, jobs.rows] += overtakers[::-1].cumsum()[::-1]
 
     def _windows(self) -> Ints:
         idle = (self._planner.free[PROCS] > 0) & self.cluster.table.usable
-        limits = [
-            terms.time_limit for terms in self.cluster.calendar.terms.values() if terms.time_limit
-        ]
         claims = self._planner.next_claims(self.now + 1).compress(idle) - self.now
+        limits = [t.time_limit for t in self.cluster.calendar.terms.values() if t.time_limit]
         return np.unique(np.append(claims, limits) if limits else claims)
 
     def find(
@@ -234,102 +228,59 @@ class Round:
     ) -> tuple[Allocation | None, Attempt]:
         """Nodes on which the job could start now."""
         cluster, placer = self.cluster, self._placer
-        attempt = placer.attempt(entry, self.now)
-        allocation = None
+        attempt, allocation = placer.attempt(entry, self.now), None
         if (marks := cluster.marks.get(entry.job.id)) and marks.refused_nodes:
-            elsewhere = Attempt(
-                entry, self.now, attempt.level, ~cluster.table.named(marks.refused_nodes)
-            )
-            allocation = placer.place(elsewhere, closed)
+            elsewhere = ~cluster.table.named(marks.refused_nodes)
+            allocation = placer.place(Attempt(entry, self.now, attempt.level, elsewhere), closed)
         if not allocation:
             attempt.window = (entry.standing.kind, self._shortest_alike(entry))
             allocation = placer.place(attempt, closed)
-        if allocation and entry.standing.profile.limits.node_caps:
-            if excess := self.rules.node_excess(entry, allocation, hard):
-                inside = Attempt(entry, self.now, attempt.level, self.rules.nodes_in_use(excess[0]))
-                allocation = placer.place(inside, closed)
-                if not allocation or self.rules.node_excess(entry, allocation, hard):
-                    allocation, attempt.throttled = None, excess
+        if allocation and (excess := self.rules.node_excess(entry, allocation, hard)):
+            fewer = self.rules.nodes_within(excess[0], attempt, hard)
+            allocation = placer.place(Attempt(entry, self.now, attempt.level, fewer), closed)
+            if not allocation or self.rules.node_excess(entry, allocation, hard):
+                allocation, attempt.throttled, self.throttled = None, excess, True
         return allocation, attempt
 
     def _try(
         self, entry: Entry, why: str, hard: bool, closed: Container[str] = ()
     ) -> tuple[bool, Attempt | None]:
-        cluster = self.cluster
+        """Start the job if it fits. Return whether this pass is done with it."""
         if entry.shape.totals[0] > self._free:
             return False, None
-        if cluster.site.teller.enabled and self._acting:
-            account = self.rules.payer(entry)[0]
-            if account != entry.profile.names.get("account", ""):
-                cluster.mark(entry, account=account)
-                cluster.site.note(
-                    "job moved to the fallback account", cluster.name, entry.job.id, account=account
-                )
-                if entry.barrier or self.rules.objection(entry, hard):
-                    self._undecided[entry.row] = False
-                    return True, None
+        if self.cluster.site.teller.enabled and self._moves.change_account(entry):
+            objection = self.rules.objection(entry, hard)
+            if refusal := entry.barrier or (objection and objection.refusal()):
+                self.refused_after_move[entry], self._undecided[entry.row] = refusal, False
+                return True, None
         allocation, attempt = self.find(entry, hard, closed)
         if not allocation:
             return False, attempt
-        if self._acting:
-            command = runs.begin(cluster, entry, allocation, why == "backfill")
-        else:
-            command = Start(entry.job.id, runs.placement_of(cluster, allocation))
-            entry.activity = Activity(
-                Run(cluster.name, entry.reported, command.placement, self.now)
-            )
-            cluster.attach(entry, self.now)
+        start = self._moves.start(entry, allocation, backfilled=why == "backfill")
+        self.decisions.append(Decision(start, why))
         assert entry.activity
-        self.decisions.append(Decision(command, why))
         self.started[entry] = None
         self._free -= entry.activity.procs
         self._undecided[entry.row], self._narrowest = False, None
         return True, attempt
 
-    def _hold(self, entry: Entry, booking: Booking) -> None:
-        self._planner.hold(booking)
-        self._placer.refresh()
-        self.reserved[entry] = booking
-        self._undecided[entry.row] = False
-
     def _reserve(self, entry: Entry) -> bool:
-        if booking := self._as_before(entry):
-            self._hold(entry, booking)
-        elif found := self._placer.earliest(entry, self.now + 1):
-            self._hold(entry, self._placer.booking(entry, *found))
-        if (
-            entry in self.reserved
-            and self._acting
-            and self._settings.reservation_policy == "HIGHEST"
-        ):
+        if not self._reserver.reserve(entry):
+            return False
+        self._undecided[entry.row] = False
+        if self._acting and self._keeps:
             self.cluster.keep_reserving[entry] = None
-        return entry in self.reserved
-
-    def _as_before(self, entry: Entry) -> Booking | None:
-        """The last pass's reservation, if all that led up to it is still the same."""
-        plan, place = self.cluster.plan, len(self._planner.holds)
-        if self._as_planned == place < len(plan.holds) and plan.stamp == self._planner.stamp:
-            owner, shape, standing, booking = plan.holds[place]
-            same = (owner, shape, standing) == (entry, entry.shape, entry.standing)
-            if same and booking.end - booking.start == entry.wclimit and booking.start > self.now:
-                self._as_planned += 1
-                return booking
-        return None
+        return True
 
     def _preempt(self, entry: Entry) -> bool:
-        cluster, action = self.cluster, self._settings.preempt
-        self._victims = self._victims or preemption.Victims(cluster)
+        cluster = self.cluster
+        self._victims = self._victims or preemption.Victims(cluster, self.rules)
         if not (choice := self._victims.choose(entry, self.eligibility.priority(entry) or 0)):
             return False
-        victims, allocation = choice
-        for victim in victims if self._acting else ():
-            if not preemption.is_leaving(victim, self.now):
-                self.decisions.append(
-                    Decision(stop(cluster, victim, action), f"preempted by job {entry.job.id}")
-                )
-                cluster.store_marks(replace(cluster.marks_of(victim), preempted=True))
+        self.preempting[entry], allocation = choice
+        self._undecided[entry.row] = False
+        self._reserver.hold(entry, self._placer.booking(entry, self.now, allocation))
         if self._acting:
-            cluster.claims[entry] = self.now + 10 * ASK_AGAIN_AFTER
-        self.preempting[entry] = victims
-        self._hold(entry, self._placer.booking(entry, self.now, allocation))
+            cluster.claims[entry] = self.now + _CLAIM_LASTS
+            self.decisions += preemption.evict(cluster, self.preempting[entry], entry)
         return True

@@ -3,15 +3,23 @@
 A start's nodes stay booked until it is refused, or a report shows what became of it.
 """
 
+from operator import attrgetter
+
 from msgspec.structs import replace
 
 from wikibridge.model import Job, JobState, Placement, Resume, Share, Start, Status
 from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.entries import Activity, Allocation, Entry
+from wikibridge.scheduler.entries import Activity, Entry
+from wikibridge.scheduler.funding import lien_for
 from wikibridge.scheduler.records import FinishedJob, Run
+from wikibridge.scheduler.shapes import Allocation
 
 REQUEUED = "Requeued"
 _CLOCK_SLACK = 2
+_booked_part = attrgetter(
+    *("requests", "wclimit", "suspended_for", "flags", "node_access"),
+    *("user", "group", "account", "qos", "job_class"),
+)
 
 
 def placement_of(cluster: Cluster, allocation: Allocation) -> Placement:
@@ -19,19 +27,11 @@ def placement_of(cluster: Cluster, allocation: Allocation) -> Placement:
     return tuple([Share(nodes[node].name, tasks, request) for request, node, tasks in allocation])
 
 
-def lien_for(cluster: Cluster, entry: Entry) -> float:
-    size = cluster.equivalents(entry) if cluster.site.teller.by_equivalents else entry.shape.procs
-    return size * entry.wclimit
-
-
 def begin(cluster: Cluster, entry: Entry, allocation: Allocation, backfilled: bool) -> Start:
     """Book a start that is about to be sent."""
     placement = placement_of(cluster, allocation)
-    adopt(
-        cluster,
-        entry,
-        Run(cluster.name, entry.reported, placement, cluster.now, backfilled=backfilled),
-    )
+    run = Run(cluster.name, entry.reported, placement, cluster.now, backfilled=backfilled)
+    adopt(cluster, entry, run)
     cluster.queue.set_aside(entry)
     _take_lien(cluster, entry)
     return Start(entry.job.id, placement)
@@ -39,8 +39,7 @@ def begin(cluster: Cluster, entry: Entry, allocation: Allocation, backfilled: bo
 
 def _take_lien(cluster: Cluster, entry: Entry) -> None:
     if (teller := cluster.site.teller).enabled:
-        account = entry.profile.names.get("account", "")
-        teller.lien(cluster.name, entry.job.id, account, lien_for(cluster, entry))
+        teller.lien(cluster.name, entry.job.id, entry.profile.account, lien_for(cluster, entry))
 
 
 def adopt(cluster: Cluster, entry: Entry, run: Run, charged: bool = False) -> Activity:
@@ -48,7 +47,7 @@ def adopt(cluster: Cluster, entry: Entry, run: Run, charged: bool = False) -> Ac
     cluster.started[entry.job.id] = entry
     if run.suspended_since:
         cluster.suspended[entry.job.id] = entry
-    cluster.attach(entry, run.start)
+    cluster.books.attach(entry, run.start)
     _save(cluster, activity)
     return activity
 
@@ -60,9 +59,9 @@ def _save(cluster: Cluster, activity: Activity) -> None:
 
 def amend(cluster: Cluster, entry: Entry, **changes: object) -> None:
     assert entry.activity
-    cluster.detach(entry, cluster.now)
+    cluster.books.detach(entry, cluster.now)
     entry.activity.run = replace(entry.activity.run, **changes)
-    cluster.attach(entry, cluster.now)
+    cluster.books.attach(entry, cluster.now)
     _save(cluster, entry.activity)
 
 
@@ -74,7 +73,7 @@ def set_suspended(cluster: Cluster, entry: Entry, suspended: bool) -> None:
         cluster.suspended[entry.job.id] = entry
         entry.activity.stopping_since = 0
     elif run.suspended_since and not suspended:
-        paused = run.suspended_for + now - run.suspended_since
+        paused = run.suspended_for + max(0, now - run.suspended_since)
         amend(cluster, entry, suspended_since=0, suspended_for=paused)
         del cluster.suspended[entry.job.id]
 
@@ -89,36 +88,19 @@ def resume(cluster: Cluster, entry: Entry) -> Resume:
 
 def observe(cluster: Cluster, entry: Entry, job: Job, charged: bool) -> bool:
     """Take a report that the job is running or suspended. Return whether it moved."""
-    now, activity = cluster.now, entry.activity
+    now, activity, moved = cluster.now, entry.activity, True
     cluster.queue.remove(entry)
-    if activity is None:
+    if activity:
+        moved = _follow(cluster, entry, activity, job)
+    else:
         cluster.revise(entry, job)
-        start = min(job.start_time or now, now)
-        activity = adopt(
-            cluster, entry, Run(cluster.name, job, job.placement, start, True), charged
-        )
+        run = Run(cluster.name, job, job.placement, min(job.start_time or now, now), confirmed=True)
+        activity = adopt(cluster, entry, run, charged)
         if not charged:
             _take_lien(cluster, entry)
-        moved = True
-    else:
-        run, old = activity.run, entry.reported
-        moved = bool(job.placement) and set(job.placement) != set(run.placement)
-        # An earlier start than ours is the manager's clock; a later one is a real delay.
-        late = run.start + _CLOCK_SLACK < job.start_time <= now
-        activity.run = replace(run, job=job, confirmed=True)
-        if _books_differ(old, job) or cluster.site.plugins.admissions:
-            cluster.revise(entry, job)
-        else:
-            entry.reported = entry.job = job
-        if moved or late:
-            start = job.start_time if late else run.start
-            amend(cluster, entry, placement=job.placement or run.placement, start=start)
-        if cluster.site.settings.fairshare.policy == "UTILIZEDPS":
-            cluster.site.fairshare.change(
-                entry.profile, 0, now, max(0, job.cpu_seconds - old.cpu_seconds)
-            )
     if activity.doubted_since:
-        cluster.next_deadline = min(cluster.next_deadline, entry.end)
+        # Its limit could not be enforced while it was in doubt.
+        cluster.books.next_deadline = min(cluster.books.next_deadline, entry.end)
     activity.doubted_since = 0
     if job.state is JobState.RUNNING and (activity.resuming or activity.run.suspended_since):
         activity.resuming, activity.resume_again_at = False, 0
@@ -128,26 +110,42 @@ def observe(cluster: Cluster, entry: Entry, job: Job, charged: bool) -> bool:
     return moved
 
 
-def _books_differ(old: Job, new: Job) -> bool:
-    return (
-        old.requests != new.requests
-        or (old.wclimit, old.suspended_for, old.job_class)
-        != (new.wclimit, new.suspended_for, new.job_class)
-        or (old.user, old.group, old.account, old.qos)
-        != (new.user, new.group, new.account, new.qos)
-        or (old.flags, old.node_access) != (new.flags, new.node_access)
-    )
+def _follow(cluster: Cluster, entry: Entry, activity: Activity, job: Job) -> bool:
+    """Correct the books of a known run. Return whether it moved."""
+    run, old = activity.run, entry.reported
+    moved = bool(job.placement) and set(job.placement) != set(run.placement)
+    # An earlier start than ours is the manager's clock; a later one is a real delay.
+    late = run.start + _CLOCK_SLACK < job.start_time <= cluster.now
+    activity.run = replace(run, job=job, confirmed=True)
+    if _booked_part(old) != _booked_part(job) or cluster.site.plugins.admissions:
+        cluster.revise(entry, job)
+    else:
+        entry.reported = entry.job = job
+    if moved or late:
+        start = job.start_time if late else run.start
+        amend(cluster, entry, placement=job.placement or run.placement, start=start)
+    if _count_cpu_time(cluster, entry, job.cpu_seconds - run.job.cpu_seconds):
+        # Otherwise a restart would count it again.
+        _save(cluster, activity)
+    return moved
+
+
+def _count_cpu_time(cluster: Cluster, entry: Entry, seconds: int) -> bool:
+    counts = seconds > 0 and cluster.site.settings.fairshare.policy == "UTILIZEDPS"
+    if counts:
+        cluster.site.fairshare.change(entry.profile, 0, cluster.now, seconds)
+    return counts
 
 
 def _drop(cluster: Cluster, entry: Entry, until: int, charge: float) -> None:
     job, site = entry.job.id, cluster.site
-    cluster.detach(entry, until)
+    cluster.books.detach(entry, until)
     entry.activity = None
     del cluster.started[job]
     cluster.suspended.pop(job, None)
     site.journal.records[f"run {cluster.name} {job}"] = None
     if site.teller.enabled or site.ledger.liens:
-        site.teller.debit(cluster.name, job, entry.profile.names.get("account", ""), charge)
+        site.teller.debit(cluster.name, job, entry.profile.account, charge)
 
 
 def undo(cluster: Cluster, entry: Entry) -> None:
@@ -159,45 +157,31 @@ def undo(cluster: Cluster, entry: Entry) -> None:
 
 def close(cluster: Cluster, entry: Entry, last: Job, state: str) -> None:
     """End the job's run, if it had one: release its nodes, charge it and record it."""
-    now, activity, site, names = cluster.now, entry.activity, cluster.site, entry.profile.names
+    now, activity, job = cluster.now, entry.activity, entry.job
     end = min(last.completion_time or now, now)
+    ran_unseen = max(job.queue_time, 1) <= last.start_time < last.completion_time
+    if activity is None and state != REQUEUED and ran_unseen:
+        run = Run(cluster.name, last, (), min(last.start_time, now), confirmed=True)
+        activity = adopt(cluster, entry, run)
     start, charge, procs, nodes, backfilled = 0, 0.0, entry.shape.procs, 0, False
-    if (
-        activity is None
-        and state != REQUEUED
-        and entry.job.queue_time <= last.start_time < last.completion_time
-    ):
-        if last.start_time:
-            activity = adopt(cluster, entry, Run(cluster.name, last, (), last.start_time, True))
     if activity:
         run = activity.run
-        unproven = activity.outcome in (None, Status.UNKNOWN) and not (
-            run.confirmed or last.start_time
-        )
-        if activity.charged or (unproven and state == JobState.REMOVED):
+        proven = run.confirmed or last.start_time or activity.outcome is Status.DONE
+        if activity.charged or (state == JobState.REMOVED and not proven):
             _drop(cluster, entry, run.start, 0)
             if activity.charged:
                 return
         else:
-            start, end = run.start, end if end >= run.start else now
+            start, end = run.start, end if end >= run.start else max(now, run.start)
             procs, backfilled = activity.procs, run.backfilled
             nodes = len({share.node for share in run.placement})
-            seconds = max(
-                0, (run.suspended_since or end) - start - max(run.suspended_for, last.suspended_for)
-            )
-            success = state == JobState.COMPLETED or seconds >= entry.wclimit
-            equivalents = max(procs, cluster.equivalents(entry))
-            charge = site.teller.price(procs, equivalents, seconds, last.cpu_seconds, success)
-            if site.settings.fairshare.policy == "UTILIZEDPS":
-                site.fairshare.change(
-                    entry.profile, 0, now, max(0, last.cpu_seconds - entry.job.cpu_seconds)
-                )
+            charge = _price(cluster, entry, last, state, end)
+            _count_cpu_time(cluster, entry, last.cpu_seconds - run.job.cpu_seconds)
             _drop(cluster, entry, end, charge)
-    job = entry.job
-    site.record(
+    cluster.site.record(
         FinishedJob(
             *(cluster.name, job.id, state, job.user, job.group),
-            *(names.get("account", ""), job.job_class, names["qos"]),
+            *(entry.profile.account, job.job_class, entry.profile.names["qos"]),
             procs=procs,
             nodes=nodes,
             memory=entry.shape.totals[2],
@@ -212,3 +196,16 @@ def close(cluster: Cluster, entry: Entry, last: Job, state: str) -> None:
             failure=dict(last.extra).get("FAILURE", "") if last.extra else "",
         )
     )
+
+
+def _price(cluster: Cluster, entry: Entry, last: Job, state: str, end: int) -> float:
+    assert entry.activity
+    if not (teller := cluster.site.teller).enabled:
+        return 0.0
+    run, procs = entry.activity.run, entry.activity.procs
+    suspended_for = max(run.suspended_for, last.suspended_for)
+    seconds = max(0, (run.suspended_since or end) - run.start - suspended_for)
+    success = state == JobState.COMPLETED or seconds >= entry.wclimit
+    equivalents = max(procs, cluster.books.equivalents(entry))
+    cpu_seconds = max(last.cpu_seconds, run.job.cpu_seconds)
+    return teller.price(procs, equivalents, seconds, cpu_seconds, success)

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 import numpy as np
 
 from wikibridge.config import Settings
-from wikibridge.model import Command, Outcome, Report
+from wikibridge.model import Command, JobState, Outcome, Report
 from wikibridge.scheduler import enforcement
 from wikibridge.scheduler.arrays import FOREVER, least
 from wikibridge.scheduler.cluster import Cluster
@@ -16,11 +16,15 @@ from wikibridge.scheduler.explanation import Explainer
 from wikibridge.scheduler.forecast import Forecast, forecast
 from wikibridge.scheduler.records import AdminReservation, FairshareWindow, Marks, Pause, Run, Saved
 from wikibridge.scheduler.round import Round
+from wikibridge.scheduler.runs import REQUEUED
 from wikibridge.scheduler.site import Site
 from wikibridge.scheduler.tracking import Tracker
 from wikibridge.scheduler.verdicts import Decision, NoSuchJobError, Notice, Refusal, SchedulerError
 
 _ACCRUE_EVERY = 60
+_RECHECK_SHARED = 5
+"""Another manager's job may free a limit or funds, and this manager's reports do not show that."""
+_SPARE_STANDINGS = 10_000
 
 
 class Scheduler:
@@ -61,15 +65,16 @@ class Scheduler:
         cluster = self.clusters[manager] = Cluster(manager, self.site, now)
         own = [record for record in self._unclaimed if record.manager == manager]
         self._unclaimed = [record for record in self._unclaimed if record.manager != manager]
-        self.trackers[manager] = Tracker(cluster, [r for r in own if isinstance(r, Run)])
         cluster.marks = {r.job: r for r in own if isinstance(r, Marks)}
-        cluster.calendar.administrative = {
-            r.name: r for r in own if isinstance(r, AdminReservation)
-        }
+        reservations = (r for r in own if isinstance(r, AdminReservation))
+        cluster.calendar.administrative = {r.name: r for r in reservations}
+        self.trackers[manager] = Tracker(cluster, [r for r in own if isinstance(r, Run)])
+        vanished = {job for marks in cluster.marks.values() for job in marks.vanished_dependencies}
         for job in self.site.recent:
-            if job.manager == manager and job.state != "Requeued":
-                succeeded = job.state == "Completed" and not job.exit_code
-                cluster.dependencies.ended(job.id, Ending(succeeded, job.queue_time, 0, job.end))
+            if job.manager == manager and job.state != REQUEUED:
+                succeeded = job.state == JobState.COMPLETED and not job.exit_code
+                outcome = None if job.id in vanished else succeeded
+                cluster.dependencies.ended(job.id, Ending(outcome, job.queue_time, 0, job.end))
         return cluster
 
     def cluster(self, manager: str, now: int) -> Cluster:
@@ -91,8 +96,9 @@ class Scheduler:
         """What is stored for a manager that was removed waits in case it returns."""
         for entry in cluster.started.values():
             assert entry.activity
-            self._unclaimed.append(entry.activity.run)
-            cluster.detach(entry, cluster.now)
+            if not entry.activity.charged:
+                self._unclaimed.append(entry.activity.run)
+            cluster.books.detach(entry, cluster.now)
         self._unclaimed += [*cluster.marks.values(), *cluster.calendar.administrative.values()]
         del self.clusters[cluster.name], self.trackers[cluster.name]
         self._explainers.pop(cluster.name, None)
@@ -123,9 +129,8 @@ class Scheduler:
 
     def _standstill(self, cluster: Cluster) -> Refusal | None:
         if cluster.problem:
-            return Refusal(
-                "unreachable", f"resource manager {cluster.name} is out of reach: {cluster.problem}"
-            )
+            text = f"resource manager {cluster.name} is out of reach: {cluster.problem}"
+            return Refusal("unreachable", text)
         if self.paused:
             return Refusal("paused", "an administrator has paused scheduling")
         if self.settings.server.mode == "TEST":
@@ -138,28 +143,39 @@ class Scheduler:
         if cluster.problem or self.paused or not cluster.reported:
             return []
         cluster.queue.tidy()
+        if len(cluster.intake.standings) > 2 * len(cluster.entries) + _SPARE_STANDINGS:
+            self._forget_departed(now)
         cluster.refresh()
         acting = self.settings.server.mode != "TEST"
-        decisions = list(enforcement.overruns(cluster)) if now >= cluster.next_deadline else []
+        decisions = list(enforcement.overruns(cluster))
         if suspects := self.trackers[manager].changed_runs:
             decisions += enforcement.excesses(cluster, suspects)
         if self.site.teller.enabled and acting:
+            seconds = max(0, now - cluster.charged_at)
             for account, procs in cluster.calendar.idle_charges(now).items():
-                self.site.teller.debit(
-                    manager, "", account, procs * max(0, now - cluster.charged_at)
-                )
-        cluster.charged_at = now
+                self.site.teller.debit(manager, "", account, procs * seconds)
+        cluster.charged_at, cluster.throttled = max(now, cluster.charged_at), False
         ready = cluster.columns(cluster.queue.ready(now))
         if cluster.suspended or (len(ready) and self._worth_a_pass(cluster, least(ready.procs))):
-            decisions += Round(cluster, ready, acting=acting).run().decisions
+            done = Round(cluster, ready, acting=acting).run()
+            decisions += done.decisions
+            cluster.throttled = done.throttled
         elif not len(ready):
             cluster.accrued_at = now
+        if cluster.impatient and acting:
+            decisions += enforcement.unqueued(cluster)
         return decisions
+
+    def _forget_departed(self, now: int) -> None:
+        """Drop what was worked out for credentials that have neither jobs nor recent usage."""
+        self.site.fairshare.forget_unused()
+        for name in self.clusters:
+            self.cluster(name, now).rebuild()
 
     def _worth_a_pass(self, cluster: Cluster, narrowest: int) -> bool:
         return (
             narrowest <= cluster.table.free_procs()
-            or cluster.has_privileged
+            or cluster.intake.has_privileged
             or self.settings.queue.reservation_policy == "HIGHEST"
             or (cluster.now >= cluster.accrued_at + _ACCRUE_EVERY and accrual_matters(cluster))
         )
@@ -171,8 +187,9 @@ class Scheduler:
             return None
         soonest = min(
             cluster.queue.next_ready(now),
-            cluster.next_deadline,
+            cluster.books.next_deadline,
             cluster.calendar.valid_until,
+            now + _RECHECK_SHARED if cluster.throttled and len(self.clusters) > 1 else FOREVER,
         )
         return max(soonest, now + 1) if soonest < FOREVER - 1 else None
 
@@ -184,11 +201,8 @@ class Scheduler:
         cluster = self.clusters[manager]
         standstill = self._standstill(cluster)
         explainer, earlier = self._explainers.get(manager, (None, None))
-        if (
-            not explainer
-            or (explainer.changes, earlier) != (cluster.changes, standstill)
-            or now > explainer.now
-        ):
+        current = (cluster.changes, standstill)
+        if not explainer or (explainer.changes, earlier) != current or now > explainer.now:
             cluster.advance(max(now, cluster.now))
             cluster.refresh()
             explainer = Explainer(cluster, standstill)
@@ -217,12 +231,8 @@ class Scheduler:
         cluster.refresh()
         ready = cluster.columns(cluster.queue.ready(now))
         allowed = set(ready.rows[within_limits(cluster, ready, hard=True)].tolist())
-        waiting = enumerate(cluster.queue.entries)
-        return {
-            e.job.id
-            for row, e in waiting
-            if e and not e.activity and (self.paused or row not in allowed)
-        }
+        waiting = (entry for entry in cluster.queue.entries if entry and not entry.activity)
+        return {entry.job.id for entry in waiting if self.paused or entry.row not in allowed}
 
     def known(self, manager: str) -> tuple[list[str], list[str]]:
         """The names of the manager's nodes, and the ids of its unfinished jobs."""
@@ -235,22 +245,19 @@ class Scheduler:
         self.site.fairshare.save()
 
     def forecast(self, cluster: Cluster, entry: Entry, now: int) -> Generator[None, None, Forecast]:
-        return forecast(cluster, entry, self.explainer(cluster.name, now))
+        return (yield from forecast(cluster, entry, self.explainer(cluster.name, now)))
 
     def find(self, job: str) -> tuple[Cluster, Entry]:
         """Look up an unfinished job by its id, or by ID@MANAGER where managers share ids."""
         name, _, manager = job.rpartition("@")
-        found = [(c, c.entries[job]) for c in self.clusters.values() if job in c.entries]
+        clusters = self.clusters.values()
+        found = [(c, c.entries[job]) for c in clusters if job in c.entries]
         if not found and manager in self.clusters and name in self.clusters[manager].entries:
             found = [(self.clusters[manager], self.clusters[manager].entries[name])]
         if not found:
             # PBS users leave off the server's name.
-            found = [
-                (c, e)
-                for c in self.clusters.values()
-                for i, e in c.entries.items()
-                if i.startswith(f"{job}.")
-            ]
+            stem = f"{job}."
+            found = [(c, e) for c in clusters for i, e in c.entries.items() if i.startswith(stem)]
         if not found:
             raise NoSuchJobError(f"no unfinished job {job}")
         if len(found) > 1:
@@ -282,8 +289,6 @@ class Scheduler:
             assert (planner.capacity - planner.outside - booked == planner.free).all()
             assert cluster.started.keys() <= cluster.entries.keys()
             assert cluster.queue.count == sum(entry.row >= 0 for entry in cluster.entries.values())
+        started = [e for cluster in self.clusters.values() for e in cluster.started.values()]
         for meter in self.site.throttle.meters.values():
-            started = (
-                entry for cluster in self.clusters.values() for entry in cluster.started.values()
-            )
             assert meter.sums[0] == sum(meter in entry.profile.limits.meters for entry in started)

@@ -1,21 +1,30 @@
 """A job's requests, restated in the planner's terms. Equal requests share one shape."""
 
 import operator
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from wikibridge.config import Settings
-from wikibridge.config.credentials import Credential
+from wikibridge.config.credentials import UNSET, Credential
 from wikibridge.model import Bound, Job, NodeSet, Request
-from wikibridge.scheduler.arrays import Mask
+from wikibridge.scheduler.arrays import PLENTY, Ints, Mask
 from wikibridge.scheduler.demand import PROCS, Demand
 from wikibridge.scheduler.nodes import NodeTable
+from wikibridge.scheduler.planner import Pieces
 
+Allocation: TypeAlias = list[tuple[int, int, int]]
+"""The request, the node's index and the number of tasks."""
+
+SIZE_COUNT = 8
 _MOST_SHAPES = 20_000
+_LARGEST_TOTAL = 1 << 60
+"""Products of a job's figures may not fit in the queue's columns."""
 _COMPARISONS = {
     ">=": operator.ge,
     ">": operator.gt,
@@ -62,11 +71,10 @@ class Match(Struct, frozen=True, cache_hash=True):
                 yield f"has {trait} {value}", table.having(trait, value)
         for bound in self.bounds:
             sizes, unit = table.size(bound.resource), "" if bound.resource == "procs" else " MB"
-            yield (
-                f"has {bound.resource} {bound.comparison} {bound.amount}{unit}"
-                f" (nodes have {sizes.min():.0f} to {sizes.max():.0f})",
-                _COMPARISONS[bound.comparison](sizes, bound.amount),
-            )
+            words = f"has {bound.resource} {bound.comparison} {bound.amount}{unit}"
+            if len(present := sizes.compress(table.present)):
+                words += f" (nodes have {present.min():.0f} to {present.max():.0f})"
+            yield words, _COMPARISONS[bound.comparison](sizes, bound.amount)
 
 
 @dataclass(slots=True, eq=False)
@@ -86,7 +94,7 @@ class Shape:
     needs: tuple[Need, ...]
     node_set: NodeSet | None
     private: bool
-    totals: tuple[int, int, int, int, int]
+    totals: tuple[int, ...]
     """Processors, nodes (0 if it asked for no number), memory, disk and swap."""
     kind: int
     sizes: tuple[int, ...]
@@ -96,8 +104,16 @@ class Shape:
     def procs(self) -> int:
         return self.totals[0]
 
-
-SIZE_COUNT = 8
+    def pieces(self, allocation: Allocation, capacity: Ints) -> Pieces:
+        """What the job takes from each node."""
+        pieces: Pieces = {}
+        for request, node, tasks in allocation:
+            amounts = self.needs[request].demand.amounts(tasks, node, capacity)
+            if node in pieces:
+                for resource, amount in pieces[node].items():
+                    amounts[resource] = amounts.get(resource, 0) + amount
+            pieces[node] = amounts
+        return pieces
 
 
 def _sizes(request: Request) -> tuple[tuple[int, ...], Request]:
@@ -130,16 +146,28 @@ def _consistent(request: Request, multi_node: bool) -> Request:
     if each and -(-tasks // each) >= nodes:
         nodes, more = -(-tasks // each), 0
     elif each:
-        tasks, more = nodes * each, 0
+        tasks, more = min(nodes * each, PLENTY), 0
     elif more:
         nodes = max(nodes, 1)
         more = max(more, nodes)
     if not multi_node and nodes <= 1:
         nodes, more = 1, 0
-    counts = (tasks, max(request.procs, 1), nodes, more)
-    if counts == (request.tasks, request.procs, request.nodes, request.more_nodes):
-        return request
-    return replace(request, tasks=tasks, procs=counts[1], nodes=nodes, more_nodes=more)
+    named: Counter[str] = Counter()
+    for name, count in request.hosts:
+        named[name] += max(count, 1)
+    procs, hosts = max(request.procs, 1), tuple(named.items())
+    return replace(request, tasks=tasks, procs=procs, nodes=nodes, more_nodes=more, hosts=hosts)
+
+
+def _totals(requests: list[Request]) -> tuple[int, ...]:
+    totals = (
+        sum(r.tasks * r.procs for r in requests),
+        sum(r.nodes for r in requests),
+        sum(r.tasks * r.memory + max(r.nodes, 1) * r.node_memory for r in requests),
+        sum(r.tasks * r.disk for r in requests),
+        sum(r.tasks * r.swap for r in requests),
+    )
+    return tuple(min(total, _LARGEST_TOTAL) for total in totals)
 
 
 class Shapes:
@@ -170,13 +198,11 @@ class Shapes:
 
     def _build(self, job: Job, dedicated: bool) -> Shape:
         settings = self._settings
-        job_class = (
-            settings.credentials.get("class", job.job_class) if job.job_class else Credential()
-        )
+        job_class = settings.credentials.get("class", job.job_class) if job.job_class else UNSET
         access = job.node_access or job_class.node_access or settings.nodes.access
         if dedicated and access != "SINGLETASK":
             access = "SINGLEJOB"
-        requests = [_consistent(request, settings.jobs.multi_node) for request in job.requests]
+        requests = [_consistent(r, settings.jobs.multi_node) for r in job.requests or (Request(),)]
         needs = tuple(self._need(i, r, job, job_class, access) for i, r in enumerate(requests))
         sizes, rest = _sizes(requests[0])
         node_set = job.node_set or self._node_set
@@ -185,13 +211,7 @@ class Shapes:
             needs=needs,
             node_set=None if any(request.hosts for request in requests) else node_set,
             private=access == "SINGLEUSER",
-            totals=(
-                sum(r.tasks * r.procs for r in requests),
-                sum(r.nodes for r in requests),
-                sum(r.tasks * r.memory + max(r.nodes, 1) * r.node_memory for r in requests),
-                sum(r.tasks * r.disk for r in requests),
-                sum(r.tasks * r.swap for r in requests),
-            ),
+            totals=_totals(requests),
             kind=hash((rest, several, job.job_class, job.class_slots, access, node_set)),
             sizes=sizes,
         )

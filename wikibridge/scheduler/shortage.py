@@ -30,9 +30,8 @@ def _resource(cluster: Cluster, need: Need, row: int) -> tuple[str, str]:
     name = list(cluster.table.resources)[row]
     if name == ABSENT:
         wanted = (f"gres:{gres}" for gres, _ in need.request.gres + need.request.node_gres)
-        name = next(
-            (gres for gres in wanted if gres not in cluster.table.vocabulary.counted), "gres:"
-        )
+        known = cluster.table.vocabulary.counted
+        name = next((gres for gres in wanted if gres not in known), "gres:")
     kind, _, detail = name.partition(":")
     return kind, _NOUNS[kind].format(detail)
 
@@ -51,12 +50,10 @@ def lack(
         if words := _lack_of(cluster, attempt, need, nodes, state):
             rule, text = words
             if len(within) > 1:
-                text += (
-                    f" in the best of {len(within)} partitions or node sets, which it may not span"
-                )
-            return rule, text if len(
-                entry.shape.needs
-            ) == 1 else f"in its request {need.index + 1}, {text}"
+                text += f" in the best of {len(within)} partitions or node sets"
+                text += ", which it may not span"
+            several = len(entry.shape.needs) > 1
+            return rule, f"in its request {need.index + 1}, {text}" if several else text
     return "resources", f"its {len(entry.shape.needs)} requests do not all fit at once"
 
 
@@ -79,10 +76,7 @@ def _lack_of(
             return rule, f"{who} needs {counted(amount, noun)}, and {largest}"
         if per == "task" and total < amount * request.tasks:
             wanted = counted(amount * request.tasks, noun)
-            return (
-                rule,
-                f"it needs {wanted}, with {total} {state} on {where}",
-            )
+            return rule, f"it needs {wanted}, with {total} {state} on {where}"
     fit = f"{int(room.sum())} of its {counted(request.tasks, 'task')} fit on {where}"
     sharing = Demand(demand.per_task, demand.per_node).room(level, nodes, cluster.planner.capacity)
     if sharing.sum() >= request.tasks:
@@ -109,7 +103,7 @@ def _wrong_shape(cluster: Cluster, need: Need, room: dict[int, int]) -> tuple[st
 def impossibility(cluster: Cluster, entry: Entry) -> Refusal:
     """Why a job would not fit even if nothing else ran."""
     table, placer, standing = cluster.table, cluster.placer, entry.standing
-    present = table.mask(table.index.values())
+    present = table.present
     if not present.any():
         return Refusal("nodes", "its resource manager has no nodes")
     if not (zones := list(placer.lasting_zones(entry))):
@@ -125,47 +119,42 @@ def impossibility(cluster: Cluster, entry: Entry) -> Refusal:
             left = left & mask
     whole = Attempt(entry, FOREVER, cluster.planner.capacity)
     if placer.fits_anywhere(whole):
-        return in_the_way(cluster, entry, endless=True) or Refusal(
-            "reservation", "its nodes are reserved"
-        )
+        reserved = Refusal("reservation", "its nodes are reserved")
+        return in_the_way(cluster, entry, endless=True) or reserved
     down = present & within & ~table.usable
     hopeful = placer.cached("all up", lambda: Placer(table, cluster.site.plugins, all_up=True))
     hopeful.refresh()
     if down.any() and hopeful.fits_anywhere(whole):
-        suited = (
-            np.logical_or.reduce([placer.suited(need.match) for need in entry.shape.needs]) & down
-        )
-        names = [
-            f"{table.nodes[i].name} is {table.nodes[i].state}"
-            for i in suited.nonzero()[0][:3].tolist()
-        ]
-        more = f", and {suited.sum() - 3} more" if suited.sum() > 3 else ""
-        return Refusal("nodes down", f"it needs nodes that are not up: {', '.join(names)}{more}")
+        return _nodes_down(cluster, entry, down)
     rule, text = lack(cluster, hopeful, whole, [zone.nodes for zone in zones], "in all")
     return Refusal(rule, text, never=standing.confined_to is None and not cluster.elastic)
 
 
+def _nodes_down(cluster: Cluster, entry: Entry, down: Mask) -> Refusal:
+    suited = np.logical_or.reduce([cluster.placer.suited(need.match) for need in entry.shape.needs])
+    nodes = [cluster.table.nodes[index] for index in (suited & down).nonzero()[0].tolist()]
+    names = ", ".join(f"{node.name} is {node.state}" for node in nodes[:3])
+    more = f", and {len(nodes) - 3} more" if len(nodes) > 3 else ""
+    return Refusal("nodes down", f"it needs nodes that are not up: {names}{more}")
+
+
 def _no_zone(cluster: Cluster, entry: Entry) -> Refusal:
     standing, name = entry.standing, entry.standing.confined_to
+    allowed = standing.lane.partitions
     if name and name not in cluster.calendar.terms:
-        return Refusal(
-            "reservation", f"it asks for reservation {name}, which does not exist", never=True
-        )
+        text = f"it asks for reservation {name}, which does not exist"
+        return Refusal("reservation", text, never=True)
     if name and not standing.access.admitted(name):
         return Refusal("reservation", f"reservation {name} does not admit it", never=True)
-    if name is not None:
-        which = (
-            f"reservation {name} has no" if name else "it must run in a reservation, and none has a"
-        )
-        return Refusal(
-            "reservation", f"{which} coming period of {format_duration(entry.wclimit)} for it"
-        )
-    allowed = standing.lane.partitions
     if allowed is not None and allowed.isdisjoint(cluster.table.values("partition")):
-        return Refusal(
-            "partition", f"no node is in partition {' or '.join(sorted(allowed))}", never=True
-        )
-    return Refusal("node set", "no node is in any of its node sets", never=True)
+        text = f"no node is in partition {' or '.join(sorted(allowed))}"
+        return Refusal("partition", text, never=True)
+    if name is None:
+        return Refusal("node set", "no node is in any of its node sets", never=True)
+    period = f"coming period of {format_duration(entry.wclimit)} for it"
+    if name:
+        return Refusal("reservation", f"reservation {name} has no {period}")
+    return Refusal("reservation", f"it must run in a reservation, and none has a {period}")
 
 
 def in_the_way(cluster: Cluster, entry: Entry, endless: bool = False) -> Refusal | None:
@@ -173,39 +162,24 @@ def in_the_way(cluster: Cluster, entry: Entry, endless: bool = False) -> Refusal
     planner, fences, now = cluster.planner, cluster.planner.fences, cluster.now
     pieces = fences.in_the_way(now, now + entry.wclimit, entry.standing.access)
     pieces &= fences.end >= FOREVER if endless else planner.free[PROCS].take(fences.node) > 0
-    pieces &= suitable(cluster, entry).take(fences.node)
+    pieces &= cluster.placer.suitable(entry).take(fences.node)
     if not pieces.any():
         return None
     counts = np.bincount(fences.owner[pieces])
     fence, nodes = fences.all[counts.argmax()], counted(int(counts.max()), "node")
     if fence.name not in cluster.calendar.terms:
         if fence.start <= now < fence.end < FOREVER:
-            return Refusal("node rest", f"{nodes} that it needs is resting after failed starts")
+            return Refusal("node rest", f"it needs {nodes} left to rest after failed starts")
         left, limit = format_duration(max(fence.start - now, 0)), format_duration(entry.wclimit)
-        return Refusal(
-            "node lifetime", f"it may run for {limit}, and the nodes that suit it end in {left}"
-        )
+        text = f"it may run for {limit}, and the nodes that suit it end in {left}"
+        return Refusal("node lifetime", text)
     if fence.start > now:
         when = f"from {format_duration(fence.start - now)} ahead, within its limit"
+    elif fence.end < FOREVER:
+        when = f"for another {format_duration(fence.end - now)}"
     else:
-        when = (
-            "for good"
-            if fence.end >= FOREVER
-            else f"for another {format_duration(fence.end - now)}"
-        )
-    grant = next(
-        (grant for grant in entry.standing.access.grants if grant.name == fence.name), None
-    )
+        when = "for good"
+    grant = entry.standing.access.by_name.get(fence.name)
     door = f"admits it for only {format_duration(grant.overlap)}" if grant else "does not admit it"
-    return Refusal(
-        "reservation", f"reservation {fence.name} keeps {nodes} {when}, and {door}", never=endless
-    )
-
-
-def suitable(cluster: Cluster, entry: Entry) -> Mask:
-    placer, nowhere = cluster.placer, np.zeros(len(cluster.table.nodes), np.bool_)
-    within = np.logical_or.reduce([nowhere, *(zone.nodes for zone in placer.zones(entry))])
-    mask: Mask = within & np.logical_or.reduce(
-        [placer.matching(need.match) for need in entry.shape.needs]
-    )
-    return mask
+    text = f"reservation {fence.name} keeps {nodes} {when}, and {door}"
+    return Refusal("reservation", text, never=endless)

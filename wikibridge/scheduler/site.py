@@ -45,7 +45,7 @@ class Site:
     ) -> None:
         self.journal = Journal()
         self.notices: list[Notice] = []
-        self.user_numbers: dict[str, int] = {}
+        self._user_numbers: dict[str, int] = {}
         self.recent = deque(finished, REMEMBERED_JOBS)
         balances = [record for record in records if isinstance(record, Balance)]
         self.ledger = Ledger(self.journal, balances, [r for r in records if isinstance(r, Lien)])
@@ -62,7 +62,8 @@ class Site:
         self.fairshare.configure(settings.fairshare, now)
         targets = [credential.fs_target for credential in settings.credentials.named.values()]
         self.has_share_caps = self.fairshare.enabled and any(t and t.kind == "cap" for t in targets)
-        newcomers = Plugins((p for p in self.plugins.observers if p not in informed), self.notices)
+        known = set(map(id, informed))
+        newcomers = Plugins((p for p in self.plugins.observers if id(p) not in known), self.notices)
         for job in self.recent:
             self._tell(newcomers, job)
 
@@ -73,8 +74,11 @@ class Site:
 
     def _tell(self, plugins: Plugins, job: FinishedJob) -> None:
         if plugins.observers:
-            number = self.user_numbers.setdefault(job.user, len(self.user_numbers) + 1)
-            plugins.job_finished(job, number)
+            plugins.job_finished(job, self.user_number(job.user))
+
+    def user_number(self, user: str) -> int:
+        """From 1. It never changes, since plugins keep figures by it."""
+        return self._user_numbers.setdefault(user, len(self._user_numbers) + 1)
 
     def note(self, event: str, manager: str, job: str, **details: object) -> None:
         self.notices.append(Notice("warning", event, {"manager": manager, "job": job, **details}))

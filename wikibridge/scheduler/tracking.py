@@ -1,6 +1,9 @@
 """Keeps a cluster in step with its manager's reports, and with the outcomes of commands."""
 
 from collections.abc import Iterable
+from operator import attrgetter
+
+from msgspec.structs import replace
 
 from wikibridge.model import (
     Cancel,
@@ -20,18 +23,20 @@ from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.deferrals import Deferrals
 from wikibridge.scheduler.dependencies import Ending
 from wikibridge.scheduler.entries import Activity, Entry
+from wikibridge.scheduler.funding import Funding
 from wikibridge.scheduler.records import Run
 
 _KEEP_MARKS = 86400
 """How long the marks of a job that vanished are kept, in case it is listed again."""
 _RETRY_AFTER = 60
+_SPARED_FOR = 600
+"""How long a job is left alone after its manager has refused to suspend or requeue it."""
 
 
 class Tracker:
     def __init__(self, cluster: Cluster, stored_runs: Iterable[Run]) -> None:
         self.cluster = cluster
         self.deferrals = Deferrals(cluster)
-        self._stored = {run.job.id: run for run in stored_runs}
         self._doubted: dict[str, Entry] = {}
         self._vanished: dict[str, int] = {}
         self.missing: dict[str, int] = {}
@@ -39,6 +44,11 @@ class Tracker:
         self._moved_onto: set[int] = set()
         self.changed_runs: set[str] = set()
         """The running jobs whose use of resources is yet to be checked."""
+        # They count towards the limits that all managers share, whether or not this one answers.
+        for run in stored_runs:
+            entry = cluster.entries[run.job.id] = cluster.admit(run.job)
+            entry.first_seen = run.start
+            self._doubt(entry, runs.adopt(cluster, entry, run), Status.UNKNOWN)
 
     def apply(self, report: Report, full_poll_began: int | None) -> None:
         cluster, table = self.cluster, self.cluster.table
@@ -48,14 +58,10 @@ class Tracker:
             cluster.calendar.invalidate()
         if report.class_limits is not None:
             cluster.class_limits = {limits.name: limits for limits in report.class_limits}
-            cluster.needs_rebuild = True
-        if cluster.needs_rebuild:
+            cluster.intake.outdated = True
+        if cluster.intake.outdated:
             cluster.rebuild()
-        gone = (
-            [*report.gone_jobs, *self._restore(report)]
-            if not cluster.reported
-            else report.gone_jobs
-        )
+        gone = report.gone_jobs if cluster.reported else self._gone_meanwhile(report)
         waiting = []
         for reported in report.jobs:
             self.missing.pop(reported.id, None)
@@ -71,9 +77,7 @@ class Tracker:
             # Reservations choose their nodes around the running jobs, and the queue needs them.
             cluster.reported = True
             cluster.refresh()
-        for reported in (
-            sorted(waiting, key=lambda job: job.queue_time) if len(waiting) > 1 else waiting
-        ):
+        for reported in sorted(waiting, key=attrgetter("queue_time")):
             self._wait(reported)
         if changed or self._moved_onto:
             table.measure(self._moved_onto.union(changed))
@@ -84,33 +88,25 @@ class Tracker:
 
     def _apply_nodes(self, report: Report) -> list[int]:
         cluster, table = self.cluster, self.cluster.table
-        vocabulary, unknown = (
-            table.vocabulary,
-            {n.name for n in report.nodes if n.name not in table.index},
-        )
+        vocabulary, gone = table.vocabulary, set(report.gone_nodes)
+        new = {n.name for n in report.nodes if n.name not in table.index or n.name in gone}
         changed, flipped = table.update(report.nodes, report.gone_nodes)
-        cluster.needs_rebuild |= table.vocabulary != vocabulary
+        cluster.intake.outdated |= table.vocabulary != vocabulary
         if flipped:
             self.deferrals.lift([table.nodes[index].name for index in flipped])
-        for name in report.gone_nodes:
+        for name in gone:
             self.deferrals.node_scores.pop(name, None)
-        for entry in cluster.started.values() if unknown else ():
-            if entry.activity and any(
-                share.node in unknown for share in entry.activity.run.placement
-            ):
+        for entry in cluster.started.values() if new else ():
+            assert entry.activity
+            if any(share.node in new for share in entry.activity.run.placement):
                 runs.amend(cluster, entry)
         return changed
 
-    def _restore(self, first: Report) -> list[str]:
-        """Book the runs that were stored. Return those that the manager no longer lists."""
+    def _gone_meanwhile(self, first: Report) -> list[str]:
+        """The stored runs that the manager's first report no longer lists."""
         cluster, listed = self.cluster, {job.id for job in first.jobs}
         self._vanished = {job: cluster.now for job in cluster.marks if job not in listed}
-        for run in self._stored.values():
-            entry = cluster.entries[run.job.id] = cluster.admit(run.job)
-            entry.first_seen = run.start
-            self._doubt(entry, runs.adopt(cluster, entry, run), Status.UNKNOWN)
-        gone, self._stored = [job for job in self._stored if job not in listed], {}
-        return gone
+        return [job for job in cluster.started if job not in listed] + list(first.gone_jobs)
 
     def _entry(self, job: Job) -> Entry:
         cluster = self.cluster
@@ -129,15 +125,16 @@ class Tracker:
     def _wait(self, job: Job) -> None:
         cluster = self.cluster
         if (entry := cluster.entries.get(job.id)) is None:
-            ending = self._seen_to_end(job)
-            cluster.enqueue(self._entry(job), ending.noticed + cluster.timeout if ending else 0)
+            ending, entry = self._seen_to_end(job), self._entry(job)
+            cluster.keep_out(entry, ending.noticed + cluster.timeout if ending else 0)
+            if cluster.site.teller.enabled:
+                # A job that its own account cannot pay for queues on the fallback's terms.
+                Funding(cluster).move(entry)
             self._tell_dependents(job.id)
             return
         if activity := entry.activity:
             before = activity.run.job
-            requeued_since = (
-                job.queue_time > before.queue_time and job.queue_time >= activity.run.start
-            )
+            requeued_since = job.queue_time >= max(before.queue_time + 1, activity.run.start)
             if job.attempts > before.attempts or requeued_since or activity.requeued:
                 self._requeued(entry, job)
             elif not activity.doubted_since and activity.outcome is not None:
@@ -154,17 +151,20 @@ class Tracker:
         self._doubted.pop(job.id, None)
         runs.close(self.cluster, entry, job, runs.REQUEUED)
         self.cluster.queue.remove(entry)
-        if (marks := self.cluster.marks.get(job.id)) and marks.preempted:
-            self.cluster.mark(entry, preempted=False)
+        self._no_longer_preempted(entry)
+
+    def _no_longer_preempted(self, entry: Entry) -> None:
+        if (marks := self.cluster.marks_of(entry)).preempted:
+            self.cluster.store_marks(replace(marks, preempted=False))
 
     def _run(self, job: Job) -> None:
         cluster = self.cluster
         entry = cluster.entries.get(job.id) or self._entry(job)
         stale = entry.activity is None and self._seen_to_end(job) is not None
-        if runs.observe(cluster, entry, job, charged=stale):
-            nodes = (node for _, node, _ in cluster.allocation_of(entry))
-            self._moved_onto.update(filter(cluster.planner.has_outside, nodes))
+        moved = runs.observe(cluster, entry, job, charged=stale)
         assert entry.activity
+        if moved and (booking := entry.activity.booking):
+            self._moved_onto.update(filter(cluster.planner.has_outside, booking.pieces))
         entry.activity.outcome = Status.DONE
         self._doubted.pop(job.id, None)
         if cluster.site.settings.jobs.resource_limits:
@@ -179,21 +179,15 @@ class Tracker:
             self._forget(entry)
         cluster.drop_marks(job.id)
         succeeded = job.state is JobState.COMPLETED and not job.exit_code
-        cluster.dependencies.ended(
-            job.id, Ending(succeeded, job.queue_time, job.attempts, cluster.now)
-        )
-        self._tell_dependents(job.id)
+        self._ended(job, succeeded)
 
     def _vanish(self, job: str) -> None:
         """A job that ran is taken to have completed, though not to have succeeded."""
         cluster = self.cluster
         if (entry := cluster.entries.get(job)) is None:
             return
-        if (
-            entry.activity
-            and cluster.staleness
-            and cluster.now <= entry.first_seen + cluster.staleness
-        ):
+        young = cluster.staleness and cluster.now <= entry.first_seen + cluster.staleness
+        if entry.activity and young:
             # The listing may be older than the job.
             self.missing[job] = entry.first_seen + cluster.staleness + 1
             return
@@ -204,11 +198,12 @@ class Tracker:
         self._forget(entry)
         if job in cluster.marks:
             self._vanished[job] = cluster.now
-        ending = Ending(
-            None if ran else False, entry.job.queue_time, entry.job.attempts, cluster.now
-        )
-        cluster.dependencies.ended(job, ending)
-        self._tell_dependents(job)
+        self._ended(entry.job, None if ran else False)
+
+    def _ended(self, job: Job, succeeded: bool | None) -> None:
+        ending = Ending(succeeded, job.queue_time, job.attempts, self.cluster.now)
+        self.cluster.dependencies.ended(job.id, ending)
+        self._tell_dependents(job.id)
 
     def _give_up_on_missing(self, poll_began: int) -> None:
         for job in [job for job, until in self.missing.items() if until <= poll_began]:
@@ -220,6 +215,7 @@ class Tracker:
         cluster.queue.remove(entry)
         cluster.dependencies.forget(entry.job)
         self._doubted.pop(entry.job.id, None)
+        self.deferrals.forget(entry.job.id)
 
     def _tell_dependents(self, job: str) -> None:
         for other in self.cluster.dependencies.waiting_for(job):
@@ -235,11 +231,9 @@ class Tracker:
 
         A lost command may arrive late, and a manager that said yes may be slow to show it.
         """
-        cluster = self.cluster
-        said_yes = activity.outcome is Status.DONE
-        return activity.doubted_since + (
-            cluster.site.settings.jobs.sync_time if said_yes else cluster.timeout
-        )
+        if activity.outcome is Status.DONE:
+            return activity.doubted_since + self.cluster.site.settings.jobs.sync_time
+        return activity.doubted_since + self.cluster.timeout
 
     def poll_due(self, after: int) -> int | None:
         moments = list(self.missing.values())
@@ -261,23 +255,19 @@ class Tracker:
     def _settle_doubts(self, poll_began: int) -> None:
         cluster = self.cluster
         for job, entry in list(self._doubted.items()):
-            if (
-                entry.activity
-                and self._due(entry.activity) < poll_began
-                and job not in self.missing
-            ):
-                if entry.activity.run.confirmed:
+            activity = entry.activity
+            if activity and self._due(activity) < poll_began and job not in self.missing:
+                if activity.run.confirmed:
                     self._requeued(entry, entry.reported)
                     cluster.enqueue(entry)
                 else:
                     del self._doubted[job]
                     runs.undo(cluster, entry)
                 cluster.site.note("job is waiting after all", cluster.name, job)
-        for job in [
-            job for job, since in self._vanished.items() if since + _KEEP_MARKS < cluster.now
-        ]:
-            del self._vanished[job]
-            cluster.drop_marks(job)
+        for job, since in list(self._vanished.items()):
+            if since + _KEEP_MARKS < cluster.now:
+                del self._vanished[job]
+                cluster.drop_marks(job)
 
     def settle(self, command: Command, outcome: Outcome) -> None:
         cluster, status = self.cluster, outcome.status
@@ -295,14 +285,15 @@ class Tracker:
                     activity.resuming = False
                     runs.set_suspended(cluster, entry, entry.job.state is JobState.SUSPENDED)
                     activity.spared_until = cluster.now + _RETRY_AFTER
-                cluster.next_deadline = cluster.now
+                cluster.books.next_deadline = cluster.now
             case Suspend() | Requeue() | Cancel() if status in (Status.REFUSED, Status.UNSENT):
                 activity.stopping_since = 0
                 if status is Status.REFUSED:
-                    activity.spared_until = cluster.now + _RETRY_AFTER * (
-                        10 - 9 * isinstance(command, Cancel)
-                    )
-                cluster.next_deadline = cluster.now
+                    wait = _RETRY_AFTER if isinstance(command, Cancel) else _SPARED_FOR
+                    activity.spared_until = cluster.now + wait
+                if not activity.run.suspended_since:
+                    self._no_longer_preempted(entry)
+                cluster.books.next_deadline = cluster.now
             case Requeue():
                 activity.requeued = True
 

@@ -1,6 +1,7 @@
 """Whose turn it still is in a pass: the reservations left to give, partition by partition."""
 
 from collections import Counter
+from collections.abc import Collection
 
 import numpy as np
 
@@ -41,10 +42,13 @@ class Turns:
         for partition in self.partitions(entry.standing.lane):
             self.closed.setdefault(partition, entry)
 
+    def closed_to(self, lane: Lane) -> Collection[str]:
+        """The partitions in which such a job's turn has passed."""
+        return () if not self.closed or lane.preempts or self.may_reserve(lane) else self.closed
+
     def is_open(self, lane: Lane) -> bool:
-        if not self.closed or lane.preempts or self.may_reserve(lane):
-            return True
-        return any(partition not in self.closed for partition in self.partitions(lane))
+        closed = self.closed_to(lane)
+        return not closed or any(partition not in closed for partition in self.partitions(lane))
 
     def open_lanes(self) -> Mask:
-        return np.array([self.is_open(lane) for lane in self._cluster.lanes])
+        return np.array([self.is_open(lane) for lane in self._cluster.intake.lanes], np.bool_)

@@ -37,12 +37,7 @@ def zones_of(entry: Entry, table: NodeTable) -> list[Zone]:
         zones = [Zone(np.logical_or.reduce([zone.nodes for zone in zones]), "")]
     if standing.confined_to is not None:
         zones = [
-            Zone(
-                zone.nodes & table.mask(fence.nodes.tolist()),
-                zone.partition,
-                fence.start,
-                fence.end,
-            )
+            Zone(zone.nodes & table.mask(fence.nodes), zone.partition, fence.start, fence.end)
             for fence in table.planner.fences.all
             if standing.confined_to in ("", fence.name) and standing.access.admitted(fence.name)
             for zone in zones

@@ -68,7 +68,7 @@ def job_detail(scheduler: Scheduler, cluster: Cluster, entry: Entry, now: int) -
         reservation=entry.standing.confined_to or "",
         depends=[f"{each.kind}:{each.job}" for each in job.depends],
         system_priority=marks.system_priority,
-        equivalents=cluster.equivalents(entry),
+        equivalents=cluster.books.equivalents(entry),
         bypass=cluster.queue.get(entry, queue.BYPASS) if waits else 0,
         attempts=job.attempts,
         extra={},

@@ -44,6 +44,8 @@ def main():
         sys.exit(problem)
     seconds = []
     with slurm.private_cluster(gate=False) as cluster, tempfile.TemporaryDirectory() as folder:
+        # A Slurm that has just booted takes seconds over its first job, whichever way it comes.
+        through_sbatch(cluster, 1, Path(folder, "first"))
         for way in (through_pilots, through_sbatch):
             log = Path(folder, way.__name__)
             seconds.append(way(cluster, jobs, log))

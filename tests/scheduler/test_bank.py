@@ -95,3 +95,25 @@ def test_a_reservations_account_pays_for_its_idle_processors():
     bench.step()
     bench.step(100)
     assert funds(bench, "owner") == -300
+
+
+def test_a_rehearsal_counts_the_liens_of_the_jobs_ahead():
+    bench = banked([job(name, account="lab") for name in "ab"], lab=HOUR)
+    assert [bench.reason(name).rule for name in "ab"] == ["ready", "priority"]
+    assert funds(bench) == HOUR
+
+
+def test_a_new_job_without_funds_queues_on_the_fallback_accounts_terms():
+    policy = "ACCOUNTWEIGHT 1\nACCOUNTCFG[lab] PRIORITY=500"
+    bench = banked([], "FALLBACKACCOUNT=spare", policy, spare=9 * HOUR, other=9 * HOUR)
+    bench.report(jobs=[job("a", 4, account="lab"), job("b", 4, account="other", waited=600)])
+    assert list(bench.starts()) == ["b"]
+
+
+def test_a_job_returns_to_its_own_account_if_only_that_can_pay():
+    bench = banked([], "FALLBACKACCOUNT=spare", spare=HOUR)
+    bench.report(jobs=[job(name, account="lab") for name in "ab"])
+    assert list(bench.starts()) == ["a"]
+    bench.operations.deposit("lab", HOUR)
+    assert list(bench.starts()) == ["b"]
+    assert funds(bench) == 0

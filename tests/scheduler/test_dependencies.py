@@ -46,3 +46,13 @@ def test_an_ending_is_remembered_after_the_manager_forgets_it_and_across_a_resta
     )
     assert list(bench.starts()) == ["child"]
     assert bench.reason("orphan").text == "it waits for job x to succeed, and no such job is known"
+
+
+def test_a_job_that_vanished_has_not_succeeded_after_a_restart_either():
+    waiting = job("b", depends=(Dependency("afterok", "a"),))
+    bench = Bench("", nodes(1), [job("a", on={"n1": 1}), waiting])
+    bench.now += 60
+    del bench.jobs["a"]
+    bench.report(gone_jobs=["a"])
+    bench.restart()
+    assert "left no exit status" in bench.reason("b").text

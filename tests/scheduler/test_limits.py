@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.bench import HOUR, Bench, job, nodes
-from wikibridge.model import ClassLimits, Node
+from wikibridge.model import ClassLimits, JobState, Node
 
 
 def started(policy, jobs, cluster=None):
@@ -96,3 +96,28 @@ def test_a_job_may_not_take_a_qos_or_a_flag_that_is_not_its_own():
     )
     assert list(bench.starts()) == ["a"]
     assert bench.reason("q").text == "user alice may not use QOS high (QLIST: DEFAULT)"
+
+
+def test_maxnode_does_not_count_again_a_node_that_the_user_holds():
+    jobs = [job("pair", 2, nodes=2, waited=600), job("a"), job("b")]
+    assert list(Bench("USERCFG[alice] MAXNODE=2", nodes(2), jobs).starts()) == ["pair", "a", "b"]
+
+
+def test_a_job_is_packed_onto_fewer_nodes_to_stay_within_maxnode():
+    jobs = [job("r", 3, user="zoe", on={"n2": 3}), job("a", 4)]
+    assert Bench("USERCFG[alice] MAXNODE=1", nodes(2), jobs).starts() == {"a": {"n1": 4}}
+
+
+def test_a_job_too_wide_for_maxnode_reserves_nothing():
+    running = job("r", 4, user="zoe", on={"n1": 4})
+    jobs = [running, job("wide", 8, waited=600), job("long", 4, 9 * HOUR, user="bob")]
+    bench = Bench("USERCFG[alice] MAXNODE=1", nodes(2), jobs)
+    assert bench.reason("wide").never
+    assert list(bench.starts()) == ["long"]
+
+
+def test_an_idle_limit_with_no_jobs_left_is_harmless():
+    bench = Bench("USERCFG[DEFAULT] MAXIJOB=1", nodes(1), [job("a")])
+    bench.finish("a", state=JobState.REMOVED)
+    bench.report(class_limits=[])
+    assert bench.reservations() == {}

@@ -100,3 +100,30 @@ def test_the_usage_component_spares_the_job_that_has_run_longer():
             [*running, urgent(1)],
         )
         assert bench.step() == [Requeue(victim)]
+
+
+def test_a_preemptor_clears_a_node_of_another_users_jobs():
+    policy = POLICY + "REQUEUE\nNODEACCESSPOLICY SINGLEUSER"
+    bench = Bench(policy, nodes(1), [job("r", on={"n1": 1}), urgent(1)])
+    assert bench.step() == [Requeue("r")]
+    assert list(bench.starts()) == ["urgent"]
+
+
+def test_nobody_is_preempted_for_a_job_that_maxnode_would_then_stop():
+    running = [job("own", 4, user="bob", on={"n1": 4}), job("r", 4, on={"n2": 4})]
+    policy = POLICY + "CANCEL\nUSERCFG[bob] MAXNODE=1"
+    assert Bench(policy, nodes(2), [*running, urgent(4)]).step() == []
+
+
+def test_jobs_that_may_preempt_each_other_do_not_take_turns():
+    policy = "QOSCFG[both] QFLAGS=PREEMPTOR:PREEMPTEE\nUSERCFG[DEFAULT] QDEF=both"
+    bench = Bench(policy, nodes(1), [job("r", 4, on={"n1": 4}, ran=600), job("w", 4, waited=300)])
+    assert bench.step() == []
+
+
+def test_a_job_that_someone_suspends_after_a_refused_preemption_stays_suspended():
+    bench = Bench(POLICY + "SUSPEND", nodes(1), [job("r", 4, on={"n1": 4}), urgent(4)])
+    bench.settle(*bench.decide(), Outcome(Status.REFUSED))
+    bench.finish("urgent", state=JobState.REMOVED)
+    bench.change("r", state=JobState.SUSPENDED)
+    assert bench.step(HOUR) == []

@@ -134,3 +134,23 @@ def test_equivalents_and_cpu_time_as_the_unit():
         bench.change("a", cpu_seconds=40)
         bench.finish("a", cpu_seconds=70)
         assert usage(bench) == {"user:alice": expected}
+
+
+def test_time_on_hold_is_left_out_across_restarts():
+    bench = Bench("", [], [job("a", waited=600)])
+    bench.operations.hold("a", ["user"])
+    bench.now += HOUR
+    bench.restart()
+    bench.now += HOUR
+    bench.operations.release("a", ["user"], deferral=False)
+    bench.now += 60
+    bench.restart()
+    assert bench.priority("a") == 11
+
+
+def test_a_restart_does_not_count_cpu_time_again():
+    bench = Bench("FSPOLICY UTILIZEDPS", nodes(1), [job("r", on={"n1": 1})])
+    bench.change("r", cpu_seconds=100)
+    bench.scheduler.flush(bench.now)
+    bench.restart()
+    assert bench.scheduler.site.fairshare.usage()[0] == 100

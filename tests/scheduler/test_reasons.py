@@ -2,8 +2,12 @@
 
 import pytest
 
-from tests.support.bench import HOUR, MANAGER, NOON, Bench, job, nodes
-from wikibridge.model import Bound, JobState
+from tests.support.bench import HOUR, MANAGER, NOON, Bench, finished, job, nodes
+from wikibridge.model import (
+    Bound,
+    JobState,
+)
+from wikibridge.scheduler import forecast
 
 BUSY = job("r", 4, on={"n1": 4})
 TOP = job("top", 8, waited=HOUR)
@@ -130,3 +134,29 @@ def test_an_unreachable_manager_a_pause_and_test_mode_are_reasons():
     assert bench.decide() == bench.decide() != []
     assert [bench.reason(name).rule for name in "ab"] == ["test mode", "priority"]
     assert not bench.scheduler.journal.take().records
+
+
+def test_a_shortage_comes_before_a_reservation_that_never_opens():
+    policy = "SRCFG[lab] PERIOD=INFINITY HOSTLIST=n2 USERLIST=bob"
+    reason = Bench(policy, nodes(2), [job("r", 4, on={"n1": 4}), job("a", 2)]).reason("a")
+    assert reason.text.startswith("it needs 2 processors, with 0 free")
+    assert "reservation lab keeps 1 node for good" in reason.text
+
+
+def test_a_job_whose_reservation_has_become_too_short_is_told_so():
+    policy = "SRCFG[lab] DAYS=MON STARTTIME=11:00:00 ENDTIME=13:00:10 HOSTLIST=n1 USERLIST=alice"
+    bench = Bench(policy, nodes(1), [job("r", 4, on={"n1": 4}), job("a", reservation="lab")])
+    assert bench.reason("a").rule == "procs"
+    bench.now += 20
+    assert "no coming period" in bench.reason("a").text
+
+
+def test_nodes_may_appear_while_a_forecast_pauses(monkeypatch):
+    monkeypatch.setattr(forecast, "_JOBS_PER_STEP", 2)
+    bench = Bench(
+        "", nodes(1), [job(f"j{n}", 4, procs=1, nodes=n // 30) for n in range(40)] + [job("z", 4)]
+    )
+    steps = bench.scheduler.forecast(*bench.scheduler.find("z"), bench.now)
+    next(steps)
+    bench.report(nodes(3))
+    assert finished(steps).jobs_ahead == 40

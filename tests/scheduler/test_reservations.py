@@ -6,7 +6,9 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from tests.support.bench import HOUR, MANAGER, NOON, Bench, job, nodes, settings
-from wikibridge.model import ManagerReservation
+from wikibridge.model import (
+    ManagerReservation,
+)
 from wikibridge.scheduler import SchedulerError
 from wikibridge.scheduler.periods import periods
 from wikibridge.scheduler.records import AdminReservation
@@ -131,3 +133,20 @@ def test_an_administrative_reservation_lasts_through_a_restart_until_it_ends():
     assert list(bench.starts(1)) == ["a"]
     bench.store()
     assert not any(isinstance(record, AdminReservation) for record in bench.stored.values())
+
+
+PER_NODE = "\n".join(
+    f"SRCFG[short{n}] PERIOD=INFINITY HOSTLIST=n{n} TASKCOUNT=1 RESOURCES=PROCS:1 USERLIST=bob"
+    for n in (1, 2, 3)
+)
+
+
+def test_each_node_keeps_its_own_share_and_a_missing_nodes_is_not_taken_elsewhere():
+    bench = Bench(PER_NODE, nodes(2), [job("a", 6, waited=600), job("b"), job("c", 2, user="bob")])
+    assert bench.starts() == {"a": {"n1": 3, "n2": 3}, "c": {"n1": 1, "n2": 1}}
+
+
+def test_a_node_may_leave_a_partial_reservation():
+    bench = Bench("SRCFG[r] PERIOD=INFINITY HOSTLIST=n RESOURCES=PROCS:1 USERLIST=bob", nodes(3))
+    bench.report(jobs=[job("a", 6)], gone_nodes=["n2"])
+    assert bench.starts() == {"a": {"n1": 3, "n3": 3}}

@@ -197,3 +197,16 @@ def test_a_listing_that_may_be_older_than_a_started_job_does_not_free_its_node(b
     assert bench.scheduler.wants_full_poll(MANAGER)
     bench.report(full=True)
     assert list(bench.starts()) == ["b"]
+
+
+def test_a_noqueue_job_starts_at_once_or_is_cancelled():
+    jobs = [job(name, 3, flags=frozenset({"NOQUEUE"})) for name in "ab"]
+    start, cancel = Bench("", nodes(1), jobs).step()
+    assert (start.job, cancel) == ("a", Cancel("b"))
+
+
+def test_a_cancelled_job_does_not_start_because_its_record_changed():
+    bench = Bench("", nodes(1), [job("a")])
+    bench.settle(bench.operations.control("a", "cancel")[1])
+    bench.change("a", wclimit=600)
+    assert bench.step(1) == []

@@ -1,6 +1,10 @@
-"""No node is overcommitted, no job starts twice, backfill delays no reservation."""
+"""No node is overcommitted, no job starts twice, backfill delays no reservation.
+
+Every pass also starts just the jobs that their reasons call ready, with or without its shortcuts.
+"""
 
 from collections import Counter
+from unittest.mock import DEFAULT, patch
 
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -10,7 +14,18 @@ from msgspec.structs import replace
 from tests.support.bench import MANAGER, NOON, Bench, job
 from wikibridge.model import DONE, JobState, Node, NodeState, Outcome, Start, Status
 from wikibridge.scheduler.earliest import earliest
+from wikibridge.scheduler.round import Round
+from wikibridge.scheduler.sieve import Sieve
 
+EXTRAS = [
+    "USERCFG[bob] MAXJOB=1,2",
+    "USERCFG[alice] MAXNODE=2",
+    "GROUPCFG[users] MAXIJOB=4",
+    "SRCFG[lab] PERIOD=INFINITY HOSTLIST=n0 USERLIST=bob",
+    "SRCFG[part] STARTTIME=12:30:00 ENDTIME=14:00:00 HOSTLIST=n RESOURCES=PROCS:1 TIMELIMIT=900",
+    "AMCFG[bank] TYPE=BUILTIN FALLBACKACCOUNT=spare",
+    "NODESETPOLICY ONEOF\nNODESETATTRIBUTE FEATURE",
+]
 POLICIES = st.tuples(
     st.sampled_from(["FIRSTFIT", "BESTFIT", "GREEDY", "NONE"]).map("BACKFILLPOLICY {}".format),
     st.sampled_from([1, 1, 2, 5]).map("RESERVATIONDEPTH {}".format),
@@ -20,15 +35,14 @@ POLICIES = st.tuples(
     st.sampled_from(["SHARED", "SHARED", "SINGLEJOB", "SINGLEUSER"]).map(
         "NODEACCESSPOLICY {}".format
     ),
-    st.sampled_from(
-        ["", "", "USERCFG[bob] MAXJOB=1,2", "SRCFG[lab] PERIOD=INFINITY HOSTLIST=n0 USERLIST=bob"]
-    ),
+    st.lists(st.sampled_from(EXTRAS), max_size=3, unique=True).map("\n".join),
 ).map("\n".join)
 JOBS = st.fixed_dictionaries(
     {
         "tasks": st.integers(1, 8),
         "wclimit": st.sampled_from([60, 600, 3600, 7200]),
         "user": st.sampled_from(["alice", "bob"]),
+        "account": st.just("lab"),
     },
     optional={
         "memory": st.sampled_from([500, 1500]),
@@ -55,6 +69,8 @@ class Cluster(RuleBasedStateMachine):
             for i, procs in enumerate(sizes)
         ]
         self.bench = Bench(f"{policy}\nJOBMAXOVERRUN 99:00:00:00\nDEFERTIME 60", nodes)
+        for account in ("lab", "spare"):
+            self.bench.operations.deposit(account, 50_000)
         self.running = {}
         self.ever_started = set()
         self.unreported = {}
@@ -75,6 +91,7 @@ class Cluster(RuleBasedStateMachine):
         promised = bench.reservations()
         reasons = dict(bench.scheduler.reasons(MANAGER, bench.now))
         ready = {entry.job.id for entry in explainer.rehearsal.started}
+        assert self.unpruned_starts() == ready
         decisions = bench.scheduler.decide(MANAGER, bench.now)
         starts = [decision.command for decision in decisions]
         assert {start.job for start in starts} == ready
@@ -84,6 +101,14 @@ class Cluster(RuleBasedStateMachine):
         for start, fate in zip(starts, fates + ["done"] * len(starts), strict=False):
             assert isinstance(start, Start)
             self.carry_out(start, fate)
+
+    def unpruned_starts(self):
+        """What a pass would start if it tried every job, skipping none as alike."""
+        cluster = self.bench.scheduler.cluster(MANAGER, self.bench.now)
+        cluster.refresh()
+        ready = cluster.columns(cluster.queue.ready(cluster.now))
+        with patch.multiple(Sieve, drop_like=DEFAULT, over_limit=DEFAULT):
+            return {entry.job.id for entry in Round(cluster, ready, acting=False).run().started}
 
     def check_promises(self, promised, decisions):
         """With this pass's starts booked, the first reservation is no later than was planned."""
@@ -128,6 +153,13 @@ class Cluster(RuleBasedStateMachine):
     @rule(index=st.integers(0, 1), state=st.sampled_from([NodeState.IDLE, NodeState.DRAINING]))
     def change_node(self, index, state):
         self.bench.report(nodes=[replace(self.bench.nodes[f"n{index}"], state=state)])
+
+    @rule(index=st.integers(0, 1))
+    def lose_node_for_a_pass(self, index):
+        node = self.bench.nodes[f"n{index}"]
+        self.bench.report(gone_nodes=[node.name])
+        self.schedule([])
+        self.bench.report(nodes=[node])
 
     @rule()
     def restart(self):

@@ -47,6 +47,15 @@ def job(name, tasks=1, wclimit=HOUR, waited=0, user="alice", on=None, ran=0, **f
     return Job(name, user=user, wclimit=wclimit, queue_time=NOON - ran - waited, **fields)
 
 
+def finished(steps):
+    """What a generator returns."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as result:
+        return result.value
+
+
 class Bench:
     def __init__(self, policy="", nodes=(), jobs=(), plugins=(), now=NOON):
         self.now, self.policy, self.plugins = now, policy, plugins
@@ -124,12 +133,7 @@ class Bench:
         return {entry.job.id: booking.start - self.now for entry, booking in reserved.items()}
 
     def forecast(self, name):
-        steps = self.scheduler.forecast(*self.scheduler.find(name), self.now)
-        try:
-            while True:
-                next(steps)
-        except StopIteration as result:
-            return result.value
+        return finished(self.scheduler.forecast(*self.scheduler.find(name), self.now))
 
     def store(self):
         changes = self.scheduler.journal.take()
@@ -138,8 +142,9 @@ class Bench:
         }
         self.history += changes.finished
 
-    def restart(self):
+    def restart(self, answers=True):
         self.store()
         saved = Saved(list(self.stored.values()), self.history)
         self.scheduler = Scheduler(settings(self.policy), self.now, saved, self.plugins)
-        self.report(list(self.nodes.values()), list(self.jobs.values()), full=True)
+        if answers:
+            self.report(list(self.nodes.values()), list(self.jobs.values()), full=True)

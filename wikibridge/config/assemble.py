@@ -49,6 +49,7 @@ def assemble(source: Source, path: str, problems: Problems) -> Settings:
     check_keys(settings.managers, draft.objects["RMCFG"], source.private, problems)
     _check_listener(settings, draft)
     _check_sites(settings, draft)
+    _check_pbs_only(settings, draft)
     problems.check()
     warnings = tuple(dict.fromkeys(problems.warnings))
     return replace(settings, path=os.path.abspath(path), warnings=warnings, source=source)
@@ -194,6 +195,20 @@ def _is_loopback(host: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+def _check_pbs_only(settings: Settings, draft: Draft) -> None:
+    """These say how to read a PBS job, so only that adapter applies them."""
+    if not settings.managers or any(manager.type == "PBS" for manager in settings.managers):
+        return
+    exact, from_eligible = settings.nodes.match, settings.priority.use_system_queue_time
+    for name, path, used in (
+        ("JOBNODEMATCHPOLICY", ("nodes", "match"), exact),
+        ("USESYSTEMQUEUETIME", ("priority", "use_system_queue_time"), from_eligible),
+    ):
+        if used:
+            message = f"{name} has no effect without a TYPE=PBS manager"
+            draft.problems.warn(draft.plain.place(*path), message)
 
 
 def _check_sites(settings: Settings, draft: Draft) -> None:

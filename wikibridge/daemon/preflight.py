@@ -11,6 +11,7 @@ from wikibridge.config import Settings
 from wikibridge.daemon.plugins import load_plugins
 from wikibridge.errors import WikibridgeError
 from wikibridge.protocol.dialects import dialect_named
+from wikibridge.scheduler.interfaces import Distribution, NodeChoice
 
 
 def preflight(settings: Settings, loaded: Mapping[str, object] | None = None) -> dict[str, object]:
@@ -33,7 +34,15 @@ def preflight(settings: Settings, loaded: Mapping[str, object] | None = None) ->
     with settings.blame("TLS"):
         Listener.from_settings(settings)
     with settings.blame("PLUGIN"):
-        return load_plugins(settings.server.plugins, loaded or {})
+        plugins = load_plugins(settings.server.plugins, loaded or {})
+    for parameter, policy, interface in (
+        ("NODEALLOCATIONPOLICY", settings.nodes.allocation, NodeChoice),
+        ("TASKDISTRIBUTIONPOLICY", settings.nodes.distribution, Distribution),
+    ):
+        with settings.blame(parameter):
+            if policy == "LOCAL" and not any(isinstance(p, interface) for p in plugins.values()):
+                raise WikibridgeError(f"{parameter} LOCAL needs a {interface.__name__} PLUGIN")
+    return plugins
 
 
 def check_dialect(dialect: str, settings: Settings) -> None:

@@ -116,6 +116,13 @@ def test_a_job_too_wide_for_maxnode_reserves_nothing():
     assert list(bench.starts()) == ["long"]
 
 
+def test_a_job_that_holds_a_whole_node_counts_all_its_processors():
+    bench = Bench("NODEACCESSPOLICY SINGLEJOB\nUSERCFG[alice] MAXPROC=5", nodes(3), [job("a")])
+    bench.step()
+    bench.report(jobs=[job("two", 2, waited=600), job("one")])
+    assert list(bench.starts()) == ["one"]
+
+
 def test_an_idle_limit_with_no_jobs_left_is_harmless():
     bench = Bench("USERCFG[DEFAULT] MAXIJOB=1", nodes(1), [job("a")])
     bench.finish("a", state=JobState.REMOVED)

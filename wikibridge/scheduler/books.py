@@ -33,7 +33,9 @@ class Books:
         self.next_deadline = min(self.next_deadline, end)
         if profile.limits.meters:
             asked, nodes, memory, _, _ = entry.shape.totals
-            sums = (1, asked, nodes, asked * end, self.equivalents(entry), end, memory)
+            # As in Maui, whole nodes count against MAXPROC once the job is seen to hold them.
+            held = max(procs, asked) if run.confirmed else asked
+            sums = (1, held, nodes, held * end, self.equivalents(entry), end, memory)
             activity.counted = Use(sums, self._manager, tuple(pieces))
             profile.limits.count(activity.counted, 1)
         policy = self._site.settings.fairshare.policy

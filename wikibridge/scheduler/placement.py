@@ -195,7 +195,7 @@ class Placer:
         nodes, room = nodes.take(roomy), room.take(roomy)
         if key:
             self._shortlists[key] = nodes
-        total = int(room.sum())
+        total = int(np.add.reduce(room))
         attempt.most_tasks = max(attempt.most_tasks, total)
         if total < request.tasks:
             return None

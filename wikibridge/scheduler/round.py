@@ -1,6 +1,6 @@
 """One scheduling pass: start jobs by priority, reserve for the blocked, then backfill."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.demand import PROCS
 from wikibridge.scheduler.eligibility import Eligibility, within_limits
 from wikibridge.scheduler.enforcement import ASK_AGAIN_AFTER, dismiss
-from wikibridge.scheduler.entries import Entry
+from wikibridge.scheduler.entries import Entry, Lane
 from wikibridge.scheduler.interfaces import Gap
 from wikibridge.scheduler.moves import Moves, RehearsedMoves
 from wikibridge.scheduler.placement import Attempt
@@ -96,13 +96,13 @@ class Round:
                 why = "its processors are free again"
                 self.decisions.append(Decision(Resume(entry.job.id), why))
                 self._free = cluster.table.free_procs()
-        privileged = map(jobs.entry, self._in_lanes(jobs, "always_reserves").nonzero()[0].tolist())
-        for entry in filter(still_due, [*holders, *privileged]):
+        privileged = self._in_lanes(jobs, lambda lane: lane.always_reserves).nonzero()[0].tolist()
+        for entry in filter(still_due, [*holders, *map(jobs.entry, privileged)]):
             if self._placer.feasible(entry) and not self._try(entry, "priority", hard=False)[0]:
                 self._reserve(entry)
 
-    def _in_lanes(self, jobs: JobColumns, trait: str) -> Mask:
-        lanes = np.array([getattr(lane, trait) for lane in self.cluster.intake.lanes], np.bool_)
+    def _in_lanes(self, jobs: JobColumns, test: Callable[[Lane], bool]) -> Mask:
+        lanes = np.array([test(lane) for lane in self.cluster.intake.lanes], np.bool_)
         return lanes.take(jobs.column(queue.LANE))
 
     def _hold_for_suspended(self) -> None:
@@ -116,9 +116,9 @@ class Round:
         for entry in sieve:
             lane = entry.standing.lane
             if not turns.is_open(lane):
-                if not turns.open_lanes().any():
+                if not any(map(turns.is_open, self.cluster.intake.lanes)):
                     break
-                sieve.keep(lambda jobs: turns.open_lanes().take(jobs.column(queue.LANE)))
+                sieve.keep(lambda jobs: self._in_lanes(jobs, turns.is_open))
             elif not self._undecided[entry.row]:
                 if entry in self.reserved and not hard:
                     turns.reserved(lane)
@@ -185,7 +185,7 @@ class Round:
         cluster, jobs = self.cluster, self.eligibility.jobs
         fits = self._undecided.take(jobs.rows) & (jobs.procs <= self._free)
         if not all(lane.backfills for lane in cluster.intake.lanes):
-            fits &= self._in_lanes(jobs, "backfills")
+            fits &= self._in_lanes(jobs, lambda lane: lane.backfills)
         if self._settings.backfill_depth and cluster.site.throttle.meters:
             # Jobs at their limits must not use up the depth, whether or not any was tried yet.
             fits &= within_limits(cluster, jobs, hard)

@@ -121,7 +121,7 @@ def _follow(cluster: Cluster, entry: Entry, activity: Activity, job: Job) -> boo
         cluster.revise(entry, job)
     else:
         entry.reported = entry.job = job
-    if moved or late:
+    if moved or late or (not run.confirmed and activity.procs > entry.shape.procs):
         start = job.start_time if late else run.start
         amend(cluster, entry, placement=job.placement or run.placement, start=start)
     if _count_cpu_time(cluster, entry, job.cpu_seconds - run.job.cpu_seconds):

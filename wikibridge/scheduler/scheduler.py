@@ -216,7 +216,7 @@ class Scheduler:
         """Each waiting job and why. The scheduler may be used between one and the next."""
         cluster = self.clusters.get(manager)
         for entry in [entry for entry in cluster.queue.entries if entry] if cluster else ():
-            if entry.row >= 0 and manager in self.clusters:
+            if entry.row >= 0 and self.clusters.get(manager) is cluster:
                 if refusal := self.explainer(manager, now).explain(entry):
                     yield entry.job.id, refusal
 

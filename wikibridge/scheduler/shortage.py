@@ -54,6 +54,8 @@ def lack(
                 text += ", which it may not span"
             several = len(entry.shape.needs) > 1
             return rule, f"in its request {need.index + 1}, {text}" if several else text
+    if len(entry.shape.needs) == 1:
+        return "nodes", "its tasks cannot be spread over the nodes as it asks"
     return "resources", f"its {len(entry.shape.needs)} requests do not all fit at once"
 
 
@@ -97,6 +99,10 @@ def _wrong_shape(cluster: Cluster, need: Need, room: dict[int, int]) -> tuple[st
         if (roomy := sum(space >= each for space in room.values())) < request.nodes:
             wanted = f"{counted(request.nodes, 'node')} with room for {counted(each, 'task')}"
             return "nodes", f"it needs {wanted}, and can use {roomy} with that much"
+        most = request.more_nodes or request.nodes
+        if (best := sum(sorted(room.values())[-most:])) < request.tasks:
+            nodes = counted(most, "node")
+            return "nodes", f"it may use {nodes}, and only {best} of its tasks fit on that many"
     return None
 
 

@@ -9,7 +9,7 @@ from wikibridge.scheduler.arrays import Floats, Ints, Mask
 from wikibridge.scheduler.entries import Entry
 from wikibridge.scheduler.queue import JobColumns
 
-_ROWS_PER_TRY = 400
+_ROWS_PER_TRY = 3200
 """Sifting this many rows takes about as long as trying one job."""
 
 _AMOUNTS: tuple[Callable[[JobColumns], int | Ints | Floats], ...] = (
@@ -76,20 +76,22 @@ class Sieve:
     def over_limit(self, entry: Entry, metric: int, room: float) -> None:
         self.headroom.note(entry.standing.profile.number, metric, room)
         self._refusals += 1
+        # Sift for many profiles at once, and the more of them the longer the queue.
         if self._refusals >= 4 + (len(self._jobs) - self._next) // 200:
             self._refusals = 0
             self.keep(self.headroom.allows)
 
     def drop_like(self, entry: Entry, tasks: int, duration: int) -> None:
         """Drop the jobs that ask for at least what this one failed to get."""
-        cost = (len(self._jobs) - self._next) // _ROWS_PER_TRY // 8
         if self._wasted > 0:
             self._wasted -= 1
             return
+        cost = (len(self._jobs) - self._next) // _ROWS_PER_TRY
 
         def unlike(jobs: JobColumns) -> Mask:
             like: Mask = jobs.column(queue.KIND) == entry.shape.kind ^ entry.standing.kind
             for column, least in enumerate((tasks, *entry.shape.sizes[1:]), queue.SIZES):
+                # Every job has at least one task and one processor, and no less than 0 of the rest.
                 if least > (column <= queue.SIZES + 1):
                     like &= jobs.column(column) >= least
             if duration > 1:

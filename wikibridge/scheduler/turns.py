@@ -1,11 +1,7 @@
 """Whose turn it still is in a pass: the reservations left to give, partition by partition."""
 
-from collections import Counter
 from collections.abc import Collection
 
-import numpy as np
-
-from wikibridge.scheduler.arrays import Mask
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.entries import Entry, Lane
 from wikibridge.scheduler.zones import partitions_of
@@ -18,25 +14,32 @@ class Turns:
         self._cluster, settings = cluster, cluster.site.settings.queue
         self._reserving = settings.backfill != "NONE" and settings.reservation_policy != "NEVER"
         self._buckets = settings.buckets
-        self._given: Counter[tuple[str, int]] = Counter()
+        self._given: dict[tuple[str, int], int] = {}
+        self._partitions: dict[Lane, list[str]] = {}
         self.closed: dict[str, Entry] = {}
         """Partitions, and the job that closed each."""
 
     def partitions(self, lane: Lane) -> list[str]:
-        return self._cluster.placer.cached(lane, lambda: partitions_of(lane, self._cluster.table))
+        if (names := self._partitions.get(lane)) is None:
+            placer = self._cluster.placer
+            names = placer.cached(lane, lambda: partitions_of(lane, placer.table))
+            self._partitions[lane] = names
+        return names
 
     def may_reserve(self, lane: Lane) -> bool:
         if lane.bucket is None or not self._reserving:
             return False
         depth = self._buckets[lane.bucket].depth
-        return any(
-            self._given[partition, lane.bucket] < depth for partition in self.partitions(lane)
-        )
+        for partition in self.partitions(lane):
+            if self._given.get((partition, lane.bucket), 0) < depth:
+                return True
+        return False
 
     def reserved(self, lane: Lane) -> None:
         if lane.bucket is not None:
             for partition in self.partitions(lane):
-                self._given[partition, lane.bucket] += 1
+                key = (partition, lane.bucket)
+                self._given[key] = self._given.get(key, 0) + 1
 
     def close(self, entry: Entry) -> None:
         for partition in self.partitions(entry.standing.lane):
@@ -49,6 +52,3 @@ class Turns:
     def is_open(self, lane: Lane) -> bool:
         closed = self.closed_to(lane)
         return not closed or any(partition not in closed for partition in self.partitions(lane))
-
-    def open_lanes(self) -> Mask:
-        return np.array([self.is_open(lane) for lane in self._cluster.intake.lanes], np.bool_)

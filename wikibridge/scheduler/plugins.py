@@ -5,7 +5,7 @@ from typing import ParamSpec, TypeVar
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 from numpy.typing import ArrayLike
 
 from wikibridge.model import Job, Request
@@ -102,13 +102,14 @@ def _admit(plugin: interfaces.Admission, job: Job) -> Job | Refusal:
     if not isinstance(answer, Job | Refusal):
         raise TypeError("admit must return a Job or a Refusal")
     if isinstance(answer, Refusal):
-        return _well_typed(answer)
+        return _in_words(answer)
     if answer is job:
         return job
-    amended = _well_typed(answer)
+    amended = msgspec.convert(msgspec.to_builtins(answer), Job)
     if len(amended.requests) != len(job.requests):
         raise ValueError("admit may not change the number of requests")
-    if not all(0 <= figure < FOREVER for figure in _figures(amended) - _figures(job)):
+    changed = [new for old, new in zip(astuple(job), astuple(amended), strict=True) if new != old]
+    if not all(0 <= figure < FOREVER for figure in _figures(tuple(changed))):
         raise ValueError("admit gave a negative or huge number")
     # What the job is and where it runs remain the manager's word.
     return replace(amended, id=job.id, state=job.state, placement=job.placement)
@@ -121,7 +122,7 @@ def _prioritize(plugin: interfaces.Priority, jobs: JobColumns, priority: Floats)
 def _check(plugin: interfaces.Rule, job: Job, now: int) -> Refusal | None:
     if not isinstance(answer := plugin.check(job, now), Refusal | None):
         raise TypeError("check must return a Refusal or None")
-    return answer and _well_typed(answer)
+    return answer and _in_words(answer)
 
 
 def _distribute(
@@ -145,14 +146,16 @@ def _numbers(answer: ArrayLike, count: int) -> Floats:
     return numbers
 
 
-def _well_typed(answer: T) -> T:
-    return msgspec.convert(msgspec.to_builtins(answer), type(answer))
+def _in_words(refusal: Refusal) -> Refusal:
+    if not (isinstance(refusal.rule, str) and isinstance(refusal.text, str)):
+        raise TypeError("a Refusal's rule and text are strings")
+    return refusal
 
 
 def _figures(value: object) -> set[int]:
-    """Every whole number in a job, however deep."""
+    """Every whole number in it, however deep."""
     if isinstance(value, msgspec.Struct):
-        value = msgspec.structs.astuple(value)
+        value = astuple(value)
     if isinstance(value, tuple):
         return set().union(*map(_figures, value))
     return {value} if isinstance(value, int) else set()

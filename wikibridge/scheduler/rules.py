@@ -34,7 +34,9 @@ class Rules:
 
     def objection(self, entry: Entry, hard: bool) -> Objection | None:
         cluster, limits = self._cluster, entry.standing.profile.limits
-        if limits.active and (objection := self._too_wide(entry) or self._over_limit(entry, hard)):
+        if limits.node_caps and (objection := self._too_wide(entry)):
+            return objection
+        if limits.active and (objection := self._over_limit(entry, hard)):
             return objection
         if entry.job.end_date and cluster.now + entry.wclimit > entry.job.end_date:
             text = "it could not run for its whole limit before its end date"
@@ -57,11 +59,11 @@ class Rules:
 
     def _too_wide(self, entry: Entry) -> Objection | None:
         """A job that names no number of nodes, and would pass MAXNODE even on the largest."""
-        if not (caps := entry.standing.profile.limits.node_caps) or entry.shape.totals[1]:
+        if entry.shape.totals[1]:
             return None
         largest = int(self._cluster.table.size("procs").max(initial=0))
         fewest = -(-entry.shape.procs // largest) if largest else 0
-        cap = min(caps, key=lambda cap: cap.hard)
+        cap = min(entry.profile.limits.node_caps, key=lambda cap: cap.hard)
         return Objection(lambda: cap.refusal(fewest, 0, cap.hard)) if fewest > cap.hard else None
 
     def _over_share(self, entry: Entry, usage: Floats) -> Objection | None:

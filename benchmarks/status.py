@@ -1,4 +1,4 @@
-"""What the status page costs a daemon: python -m benchmarks.status"""
+"""What the status page costs a daemon."""
 
 import os
 import socket

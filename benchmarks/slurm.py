@@ -6,7 +6,6 @@
 The last two run on a private cluster that has only loopback.
 """
 
-import argparse
 import itertools
 import json
 import os
@@ -17,6 +16,7 @@ import time
 
 import trio
 
+from benchmarks.choice import run_chosen
 from tests.slurm.recorded import RecordedSlurm, reshape_job
 from tests.support.daemon import DaemonProcess, eventually
 from tests.support.slurm import private_cluster
@@ -121,13 +121,5 @@ def listing():
         )
 
 
-def main():
-    measures = {measure.__name__: measure for measure in (listing, starts, latency)}
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("measures", nargs="+", choices=measures)
-    for name in parser.parse_args().measures:
-        measures[name]()
-
-
 if __name__ == "__main__":
-    main()
+    run_chosen(__doc__, listing, starts, latency)

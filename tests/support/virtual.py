@@ -3,7 +3,6 @@
 import contextlib
 
 import trio
-from msgspec.structs import replace
 
 from tests.support.memory_manager import MemoryManager
 from wikibridge.adapters.registry import open_adapter
@@ -13,7 +12,7 @@ from wikibridge.daemon.preflight import preflight
 from wikibridge.daemon.service import Daemon
 from wikibridge.daemon.startup import open_core
 from wikibridge.logs import Log
-from wikibridge.model import DONE, Annotate, Cancel, Job, JobState, Node, Request, Start
+from wikibridge.model import Job, Node, Request, Start
 
 EPOCH = 1_800_000_000
 

@@ -98,8 +98,9 @@ class Runs:
 
     @cached_property
     def slowdown(self) -> NDArray[np.float64]:
-        bounded = (self.end - self.submit) / np.maximum(self.runtime, SLOWDOWN_THRESHOLD)
-        return np.maximum(bounded, 1.0)
+        runtime = np.maximum(self.runtime, SLOWDOWN_THRESHOLD)
+        bounded: NDArray[np.float64] = np.maximum((self.end - self.submit) / runtime, 1.0)
+        return bounded
 
     @cached_property
     def _capacity(self) -> int:

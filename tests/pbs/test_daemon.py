@@ -26,3 +26,20 @@ def test_openpbs_with_a_suspend_policy_does_not_start(openpbs, tmp_path):
     finally:
         daemon.kill()
     assert "use REQUEUE or CANCEL" in daemon.output.read_text()
+
+
+def test_openpbs_stays_up_when_a_reload_asks_for_suspension(openpbs, tmp_path):
+    config = openpbs.config("TIMEOUT=60")
+    with DaemonProcess(tmp_path, config) as daemon:
+        refused = daemon.until_up().reload(config + "PREEMPTPOLICY SUSPEND")
+        assert refused["event"].startswith("reload refused")
+        line = config.count("\n") + 1
+        assert f"maui.cfg:{line}: PREEMPTPOLICY SUSPEND cannot be used" in refused["problem"]
+        assert not daemon.health().managers[0].problem
+        assert daemon.reload(config + "PREEMPTPOLICY CANCEL")["event"] == "reloaded"
+
+
+def test_torque_takes_a_suspend_policy_at_a_reload(idle, tmp_path):
+    config = idle.config("TIMEOUT=60")
+    with DaemonProcess(tmp_path, config) as daemon:
+        assert daemon.until_up().reload(config + "PREEMPTPOLICY SUSPEND")["event"] == "reloaded"

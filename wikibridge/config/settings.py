@@ -59,3 +59,10 @@ class Settings(Struct, frozen=True):
         return (preempts and self.queue.preempt == "SUSPEND") or any(
             limit.action == "SUSPEND" for limit in self.jobs.resource_limits
         )
+
+    @property
+    def suspend_parameter(self) -> str:
+        """The parameter that is set to SUSPEND, if any, even if no job can yet preempt."""
+        if self.queue.preempt == "SUSPEND":
+            return "PREEMPTPOLICY"
+        return "RESOURCELIMITPOLICY" if self.suspends else ""

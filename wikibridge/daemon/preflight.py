@@ -13,6 +13,8 @@ from wikibridge.errors import WikibridgeError
 from wikibridge.protocol.dialects import dialect_named
 from wikibridge.scheduler.interfaces import Distribution, NodeChoice
 
+_MAY_SUSPEND = ("PREEMPTPOLICY", "RESOURCELIMITPOLICY")
+
 
 def preflight(settings: Settings, loaded: Mapping[str, object] | None = None) -> dict[str, object]:
     """Return the plugins, or raise a WikibridgeError if a daemon cannot run on these settings."""
@@ -30,7 +32,7 @@ def preflight(settings: Settings, loaded: Mapping[str, object] | None = None) ->
         with settings.blame("RM", manager.type):
             find_factory(manager.type)
         if manager.dialect:
-            check_dialect(manager.dialect, settings)
+            _check_dialect(manager.dialect, settings)
     with settings.blame("TLS"):
         Listener.from_settings(settings)
     with settings.blame("PLUGIN"):
@@ -45,6 +47,18 @@ def preflight(settings: Settings, loaded: Mapping[str, object] | None = None) ->
     return plugins
 
 
-def check_dialect(dialect: str, settings: Settings) -> None:
-    with settings.blame(("PREEMPTPOLICY", "RESOURCELIMITPOLICY"), "SUSPEND"):
+def check_recognised(kind: str, details: Mapping[str, object], settings: Settings) -> None:
+    """No file says that a running manager has proved to be Slurm or OpenPBS; its details do."""
+    if kind == "WIKI" and (dialect := details.get("dialect")):
+        _check_dialect(str(dialect), settings)
+    elif kind == "PBS" and (flavour := details.get("flavour")):
+        # As in the registry, only a daemon that has this type of manager loads its adapter.
+        from wikibridge.adapters.pbs.server import check_flavour
+
+        with settings.blame(_MAY_SUSPEND, "SUSPEND"):
+            check_flavour(str(flavour), settings)
+
+
+def _check_dialect(dialect: str, settings: Settings) -> None:
+    with settings.blame(_MAY_SUSPEND, "SUSPEND"):
         check_policy(dialect_named(dialect), settings)

@@ -20,7 +20,7 @@ from wikibridge.daemon.database import StoreError
 from wikibridge.daemon.handlers import Caller, Handler, route
 from wikibridge.daemon.health import DaemonHealth, Health
 from wikibridge.daemon.manager import ManagerLoop
-from wikibridge.daemon.preflight import check_dialect, preflight
+from wikibridge.daemon.preflight import check_recognised, preflight
 from wikibridge.errors import WikibridgeError
 from wikibridge.scheduler import Scheduler
 
@@ -136,12 +136,10 @@ class Daemon:
             self._adopt(settings)
 
     def _check_recognised(self, settings: Settings) -> None:
-        """The file may not say which of the managers that it keeps have proved to be Slurm."""
         for manager in self.settings.managers:
-            if manager.type == "WIKI" and manager in settings.managers:
+            if manager in settings.managers:
                 details = self.managers[manager.name].health().details
-                if dialect := details.get("dialect"):
-                    check_dialect(str(dialect), settings)
+                check_recognised(manager.type, details, settings)
 
     def _adopt(self, settings: Settings) -> None:
         core, old = self.core, self.settings

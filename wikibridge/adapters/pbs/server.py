@@ -26,12 +26,7 @@ class Server(Struct, frozen=True):
 async def meet_server(client: Client, settings: Settings) -> Server:
     """Raises ManagerError if it does not answer, and UnfitManagerError if it will not do."""
     flavour = await _recognise(client)
-    if not flavour.suspends and (settings.queue.preempt == "SUSPEND" or settings.suspends):
-        asker = "PREEMPTPOLICY" if settings.queue.preempt == "SUSPEND" else "RESOURCELIMITPOLICY"
-        raise UnfitManagerError(
-            f"{asker} SUSPEND cannot be used with {flavour.name}, which resumes a job only "
-            "for its own scheduler: use REQUEUE or CANCEL"
-        )
+    check_flavour(flavour.name, settings)
     described = stanzas((await client.run(("qstat", "-B", "-f"))).stdout, "Server")
     host, attributes = next(described, (socket.gethostname(), {}))
     if attributes:
@@ -42,6 +37,16 @@ async def meet_server(client: Client, settings: Settings) -> Server:
         attributes.get("pbs_version", ""),
         flag(attributes.get("scheduling")),
     )
+
+
+def check_flavour(name: str, settings: Settings) -> None:
+    """Raises UnfitManagerError if the settings ask for what the PBS of this name cannot do."""
+    flavour = Torque if name == Torque.name else OpenPbs
+    if not flavour.suspends and (asker := settings.suspend_parameter):
+        raise UnfitManagerError(
+            f"{asker} SUSPEND cannot be used with {name}, which resumes a job only "
+            "for its own scheduler: use REQUEUE or CANCEL"
+        )
 
 
 async def _recognise(client: Client) -> Flavour:

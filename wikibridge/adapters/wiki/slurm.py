@@ -40,7 +40,7 @@ _LOOK_FIRST = Outcome(
 def check_policy(dialect: Dialect, settings: Settings) -> None:
     """Raises UnfitManagerError if the settings ask for what a manager of this dialect cannot do."""
     hazard = dialect.hazard(Suspend(""))
-    if hazard and (settings.queue.preempt == "SUSPEND" or settings.suspends):
+    if hazard and settings.suspend_parameter:
         raise UnfitManagerError(
             f"the policy suspends jobs, but {hazard}: use REQUEUE or CANCEL in place of"
             " SUSPEND in PREEMPTPOLICY and RESOURCELIMITPOLICY"

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -70,6 +71,7 @@ class Log:
 
     def install(self) -> "Log":
         """Receive the events of every `structlog.get_logger()` in this process."""
+        _fill_closed_streams()
         structlog.configure(
             processors=[self._render],
             wrapper_class=structlog.make_filtering_bound_logger(0),
@@ -136,6 +138,13 @@ class Log:
         with contextlib.suppress(OSError):
             _write_all(2, lines)
         return None
+
+
+def _fill_closed_streams() -> None:
+    """Otherwise the next socket or file to be opened becomes descriptor 2, and receives the log."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), "r+"))
 
 
 def _write_all(descriptor: int, lines: list[bytes]) -> None:

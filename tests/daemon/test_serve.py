@@ -61,6 +61,26 @@ def test_sighup_takes_good_settings_and_keeps_the_old_for_bad(tmp_path, manager)
         daemon.until(lambda: len(manager.started) == 2)
 
 
+@pytest.mark.parametrize("redirection", ["", "2>&-", "<&- >&- 2>&-"])
+def test_losing_standard_error_stops_nothing(tmp_path, manager, redirection):
+    daemon = manager.daemon(tmp_path)
+    daemon.output.touch()
+    shell = ("sh", "-c", f'exec "$@" {redirection}', "sh")
+    argv = [*shell, *WIKIBRIDGE, "serve", "--config", daemon.config]
+    daemon.process = subprocess.Popen(argv, stderr=subprocess.PIPE)
+    daemon.process.stderr.close()
+    try:
+        daemon.until(lambda: manager.started)
+        daemon.process.send_signal(signal.SIGHUP)
+        manager.add(job(2))
+        daemon.until(lambda: len(manager.started) == 2)
+        assert daemon.health().well
+        assert os.readlink(f"/proc/{daemon.process.pid}/fd/2").startswith(("pipe:", os.devnull))
+        assert daemon.stop() == 0
+    finally:
+        daemon.kill()
+
+
 def test_a_second_daemon_on_the_same_state_refuses_to_start(tmp_path, manager):
     with manager.daemon(tmp_path) as daemon:
         assert f"another daemon (process {daemon.process.pid})" in refusal(daemon)

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 
 import pytest
 import trio
+import trustme
 
 from tests.support import replay
 from tests.support.conform import (
@@ -20,9 +21,10 @@ from tests.support.conform import (
     failures,
     inbound_report,
     result,
+    running,
     sample_manager,
 )
-from tests.support.daemon import PATIENCE, job
+from tests.support.daemon import PATIENCE, WIKIBRIDGE, job
 from tests.support.pbs import free_port
 from tests.support.transcripts import NAMES, transcript
 from wikibridge.adapters.base import ManagerError
@@ -240,6 +242,24 @@ def test_the_key_can_stay_off_the_command_line(manager, capsys, tmp_path, monkey
     assert ElementTree.fromstring(capsys.readouterr().out).get("failures") == "0"
 
 
+@pytest.mark.parametrize("trusting", [True, False])
+def test_listening_with_tls(tmp_path, capsys, trusting):
+    authority, port = trustme.CA(), free_port()
+    issued = authority.issue_cert("127.0.0.1")
+    issued.cert_chain_pems[0].write_to_path(cert := tmp_path / "cert.pem")
+    issued.private_key_pem.write_to_path(key := tmp_path / "key.pem")
+    (authority if trusting else trustme.CA()).cert_pem.write_to_path(tmp_path / "ca.pem")
+    (config := tmp_path / "maui.cfg").write_text("RMCFG[here] TYPE=LOCAL PROCS=2\n")
+    agent = [*WIKIBRIDGE, "agent", "LOCAL", "--config", config, "--key", KEY]
+    agent += ["--connect", f"127.0.0.1:{port}", "--ca-file", tmp_path / "ca.pem"]
+    words = ["--listen", port, "--tls-cert", cert, "--tls-key", key, "--key", KEY, "--json"]
+    with running(agent):
+        status = main(["conform", *map(str, [*words, "--wait", PATIENCE, "--timeout", PATIENCE])])
+    out, err = capsys.readouterr()
+    assert (status, json.loads(out)["conforms"]) == (not trusting, trusting)
+    assert ("inbound.registers failed" in err) != trusting
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -247,6 +267,7 @@ def test_the_key_can_stay_off_the_command_line(manager, capsys, tmp_path, monkey
         ("--listen {port} --key 1 --wait 0.05", "nobody connected to port {port}"),
         ("127.0.0.1:{port} --listen --key 1 --wait 0.05", "nobody connected to port {port}"),
         ("--listen 0.0.0.0:{port} --key 1", "needs a TLS certificate"),
+        ("--listen {port} --key 1 --tls-cert absent.pem", "cannot load a TLS certificate"),
         ("127.0.0.1:{port}", "no key"),
         ("127.0.0.1 --key 1", "not an address"),
         ("--key 1", "give either"),

@@ -12,6 +12,7 @@ from wikibridge.config.draft import Draft, Entry
 from wikibridge.config.errors import Problems
 from wikibridge.config.keys import check_keys, read_keys
 from wikibridge.config.legacy import modernize
+from wikibridge.config.loopback import is_loopback
 from wikibridge.config.managers import ManagerSettings, Secret, SiteSettings
 from wikibridge.config.nodes import NodeConfig
 from wikibridge.config.policy import BankSettings, ReservationBucket
@@ -177,24 +178,13 @@ def _manager(name: str, entry: Entry, draft: Draft, keys: Mapping[str, Secret]) 
 
 def _check_listener(settings: Settings, draft: Draft) -> None:
     server, place = settings.server, draft.plain.place
-    if not server.tls_certificate and not _is_loopback(server.bind):
+    if not server.tls_certificate and not is_loopback(server.bind):
         message = f"SERVERBIND {server.bind} is not loopback, so it needs TLSCERTFILE"
         draft.problems.error(place("server", "bind"), message)
     if server.tls_key and not server.tls_certificate:
         draft.problems.error(place("server", "tls_key"), "TLSKEYFILE needs TLSCERTFILE")
     if not server.status_host:
         draft.problems.error(place("server", "status_host"), "STATUSHOST needs an address")
-
-
-def _is_loopback(host: str) -> bool:
-    if host in ("127.0.0.1", "localhost"):
-        return True
-    from ipaddress import ip_address
-
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def _check_pbs_only(settings: Settings, draft: Draft) -> None:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from wikibridge.adapters.base import UnfitManagerError
 from wikibridge.adapters.wiki.gate import Gate
-from wikibridge.adapters.wiki.tls import is_loopback
+from wikibridge.config.loopback import is_loopback
 from wikibridge.conformance import life, probes
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.classic import ClassicPeer

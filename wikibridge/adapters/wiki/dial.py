@@ -8,7 +8,8 @@ import trio
 
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.wiki.link import Link, keep_alive
-from wikibridge.adapters.wiki.tls import client_context, is_loopback
+from wikibridge.adapters.wiki.tls import client_context
+from wikibridge.config.loopback import is_loopback
 from wikibridge.protocol.errors import Code, RemoteProtocolError
 from wikibridge.protocol.handshake import ManagerHandshake
 

@@ -11,8 +11,9 @@ from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.wiki.channel import Channel
 from wikibridge.adapters.wiki.gate import Gate, Visitor
 from wikibridge.adapters.wiki.link import Link, keep_alive
-from wikibridge.adapters.wiki.tls import is_loopback, server_context
+from wikibridge.adapters.wiki.tls import server_context
 from wikibridge.config import Settings
+from wikibridge.config.loopback import is_loopback
 from wikibridge.protocol.errors import RemoteProtocolError
 from wikibridge.protocol.handshake import REFUSAL, SchedulerHandshake
 

@@ -1,16 +1,9 @@
 """TLS for the inbound connection, which needs it anywhere but on loopback."""
 
-import ipaddress
 import ssl
 
 from wikibridge.adapters.base import UnfitManagerError
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
+from wikibridge.config.loopback import is_loopback as is_loopback
 
 
 def server_context(certificate: str, key: str = "") -> ssl.SSLContext:

@@ -17,7 +17,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from wikibridge.adapters.wiki.tls import is_loopback
+from wikibridge.config.loopback import is_loopback
 from wikibridge.daemon.status.metrics import exposition
 from wikibridge.daemon.status.pacing import Snapshot, Steps, UnavailableError
 from wikibridge.daemon.status.paging import Selection

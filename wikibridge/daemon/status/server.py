@@ -16,7 +16,7 @@ from hypercorn.typing import ASGIFramework, ConnectionState
 from hypercorn.utils import wrap_app
 from starlette.types import ASGIApp
 
-from wikibridge.adapters.wiki.tls import is_loopback
+from wikibridge.config.loopback import is_loopback
 from wikibridge.daemon.service import Daemon
 from wikibridge.daemon.status.app import create_app
 from wikibridge.daemon.status.sources import Sources

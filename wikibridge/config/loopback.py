@@ -1,0 +1,10 @@
+"""Which addresses stay on this machine, and so need no TLS."""
+
+import ipaddress
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

@@ -1,8 +1,6 @@
 """What answers the client commands, and who may ask for what."""
 
-import contextlib
 import os
-import pwd
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import IntEnum
@@ -15,6 +13,7 @@ import trio
 from wikibridge.config.server import ServerSettings
 from wikibridge.control.messages import name_of
 from wikibridge.control.server import Call, Q, Route
+from wikibridge.control.users import user_name
 from wikibridge.daemon.database import StoreError
 from wikibridge.errors import WikibridgeError
 
@@ -89,7 +88,7 @@ def route(daemon: "Daemon", handler: Handler[Any]) -> Route[Any]:
             await call.send(part)
 
         # A directory service may be slow.
-        user = await trio.to_thread.run_sync(_user_name, call.uid, abandon_on_cancel=True)
+        user = await trio.to_thread.run_sync(user_name, call.uid, abandon_on_cancel=True)
         authority = authority_of(call.uid, user, daemon.settings.server)
         caller = Caller(daemon, call.uid, user, authority, send)
         if handler.changes:
@@ -128,9 +127,3 @@ def _commit(daemon: "Daemon") -> None:
             f"{error}. The change is in force, so do not repeat it, but it will be lost if the"
             " daemon stops before it can write again"
         ) from None
-
-
-def _user_name(uid: int) -> str:
-    with contextlib.suppress(KeyError):
-        return pwd.getpwuid(uid).pw_name
-    return str(uid)

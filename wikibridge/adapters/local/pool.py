@@ -1,9 +1,7 @@
 """A durable queue and the workers that run its jobs: one for TYPE=LOCAL, many for TYPE=PILOT."""
 
 import contextlib
-import grp
 import os
-import pwd
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -25,6 +23,7 @@ from wikibridge.adapters.tracker import Tracker
 from wikibridge.config import ManagerSettings
 from wikibridge.control.messages import submit_socket
 from wikibridge.control.server import Call, Route, routes, serve_control
+from wikibridge.control.users import group_name, user_name
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import (
     DONE,
@@ -98,7 +97,8 @@ class Pool(Adapter):
         """Queue jobs as the user who runs this process. Raises WikibridgeError."""
         if self.watching:
             raise WikibridgeError("no job is taken under SERVERMODE TEST")
-        receipt = self.queue.add(self.accept(submit), *_own_names())
+        owner = user_name(os.geteuid()), group_name(os.getegid())
+        receipt = self.queue.add(self.accept(submit), *owner)
         self.log.info("jobs submitted", first=receipt.first, last=receipt.last)
         return receipt
 
@@ -299,14 +299,4 @@ def _lack_of_room(worker: Worker, submit: Submit) -> Outcome | None:
 
 def _check_caller(call: Call) -> None:
     if call.uid != os.geteuid():
-        raise WikibridgeError(f"only {_own_names()[0]}, who runs this queue, may use it")
-
-
-def _own_names() -> tuple[str, str]:
-    """The user and the group; in a container they may have only numbers."""
-    user, group = str(os.geteuid()), str(os.getegid())
-    with contextlib.suppress(KeyError):
-        user = pwd.getpwuid(os.geteuid()).pw_name
-    with contextlib.suppress(KeyError):
-        group = grp.getgrgid(os.getegid()).gr_name
-    return user, group
+        raise WikibridgeError(f"only {user_name(os.geteuid())}, who runs this queue, may use it")

@@ -1,7 +1,6 @@
 """First contact: which PBS this is, and whether wikibridge can schedule it."""
 
 import os
-import pwd
 import socket
 
 from msgspec import Struct
@@ -13,6 +12,7 @@ from wikibridge.adapters.pbs.openpbs import OpenPbs
 from wikibridge.adapters.pbs.torque import Torque
 from wikibridge.adapters.pbs.values import Attributes, flag, stanzas, words
 from wikibridge.config import Settings
+from wikibridge.control.users import user_name
 from wikibridge.model import Status
 
 
@@ -67,7 +67,7 @@ def _check_sight(attributes: Attributes) -> None:
     """A plain user is shown only their own jobs, with no word that there are others."""
     if os.geteuid() == 0 or flag(attributes.get("query_other_jobs")):
         return
-    user = pwd.getpwuid(os.geteuid()).pw_name
+    user = user_name(os.geteuid())
     trusted = words(f"{attributes.get('managers', '')},{attributes.get('operators', '')}")
     if not {user, "*"} & {entry.partition("@")[0] for entry in trusted}:
         raise UnfitManagerError(

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 import structlog
 import trio
 
+from wikibridge.adapters.batches import BatchSize
 from wikibridge.daemon.core import Core
 from wikibridge.daemon.guard import Guard
 from wikibridge.daemon.health import ManagerHealth
@@ -13,8 +14,6 @@ from wikibridge.model import Cancel, Outcome, Report, Requeue, Resume, Start, St
 from wikibridge.scheduler import Decision
 
 FIRST_BATCH = 64
-BATCH_SECONDS = 0.5
-"""Batches are sized to take about this long; commands and a stop get their turn between them."""
 
 EVENTS: dict[type, str] = {
     Start: "start",
@@ -42,7 +41,7 @@ class Sender:
         """Commands are on their way."""
         self._core, self._health = core, health
         self._logger = structlog.get_logger().bind(manager=health.name)
-        self._batch = FIRST_BATCH
+        self._batch = BatchSize(FIRST_BATCH, least=FIRST_BATCH // 4, most=FIRST_BATCH * 32)
 
     async def send(
         self,
@@ -59,7 +58,7 @@ class Sender:
             while withheld is _WITHHELD and len(outcomes) < len(decisions):
                 if outcomes:
                     await between()
-                batch = decisions[len(outcomes) : len(outcomes) + self._batch]
+                batch = decisions[len(outcomes) : len(outcomes) + self._batch.size]
                 await self._send_batch(adapter, batch, outcomes)
                 if outcomes[-1].status is Status.UNSENT:
                     withheld = outcomes[-1]
@@ -83,11 +82,7 @@ class Sender:
             self.busy = False
             outcomes += answers
             self._settle(batch, answers)
-        took = trio.current_time() - began
-        if took > 2 * BATCH_SECONDS:
-            self._batch = max(self._batch // 2, FIRST_BATCH // 4)
-        elif took < BATCH_SECONDS / 2 and len(batch) == self._batch:
-            self._batch = min(self._batch * 2, FIRST_BATCH * 32)
+        self._batch.learn(len(batch), trio.current_time() - began)
 
     def _settle(self, decisions: Sequence[Decision], outcomes: Sequence[Outcome]) -> None:
         settle, name, now = self._core.scheduler.settle, self._health.name, self._core.now()

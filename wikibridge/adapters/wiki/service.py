@@ -9,6 +9,7 @@ import trio
 from msgspec.structs import replace
 
 from wikibridge.adapters.base import Adapter, ManagerError, UnfitManagerError
+from wikibridge.adapters.batches import BatchSize
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.adapters.wiki import facts
 from wikibridge.adapters.wiki.ledger import Ledger
@@ -29,8 +30,6 @@ from wikibridge.protocol.nodes import format_node
 from wikibridge.protocol.records import join_listing
 
 FIRST_BATCH = 32
-BATCH_SECONDS = 0.5
-"""Commands go to the adapter in batches of about this long, so that replies keep coming."""
 SAME_POLL_SECONDS = 1
 POLL_GAP = 0.1
 
@@ -48,7 +47,7 @@ class Service:
         self._view = Tracker()
         self._nodes, self._jobs = Ledger(), Ledger()
         self._facts = facts.Facts()
-        self._batch = FIRST_BATCH
+        self._batch = BatchSize(FIRST_BATCH)
         self._jobs_fresh_until = float("-inf")
         self._polled_in_full = False
         self._problem = ""
@@ -105,13 +104,9 @@ class Service:
         self._jobs_fresh_until = float("-inf")
         done = 0
         while done < len(commands):
-            batch, began = commands[done : done + self._batch], trio.current_time()
+            batch, began = commands[done : done + self._batch.size], trio.current_time()
             outcomes = await self._adapter.execute(batch)
-            took = trio.current_time() - began
-            if took > 2 * BATCH_SECONDS:
-                self._batch = max(1, self._batch // 2)
-            elif took < BATCH_SECONDS / 2 and len(batch) == self._batch:
-                self._batch *= 2
+            self._batch.learn(len(batch), trio.current_time() - began)
             done += len(batch)
             if outcomes[-1].status is Status.UNSENT:
                 # Later commands must not overtake one that was held back.

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from wikibridge.daemon import store
 from wikibridge.daemon.database import FILE_NAME, StoreError
 from wikibridge.daemon.history import query_history, read_history
+from wikibridge.daemon.lock import locked
 from wikibridge.model import Job, Request, Share
 from wikibridge.scheduler.records import Balance, Changes, FinishedJob, Marks, Run
 
@@ -35,7 +36,7 @@ def test_records_come_back_as_last_written(tmp_path):
 
 
 def test_files_are_private(tmp_path):
-    with store.locked(tmp_path), store.open_store(tmp_path) as opened:
+    with locked(tmp_path), store.open_store(tmp_path) as opened:
         opened.write(Changes({"hold": HOLD}, []), to_disk=True)
         modes = {file.name: file.stat().st_mode & 0o777 for file in tmp_path.iterdir()}
     assert len(modes) == 4
@@ -43,10 +44,10 @@ def test_files_are_private(tmp_path):
 
 
 def test_the_lock_names_its_holder(tmp_path):
-    second = store.locked(tmp_path)
-    with store.locked(tmp_path), pytest.raises(StoreError, match=f"process {os.getpid()}"):
+    second = locked(tmp_path)
+    with locked(tmp_path), pytest.raises(StoreError, match=f"process {os.getpid()}"):
         second.__enter__()
-    with store.locked(tmp_path):
+    with locked(tmp_path):
         pass
 
 

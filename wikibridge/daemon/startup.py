@@ -11,6 +11,7 @@ from wikibridge.config import Settings
 from wikibridge.config.history import read_fairshare
 from wikibridge.daemon import store
 from wikibridge.daemon.core import Core, direct_log
+from wikibridge.daemon.lock import locked
 from wikibridge.logs import Log
 from wikibridge.scheduler import Scheduler
 from wikibridge.scheduler.records import FairshareWindow
@@ -25,7 +26,7 @@ def open_core(
 ) -> Iterator[Core]:
     """Hold the state folder's lock and the store. Raises a WikibridgeError."""
     folder = Path(settings.server.state_dir)
-    with store.locked(folder):
+    with locked(folder):
         direct_log(log, settings.log)
         scheduler = _restore(settings, plugins, int(clock()))
         with store.open_store(folder, read_only=settings.server.mode == "TEST") as opened:

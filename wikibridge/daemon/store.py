@@ -1,8 +1,6 @@
 """Keeps the scheduler's records through restarts and crashes."""
 
 import contextlib
-import fcntl
-import os
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +13,6 @@ from wikibridge.daemon import database, history
 from wikibridge.daemon.database import FINISHED_COLUMNS, StoreError
 from wikibridge.scheduler.records import Changes, FinishedJob, Record, Saved
 
-LOCK_NAME = "wikibridge.lock"
 RECALLED_JOBS = 20_000
 """How many finished jobs the scheduler is reminded of, for dependencies and predictions."""
 PRUNE_STEP = 1000
@@ -98,34 +95,6 @@ class Store:
             except _UNSTORABLE as error:
                 key = next(iter(single.records), None) or single.finished[0].id
                 structlog.get_logger().error("record not stored", key=key, problem=str(error))
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keep other daemons out of a state folder, which is made if need be."""
-    path = folder / LOCK_NAME
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-    except OSError as error:
-        raise StoreError(
-            f"cannot keep state in {folder}: {error.strerror};"
-            " name another folder with STATEDIR or, with no config, $XDG_STATE_HOME"
-        ) from None
-    with open(descriptor, "r+b", buffering=0) as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            holder = file.read(20).decode(errors="replace").strip() or "unknown"
-            raise StoreError(
-                f"another daemon (process {holder}) is already running on the state in {folder}"
-            ) from None
-        except OSError as error:
-            raise StoreError(f"cannot lock {path}: {error.strerror}") from None
-        with contextlib.suppress(OSError):
-            file.truncate()
-            file.write(b"%d\n" % os.getpid())
-        yield
 
 
 def load(folder: Path) -> Saved:

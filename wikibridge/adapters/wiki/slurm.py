@@ -1,21 +1,17 @@
 """What takes more than one reply to get right on Slurm's sched/wiki and sched/wiki2."""
 
 from collections.abc import Awaitable, Callable
-from pathlib import Path
-from urllib.parse import quote
 
-import msgspec
-import structlog
 from msgspec.structs import replace
 
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.registry import Context
 from wikibridge.adapters.tracker import Tracker
+from wikibridge.adapters.wiki.wishes import Wishes
 from wikibridge.config import Settings
 from wikibridge.model import (
     Cancel,
     Command,
-    Counts,
     Job,
     JobState,
     NodeState,
@@ -47,24 +43,11 @@ def check_policy(dialect: Dialect, settings: Settings) -> None:
         )
 
 
-class _Wish(msgspec.Struct, frozen=True):
-    """Where a job asked to run. Slurm forgets parts of this once a start has been tried."""
-
-    user: str
-    hosts: Counts
-    excluded_hosts: frozenset[str]
-    pinned: bool = False
-    job_class: str = ""
-    partitions: tuple[str, ...] = ()
-
-
 class SlurmHabits:
     def __init__(self, manager: str, context: Context, tracker: Tracker, query: Query) -> None:
         self._tracker, self._query = tracker, query
-        self._logger = structlog.get_logger().bind(manager=manager)
         self._partitions = {node.partition for node in context.settings.nodes.named.values()}
-        self._path = context.state / f"hosts-{quote(manager, safe='')}.json"
-        self._wishes = _load(self._path)
+        self._wishes = Wishes(manager, context.state)
         self._arrays: set[str] = set()
         self._expired: set[str] = set()
         self._whole_nodes = False
@@ -99,19 +82,7 @@ class SlurmHabits:
         if earlier := self._tracker.jobs.get(job.id):
             requeued = job.state is JobState.IDLE and 0 < earlier.queue_time < job.queue_time
             job = replace(job, attempts=earlier.attempts + requeued)
-        wish = self._wishes.get(job.id)
-        if wish is None or wish.user != job.user or job.state is not JobState.IDLE:
-            return job
-        [request] = job.requests
-        request = replace(
-            request,
-            hosts=request.hosts or wish.hosts,
-            other_hosts=bool(request.hosts or wish.hosts),
-            excluded_hosts=request.excluded_hosts or wish.excluded_hosts,
-        )
-        if wish.pinned:
-            job = replace(job, job_class=wish.job_class, partitions=wish.partitions)
-        return replace(job, requests=(request,))
+        return self._wishes.restore(job)
 
     def polled(self) -> None:
         self._used.clear()
@@ -119,7 +90,7 @@ class SlurmHabits:
         for job_id in [*self._wishes, *self._arrays, *self._expired]:
             job = self._tracker.jobs.get(job_id)
             if job is None or job.state.finished:
-                self._wishes.pop(job_id, None)
+                self._wishes.forget(job_id)
                 self._arrays.discard(job_id)
                 self._expired.discard(job_id)
 
@@ -151,7 +122,7 @@ class SlurmHabits:
             if any(share.node in self._unsure for share in command.placement):
                 return _LOOK_FIRST
             if job and (job.requests[0].hosts or job.requests[0].excluded_hosts):
-                self._remember(job)
+                self._wishes.remember(job)
         return command
 
     async def judge(self, start: Start, reply: Reply) -> Outcome:
@@ -176,7 +147,7 @@ class SlurmHabits:
                 )
         if reply.code == Code.NODE_UNAVAILABLE and job:
             # A job of two partitions now shows the second, and still starts only in the first.
-            self._remember(job, pinned=True)
+            self._wishes.remember(job, pinned=True)
         return outcome_of(reply)
 
     async def _tasks_appeared(self) -> bool:
@@ -190,29 +161,3 @@ class SlurmHabits:
             and job_id.decode() not in self._tracker.jobs
             for job_id, _, state in (record.partition(b":STATE=") for record in records)
         )
-
-    def _remember(self, job: Job, *, pinned: bool = False) -> None:
-        [request], earlier = job.requests, self._wishes.get(job.id)
-        pinned = pinned or bool(earlier and earlier.pinned)
-        wish = _Wish(
-            job.user, request.hosts, request.excluded_hosts, pinned, job.job_class, job.partitions
-        )
-        if wish == earlier:
-            return
-        self._wishes[job.id] = wish
-        draft = self._path.with_suffix(".new")
-        try:
-            draft.write_bytes(msgspec.json.encode(self._wishes))
-            draft.replace(self._path)
-        except OSError as error:
-            self._logger.warning("host lists not saved", path=str(draft), cause=error.strerror)
-
-
-def _load(path: Path) -> dict[str, _Wish]:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=dict[str, _Wish])
-    except FileNotFoundError:
-        return {}
-    except (OSError, msgspec.DecodeError) as error:
-        structlog.get_logger().warning("host lists not read", path=str(path), cause=str(error))
-        return {}

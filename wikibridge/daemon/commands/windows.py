@@ -108,14 +108,20 @@ class _Probe:
             return ""
         return f"job {ahead.job.id} is waiting, and no backfill may pass it"
 
+    def _widest(self, least: int, seconds: int) -> int:
+        most = int(self._room(seconds).sum())
+        return _largest(least, most, lambda procs: not self._obstacle(procs, seconds))
+
+    def _longest(self, procs: int, least: int) -> int:
+        return _largest(least, UNLIMITED, lambda seconds: not self._obstacle(procs, seconds))
+
     def _windows(self, procs: int, shortest: int) -> Iterator[Window]:
         """Each is narrower and longer than the one before."""
         for _ in range(MOST_WINDOWS):
-            most = int(self._room(shortest).sum())
-            width = _largest(procs, most, lambda n: not self._obstacle(n, shortest))  # noqa: B023
+            width = self._widest(procs, shortest)
             if width < procs:
                 return
-            length = _largest(shortest, UNLIMITED, lambda d: not self._obstacle(width, d))  # noqa: B023
+            length = self._longest(width, shortest)
             nodes = min(width, int(np.count_nonzero(self._room(length))))
             too_narrow = standing_barrier(
                 self._entry(width, length), None, self._scheduler.settings

@@ -23,7 +23,7 @@ from wikibridge.protocol.messages import GetJobs, GetNodes, Modify
 from wikibridge.protocol.slurm_jobs import INCOMPLETE, claimed_dependencies
 from wikibridge.protocol.slurm_nodes import read_gres
 
-W1, W2 = "wiki-consres", "wiki2-hf0-consres"
+ON_WIKI, ON_WIKI2 = "wiki-consres", "wiki2-hf0-consres"
 
 
 def dialect_of(transcript):
@@ -70,21 +70,21 @@ SUBMITTED = {
 @pytest.mark.parametrize("options", SUBMITTED)
 def test_a_pending_job_asks_for_what_was_submitted(options):
     job, request = SUBMITTED[options]
-    assert jobs_in(W2, "getjobs-pending")[job].requests == (request,)
+    assert jobs_in(ON_WIKI2, "getjobs-pending")[job].requests == (request,)
     # sched/wiki shows no maximum.
     unbounded = replace(request, more_nodes=request.more_nodes and MAX_HOSTS)
-    assert jobs_in(W1, "getjobs-pending")[job].requests == (unbounded,)
+    assert jobs_in(ON_WIKI, "getjobs-pending")[job].requests == (unbounded,)
 
 
 def test_what_only_sched_wiki_shows():
-    jobs = jobs_in(W1, "getjobs-pending")
+    jobs = jobs_in(ON_WIKI, "getjobs-pending")
     assert jobs[8].requests == (Request(tasks=2, procs=2, memory=2000),)
     assert (jobs[21].partitions, jobs[21].job_class) == (("gpu",), "")
     assert (jobs[18].user, jobs[18].group, jobs[18].account) == ("bob", "chem", "proj42")
 
 
 def test_what_only_sched_wiki2_shows():
-    jobs = jobs_in(W2, "getjobs-pending")
+    jobs = jobs_in(ON_WIKI2, "getjobs-pending")
     assert jobs[8].requests == (Request(tasks=2, procs=2, node_memory=1000),)
     assert jobs[13].requests[0].excluded_hosts == {"n01", "n02", "n03", "n05"}
     assert (jobs[21].job_class, jobs[21].requests[0].node_gres) == ("gpu", (("gpu", 2),))
@@ -102,7 +102,7 @@ def test_dependencies_are_hints_and_never_the_schedulers_to_enforce():
     assert not any(job.depends or job.node_access for job in jobs.values())
 
 
-@pytest.mark.parametrize("transcript", [W1, W2])
+@pytest.mark.parametrize("transcript", [ON_WIKI, ON_WIKI2])
 def test_started_and_ending_jobs(transcript):
     running = jobs_in(transcript, "getjobs-running")
     assert running[3].placement == (Share("n02", 3), Share("n03", 2), Share("n04", 1))
@@ -115,9 +115,8 @@ def test_started_and_ending_jobs(transcript):
     assert (leaving.state, leaving.placement) == (JobState.RUNNING, ())
     assert leaving.completion_time == 1798881440
     failed = jobs_in(transcript, "getjobs-finished")[26]
-    assert (failed.state, failed.exit_code) == {W1: ("Removed", None), W2: ("Completed", 3)}[
-        transcript
-    ]
+    expected = {ON_WIKI: ("Removed", None), ON_WIKI2: ("Completed", 3)}
+    assert (failed.state, failed.exit_code) == expected[transcript]
 
 
 def test_ranges_in_task_lists_and_host_lists():
@@ -129,13 +128,13 @@ def test_ranges_in_task_lists_and_host_lists():
 
 
 def test_an_exclusive_job_on_two_nodes_holds_both_whole():
-    listing = exchange(W1, "getjobs-running").listing
+    listing = exchange(ON_WIKI, "getjobs-running").listing
     record = next(one for one in WIKI.split_jobs(listing) if one.startswith(b"4:"))
     job = WIKI.parse_job(record.replace(b"TASKS=2", b"TASKS=4"))
     assert (job.node_access, job.placement) == ("SINGLEJOB", (Share("n05", 1), Share("n06", 1)))
 
 
-@pytest.mark.parametrize("transcript", [W1, W2])
+@pytest.mark.parametrize("transcript", [ON_WIKI, ON_WIKI2])
 def test_unknown_ids_are_left_out_and_partial_records_never_start(transcript):
     assert list(jobs_in(transcript, "getjobs-known-and-unknown")) == [2]
     assert jobs_in(transcript, "getjobs-incremental-quiet")[2].blocked == INCOMPLETE
@@ -144,15 +143,15 @@ def test_unknown_ids_are_left_out_and_partial_records_never_start(transcript):
 
 def test_nodes():
     plain = Node("n12", NodeState.DRAINING, 8, 16000, 20000, features=frozenset({"amd"}))
-    assert nodes_in(W1, "getnodes-full")["n12"] == plain
-    assert nodes_in(W2, "getnodes-full")["n12"] == replace(
+    assert nodes_in(ON_WIKI, "getnodes-full")["n12"] == plain
+    assert nodes_in(ON_WIKI2, "getnodes-full")["n12"] == replace(
         plain,
         state=NodeState.DRAINED,
         gres=(("gpu", 2),),
         classes=(("gpu", 8),),
         note="bad DIMM; ticket #4711: don t use, temp= high  (slot 3)",
     )
-    assert nodes_in("wiki2-hf2-linear", "getnodes-full") == nodes_in(W2, "getnodes-full")
+    assert nodes_in("wiki2-hf2-linear", "getnodes-full") == nodes_in(ON_WIKI2, "getnodes-full")
 
 
 def test_a_reason_may_end_with_a_backslash_and_unknown_means_unheard_from():
@@ -198,8 +197,8 @@ BARE_NODE = b"1#n1:STATE=Idle;CMEMORY=1;CDISK=0;CPROC=1;"
         (BARE_NODE, b"0#", True, (WIKI, False)),
         (BARE_NODE, b"1#a.1:STATE=Idle;", True, (STANDARD, True)),
         (BARE_NODE, b"1#1:STATE=Idle;UPDATETIME=1;WCLIMIT=6;TASKS=1;", True, (STANDARD, True)),
-        (exchange(W1, "getnodes-full").listing, b"0#", True, (WIKI, False)),
-        (exchange(W2, "getnodes-full").listing, b"0#", False, (WIKI2, False)),
+        (exchange(ON_WIKI, "getnodes-full").listing, b"0#", True, (WIKI, False)),
+        (exchange(ON_WIKI2, "getnodes-full").listing, b"0#", False, (WIKI2, False)),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -16,8 +16,8 @@ from wikibridge.model import Cancel, JobState, Requeue, Resume, Share, Start, St
 from wikibridge.protocol.envelope import unseal
 from wikibridge.protocol.frames import HEADER_SIZE, encode_frame
 
-W1, W2 = "wiki-consres", "wiki2-hf0-consres"
-BOTH = pytest.mark.parametrize("recording", [W1, W2])
+ON_WIKI, ON_WIKI2 = "wiki-consres", "wiki2-hf0-consres"
+BOTH = pytest.mark.parametrize("recording", [ON_WIKI, ON_WIKI2])
 SUSPENDING = "PREEMPTPOLICY SUSPEND\nQOSCFG[urgent] QFLAGS=PREEMPTOR"
 IDS = "GETJOBS ARG=4294967295"
 
@@ -70,7 +70,12 @@ async def statuses(adapter, *commands):
 
 @pytest.mark.parametrize(
     ("recording", "dialect"),
-    [(W1, "wiki"), ("wiki-linear", "wiki"), (W2, "wiki2"), ("wiki2-hf2-linear", "wiki2")],
+    [
+        (ON_WIKI, "wiki"),
+        ("wiki-linear", "wiki"),
+        (ON_WIKI2, "wiki2"),
+        ("wiki2-hf2-linear", "wiki2"),
+    ],
 )
 async def test_the_plugin_is_recognised_and_polled_only_in_full(polled, recording, dialect):
     slurm = Slurm(recording)
@@ -82,7 +87,7 @@ async def test_the_plugin_is_recognised_and_polled_only_in_full(polled, recordin
 
 
 async def test_dialect_overrules_recognition(polled):
-    async with polled(Slurm(W2), dialect="WIKI") as (adapter, _):
+    async with polled(Slurm(ON_WIKI2), dialect="WIKI") as (adapter, _):
         assert adapter.details()["dialect"] == "wiki"
 
 
@@ -120,7 +125,7 @@ async def test_suspend_and_resume_are_never_sent(polled, recording):
 
 
 @pytest.mark.parametrize(
-    ("recording", "cluster"), [("wiki-user-text", W1), ("wiki2-user-text", W2)]
+    ("recording", "cluster"), [("wiki-user-text", ON_WIKI), ("wiki2-user-text", ON_WIKI2)]
 )
 async def test_false_records_are_found_by_asking_again(polled, recording, cluster):
     slurm = Slurm(recording, "all", cluster=cluster)
@@ -150,7 +155,7 @@ async def test_an_exclusion_outlives_a_refused_start_and_a_restart(polled):
 
 
 async def test_an_array_that_starts_in_part_is_not_refused(polled):
-    slurm = Slurm("wiki2-arrays", "array-pending", cluster=W2)
+    slurm = Slurm("wiki2-arrays", "array-pending", cluster=ON_WIKI2)
     slurm.answers(2, "start-array-larger-than-node")
     slurm.script[IDS] = slurm.reply("array-ten-seconds-later")
     async with polled(slurm) as (adapter, _):
@@ -193,7 +198,7 @@ async def test_whole_node_allocation_is_learnt_from_the_states(polled):
         await adapter.poll()
         slurm.lists("getjobs-pending")
         assert {job.node_access for job in (await jobs_of(adapter)).values()} == {"SINGLEJOB"}
-        slurm.script["GETNODES"] = slurm.reply("getnodes-running", W1)
+        slurm.script["GETNODES"] = slurm.reply("getnodes-running", ON_WIKI)
         assert (await jobs_of(adapter))["2"].node_access == ""
 
 
@@ -210,7 +215,7 @@ async def test_a_need_that_cannot_be_seen_is_worth_another_try(polled, recording
 
 
 async def test_a_job_of_two_partitions_keeps_the_first(polled):
-    slurm = Slurm("wiki2-arrays", "two-partitions", cluster=W2)
+    slurm = Slurm("wiki2-arrays", "two-partitions", cluster=ON_WIKI2)
     switched = slurm.script["GETJOBS ARG=0:ALL"]
     slurm.script["GETJOBS ARG=0:ALL"] = payload(switched).replace('"gpu"', '"batch"')
     slurm.answers(12, "start-two-partitions-second-only")
@@ -222,9 +227,9 @@ async def test_a_job_of_two_partitions_keeps_the_first(polled):
 
 
 async def test_a_partition_binds_on_sched_wiki_only_if_nodecfg_names_it(polled):
-    async with polled(Slurm(W1)) as (_, jobs):
+    async with polled(Slurm(ON_WIKI)) as (_, jobs):
         assert jobs["2"].partitions == ()
-    async with polled(Slurm(W1), settings=parse_settings("NODECFG[n01] PARTITION=batch")) as (
+    async with polled(Slurm(ON_WIKI), settings=parse_settings("NODECFG[n01] PARTITION=batch")) as (
         _,
         jobs,
     ):
@@ -247,7 +252,7 @@ async def test_a_wallclock_cancel_that_would_not_end_the_job_is_sent_as_admin(po
 
 
 async def test_a_requeued_job_holds_its_nodes_until_it_waits_again(polled):
-    slurm = Slurm(W2, "getjobs-running")
+    slurm = Slurm(ON_WIKI2, "getjobs-running")
     async with polled(slurm) as (adapter, _):
         assert await statuses(adapter, Requeue("3")) == [Status.DONE]
         slurm.lists("getjobs-requeue-completing")
@@ -273,7 +278,7 @@ async def test_sched_wiki_can_always_write_its_reply(tmp_path, mock_clock, cause
             written.set()
             mock_clock.autojump_threshold = 0
 
-    slurm = Slow(W1)
+    slurm = Slow(ON_WIKI)
     async with classic(slurm), background() as nursery:
         adapter = wiki_adapter(port=slurm.port, state=tmp_path, dialect="WIKI")
         await nursery.start(adapter.run)

@@ -69,7 +69,8 @@ def record(folder):
         def save(name, *argv, stdin=None):
             env = ("SLURM_BITSTR_LEN=0", "SLURM_TIME_FORMAT=%s")
             slurm.run("sh", "-c", '"$@" >out', "-", "env", *env, *argv, stdin=stdin)
-            output = (slurm.work / "out").read_bytes().replace(slurm.folder.name.encode(), b"slurm")
+            scratch = rb"tmp(\\?/)" + slurm.folder.name.encode()
+            output = re.sub(scratch, rb"srv\1slurm", (slurm.work / "out").read_bytes())
             (folder / name).write_bytes(re.sub(rb'"Linux [^"]*"', b'"Linux"', output))
 
         save("squeue.json", "squeue", "--json")

@@ -97,7 +97,7 @@ async def test_the_start_up_check_names_what_is_missing(text, old, new, named):
 )
 async def test_a_lua_script_that_keeps_no_gate_is_named(tmp_path, script, named):
     slurm = RecordedSlurm()
-    slurm.settings = slurm.settings.replace("/tmp/slurm/slurm.conf", f"{tmp_path}/slurm.conf")
+    slurm.settings = slurm.settings.replace("/srv/slurm/slurm.conf", f"{tmp_path}/slurm.conf")
     (tmp_path / "job_submit.lua").write_text(script)
     with pytest.raises(UnfitManagerError, match=named):
         await slurm.adapter().run()

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from tests.support.conform import KEY, classic_report, failures, inbound_report, result, running
-from tests.support.daemon import WIKIBRIDGE, eventually
-from tests.support.pbs import OpenPbsStandIn, TorqueStandIn, free_port
+from tests.support.daemon import WIKIBRIDGE, eventually, free_port
+from tests.support.pbs import OpenPbsStandIn, TorqueStandIn
 from tests.support.slurm import private_cluster
 
 pytestmark = pytest.mark.parametrize("way", ["classic", "inbound"])

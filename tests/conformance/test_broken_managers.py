@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.support.conform import classic_report, failures, inbound_report, result
+from tests.support.wiki_peers import listing
 from wikibridge.conformance import listings
 from wikibridge.conformance.checks import MUST, SHOULD, Check, reference
 from wikibridge.conformance.fake import Fault
@@ -24,7 +25,7 @@ def header(change):
 
 
 def jobs(*records):
-    return Fault(reply=f"SC=0 ARG={len(records)}#{'#'.join(records)}")
+    return Fault(reply=listing(*records))
 
 
 def upper_case_checksum(frame):

@@ -24,8 +24,7 @@ from tests.support.conform import (
     running,
     sample_manager,
 )
-from tests.support.daemon import PATIENCE, WIKIBRIDGE, job
-from tests.support.pbs import free_port
+from tests.support.daemon import PATIENCE, WIKIBRIDGE, free_port, job
 from tests.support.transcripts import NAMES, transcript
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.wiki.link import Link

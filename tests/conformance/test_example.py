@@ -6,8 +6,7 @@ import sys
 from pathlib import Path
 
 from tests.support.conform import KEY, failures, inbound_report, result, running
-from tests.support.daemon import DaemonProcess
-from tests.support.pbs import free_port
+from tests.support.daemon import DaemonProcess, free_port
 
 EXAMPLE = Path(__file__).parents[2] / "examples/resource_manager.py"
 

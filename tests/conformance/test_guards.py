@@ -13,8 +13,7 @@ import time
 import pytest
 
 from tests.support.conform import KEY, NODES
-from tests.support.daemon import DaemonProcess, eventually
-from tests.support.pbs import free_port
+from tests.support.daemon import DaemonProcess, eventually, free_port
 from wikibridge.adapters.wiki import gate
 from wikibridge.conformance.fake import FakeManager, Fault
 from wikibridge.model import JobState

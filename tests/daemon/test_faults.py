@@ -5,7 +5,6 @@ WIKIBRIDGE_FAULT_SEEDS sets how many seeds are run.
 
 import os
 import random
-import socket
 import time
 from collections import Counter
 
@@ -13,6 +12,7 @@ import pytest
 import trio
 
 from tests.daemon.faulty import KEY, TIMEOUT, FaultyManager
+from tests.support.daemon import free_port
 from tests.support.virtual import EPOCH, virtual_daemon
 from wikibridge.daemon import store
 
@@ -27,8 +27,7 @@ DEFERTIME 20
 async def connect(manager, inbound, nursery):
     """Start the manager, and return the lines that join the daemon to it."""
     if inbound:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         nursery.start_soon(manager.serve_inbound, port)
         return f"RMCFG[rm] DIRECTION=IN\nSERVERPORT {port}"
     listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")

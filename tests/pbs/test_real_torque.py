@@ -5,18 +5,17 @@ from pathlib import Path
 import pytest
 
 from tests.support.daemon import eventually
-from tests.support.real_cluster import ENDED, RUNNING, WAITING, RealClusterScenarios, Site
+from tests.support.real_cluster import (
+    ENDED,
+    PREEMPTION,
+    RUNNING,
+    WAITING,
+    RealClusterScenarios,
+    Site,
+)
 from tests.support.torque import DaemonInside, private_cluster
 
 STOCK = (Path(__file__).parent.parent / "data/pbs/maui.cfg").read_text()
-PREEMPTION = """
-QOSWEIGHT 1
-CREDWEIGHT 1
-QOSCFG[high] QFLAGS=PREEMPTOR PRIORITY=1000
-QOSCFG[low] QFLAGS=PREEMPTEE
-USERCFG[bob] QDEF=high QLIST=high
-USERCFG[alice] QDEF=low QLIST=low
-"""
 
 
 class TorqueSite(Site):

@@ -1,24 +1,22 @@
 """Real Slurm under the real daemon, with a maui.cfg of one line."""
 
-import socket
 import subprocess
 
 import pytest
 
-from tests.support.daemon import WIKIBRIDGE, DaemonProcess, eventually
-from tests.support.real_cluster import ENDED, RUNNING, WAITING, RealClusterScenarios, Site, reason
+from tests.support.daemon import WIKIBRIDGE, DaemonProcess, eventually, free_port
+from tests.support.real_cluster import (
+    ENDED,
+    PREEMPTION,
+    RUNNING,
+    WAITING,
+    RealClusterScenarios,
+    Site,
+    reason,
+)
 from wikibridge.protocol.hosts import expand_hosts
 
 CONFIG = "RMCFG[x] TYPE=SLURM GATE=gate\n"
-PREEMPTION = """
-PREEMPTPOLICY SUSPEND
-QOSWEIGHT 1
-CREDWEIGHT 1
-QOSCFG[high] QFLAGS=PREEMPTOR PRIORITY=1000
-QOSCFG[low] QFLAGS=PREEMPTEE
-USERCFG[bob] QDEF=high QLIST=high
-USERCFG[alice] QDEF=low QLIST=low
-"""
 
 
 class SlurmSite(Site):
@@ -101,7 +99,7 @@ def test_slurms_reservation_is_kept_for_the_jobs_that_name_it(site, own_slurm):
 
 def test_preemption_by_suspending(site, own_slurm):
     victim = site.submit(nodes=4)
-    with site.daemon(PREEMPTION):
+    with site.daemon(f"{PREEMPTION}PREEMPTPOLICY SUSPEND"):
         site.wait_for(RUNNING, victim)
         urgent = site.submit(nodes=4, user="bob")
         site.wait_for(RUNNING, urgent)
@@ -122,8 +120,7 @@ def test_serve_refuses_a_slurm_without_the_gate(site, own_slurm):
 
 
 def test_the_agent_serves_a_daemon_elsewhere(site, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    port = free_port()
     config = f"RMCFG[x] TYPE=WIKI DIRECTION=IN\nSERVERPORT {port}\n"
     first, second = site.submit(nodes=4), site.submit(nodes=4, user="bob")
     with DaemonProcess(tmp_path, config, f"CLIENTCFG[RM:x] CSKEY={'k' * 16}\n") as daemon:

@@ -28,16 +28,30 @@ def eventually(check, what="", timeout=PATIENCE):
     return value
 
 
-class DaemonProcess:
-    """`with DaemonProcess(folder, maui_cfg) as daemon:` starts it and waits until it listens."""
+def wait_for_state(states, state, jobs):
+    """Wait until `states()` maps each of the jobs to the state."""
+    wanted = dict.fromkeys(jobs, state).items()
+    eventually(lambda: wanted <= states().items(), f"{jobs} to be {state}")
 
-    def __init__(self, home, config, private="", env=None):
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class DaemonProcess:
+    """`with DaemonProcess(folder, maui_cfg) as daemon:` starts it and waits until it listens.
+
+    `prefix` is a command to run it behind, such as one that enters a private cluster.
+    """
+
+    def __init__(self, home, config, private="", env=None, prefix=()):
         self.home = Path(home)
         self.config = self.home / "maui.cfg"
         self.output = self.home / "output"
         self.server = client.Server(daemon_socket(self.home), PATIENCE)
         self.process = None
-        self._env = env
+        self._env, self._prefix = env, prefix
         self.config.write_text(config)
         if private:
             (self.home / "maui-private.cfg").touch(0o600)
@@ -59,7 +73,7 @@ class DaemonProcess:
     def launch(self):
         with self.output.open("ab") as output:
             self.process = subprocess.Popen(
-                [*WIKIBRIDGE, "serve", "--config", self.config],
+                [*self._prefix, *WIKIBRIDGE, "serve", "--config", self.config],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -5,7 +5,6 @@ Torque's also act on the listings; OpenPBS's only note their calls.
 
 import contextlib
 import shlex
-import socket
 import sys
 import time
 from pathlib import Path
@@ -13,6 +12,7 @@ from xml.etree import ElementTree as ET
 
 from tests.support import pbs_commands
 from tests.support.contract import reach
+from tests.support.daemon import free_port
 from tests.support.pbs_commands import editing, put
 from wikibridge.adapters.registry import Context, open_adapter
 from wikibridge.config import parse_settings
@@ -41,11 +41,6 @@ esac
 
 def recorded(name):
     return (DATA / name).read_bytes()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        return taken.getsockname()[1]
 
 
 class StandIn:

@@ -1,25 +1,16 @@
 """A real daemon with a pilot pool."""
 
-import socket
 import subprocess
 
-from tests.support.daemon import WIKIBRIDGE, DaemonProcess
+from tests.support.daemon import WIKIBRIDGE, DaemonProcess, free_port
 
 
 class PoolDaemon(DaemonProcess):
     """`prefix` puts it inside a private cluster, whose workers can then reach its port."""
 
     def __init__(self, home, sites, prefix=()):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        super().__init__(home, f"SERVERPORT {port}\nRMCFG[pool] TYPE=PILOT\n{sites}\n")
-        self._prefix = prefix
-
-    def launch(self):
-        argv = [*self._prefix, *WIKIBRIDGE, "serve", "--config", self.config]
-        with self.output.open("ab") as output:
-            self.process = subprocess.Popen(argv, stdout=output, stderr=output)
-        return self
+        config = f"SERVERPORT {free_port()}\nRMCFG[pool] TYPE=PILOT\n{sites}\n"
+        super().__init__(home, config, prefix=prefix)
 
     def start(self):
         return super().start().until_up()

@@ -1,4 +1,4 @@
-"""Helpers for the tests of TYPE=LOCAL and TYPE=PILOT, which run real processes."""
+"""Real jobs and their processes, for the tests of TYPE=LOCAL and TYPE=PILOT."""
 
 import contextlib
 import os

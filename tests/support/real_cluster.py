@@ -8,6 +8,14 @@ import time
 from tests.support.daemon import eventually
 
 WAITING, RUNNING, ENDED = "waiting", "running", "ended"
+PREEMPTION = """
+QOSWEIGHT 1
+CREDWEIGHT 1
+QOSCFG[high] QFLAGS=PREEMPTOR PRIORITY=1000
+QOSCFG[low] QFLAGS=PREEMPTEE
+USERCFG[bob] QDEF=high QLIST=high
+USERCFG[alice] QDEF=low QLIST=low
+"""
 
 
 class Site:

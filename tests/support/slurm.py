@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import wikibridge
-from tests.support.daemon import eventually
+from tests.support.daemon import eventually, wait_for_state
 
 USERS = {"alice": 61001, "bob": 61002}
 CLIENTS = ("sbatch", "scancel", "scontrol", "sdiag", "sinfo", "squeue", "srun")
@@ -116,11 +116,7 @@ class Cluster:
         return dict(line.split() for line in listing.splitlines())
 
     def wait_for(self, state, *jobs):
-        def reached():
-            states = self.states()
-            return all(states.get(job) == state for job in jobs)
-
-        eventually(reached, f"{jobs} to be {state}")
+        wait_for_state(self.states, state, jobs)
 
     def clear(self):
         """Cancel every job, and wait until every node is idle and in service."""

@@ -5,11 +5,12 @@ import http.client
 import json
 import os
 import shutil
-import socket
 from typing import NamedTuple
 from urllib.parse import urlencode
 
 import pytest
+
+from tests.support.daemon import free_port
 
 MARKUP = "<img/src=x/onerror=alert(1)></script><b>"
 SECRET = "not-for-the-page-0123456789"
@@ -34,8 +35,7 @@ class StatusPort:
     """A free port, the line that serves the page there, and a client for it."""
 
     def __init__(self):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.number = probe.getsockname()[1]
+        self.number = free_port()
         self.config = f"STATUSPORT {self.number}\n"
         self.url = f"http://127.0.0.1:{self.number}/"
 

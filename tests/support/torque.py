@@ -14,7 +14,7 @@ from xml.etree import ElementTree as ET
 
 import pytest
 
-from tests.support.daemon import WIKIBRIDGE, DaemonProcess, eventually
+from tests.support.daemon import DaemonProcess, eventually, wait_for_state
 
 NODES = "node01 np=4 fast\nnode02 np=4 fast\nnode03 np=4 bigmem\nnode04 np=4 gpus=2"
 
@@ -48,11 +48,7 @@ class Cluster:
         return {row[0]: row[4] for row in rows}
 
     def wait_for(self, state, *jobs):
-        def reached():
-            states = self.states()
-            return all(states.get(job) == state for job in jobs)
-
-        eventually(reached, f"{jobs} to be in state {state}")
+        wait_for_state(self.states, state, jobs)
 
     def stop_server(self):
         self.run("qterm -t quick")
@@ -69,14 +65,7 @@ class DaemonInside(DaemonProcess):
     """wikibridge on the server's host, where it finds the commands and hears the server call."""
 
     def __init__(self, cluster, home, config, private=""):
-        super().__init__(home, config, private)
-        self._prefix = cluster.prefix
-
-    def launch(self):
-        argv = [*self._prefix, *WIKIBRIDGE, "serve", "--config", self.config]
-        with self.output.open("ab") as output:
-            self.process = subprocess.Popen(argv, stdout=output, stderr=output)
-        return self
+        super().__init__(home, config, private, prefix=cluster.prefix)
 
     def stop(self, number=signal.SIGTERM):
         # nsenter passes no signal on to its child.

@@ -2,21 +2,15 @@
 
 import contextlib
 import os
-import socket
 import subprocess
 
 import pytest
 import trustme
 
-from tests.support.daemon import PATIENCE, WIKIBRIDGE, DaemonProcess
+from tests.support.daemon import PATIENCE, WIKIBRIDGE, DaemonProcess, free_port
 from wikibridge.cli.main import main
 
 KEY = "4242424242 and enough other text"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @contextlib.contextmanager

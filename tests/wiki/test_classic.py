@@ -5,6 +5,7 @@ import trio
 from structlog.testing import capture_logs
 
 from tests.support.contract import wiki_adapter
+from tests.support.daemon import free_port
 from tests.support.wiki_peers import NODE, ClassicPeer, classic, job, listing, signed, start
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.wiki.cursor import FULL_POLLS, FULL_SECONDS
@@ -34,12 +35,6 @@ class FilteringPeer(ClassicPeer):
 @pytest.fixture
 def peer():
     return ClassicPeer()
-
-
-async def free_port():
-    with trio.socket.socket() as probe:
-        await probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 async def test_a_poll_is_one_getnodes_and_one_getjobs(peer):
@@ -254,7 +249,7 @@ async def test_nothing_is_sent_to_a_manager_that_is_down():
 
 
 async def test_an_event_is_news_until_the_next_poll(peer):
-    port = await free_port()
+    port = free_port()
     async with classic(peer, event_port=port) as adapter:
         async with await trio.open_tcp_stream("127.0.0.1", port) as event:
             await event.send_all(b"1234\0")

@@ -42,10 +42,8 @@ class Call:
         self._scope = trio.CancelScope()
         self._gone = False
         peer = stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        self.pid: int
-        self.uid: int
-        self.gid: int
-        self.pid, self.uid, self.gid = struct.unpack("iII", peer)
+        _pid, uid, _gid = struct.unpack("iII", peer)
+        self.uid: int = uid
 
     async def send(self, part: object) -> None:
         """Send a part of the answer, and let other tasks run."""

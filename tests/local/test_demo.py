@@ -9,7 +9,12 @@ from tests.support.queues import processes_in
 def demo(folder):
     environment = os.environ | {"TMPDIR": str(folder), "HOME": str(folder)}
     return subprocess.Popen(
-        [*WIKIBRIDGE, "demo"], env=environment, cwd=folder, stdout=subprocess.PIPE, text=True
+        [*WIKIBRIDGE, "demo"],
+        env=environment,
+        cwd=folder,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
     )
 
 
@@ -20,6 +25,7 @@ def test_one_job_is_backfilled_and_nothing_is_left(tmp_path):
     running = [line.split()[2] for line in output.splitlines() if " Running " in line]
     assert running.index("quick-check") < running.index("render") < running.index("archive")
     assert "\nquick-check jumped the queue" in output and "\x1b" not in output
+    assert '"event"' not in output
     assert not list(tmp_path.iterdir())
 
 

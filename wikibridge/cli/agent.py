@@ -11,10 +11,10 @@ import structlog
 import trio
 
 from wikibridge.adapters.base import Adapter
-from wikibridge.adapters.registry import Context, open_adapter
+from wikibridge.adapters.registry import Context, find_factory, open_adapter
 from wikibridge.adapters.wiki.agent import serve_classic, serve_inbound
 from wikibridge.adapters.wiki.listener import Listener
-from wikibridge.adapters.wiki.tls import client_context, is_loopback
+from wikibridge.adapters.wiki.tls import client_context
 from wikibridge.cli.endpoints import (
     KEY_VARIABLE,
     LOOPBACK,
@@ -24,6 +24,7 @@ from wikibridge.cli.endpoints import (
     local_address,
 )
 from wikibridge.config import ManagerSettings, Settings, load_settings, parse_settings
+from wikibridge.config.loopback import is_loopback
 from wikibridge.config.server import ServerSettings
 from wikibridge.daemon.guard import only_message
 from wikibridge.errors import WikibridgeError
@@ -35,7 +36,7 @@ Serve = Callable[[Adapter], Awaitable[None]]
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("type", type=str.upper, metavar="TYPE", help="LOCAL, PBS, SLURM, PILOT or a plugin's type")
-    add("attributes", nargs="*", metavar="NAME=VALUE", help="as on an RMCFG line")
+    add("attributes", nargs="*", default=[], metavar="NAME=VALUE", help="as on an RMCFG line")
     add("--config", type=Path, metavar="FILE", help="a maui.cfg: the scheduler's, or the agent's")
     add("--name", help="the name in the scheduler's RMCFG[name]")
     way = parser.add_mutually_exclusive_group().add_argument
@@ -47,6 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    find_factory(args.type)  # A misspelt type is named before its missing key is.
     settings = load_settings(args.config)
     entry = _find_entry(args, settings)
     manager = _manager(args, entry)

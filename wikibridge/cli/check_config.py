@@ -1,6 +1,7 @@
 """`wikibridge check-config`: succeeds only if `serve` would accept the file."""
 
 import argparse
+import os
 import sys
 
 from wikibridge.cli.client import print_json
@@ -27,6 +28,8 @@ def run(args: argparse.Namespace) -> int:
     elif args.show:
         for name, value in show_settings(settings):
             print(printable(f"{name:<27} {value}".rstrip()))
+    elif not os.path.exists(settings.path):
+        print("there is no maui.cfg, so serve would schedule this machine with the defaults")
     else:
         count = len(settings.warnings)
         remark = f", with {count} warning{'s' * (count > 1)}" if count else ""

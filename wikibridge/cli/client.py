@@ -63,7 +63,7 @@ def find_submit_socket(args: argparse.Namespace, manager: str | None = None) -> 
     live = {path.stem.partition("-")[2]: path for path in sockets if listens(path)}
     if not live:
         _connect(daemon.path, daemon.timeout).close()
-        raise WikibridgeError("no manager of TYPE=LOCAL or TYPE=PILOT is running to take the job")
+        raise NotRunningError("no manager of TYPE=LOCAL or TYPE=PILOT is running to take the job")
     if manager and manager not in live:
         raise WikibridgeError(f"{manager} takes no jobs here; these do: {', '.join(live)}")
     if not manager and len(live) > 1:

@@ -83,7 +83,9 @@ async def open_cluster(folder: Path) -> AsyncIterator[DemoCluster]:
     listener = Listener("127.0.0.1", 0)
     context = Context(settings, folder, listener)
     machine = MachineAdapter(ManagerSettings(NAME, "LOCAL", procs=PROCS), context)
-    with open_core(settings, {}, Log().install()) as core:
+    log = Log().install()
+    log.send_to(Path(settings.log.file))  # At once, so that not even its first line is shown.
+    with open_core(settings, {}, log) as core:
         daemon = Daemon(
             core,
             {},

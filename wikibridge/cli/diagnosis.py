@@ -1,6 +1,6 @@
 """The layouts of `diagnose`."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any
@@ -61,7 +61,7 @@ def priorities(weights: list[Component], jobs: Iterable[PriorityRow]) -> Iterato
     yield f"{'Job':<20}   PRIORITY* " + "".join(heads) + "   Other"
     factors = (_cell(f"{c.value:g}", (f"{v:g}" for v in c.parts.values())) for c in weights)
     yield from (f"{'Weights':>20}   --------  " + "".join(factors), "")
-    sums: dict[tuple[str, str], float] = Counter()  # type: ignore[assignment]
+    sums: dict[tuple[str, str], float] = defaultdict(float)
     for job in jobs:
         total, cells = sum([abs(each.value) for each in job.components]), ""
         for each in job.components:

@@ -81,6 +81,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _plugin(words: Sequence[str]) -> str:
     """Return the module of an installed plugin's command, or exit with the usage."""
+    from difflib import get_close_matches
     from importlib.metadata import entry_points, version
 
     plugins = {entry.name: entry.module for entry in entry_points(group=PLUGIN_GROUP)}
@@ -89,4 +90,9 @@ def _plugin(words: Sequence[str]) -> str:
     choices = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in (dict.fromkeys(plugins, "(plugin)") | COMMANDS).items():
         choices.add_parser(name, help=summary)
-    return plugins[parser.parse_args(words[:1] or ["--help"]).command]
+    word = words[0] if words and words[0] != "help" else "--help"
+    if word not in plugins and not word.startswith("-"):
+        nearest = get_close_matches(word.lower(), choices.choices, 1)
+        hint = f"the nearest is {nearest[0]}" if nearest else "--help lists them"
+        parser.error(f"there is no command {word!r}; {hint}")
+    return plugins[parser.parse_args([word]).command]

@@ -22,6 +22,8 @@ from wikibridge.errors import WikibridgeError
 from wikibridge.model import Dependency
 from wikibridge.text import format_duration, parse_duration, printable
 
+START_PATIENCE = 3
+"""Seconds for which it looks for a daemon, so that it can follow `serve &` in a script."""
 RESTART_PATIENCE = 20
 """Seconds for which --wait looks for a daemon that has gone away."""
 
@@ -34,7 +36,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--wait", action="store_true", help="wait for the end; exit 0 if all succeeded")
     add("--procs", type=_amount(int), default=1, metavar="N", help="processors for each job")
     add("--memory", type=_amount(_megabytes), default=0, metavar="SIZE", help="MB, or such as 4G")
-    add("--time", type=_amount(parse_duration), default=0, metavar="[[HH:]MM:]SS", help="limit")
+    add(
+        "--time",
+        type=_amount(parse_duration),
+        default=0,
+        metavar="DURATION",
+        help="the time limit: [[[DD:]HH:]MM:]SS",
+    )
     add("--name", default="", help="the job's name; the program's by default")
     add(
         "--depend",
@@ -71,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
         features=frozenset(args.feature),
         depends=tuple(args.depend),
     )
-    queue = client.find_submit_socket(args, args.manager)
+    queue = _find_queue(args)
     # Checked here as well, so that the environment never reaches another user's process.
     if queue.path.stat().st_uid != os.geteuid():
         raise WikibridgeError("only the user who runs this queue may submit jobs to it")
@@ -89,6 +97,17 @@ def run(args: argparse.Namespace) -> int:
             lines.insert(0, f"{result.failed} of {args.count} jobs failed")
         raise WikibridgeError("\n".join(lines))
     return 0
+
+
+def _find_queue(args: argparse.Namespace) -> client.Server:
+    give_up = time.monotonic() + START_PATIENCE
+    while True:
+        try:
+            return client.find_submit_socket(args, args.manager)
+        except client.NotRunningError:
+            if time.monotonic() > give_up:
+                raise
+        time.sleep(0.05)
 
 
 def _program(args: argparse.Namespace) -> Program:

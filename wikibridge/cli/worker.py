@@ -10,7 +10,7 @@ import trio
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.pilot.messages import Ticket
 from wikibridge.adapters.pilot.worker import work
-from wikibridge.adapters.wiki.tls import is_loopback
+from wikibridge.config.loopback import is_loopback
 from wikibridge.errors import WikibridgeError
 from wikibridge.text import printable
 

@@ -15,6 +15,8 @@ import subprocess
 import sys
 import time
 
+if len(sys.argv) < 2 or "WIKIBRIDGE_KEY" not in os.environ:
+    sys.exit(__doc__)
 NAME, NODE, PROCS = "example", "box", 2
 KEY = os.environ.pop("WIKIBRIDGE_KEY").encode()
 jobs, processes = {}, {}

@@ -10,10 +10,12 @@ from wikibridge.scheduler.interfaces import JobColumns
 
 class SitePolicy:
     def admit(self, job: Job) -> Job | Refusal:
-        """Every job must name a project, in a Wiki field of our own. It becomes the account."""
+        """A Wiki field of our own names the account. A job of over a day must have it."""
         if project := dict(job.extra).get("PROJECT"):
             return replace(job, account=project)
-        return Refusal("project", "it names no PROJECT", never=True)
+        if job.wclimit > 86400:
+            return Refusal("project", "it names no PROJECT", never=True)
+        return job
 
     def prioritize(self, jobs: JobColumns, priority: Floats) -> Floats:
         """Jobs of up to half an hour count as having waited a day longer."""

@@ -9,7 +9,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "site_policy.py"
 def test_the_example_steers_a_real_daemon(tmp_path):
     shutil.copy(EXAMPLE, tmp_path)
     jobs = [
-        job("nameless", WCLIMIT=60),
+        job("nameless", WCLIMIT=90000),
         job("long", WCLIMIT=7200, PROJECT="climate"),
         job("short", WCLIMIT=600, PROJECT="climate"),
     ]

@@ -3,7 +3,6 @@
 import ssl
 
 from wikibridge.adapters.base import UnfitManagerError
-from wikibridge.config.loopback import is_loopback as is_loopback
 
 
 def server_context(certificate: str, key: str = "") -> ssl.SSLContext:

@@ -71,6 +71,7 @@ def test_decode_verifies_with_a_key(wire, tmp_path):
         (FRAMES[9:], "must begin with 8 digits"),
         (FRAMES.replace(b"\n", b"\r\n"), "line ends were converted"),
         (signed("SC=0 ARG=2#1:STATE=Idle;"), "announces 2 records"),
+        (b'{"jobs": []}', "is not a recording"),
         (b'{"frame": 1}', "frame 1: Expected `str`"),
         ('{"frame": "\u20ac"}'.encode(), "characters have been changed"),
     ],

@@ -74,7 +74,8 @@ def read_passages(source: BufferedReader) -> Iterator[Passage]:
             raise WikibridgeError(f"frame {number}: its characters have been changed") from None
         except (RemoteProtocolError, msgspec.DecodeError) as error:
             cause = conceal(str(error).encode()).decode()
-            raise WikibridgeError(f"frame {number}: {cause}") from None
+            hint = "; this JSON is not a recording" if first == b"{" else ""
+            raise WikibridgeError(f"frame {number}: {cause}{hint}") from None
         yield passage
 
 

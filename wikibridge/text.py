@@ -26,8 +26,8 @@ def parse_duration(text: str) -> int:
     return sum(int(part) * unit for part, unit in zip(reversed(parts), units, strict=False))
 
 
-def counted(number: float, noun: str) -> str:
+def counted(number: float, noun: str, spec: str = ".12g") -> str:
     """`noun` is singular; its first word takes the plural unless it is a unit such as MB."""
     first, space, rest = noun.partition(" ")
     plural = "s" if number != 1 and first.islower() and first != "of" else ""
-    return f"{round(number, 1):.12g} {first}{plural}{space}{rest}"
+    return f"{round(number, 1):{spec}} {first}{plural}{space}{rest}"

@@ -97,3 +97,8 @@ def test_a_terminal_shows_progress_and_the_output_stays_json(simulator):
             shown += screen.read(4096)
     assert b"easy" in shown
     assert done.stdout.startswith(b"{")
+
+
+def test_one_job_is_introduced_in_the_singular(simulator):
+    trace = simulator.write("log.swf", swf(1, [(0, 100, 1, 100, 1)]))
+    assert simulator.text(trace).startswith("1 job on 1 processor (1 record).")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from wikibridge.simulator.results import Result, Summary, Waits, size_classes
 from wikibridge.simulator.workload import Workload, describe_counts
-from wikibridge.text import format_duration, printable
+from wikibridge.text import counted, format_duration, printable
 
 
 class Table(NamedTuple):
@@ -32,7 +32,8 @@ _GROUP_FIGURES = ("jobs", "mean_wait_s", "max_wait_s", "mean_bounded_slowdown", 
 def introduce(workload: Workload, results: Sequence[Result]) -> list[str]:
     """Say what was simulated, and whatever a reader must know to trust the figures."""
     lines = [
-        f"{len(workload.jobs):,} jobs on {results[0].cluster_procs:,} processors"
+        f"{counted(len(workload.jobs), 'job', ',')} on"
+        f" {counted(results[0].cluster_procs, 'processor', ',')}"
         f" ({describe_counts(workload.counts)}).",
         *workload.notes,
         *(f"{result.name}: {note}" for result in results for note in result.notes),

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import Job, Request
 from wikibridge.scheduler.records import FinishedJob
+from wikibridge.text import counted
 
 MAX_RECORDS = 10_000_000
 MAX_NUMBER = 10**10
@@ -95,7 +96,6 @@ class Workload:
 
 
 _CAUSES = {
-    "records": "records",
     "dropped_malformed": "dropped as malformed",
     "dropped_submit": "dropped for no submit time",
     "dropped_runtime": "dropped for no run time",
@@ -108,7 +108,8 @@ _CAUSES = {
 
 def describe_counts(counts: Counter[str]) -> str:
     parts = [f"{counts[cause]:,} {words}" for cause, words in _CAUSES.items() if counts[cause]]
-    return "; ".join(parts) or "no records"
+    records = counted(counts["records"], "record", ",") if counts["records"] else "no records"
+    return "; ".join([records, *parts])
 
 
 def add_finished(workload: Workload, history: Iterable[FinishedJob]) -> None:

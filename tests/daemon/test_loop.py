@@ -182,7 +182,7 @@ async def test_an_unknown_start_is_settled_by_a_full_poll_after_the_timeout(cloc
         assert a.started == ["1"]
         a.outcome = None
         await trio.sleep(40)
-    assert a.polls[:2] == [(0, True), (pytest.approx(10, abs=0.1), True)]
+    assert a.polls[:3] == [(pytest.approx(at, abs=0.1), True) for at in (0, 1, 11)]
     assert a.started == ["1", "1"]
 
 

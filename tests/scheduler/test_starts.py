@@ -210,3 +210,23 @@ def test_a_cancelled_job_does_not_start_because_its_record_changed():
     bench.settle(bench.operations.control("a", "cancel")[1])
     bench.change("a", wclimit=600)
     assert bench.step(1) == []
+
+
+def test_the_wait_for_a_late_start_begins_when_the_manager_answers_again(bench):
+    bench.settle(*bench.decide(), UNKNOWN)
+    poll(bench, 60)
+    poll(bench, 9)
+    assert bench.step() == []
+    poll(bench, 1)
+    assert list(bench.starts()) == ["a"]
+
+
+def test_a_finished_job_shown_waiting_again_needs_a_later_full_poll_to_start():
+    bench = Bench("", nodes(1), [job("a")])
+    bench.step()
+    bench.finish("a")
+    bench.change("a", state=JobState.IDLE, placement=())
+    assert bench.step(HOUR) == []
+    assert bench.forecast("a").start is None
+    poll(bench, 0)
+    assert list(bench.starts()) == ["a"]

@@ -82,8 +82,13 @@ class DaemonProcess:
         return self
 
     def start(self):
-        self.launch().until(lambda: client.listens(self.server.path), "the control socket")
+        self.launch().until(self._answers, "the control socket")
         return self
+
+    def _answers(self):
+        """Connecting proves nothing: a child of a killed daemon may briefly hold its socket."""
+        with contextlib.suppress(client.NotRunningError, client.HungUpError):
+            return self.health()
 
     def stop(self, number=signal.SIGTERM):
         """Return the exit status."""

@@ -19,7 +19,7 @@ from wikibridge.scheduler.verdicts import Refusal
 
 _PLANNED_JOBS = 24
 _JOBS_PER_STEP = 2000
-_OPEN_ENDED = ("bank", "FSTARGET", "REJECTNEGPRIOJOBS", "paused", "unreachable")
+_OPEN_ENDED = ("bank", "FSTARGET", "REJECTNEGPRIOJOBS", "paused", "unreachable", "settling")
 """Rules that lift at no known time."""
 
 

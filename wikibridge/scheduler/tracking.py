@@ -19,6 +19,7 @@ from wikibridge.model import (
     Suspend,
 )
 from wikibridge.scheduler import runs
+from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.deferrals import Deferrals
 from wikibridge.scheduler.dependencies import Ending
@@ -33,14 +34,25 @@ _SPARED_FOR = 600
 """How long a job is left alone after its manager has refused to suspend or requeue it."""
 
 
+def _take_due(moments: dict[str, int], now: int) -> list[str]:
+    due = [job for job, moment in moments.items() if moment <= now]
+    for job in due:
+        del moments[job]
+    return due
+
+
 class Tracker:
     def __init__(self, cluster: Cluster, stored_runs: Iterable[Run]) -> None:
         self.cluster = cluster
         self.deferrals = Deferrals(cluster)
         self._doubted: dict[str, Entry] = {}
+        self._unheard: list[Activity] = []
+        """Starts that got no answer, from a manager that has not answered a poll since."""
         self._vanished: dict[str, int] = {}
         self.missing: dict[str, int] = {}
         """Young started jobs that a listing left out, and from when a full poll is believed."""
+        self._revived: dict[str, int] = {}
+        """Jobs shown waiting just after they ended, and from when a full poll is believed."""
         self._moved_onto: set[int] = set()
         self.changed_runs: set[str] = set()
         """The running jobs whose use of resources is yet to be checked."""
@@ -83,7 +95,7 @@ class Tracker:
             table.measure(self._moved_onto.union(changed))
             self._moved_onto = set()
         if full_poll_began is not None:
-            self._give_up_on_missing(full_poll_began)
+            self._believe_listing(full_poll_began)
             self._settle_doubts(full_poll_began)
 
     def _apply_nodes(self, report: Report) -> list[int]:
@@ -126,7 +138,9 @@ class Tracker:
         cluster = self.cluster
         if (entry := cluster.entries.get(job.id)) is None:
             ending, entry = self._seen_to_end(job), self._entry(job)
-            cluster.keep_out(entry, ending.noticed + cluster.timeout if ending else 0)
+            if ending and cluster.now <= ending.noticed + cluster.timeout:
+                self._revived[job.id] = ending.noticed + cluster.timeout + 1
+            cluster.keep_out(entry, FOREVER if job.id in self._revived else 0)
             if cluster.site.teller.enabled:
                 # A job that its own account cannot pay for queues on the fallback's terms.
                 Funding(cluster).move(entry)
@@ -167,6 +181,8 @@ class Tracker:
             self._moved_onto.update(filter(cluster.planner.has_outside, booking.pieces))
         entry.activity.outcome = Status.DONE
         self._doubted.pop(job.id, None)
+        if self._revived.pop(job.id, None):
+            entry.not_before = 0
         if cluster.site.settings.jobs.resource_limits:
             self.changed_runs.add(job.id)
         self._tell_dependents(job.id)
@@ -205,16 +221,19 @@ class Tracker:
         self.cluster.dependencies.ended(job.id, ending)
         self._tell_dependents(job.id)
 
-    def _give_up_on_missing(self, poll_began: int) -> None:
-        for job in [job for job, until in self.missing.items() if until <= poll_began]:
-            del self.missing[job]
+    def _believe_listing(self, poll_began: int) -> None:
+        for job in _take_due(self.missing, poll_began):
             self._vanish(job)
+        for job in _take_due(self._revived, poll_began):
+            if (entry := self.cluster.entries.get(job)) and not entry.activity:
+                self.cluster.keep_out(entry, 0)
 
     def _forget(self, entry: Entry) -> None:
         cluster = self.cluster
         cluster.queue.remove(entry)
         cluster.dependencies.forget(entry.job)
         self._doubted.pop(entry.job.id, None)
+        self._revived.pop(entry.job.id, None)
         self.deferrals.forget(entry.job.id)
 
     def _tell_dependents(self, job: str) -> None:
@@ -236,7 +255,8 @@ class Tracker:
         return activity.doubted_since + self.cluster.timeout
 
     def poll_due(self, after: int) -> int | None:
-        moments = list(self.missing.values())
+        moments = [*self.missing.values(), *self._revived.values()]
+        moments += (activity.doubted_since + 1 for activity in self._unheard)
         for entry in self._doubted.values():
             if activity := entry.activity:
                 # A job is ended or preempted only once a report has shown it to run.
@@ -246,7 +266,7 @@ class Tracker:
         return min((moment for moment in moments if moment > after), default=None)
 
     def wants_full_poll(self) -> bool:
-        return bool(self.missing) or any(
+        return bool(self.missing or self._revived) or any(
             activity.outcome is Status.UNKNOWN or self._due(activity) <= self.cluster.now
             for entry in self._doubted.values()
             if (activity := entry.activity)
@@ -254,6 +274,10 @@ class Tracker:
 
     def _settle_doubts(self, poll_began: int) -> None:
         cluster = self.cluster
+        # The manager may only now have got to a late start, so the wait for it begins here.
+        for unheard in self._unheard:
+            unheard.doubted_since = unheard.doubted_since and cluster.now
+        self._unheard = []
         for job, entry in list(self._doubted.items()):
             activity = entry.activity
             if activity and self._due(activity) < poll_began and job not in self.missing:
@@ -305,6 +329,8 @@ class Tracker:
             if outcome.status is Status.DONE:
                 self.cluster.queue.remove(entry)
                 self.deferrals.started(start.job, start.placement)
+            else:
+                self._unheard.append(activity)
             return
         runs.undo(self.cluster, entry)
         if outcome.status is Status.REFUSED:

@@ -60,7 +60,8 @@ class Tracker:
         for run in stored_runs:
             entry = cluster.entries[run.job.id] = cluster.admit(run.job)
             entry.first_seen = run.start
-            self._doubt(entry, runs.adopt(cluster, entry, run), Status.UNKNOWN)
+            self._unheard.append(runs.adopt(cluster, entry, run))
+            self._doubt(entry, self._unheard[-1], Status.UNKNOWN)
 
     def apply(self, report: Report, full_poll_began: int | None) -> None:
         cluster, table = self.cluster, self.cluster.table

@@ -12,7 +12,7 @@ from structlog.testing import capture_logs
 from tests.support.contract import INBOUND_KEY
 from tests.support.wiki_peers import NODE, inbound, job, listing, start
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
-from wikibridge.adapters.wiki import gate
+from wikibridge.adapters.wiki import gate, mirror
 from wikibridge.adapters.wiki.dial import RefusedError
 from wikibridge.adapters.wiki.link import Link
 from wikibridge.adapters.wiki.listener import Listener
@@ -53,6 +53,19 @@ async def test_the_opening_is_as_documented():
         assert rig.adapter.pushed() is None
         assert (await rig.poll(link, job(1))).jobs[0].id == "1"
         assert rig.requests == ["CMD=GETNODES ARG=0:ALL", "CMD=GETJOBS ARG=0:ALL"]
+
+
+async def test_pushes_that_pile_up_call_for_a_full_poll(monkeypatch):
+    monkeypatch.setattr(mirror, "_GROWTH", 2)
+    async with inbound() as rig, rig.dial() as link:
+        await rig.adapter.changed()
+        await rig.poll(link)
+        await link.send([push(job(1), job(2), job(3)).encode()])
+        await rig.adapter.changed()
+        assert rig.adapter.pushed() is None
+        await rig.poll(link, job(3))
+        assert rig.requests[-1] == "CMD=GETJOBS ARG=0:ALL"
+        assert rig.adapter.pushed() is not None
 
 
 async def test_an_unknown_name_and_a_wrong_key_get_the_same_refusal():

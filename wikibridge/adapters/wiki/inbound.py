@@ -42,7 +42,7 @@ class InboundAdapter(RemoteAdapter):
             self._listener.revoke(self._manager.name)
 
     def pushed(self) -> Report | None:
-        if not self._in_step() or self._facts_offered != self._facts_held:
+        if not self._in_step() or self._jobs.overgrown or self._facts_offered != self._facts_held:
             return None
         self._clear_news()
         return self._tracker.take()

@@ -19,6 +19,7 @@ from wikibridge.protocol.limits import MAX_HOSTS
 from wikibridge.protocol.records import merge_records, record_id
 
 T = TypeVar("T", Node, Job)
+_GROWTH = 20_000
 _NAMELESS = ""
 _TWICE = "it is listed twice"
 _MAYBE_RANGE = re.compile(rb"\[[^A-Za-z]")
@@ -49,15 +50,20 @@ class Mirror(ABC, Generic[T]):
         self._ranges: dict[bytes, int] = {}
         """How many names the ranges in a record stand for: a few bytes can cost megabytes."""
         self._in_ranges = 0
-        self._nameless = 0
+        self._nameless = self._last_full_size = 0
         self._shielded: set[str] = set()
         self._pushed: set[str] = set()
         """The ids that were pushed since the last query left."""
 
+    @property
+    def overgrown(self) -> bool:
+        """Only a full listing shows which finished jobs the manager, and so we, can forget."""
+        return len(self._ids) > 2 * self._last_full_size + _GROWTH
+
     def ask(self, *, full: bool) -> int:
         """Return the time for a query that leaves now."""
         self._pushed.clear()
-        return self.cursor.since(full=full)
+        return self.cursor.since(full=full or self.overgrown)
 
     def reread(self) -> None:
         """Parse every record of the next listing, which must be full, again."""
@@ -85,7 +91,7 @@ class Mirror(ABC, Generic[T]):
 
     def _replace(self, records: Sequence[bytes]) -> None:
         """Take a full listing: whatever it leaves out is gone."""
-        listed = set(records)
+        listed, self._last_full_size = set(records), len(records)
         missing = self._shielded | self.problems.keys()
         for record in list(filterfalse(listed.__contains__, self._ids)):
             missing.update(self._forget(record))

@@ -9,7 +9,7 @@ from benchmarks.inbound import WIKIBRIDGE
 from wikibridge.cli.client import listens
 from wikibridge.control.messages import daemon_socket
 from wikibridge.daemon.store import open_store
-from wikibridge.scheduler.records import Changes, FinishedJob
+from wikibridge.scheduler.state.stored import Changes, FinishedJob
 
 YEAR = 365 * 86400
 

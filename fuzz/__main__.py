@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fuzz import corpus
 from fuzz.harnesses import HARNESSES
-from wikibridge.config.table import parameters
+from wikibridge.config.parameters.table import parameters
 from wikibridge.protocol.fields import JOB_FIELDS, NODE_FIELDS
 
 

@@ -1,7 +1,7 @@
 """maui.cfg with its private file, and PRIORITYF."""
 
 from wikibridge.config import ConfigError, parse_settings, show_settings
-from wikibridge.config.formula import MAX_LENGTH, VARIABLES, parse_formula
+from wikibridge.config.parameters.formula import MAX_LENGTH, VARIABLES, parse_formula
 
 
 def check_config(data: bytes) -> None:

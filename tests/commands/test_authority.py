@@ -14,7 +14,7 @@ import trio
 from tests.support.daemon import job
 from tests.support.office import open_office
 from tests.support.virtual import PuppetManager, virtual_daemon
-from wikibridge.daemon.commands import requests as r
+from wikibridge.control import requests as r
 from wikibridge.daemon.commands.table import handlers
 from wikibridge.daemon.handlers import ForbiddenError, route
 from wikibridge.model import Outcome, Status
@@ -157,8 +157,8 @@ def test_the_kernel_says_who_asks():
     # The modules are loaded first, since that user may be unable to read them.
     script = (
         "import importlib, locale, os, shutil, sys, encodings.utf_8_sig, wikibridge.config\n"
-        "from wikibridge.cli.main import main\n"
-        "importlib.import_module('wikibridge.cli.' + sys.argv[1])\n"
+        "from wikibridge.cli.main import _built_in, main\n"
+        "importlib.import_module(_built_in(sys.argv[1]))\n"
         f"os.setgid({nobody.pw_gid}); os.setuid({nobody.pw_uid})\n"
         "sys.exit(main(sys.argv[1:]))"
     )

@@ -174,8 +174,9 @@ def test_linked_names_find_the_daemon_through_mauihomedir(recorded, tmp_path):
 def test_the_clients_import_nothing_heavy():
     script = (
         "import importlib, sys\n"
-        "from wikibridge.cli.link import BARE_NAMES\n"
-        "for name in (*BARE_NAMES, 'bank'): importlib.import_module(f'wikibridge.cli.{name}')\n"
+        "from wikibridge.cli.admin.link import BARE_NAMES\n"
+        "for name in BARE_NAMES: importlib.import_module(f'wikibridge.cli.maui.{name}')\n"
+        "import wikibridge.cli.admin.bank\n"
         "print(*{'numpy', 'trio', 'structlog', 'construct', 'rich'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "\n"

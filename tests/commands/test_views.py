@@ -5,9 +5,9 @@ import random
 import pytest
 
 from tests.support.bench import HOUR, MANAGER, NOON, Bench, job, nodes
-from wikibridge.cli import diagnosis
+from wikibridge.cli.maui import diagnosis
+from wikibridge.control.requests import ShowBackfill, ShowQueue
 from wikibridge.daemon.commands import queue, windows
-from wikibridge.daemon.commands.requests import ShowBackfill, ShowQueue
 from wikibridge.daemon.health import DaemonHealth, ManagerHealth
 from wikibridge.model import JobState
 

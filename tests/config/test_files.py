@@ -18,7 +18,7 @@ SITE = (DATA / "site.cfg").read_bytes()
 def config(tmp_path, monkeypatch):
     monkeypatch.delenv("MAUIHOMEDIR", raising=False)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    monkeypatch.setattr("wikibridge.config.files.SYSTEM_CONFIG", str(tmp_path / "etc.cfg"))
+    monkeypatch.setattr("wikibridge.config.parser.files.SYSTEM_CONFIG", str(tmp_path / "etc.cfg"))
     return tmp_path / "maui.cfg"
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from wikibridge.config.formula import parse_formula
+from wikibridge.config.parameters.formula import parse_formula
 
 
 @pytest.mark.parametrize(

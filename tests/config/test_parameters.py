@@ -5,13 +5,19 @@ from pathlib import Path
 import pytest
 
 from wikibridge.config import Settings, load_settings, parse_settings
-from wikibridge.config.credentials import UNLIMITED, AccessList, FairshareTarget, Flags, Limit
-from wikibridge.config.declare import FOREVER
-from wikibridge.config.nodes import Availability, match_hosts
-from wikibridge.config.policy import ReservationBucket, ResourceLimit
-from wikibridge.config.priority import Factor
-from wikibridge.config.standing import DAY, Grant
-from wikibridge.config.table import parameters
+from wikibridge.config.parameters.credentials import (
+    UNLIMITED,
+    AccessList,
+    FairshareTarget,
+    Flags,
+    Limit,
+)
+from wikibridge.config.parameters.declare import FOREVER
+from wikibridge.config.parameters.nodes import Availability, match_hosts
+from wikibridge.config.parameters.policy import ReservationBucket, ResourceLimit
+from wikibridge.config.parameters.priority import Factor
+from wikibridge.config.parameters.standing import DAY, Grant
+from wikibridge.config.parameters.table import parameters
 
 DATA = Path(__file__).parents[1] / "data" / "config"
 JOBS, PROCS, NODES = ("active", "JOB"), ("active", "PROC"), ("active", "NODE")

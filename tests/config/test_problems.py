@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wikibridge.config import ConfigError, legacy, parse_settings
-from wikibridge.config.syntax import MAX_SIZE
-from wikibridge.config.table import OBJECTS, attributes, parameters
+from wikibridge.config import ConfigError, parse_settings
+from wikibridge.config.parameters import legacy
+from wikibridge.config.parameters.table import OBJECTS, attributes, parameters
+from wikibridge.config.parser.syntax import MAX_SIZE
 
 KEY = "correct-horse#battery"
 INBOUND = "RMCFG[a] TYPE=WIKI DIRECTION=IN"

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from wikibridge.config import ConfigError, change_parameter, parse_settings, show_settings
-from wikibridge.config.credentials import Limit
+from wikibridge.config.parameters.credentials import Limit
 from wikibridge.config.reference import reference
 
 ROOT = Path(__file__).parents[2]

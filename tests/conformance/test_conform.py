@@ -280,6 +280,6 @@ def test_a_mistake_is_one_message(capsys, monkeypatch, words, cause):
 
 
 def test_the_commands_need_no_hypothesis_or_numpy():
-    modules = "wikibridge.cli.conform, wikibridge.cli.wire, wikibridge.conformance.fake"
+    modules = "wikibridge.cli.tools.conform, wikibridge.cli.tools.wire, wikibridge.conformance.fake"
     code = f"import sys, {modules}; sys.exit(bool({{'hypothesis', 'numpy'}} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -9,7 +9,7 @@ import trio
 from tests.support import replay
 from tests.support.virtual import clock
 from wikibridge.adapters.base import ManagerError
-from wikibridge.adapters.wiki.dial import dial
+from wikibridge.adapters.wiki.agent.dial import dial
 
 NODES = {"n1": 4, "n2": 4, "n3": 2}
 TIMEOUT = 5

@@ -12,7 +12,7 @@ from wikibridge.control.messages import Query, daemon_socket
 from wikibridge.daemon import handlers, store
 from wikibridge.daemon.handlers import Authority, Caller, ForbiddenError, Handler, authority_of
 from wikibridge.errors import WikibridgeError
-from wikibridge.scheduler.records import Balance
+from wikibridge.scheduler.state.stored import Balance
 
 CONFIG = "RMCFG[a] TYPE=LOCAL\n"
 STRANGER = os.geteuid() + 1

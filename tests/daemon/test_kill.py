@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.daemon import ScriptedManager, job
 from wikibridge.cli import client
+from wikibridge.control.requests import Deposit, SetHold, SetReservation
 from wikibridge.daemon import store
-from wikibridge.daemon.commands.requests import Deposit, SetHold, SetReservation
 from wikibridge.daemon.history import read_history
-from wikibridge.scheduler.records import AdminReservation, Balance, Lien, Marks, Run
+from wikibridge.scheduler.state.stored import AdminReservation, Balance, Lien, Marks, Run
 
 KILLS = int(os.environ.get("WIKIBRIDGE_KILLS", 4))
 NODES = [f"n{number}:STATE=Idle;CPROC=16;" for number in range(8)]

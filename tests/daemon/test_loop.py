@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import sqlite3
+from functools import partial
 
 import pytest
 import trio
@@ -10,11 +11,12 @@ from structlog.testing import capture_logs
 
 from tests.support.virtual import EPOCH, PuppetManager, virtual_daemon
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
+from wikibridge.adapters.wiki.client.inbound import InboundAdapter
 from wikibridge.daemon import store
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import DONE, Annotate, Cancel, Node, Outcome, Status
 from wikibridge.scheduler import Decision
-from wikibridge.scheduler.records import Run
+from wikibridge.scheduler.state.stored import Run
 
 ONE = "RMCFG[a] TYPE=LOCAL\nRMPOLLINTERVAL 30\n"
 TWO = ONE + "RMCFG[b] TYPE=LOCAL\n"
@@ -385,6 +387,7 @@ async def test_the_nodes_of_a_refused_start_go_to_the_next_job_at_once(clock, ru
 async def test_a_new_policy_does_not_drop_a_manager_that_dialled_in(clock, run, a, tmp_path):
     config = "RMCFG[a] TYPE=WIKI DIRECTION=IN\n"
     (tmp_path / "maui-private.cfg").write_text("CLIENTCFG[RM:a] CSKEY=sixteen-characters")
+    a.built_from = partial(InboundAdapter.built_from, a)
     async with run(config) as daemon:
         await trio.sleep(1)
         (tmp_path / "maui.cfg").write_text(config + "PREEMPTPOLICY CANCEL\nNODECFG[n1] MAXJOB=1")

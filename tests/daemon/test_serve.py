@@ -13,7 +13,7 @@ from tests.support.daemon import PATIENCE, WIKIBRIDGE, DaemonProcess, ScriptedMa
 from wikibridge.cli import client
 from wikibridge.control.messages import daemon_socket
 from wikibridge.daemon import store
-from wikibridge.scheduler.records import FairshareWindow
+from wikibridge.scheduler.state.stored import FairshareWindow
 
 CRASHER = """
 from wikibridge.scheduler import Scheduler

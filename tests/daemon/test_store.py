@@ -10,7 +10,7 @@ from wikibridge.daemon.database import FILE_NAME, StoreError
 from wikibridge.daemon.history import query_history, read_history
 from wikibridge.daemon.lock import locked
 from wikibridge.model import Job, Request, Share
-from wikibridge.scheduler.records import Balance, Changes, FinishedJob, Marks, Run
+from wikibridge.scheduler.state.stored import Balance, Changes, FinishedJob, Marks, Run
 
 RUN = Run("rm", Job("7", requests=(Request(features=(frozenset("ab"),)),)), (Share("n1", 2),), 50)
 HOLD = Marks("rm", "8", holds=frozenset({"user"}))

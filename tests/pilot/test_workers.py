@@ -15,7 +15,7 @@ from tests.support.pilots import PoolDaemon
 from tests.support.queues import UNTIL_TOLD, QueueCluster, lines, process_state, processes_in
 from wikibridge.adapters.pilot.adapter import PilotAdapter
 from wikibridge.adapters.registry import Context
-from wikibridge.adapters.wiki.listener import Listener
+from wikibridge.adapters.wiki.client.listener import Listener
 from wikibridge.config import ManagerSettings, Settings, SiteSettings
 
 HERE = "SITECFG[here] PROVIDER=local JOBSPERNODE=2 MAXBLOCKS=2"

@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wikibridge.scheduler.demand import Demand
-from wikibridge.scheduler.fences import Access, Fence, Grant
-from wikibridge.scheduler.planner import Booking, Planner
+from wikibridge.scheduler.planner.demand import Demand
+from wikibridge.scheduler.planner.planner import Booking, Planner
+from wikibridge.scheduler.planner.windows import Access, Fence, Grant
 
 NOW, HORIZON, NODES, SIZE = 100, 60, 3, (4, 6)
 ANYONE = Access()

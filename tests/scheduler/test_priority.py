@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.bench import HOUR, NOON, Bench, job, nodes
-from wikibridge.scheduler.records import FairshareWindow
+from wikibridge.scheduler.state.stored import FairshareWindow
 
 NO_WAIT = "QUEUETIMEWEIGHT 0\nENABLENEGJOBPRIORITY TRUE\n"
 FAIRSHARE = "FSPOLICY DEDICATEDPS\nFSINTERVAL 12:00:00\nFSDEPTH 4\n"

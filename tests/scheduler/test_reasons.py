@@ -7,7 +7,7 @@ from wikibridge.model import (
     Bound,
     JobState,
 )
-from wikibridge.scheduler import forecast
+from wikibridge.scheduler.queries import forecast
 
 BUSY = job("r", 4, on={"n1": 4})
 TOP = job("top", 8, waited=HOUR)

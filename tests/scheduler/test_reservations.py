@@ -10,8 +10,8 @@ from wikibridge.model import (
     ManagerReservation,
 )
 from wikibridge.scheduler import SchedulerError
-from wikibridge.scheduler.periods import periods
-from wikibridge.scheduler.records import AdminReservation
+from wikibridge.scheduler.planner.periods import periods
+from wikibridge.scheduler.state.stored import AdminReservation
 
 BERLIN = ZoneInfo("Europe/Berlin")
 

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from tests.support.bench import MANAGER, NOON, Bench, job
 from wikibridge.model import DONE, JobState, Node, NodeState, Outcome, Start, Status
-from wikibridge.scheduler.earliest import earliest
-from wikibridge.scheduler.round import Round
-from wikibridge.scheduler.sieve import Sieve
+from wikibridge.scheduler.cycle.cycle import Round
+from wikibridge.scheduler.cycle.pruning import Sieve
+from wikibridge.scheduler.placement.earliest import earliest
 
 EXTRAS = [
     "USERCFG[bob] MAXJOB=1,2",

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.traces import swf
-from wikibridge.scheduler.recommended import LongWait, RunTimes
+from wikibridge.scheduler.policy.recommended import LongWait, RunTimes
 
 HOUR = 3600
 DAY = 24 * HOUR

@@ -21,7 +21,7 @@ from wikibridge.model import (
 )
 from wikibridge.scheduler import Scheduler
 from wikibridge.scheduler.operations import Operations
-from wikibridge.scheduler.records import Saved
+from wikibridge.scheduler.state.stored import Saved
 
 NOON = 1_799_064_000
 """Monday 4 January 2027, 12:00 UTC."""

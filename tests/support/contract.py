@@ -17,10 +17,10 @@ import trio
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.registry import Context, open_adapter
 from wikibridge.adapters.tracker import Tracker
-from wikibridge.adapters.wiki.agent import serve_classic, serve_inbound
-from wikibridge.adapters.wiki.listener import Listener
+from wikibridge.adapters.wiki.agent.connections import serve_classic, serve_inbound
+from wikibridge.adapters.wiki.client.listener import Listener
 from wikibridge.config import ManagerSettings, Settings
-from wikibridge.config.managers import Secret
+from wikibridge.config.parameters.managers import Secret
 from wikibridge.model import (
     Cancel,
     JobState,

@@ -8,8 +8,8 @@ from tests.support.contract import INBOUND_KEY, background, reach, wiki_adapter
 from tests.support.memory_manager import MemoryManager
 from tests.support.wiki_peers import inbound, signed, start
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
-from wikibridge.adapters.wiki.agent import serve_classic, serve_inbound
-from wikibridge.adapters.wiki.dial import RefusedError
+from wikibridge.adapters.wiki.agent.connections import serve_classic, serve_inbound
+from wikibridge.adapters.wiki.agent.dial import RefusedError
 from wikibridge.adapters.wiki.link import Link
 from wikibridge.config import Secret
 from wikibridge.model import (

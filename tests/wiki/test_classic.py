@@ -8,7 +8,7 @@ from tests.support.contract import wiki_adapter
 from tests.support.daemon import free_port
 from tests.support.wiki_peers import NODE, ClassicPeer, classic, job, listing, signed, start
 from wikibridge.adapters.base import ManagerError
-from wikibridge.adapters.wiki.cursor import FULL_POLLS, FULL_SECONDS
+from wikibridge.adapters.wiki.client.cursor import FULL_POLLS, FULL_SECONDS
 from wikibridge.model import JobState, NodeState, Report, Status
 from wikibridge.protocol.frames import encode_frame
 from wikibridge.protocol.records import update_time
@@ -270,7 +270,7 @@ async def test_polls_go_on_if_the_event_port_is_taken(peer):
 
 
 async def test_a_range_in_an_id_names_several_nodes_up_to_a_limit(peer, monkeypatch):
-    monkeypatch.setattr("wikibridge.adapters.wiki.mirror.MAX_HOSTS", 4)
+    monkeypatch.setattr("wikibridge.adapters.wiki.client.mirror.MAX_HOSTS", 4)
     names = "n[1-3]", "huge[1-999999999]", "more[1-2]", r"plain\[1]"
     peer.nodes = [f"{name}:STATE=Idle;CPROC=4;" for name in names]
     async with classic(peer) as adapter:
@@ -296,7 +296,7 @@ async def test_with_no_key_a_reply_need_not_be_signed(peer):
 async def test_the_ranges_of_all_jobs_share_a_budget_that_those_who_leave_give_back(
     peer, monkeypatch
 ):
-    monkeypatch.setattr("wikibridge.adapters.wiki.mirror.JOB_RANGES", 1500)
+    monkeypatch.setattr("wikibridge.adapters.wiki.client.mirror.JOB_RANGES", 1500)
     sizes = {"vast": 1400, "first": 1000, "second": 1000, "third": 500, "small": 8}
     peer.jobs = [job(name, more=f"HOSTLIST=n[1-{size}];") for name, size in sizes.items()]
     async with classic(peer) as adapter:

@@ -12,10 +12,11 @@ from structlog.testing import capture_logs
 from tests.support.contract import INBOUND_KEY
 from tests.support.wiki_peers import NODE, inbound, job, listing, start
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
-from wikibridge.adapters.wiki import gate, mirror
-from wikibridge.adapters.wiki.dial import RefusedError
+from wikibridge.adapters.wiki import gate
+from wikibridge.adapters.wiki.agent.dial import RefusedError
+from wikibridge.adapters.wiki.client import mirror
+from wikibridge.adapters.wiki.client.listener import Listener
 from wikibridge.adapters.wiki.link import Link
-from wikibridge.adapters.wiki.listener import Listener
 from wikibridge.adapters.wiki.tls import client_context, server_context
 from wikibridge.model import JobState, Status
 from wikibridge.protocol.handshake import ManagerHandshake

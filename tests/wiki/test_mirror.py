@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from tests.support.wiki_peers import job
 from wikibridge.adapters.tracker import Tracker
-from wikibridge.adapters.wiki.mirror import JobMirror
+from wikibridge.adapters.wiki.client.mirror import JobMirror
 from wikibridge.protocol.jobs import parse_job
 
 ids = st.sampled_from("123")

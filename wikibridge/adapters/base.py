@@ -1,12 +1,18 @@
 """The interface between the daemon and one resource manager."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import trio
 
 from wikibridge.errors import WikibridgeError
-from wikibridge.model import Command, Outcome, Report
+from wikibridge.model import Capabilities, Command, Outcome, Report
+
+if TYPE_CHECKING:
+    from wikibridge.config import Settings
 
 
 class ManagerError(WikibridgeError):
@@ -24,6 +30,8 @@ class Adapter(ABC):
     An adapter applies its own timeouts. Reports are relative to the previous one, so a call
     that raises must leave its changes for the next.
     """
+
+    capabilities = Capabilities()
 
     annotates = False
     """Whether `Annotate` commands are worth sending."""
@@ -58,3 +66,16 @@ class Adapter(ABC):
     def details(self) -> Mapping[str, object]:
         """Facts for `diagnose` and the status page, fit for JSON."""
         return {}
+
+    def check_settings(self, settings: Settings) -> None:
+        """Raise UnfitManagerError if a reload asks for what this manager cannot do."""
+        return
+
+    def built_from(self, settings: Settings) -> object:
+        """The settings that it reads besides its RMCFG. A reload that changes them replaces it."""
+        nodes = settings.nodes
+        return (
+            (settings.suspends, settings.queue.preempt),
+            (nodes.match, {node.partition for node in nodes.named.values()}),
+            settings.priority.use_system_queue_time,
+        )

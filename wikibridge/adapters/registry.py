@@ -12,7 +12,7 @@ from msgspec import Struct
 from wikibridge.adapters.base import Adapter, UnfitManagerError
 
 if TYPE_CHECKING:
-    from wikibridge.adapters.wiki.listener import Listener
+    from wikibridge.adapters.wiki.client.listener import Listener
     from wikibridge.config import ManagerSettings, Settings
 
 BUILT_IN = ("WIKI", "LOCAL", "PBS", "SLURM", "PILOT")

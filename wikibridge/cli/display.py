@@ -11,7 +11,7 @@ import msgspec
 
 from wikibridge.cli import client
 from wikibridge.control.messages import Query
-from wikibridge.daemon.commands.views import Result
+from wikibridge.control.views import Result
 from wikibridge.errors import WikibridgeError
 from wikibridge.text import format_duration, printable
 

@@ -13,40 +13,47 @@ from collections.abc import Sequence
 from wikibridge.errors import WikibridgeError
 from wikibridge.text import printable
 
-COMMANDS = {
-    "demo": "run sample jobs on this machine and watch the queue",
-    "init": "write a starter maui.cfg and a private key file",
-    "serve": "run the scheduler in the foreground",
-    "check-config": "check a maui.cfg without starting anything",
-    "agent": "serve a resource manager over a Wiki connection",
-    "setup": "print what a resource manager needs, or hand its jobs back",
-    "link": "link the client commands under their bare names",
-    "submit": "queue a command on this machine or a pilot pool",
-    "showq": "list the unfinished jobs",
-    "checkjob": "describe a job and say why it waits",
-    "checknode": "describe a node",
-    "showstart": "estimate when a job will start",
-    "showbf": "show what a job could use at once",
-    "showres": "list reservations",
-    "showstats": "show usage statistics",
-    "showconfig": "show the settings in force",
-    "diagnose": "explain priorities, fairshare, blocked jobs, nodes and reservations",
-    "canceljob": "cancel jobs",
-    "sethold": "hold jobs",
-    "releasehold": "release held or deferred jobs",
-    "setspri": "set a job's system priority",
-    "setqos": "change a job's QOS",
-    "runjob": "start a job now",
-    "setres": "reserve nodes",
-    "releaseres": "remove reservations",
-    "changeparam": "change a setting until the next reload",
-    "schedctl": "pause, resume, reload or stop the scheduler",
-    "bank": "deposit to and inspect allocation accounts",
-    "simulate": "try a policy on a recorded workload",
-    "conform": "check a resource manager against the protocol",
-    "wire": "send, decode and record Wiki frames",
-    "worker": "run pilot jobs (started by the daemon inside a batch job)",
+PACKAGES = {
+    "tools": {
+        "demo": "run sample jobs on this machine and watch the queue",
+        "submit": "queue a command on this machine or a pilot pool",
+        "simulate": "try a policy on a recorded workload",
+        "conform": "check a resource manager against the protocol",
+        "wire": "send, decode and record Wiki frames",
+    },
+    "admin": {
+        "init": "write a starter maui.cfg and a private key file",
+        "serve": "run the scheduler in the foreground",
+        "check-config": "check a maui.cfg without starting anything",
+        "agent": "serve a resource manager over a Wiki connection",
+        "setup": "print what a resource manager needs, or hand its jobs back",
+        "link": "link the client commands under their bare names",
+        "bank": "deposit to and inspect allocation accounts",
+        "worker": "run pilot jobs (started by the daemon inside a batch job)",
+    },
+    "maui": {
+        "showq": "list the unfinished jobs",
+        "checkjob": "describe a job and say why it waits",
+        "checknode": "describe a node",
+        "showstart": "estimate when a job will start",
+        "showbf": "show what a job could use at once",
+        "showres": "list reservations",
+        "showstats": "show usage statistics",
+        "showconfig": "show the settings in force",
+        "diagnose": "explain priorities, fairshare, blocked jobs, nodes and reservations",
+        "canceljob": "cancel jobs",
+        "sethold": "hold jobs",
+        "releasehold": "release held or deferred jobs",
+        "setspri": "set a job's system priority",
+        "setqos": "change a job's QOS",
+        "runjob": "start a job now",
+        "setres": "reserve nodes",
+        "releaseres": "remove reservations",
+        "changeparam": "change a setting until the next reload",
+        "schedctl": "pause, resume, reload or stop the scheduler",
+    },
 }
+COMMANDS = {name: text for commands in PACKAGES.values() for name, text in commands.items()}
 PLUGIN_GROUP = "wikibridge.commands"
 
 
@@ -58,8 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # NumPy's BLAS threads would only spin: nothing here multiplies large matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     name = words[0] if words else ""
-    module = f"wikibridge.cli.{name.replace('-', '_')}" if name in COMMANDS else _plugin(words)
-    command = importlib.import_module(module)
+    command = importlib.import_module(_built_in(name) or _plugin(words))
     parser = argparse.ArgumentParser(
         f"wikibridge {name}", description=COMMANDS.get(name), conflict_handler="resolve"
     )
@@ -77,6 +83,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return status
+
+
+def _built_in(name: str) -> str:
+    for package, commands in PACKAGES.items():
+        if name in commands:
+            return f"wikibridge.cli.{package}.{name.replace('-', '_')}"
+    return ""
 
 
 def _plugin(words: Sequence[str]) -> str:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wikibridge.config.errors import ConfigError
-from wikibridge.config.files import read_text
-from wikibridge.config.kinds import number
-from wikibridge.config.syntax import MAX_SIZE
+from wikibridge.config.parameters.kinds import number
+from wikibridge.config.parser.files import read_text
+from wikibridge.config.parser.syntax import MAX_SIZE
 from wikibridge.text import printable
 
 _KINDS = {kind: kind for kind in ("user", "group", "account", "class", "qos")} | {"acct": "account"}

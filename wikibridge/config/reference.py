@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from wikibridge.config import legacy
-from wikibridge.config.credentials import FLAGS
-from wikibridge.config.formula import VARIABLES
-from wikibridge.config.policy import ReservationBucket
-from wikibridge.config.priority import PrioritySettings
-from wikibridge.config.table import OBJECTS, SECTIONS, Row, rows
+from wikibridge.config.parameters import legacy
+from wikibridge.config.parameters.credentials import FLAGS
+from wikibridge.config.parameters.formula import VARIABLES
+from wikibridge.config.parameters.policy import ReservationBucket
+from wikibridge.config.parameters.priority import PrioritySettings
+from wikibridge.config.parameters.table import OBJECTS, SECTIONS, Row, rows
 
 _INTRODUCTION = """\
 # Parameters

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from wikibridge.config.credentials import Credential
-from wikibridge.config.managers import BUILT_IN_TYPES, ManagerSettings, SiteSettings
-from wikibridge.config.nodes import NodeConfig
-from wikibridge.config.policy import BankSettings, ReservationBucket
-from wikibridge.config.settings import Settings
-from wikibridge.config.standing import StandingReservation
-from wikibridge.config.syntax import quote
-from wikibridge.config.table import CREDENTIALS, Row, member_row, parameters, rows
+from wikibridge.config.parameters.credentials import Credential
+from wikibridge.config.parameters.managers import BUILT_IN_TYPES, ManagerSettings, SiteSettings
+from wikibridge.config.parameters.nodes import NodeConfig
+from wikibridge.config.parameters.policy import BankSettings, ReservationBucket
+from wikibridge.config.parameters.settings import Settings
+from wikibridge.config.parameters.standing import StandingReservation
+from wikibridge.config.parameters.table import CREDENTIALS, Row, member_row, parameters, rows
+from wikibridge.config.parser.syntax import quote
 
 
 def show_settings(settings: Settings, everything: bool = False) -> list[tuple[str, str]]:

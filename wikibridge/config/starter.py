@@ -5,7 +5,7 @@ import secrets
 from pathlib import Path
 
 from wikibridge.config.errors import ConfigError
-from wikibridge.config.keys import PRIVATE_FILE
+from wikibridge.config.parser.keys import PRIVATE_FILE
 
 MANAGERS = {
     "LOCAL": ("local", "TYPE=LOCAL", "this machine"),

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from wikibridge.adapters.wiki.ledger import Ledger
+from wikibridge.adapters.wiki.agent.records import Ledger
 from wikibridge.conformance.cluster import holding
 from wikibridge.model import Cancel, Job, JobState, Node, NodeState, Requeue, Resume, Start, Suspend
 from wikibridge.protocol.codec import decode_request, encode

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import trio
 
 from wikibridge.adapters.base import ManagerError
-from wikibridge.adapters.wiki.channel import Channel
+from wikibridge.adapters.wiki.client.channel import Channel
 from wikibridge.adapters.wiki.gate import Gate, Visitor
 from wikibridge.adapters.wiki.link import Link
 from wikibridge.conformance.checks import Check

@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from wikibridge.adapters.base import UnfitManagerError
 from wikibridge.adapters.wiki.gate import Gate
-from wikibridge.config.loopback import is_loopback
 from wikibridge.conformance import life, probes
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.classic import ClassicPeer
@@ -19,6 +18,7 @@ from wikibridge.conformance.inbound import InboundPeer
 from wikibridge.conformance.listings import ListingChecker
 from wikibridge.conformance.peer import Answer, Peer
 from wikibridge.model import Suspend
+from wikibridge.net.addresses import is_loopback
 from wikibridge.protocol.codec import decode_from_manager, encode
 from wikibridge.protocol.dialects import STANDARD, Dialect
 from wikibridge.protocol.envelope import parse_key

@@ -8,7 +8,7 @@ from pathlib import Path
 import structlog
 
 from wikibridge.config import Settings
-from wikibridge.config.server import LogSettings
+from wikibridge.config.parameters.server import LogSettings
 from wikibridge.daemon.database import StoreError
 from wikibridge.daemon.store import Store
 from wikibridge.logs import Log

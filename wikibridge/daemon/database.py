@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from wikibridge.errors import WikibridgeError
-from wikibridge.scheduler.records import FinishedJob
+from wikibridge.scheduler import FinishedJob
 
 FILE_NAME = "wikibridge.db"
 SCHEMA_VERSION = 1

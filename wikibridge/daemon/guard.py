@@ -38,6 +38,8 @@ class Guard:
     def __init__(self, adapter: Adapter, name: str, scope: trio.CancelScope) -> None:
         self.ready = trio.Event()
         self.failure: WikibridgeError | None = None
+        self.capabilities = adapter.capabilities
+        self.check_settings, self.built_from = adapter.check_settings, adapter.built_from
         self._adapter, self._name, self._scope = adapter, name, scope
 
     @property

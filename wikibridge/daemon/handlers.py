@@ -10,7 +10,7 @@ import msgspec
 import structlog
 import trio
 
-from wikibridge.config.server import ServerSettings
+from wikibridge.config.parameters.server import ServerSettings
 from wikibridge.control.messages import name_of
 from wikibridge.control.server import Call, Q, Route
 from wikibridge.control.users import user_name

@@ -26,6 +26,7 @@ class ManagerHealth(Struct):
     failed_starts: int = 0
     score: float = 0.0
     rests_until: int = 0
+    elastic: bool = False
     details: dict[str, Any] = {}
 
 

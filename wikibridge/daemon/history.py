@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from wikibridge.daemon.database import FINISHED_COLUMNS, reading
-from wikibridge.scheduler.records import FinishedJob
+from wikibridge.scheduler import FinishedJob
 
 _SELECT = f"SELECT {FINISHED_COLUMNS} FROM finished"
 

@@ -61,7 +61,7 @@ class ManagerLoop:
         self._watcher = Watcher(core, self.name)
         self._annotator = Annotator(core, self.name)
         self._vital_until = trio.current_time() + vital_for
-        self._adapter: Guard | None = None
+        self.adapter: Guard | None = None
         self._pace = Pace()
         self._life, self._nap = trio.CancelScope(), trio.CancelScope()
         self._leaving = self._stopping = self._first_report = False
@@ -73,12 +73,13 @@ class ManagerLoop:
         """Why the manager cannot be read."""
 
     def health(self) -> ManagerHealth:
-        rest, details = self._sender.rest, self._adapter.details() if self._adapter else {}
+        rest, details = self._sender.rest, self.adapter.details() if self.adapter else {}
         left = rest.until - trio.current_time()
         return replace(
             self._health,
             score=round(rest.score.value, 2),
             rests_until=math.ceil(self._core.clock() + left) if left > 0 else 0,
+            elastic=bool(self.adapter and self.adapter.capabilities.elastic),
             details=dict(details),
         )
 
@@ -155,10 +156,10 @@ class ManagerLoop:
                 nursery.start_soon(adapter.run)
                 try:
                     await adapter.ready.wait()
-                    self._adapter = adapter
+                    self.adapter = adapter
                     await self._cycle(adapter)
                 finally:
-                    self._adapter, self._problem = None, self._problem or "its adapter has stopped"
+                    self.adapter, self._problem = None, self._problem or "its adapter has stopped"
                     while self._orders:
                         self._orders.popleft().done.set()
         return adapter.failure
@@ -200,11 +201,11 @@ class ManagerLoop:
             if self._leaving:
                 self._life.cancel()
             await trio.lowlevel.checkpoint()
-            if not self._orders or self._adapter is None:
+            if not self._orders or self.adapter is None:
                 return
             order = self._orders.popleft()
             try:
-                await self._obey(self._adapter, order)
+                await self._obey(self.adapter, order)
             finally:
                 order.done.set()
 
@@ -296,7 +297,7 @@ class ManagerLoop:
         self._core.scheduler.apply(self.name, report, now, full_poll_began=full_poll_began)
         if self._core.watching:
             self._watcher.forget(report)
-        elif self._adapter and self._adapter.annotates:
+        elif self.adapter and self.adapter.annotates:
             self._annotator.follow(report)
         self._review_soon()
         self._pass_at = -math.inf
@@ -334,7 +335,7 @@ class ManagerLoop:
         if isinstance(error, UnfitManagerError) and trio.current_time() < self._vital_until:
             raise UnfitManagerError(f"resource manager {self.name}: {error}")
         problem = str(error) or "it does not answer"
-        if self._settings.direction == "IN" and self._problem == _NO_ANSWER_YET and self._adapter:
+        if self._settings.direction == "IN" and self._problem == _NO_ANSWER_YET and self.adapter:
             self._logger.info("manager awaited", problem=problem)
         elif without_figures(problem) != without_figures(self._problem):
             self._logger.error("manager down", problem=problem)

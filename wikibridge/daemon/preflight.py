@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from wikibridge.adapters.registry import find_factory
-from wikibridge.adapters.wiki.listener import Listener
-from wikibridge.adapters.wiki.slurm import check_policy
+from wikibridge.adapters.wiki.client.listener import Listener
+from wikibridge.adapters.wiki.slurm.quirks import check_policy
 from wikibridge.config import Settings
 from wikibridge.daemon.plugins import load_plugins
 from wikibridge.errors import WikibridgeError
 from wikibridge.protocol.dialects import dialect_named
 from wikibridge.scheduler.interfaces import Distribution, NodeChoice
 
-_MAY_SUSPEND = ("PREEMPTPOLICY", "RESOURCELIMITPOLICY")
+MAY_SUSPEND = ("PREEMPTPOLICY", "RESOURCELIMITPOLICY")
 
 
 def preflight(settings: Settings, loaded: Mapping[str, object] | None = None) -> dict[str, object]:
@@ -32,7 +32,8 @@ def preflight(settings: Settings, loaded: Mapping[str, object] | None = None) ->
         with settings.blame("RM", manager.type):
             find_factory(manager.type)
         if manager.dialect:
-            _check_dialect(manager.dialect, settings)
+            with settings.blame(MAY_SUSPEND, "SUSPEND"):
+                check_policy(dialect_named(manager.dialect), settings)
     with settings.blame("TLS"):
         Listener.from_settings(settings)
     with settings.blame("PLUGIN"):
@@ -45,20 +46,3 @@ def preflight(settings: Settings, loaded: Mapping[str, object] | None = None) ->
             if policy == "LOCAL" and not any(isinstance(p, interface) for p in plugins.values()):
                 raise WikibridgeError(f"{parameter} LOCAL needs a {interface.__name__} PLUGIN")
     return plugins
-
-
-def check_recognised(kind: str, details: Mapping[str, object], settings: Settings) -> None:
-    """No file says that a running manager has proved to be Slurm or OpenPBS; its details do."""
-    if kind == "WIKI" and (dialect := details.get("dialect")):
-        _check_dialect(str(dialect), settings)
-    elif kind == "PBS" and (flavour := details.get("flavour")):
-        # As in the registry, only a daemon that has this type of manager loads its adapter.
-        from wikibridge.adapters.pbs.server import check_flavour
-
-        with settings.blame(_MAY_SUSPEND, "SUSPEND"):
-            check_flavour(str(flavour), settings)
-
-
-def _check_dialect(dialect: str, settings: Settings) -> None:
-    with settings.blame(_MAY_SUSPEND, "SUSPEND"):
-        check_policy(dialect_named(dialect), settings)

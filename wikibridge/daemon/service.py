@@ -11,7 +11,7 @@ import trio
 
 from wikibridge.adapters.base import Adapter
 from wikibridge.adapters.registry import Context, open_adapter
-from wikibridge.adapters.wiki.listener import Listener
+from wikibridge.adapters.wiki.client.listener import Listener
 from wikibridge.config import ManagerSettings, Settings, restart_changes
 from wikibridge.control.messages import daemon_socket, name_of
 from wikibridge.control.server import Route, serve_control
@@ -20,7 +20,7 @@ from wikibridge.daemon.database import StoreError
 from wikibridge.daemon.handlers import Caller, Handler, route
 from wikibridge.daemon.health import DaemonHealth, Health
 from wikibridge.daemon.manager import ManagerLoop
-from wikibridge.daemon.preflight import check_recognised, preflight
+from wikibridge.daemon.preflight import MAY_SUSPEND, preflight
 from wikibridge.errors import WikibridgeError
 from wikibridge.scheduler import Scheduler
 
@@ -126,7 +126,7 @@ class Daemon:
                 raise WikibridgeError(f"changing {', '.join(fixed)} needs a restart")
             if self._stopping.is_set():
                 raise WikibridgeError("the daemon is stopping")
-            self._check_recognised(settings)
+            self._check_adapters(settings)
             self._plugins = preflight(settings, self._plugins)
             names = {manager.name for manager in settings.managers}
             with trio.CancelScope(shield=True):
@@ -135,11 +135,12 @@ class Daemon:
                 )
             self._adopt(settings)
 
-    def _check_recognised(self, settings: Settings) -> None:
+    def _check_adapters(self, settings: Settings) -> None:
+        """No file says that a manager has proved to be Slurm or OpenPBS, but its adapter knows."""
         for manager in self.settings.managers:
-            if manager in settings.managers:
-                details = self.managers[manager.name].health().details
-                check_recognised(manager.type, details, settings)
+            if manager in settings.managers and (adapter := self.managers[manager.name].adapter):
+                with settings.blame(MAY_SUSPEND, "SUSPEND"):
+                    adapter.check_settings(settings)
 
     def _adopt(self, settings: Settings) -> None:
         core, old = self.core, self.settings
@@ -148,12 +149,15 @@ class Daemon:
         if settings.log != old.log:
             direct_log(core.log, settings.log)
         self._build_routes()
-        before = {manager.name: _adapter_inputs(manager, old) for manager in old.managers}
+        known = {manager.name for manager in old.managers}
         for manager in settings.managers:
-            if manager.name not in before:
+            if manager.name not in known:
                 self._add(manager, vital_for=0)
-            elif before[manager.name] != _adapter_inputs(manager, settings):
-                self.managers[manager.name].restart(manager)
+            else:
+                adapter = self.managers[manager.name].adapter
+                same = adapter and adapter.built_from(old) == adapter.built_from(settings)
+                if not same or manager not in old.managers:
+                    self.managers[manager.name].restart(manager)
             self.managers[manager.name].reschedule()
         self.managers = {each.name: self.managers[each.name] for each in settings.managers}
 
@@ -207,21 +211,6 @@ def announce(settings: Settings, event: str) -> None:
         logger.warning("settings", problem=warning)
     managers = " ".join(f"{manager.name}({manager.type})" for manager in settings.managers)
     logger.info(event, config=settings.path, mode=settings.server.mode, managers=managers)
-
-
-def _adapter_inputs(manager: ManagerSettings, settings: Settings) -> tuple[object, ...]:
-    """What an adapter is built from. Only a change here replaces it, which drops connections."""
-    if manager.type == "LOCAL" or manager.direction == "IN":
-        return (manager,)
-    if manager.type == "PILOT":
-        return manager, settings.sites
-    nodes = settings.nodes
-    return (
-        manager,
-        (settings.suspends, settings.queue.preempt),
-        (nodes.match, {node.partition for node in nodes.named.values()}),
-        settings.priority.use_system_queue_time,
-    )
 
 
 async def _answer_health(_request: Health, caller: Caller) -> DaemonHealth:

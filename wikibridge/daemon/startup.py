@@ -13,8 +13,7 @@ from wikibridge.daemon import store
 from wikibridge.daemon.core import Core, direct_log
 from wikibridge.daemon.lock import locked
 from wikibridge.logs import Log
-from wikibridge.scheduler import Scheduler
-from wikibridge.scheduler.records import FairshareWindow
+from wikibridge.scheduler import FairshareWindow, Scheduler
 
 
 @contextlib.contextmanager

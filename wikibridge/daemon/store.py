@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 
 from wikibridge.daemon import database, history
 from wikibridge.daemon.database import FINISHED_COLUMNS, StoreError
-from wikibridge.scheduler.records import Changes, FinishedJob, Record, Saved
+from wikibridge.scheduler import Changes, FinishedJob, Record, Saved
 
 RECALLED_JOBS = 20_000
 """How many finished jobs the scheduler is reminded of, for dependencies and predictions."""

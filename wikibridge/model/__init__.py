@@ -28,13 +28,14 @@ from wikibridge.model.jobs import (
     Share,
 )
 from wikibridge.model.nodes import Node, NodeState
-from wikibridge.model.reports import ClassLimits, ManagerReservation, Report
+from wikibridge.model.reports import Capabilities, ClassLimits, ManagerReservation, Report
 
 __all__ = [
     "DONE",
     "Annotate",
     "Bound",
     "Cancel",
+    "Capabilities",
     "ClassLimits",
     "Command",
     "Counts",

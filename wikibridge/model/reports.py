@@ -38,3 +38,12 @@ class Report(Struct, frozen=True):
     reservations: Sequence[ManagerReservation] | None = None
     """This and the next are complete lists, or None if unchanged."""
     class_limits: Sequence[ClassLimits] | None = None
+
+
+class Capabilities(Struct, frozen=True):
+    """What an adapter declares of its manager, so that the scheduler need not know its type."""
+
+    elastic: bool = False
+    """Nodes are added to suit the queue, so having too few is no lasting obstacle."""
+    lagging: bool = False
+    """A listing may be a few seconds old, or leave out a job by mistake."""

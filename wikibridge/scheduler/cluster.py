@@ -5,22 +5,22 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from wikibridge.model import ClassLimits, Job
-from wikibridge.scheduler import queue as columns
 from wikibridge.scheduler.arrays import FOREVER, Ints
-from wikibridge.scheduler.barriers import standing_barrier
-from wikibridge.scheduler.books import Books
-from wikibridge.scheduler.dependencies import Dependencies, dependency_name
-from wikibridge.scheduler.entries import Entry, Plan
-from wikibridge.scheduler.intake import Intake
-from wikibridge.scheduler.nodes import NodeTable
-from wikibridge.scheduler.placement import Placer
-from wikibridge.scheduler.planner import Planner
-from wikibridge.scheduler.priority import MauiPriority
-from wikibridge.scheduler.queue import JobColumns, Queue
-from wikibridge.scheduler.records import Marks
-from wikibridge.scheduler.reservations import Calendar
+from wikibridge.scheduler.lifecycle.accounting import Books
+from wikibridge.scheduler.lifecycle.dependencies import Dependencies, dependency_name
+from wikibridge.scheduler.placement.placer import Placer
+from wikibridge.scheduler.planner.planner import Planner
+from wikibridge.scheduler.policy.barriers import standing_barrier
+from wikibridge.scheduler.policy.intake import Intake
+from wikibridge.scheduler.policy.priority import MauiPriority
+from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.site import Site
-from wikibridge.scheduler.verdicts import Refusal
+from wikibridge.scheduler.state import queue as columns
+from wikibridge.scheduler.state.jobs import Entry, Plan
+from wikibridge.scheduler.state.nodes import NodeTable
+from wikibridge.scheduler.state.queue import JobColumns, Queue
+from wikibridge.scheduler.state.reservations import Calendar
+from wikibridge.scheduler.state.stored import Marks
 
 _DEFAULT_TIMEOUT = 9
 _STALEST = 3

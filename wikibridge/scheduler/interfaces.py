@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 
 from wikibridge.model import Job, Node, Request
 from wikibridge.scheduler.arrays import Floats, Ints
-from wikibridge.scheduler.nodes import NodeTable
-from wikibridge.scheduler.queue import JobColumns
-from wikibridge.scheduler.records import FinishedJob
-from wikibridge.scheduler.verdicts import Refusal
+from wikibridge.scheduler.results import Refusal
+from wikibridge.scheduler.state.nodes import NodeTable
+from wikibridge.scheduler.state.queue import JobColumns
+from wikibridge.scheduler.state.stored import FinishedJob
 
 __all__ = [
     "Admission",

@@ -9,19 +9,19 @@ import numpy as np
 from msgspec.structs import replace
 
 from wikibridge.model import Command, JobState, Requeue, Start, Suspend
-from wikibridge.scheduler import runs
 from wikibridge.scheduler.arrays import FOREVER
-from wikibridge.scheduler.barriers import timed_barrier
 from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.enforcement import dismiss, stop
-from wikibridge.scheduler.entries import Entry
-from wikibridge.scheduler.placement import Attempt
-from wikibridge.scheduler.priority import HIGHEST
-from wikibridge.scheduler.profiles import DEFAULT_QOS
-from wikibridge.scheduler.records import AdminReservation
-from wikibridge.scheduler.rules import Rules
+from wikibridge.scheduler.cycle.rules import Rules
+from wikibridge.scheduler.lifecycle import runs
+from wikibridge.scheduler.lifecycle.enforcement import dismiss, stop
+from wikibridge.scheduler.placement.placer import Attempt
+from wikibridge.scheduler.policy.barriers import timed_barrier
+from wikibridge.scheduler.policy.entitlements import DEFAULT_QOS
+from wikibridge.scheduler.policy.priority import HIGHEST
+from wikibridge.scheduler.results import SchedulerError
 from wikibridge.scheduler.scheduler import Scheduler
-from wikibridge.scheduler.verdicts import SchedulerError
+from wikibridge.scheduler.state.jobs import Entry
+from wikibridge.scheduler.state.stored import AdminReservation
 
 Hold = Literal["user", "system", "batch"]
 _FORCE = " (runjob -f overrides that)"

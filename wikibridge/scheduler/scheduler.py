@@ -6,20 +6,27 @@ import numpy as np
 
 from wikibridge.config import Settings
 from wikibridge.model import Command, JobState, Outcome, Report
-from wikibridge.scheduler import enforcement
 from wikibridge.scheduler.arrays import FOREVER, least
 from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.dependencies import Ending
-from wikibridge.scheduler.eligibility import accrual_matters, within_limits
-from wikibridge.scheduler.entries import Entry
-from wikibridge.scheduler.explanation import Explainer
-from wikibridge.scheduler.forecast import Forecast, forecast
-from wikibridge.scheduler.records import AdminReservation, FairshareWindow, Marks, Pause, Run, Saved
-from wikibridge.scheduler.round import Round
-from wikibridge.scheduler.runs import REQUEUED
+from wikibridge.scheduler.cycle.cycle import Round
+from wikibridge.scheduler.cycle.eligibility import accrual_matters, within_limits
+from wikibridge.scheduler.lifecycle import enforcement
+from wikibridge.scheduler.lifecycle.dependencies import Ending
+from wikibridge.scheduler.lifecycle.reports import Tracker
+from wikibridge.scheduler.lifecycle.runs import REQUEUED
+from wikibridge.scheduler.queries.explanation import Explainer
+from wikibridge.scheduler.queries.forecast import Forecast, forecast
+from wikibridge.scheduler.results import Decision, NoSuchJobError, Notice, Refusal, SchedulerError
 from wikibridge.scheduler.site import Site
-from wikibridge.scheduler.tracking import Tracker
-from wikibridge.scheduler.verdicts import Decision, NoSuchJobError, Notice, Refusal, SchedulerError
+from wikibridge.scheduler.state.jobs import Entry
+from wikibridge.scheduler.state.stored import (
+    AdminReservation,
+    FairshareWindow,
+    Marks,
+    Pause,
+    Run,
+    Saved,
+)
 
 _ACCRUE_EVERY = 60
 _RECHECK_SHARED = 5

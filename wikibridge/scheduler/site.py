@@ -4,14 +4,15 @@ from collections import deque
 from collections.abc import Sequence
 
 from wikibridge.config import Settings
-from wikibridge.scheduler.backfill import built_in_backfill
-from wikibridge.scheduler.bank import Ledger, Teller
-from wikibridge.scheduler.distribution import Pack, RoundRobin
-from wikibridge.scheduler.fairshare import Fairshare
-from wikibridge.scheduler.limits import Throttle
-from wikibridge.scheduler.plugins import Plugins
-from wikibridge.scheduler.recommended import Recommended
-from wikibridge.scheduler.records import (
+from wikibridge.scheduler.policy.backfill import built_in_backfill
+from wikibridge.scheduler.policy.bank import Ledger, Teller
+from wikibridge.scheduler.policy.distribution import Pack, RoundRobin
+from wikibridge.scheduler.policy.fairshare import Fairshare
+from wikibridge.scheduler.policy.limits import Throttle
+from wikibridge.scheduler.policy.plugins import Plugins
+from wikibridge.scheduler.policy.recommended import Recommended
+from wikibridge.scheduler.results import Notice
+from wikibridge.scheduler.state.stored import (
     Balance,
     FairshareWindow,
     FinishedJob,
@@ -19,7 +20,6 @@ from wikibridge.scheduler.records import (
     Lien,
     Record,
 )
-from wikibridge.scheduler.verdicts import Notice
 
 REMEMBERED_JOBS = 20_000
 """The finished jobs that are kept in memory, for dependencies and for plugins that learn."""

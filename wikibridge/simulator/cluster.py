@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from wikibridge.config import Settings
-from wikibridge.config.credentials import Credential
+from wikibridge.config.parameters.credentials import Credential
 from wikibridge.model import Job, Node, Request
 from wikibridge.simulator import maui
 from wikibridge.simulator.files import read_lines

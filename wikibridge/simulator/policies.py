@@ -7,10 +7,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from wikibridge.config import ManagerSettings, Settings, parse_settings
-from wikibridge.config.policy import BankSettings
+from wikibridge.config.parameters.policy import BankSettings
 from wikibridge.scheduler.arrays import Ints
 from wikibridge.scheduler.interfaces import Gap
-from wikibridge.scheduler.queue import JobColumns
+from wikibridge.scheduler.state.queue import JobColumns
 
 MANAGER = "simulation"
 NAMED = {

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import Job, Request
-from wikibridge.scheduler.records import FinishedJob
+from wikibridge.scheduler import FinishedJob
 from wikibridge.text import counted
 
 MAX_RECORDS = 10_000_000

@@ -14,7 +14,7 @@ from wikibridge.adapters.local.requests import Submit
 from wikibridge.adapters.local.runner import Runner
 from wikibridge.adapters.local.store import Entry
 from wikibridge.adapters.registry import Context
-from wikibridge.config import ManagerSettings
+from wikibridge.config import ManagerSettings, Settings
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import JobState, Node
 
@@ -37,6 +37,9 @@ class MachineAdapter(Pool):
             procs=manager.procs or machine_procs(),
             memory=manager.memory or machine_memory(),
         )
+
+    def built_from(self, settings: Settings) -> object:
+        return None
 
     async def open(self, nursery: trio.Nursery) -> None:
         records = self.folder / "running"

@@ -11,7 +11,7 @@ from wikibridge.adapters.pbs.client import Client
 from wikibridge.adapters.pbs.comments import Commenter
 from wikibridge.adapters.pbs.control import Controller
 from wikibridge.adapters.pbs.reader import Reader
-from wikibridge.adapters.pbs.server import Server, meet_server
+from wikibridge.adapters.pbs.server import Server, check_flavour, meet_server
 from wikibridge.adapters.pbs.wakeups import Alarm, listen_for_calls
 from wikibridge.config import ManagerSettings, Settings
 from wikibridge.model import Command, Outcome, Report, Status
@@ -76,6 +76,10 @@ class PbsAdapter(Adapter):
             return {}
         server = self._link.server
         return {"flavour": server.flavour.name, "version": server.version, "server": server.host}
+
+    def check_settings(self, settings: Settings) -> None:
+        if self._link:
+            check_flavour(self._link.server.flavour.name, settings)
 
     def _connect(self, server: Server) -> _Link:
         # While only watching, the port belongs to the scheduler that is still in charge.

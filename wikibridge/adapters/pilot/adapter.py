@@ -23,11 +23,11 @@ from wikibridge.adapters.pilot.sites import Block, Site
 from wikibridge.adapters.pilot.sizing import Need
 from wikibridge.adapters.pilot.throttle import throttled_nodes
 from wikibridge.adapters.registry import Context
-from wikibridge.adapters.wiki.channel import Channel
-from wikibridge.config import ManagerSettings
-from wikibridge.config.policy import JobSettings
+from wikibridge.adapters.wiki.client.channel import Channel
+from wikibridge.config import ManagerSettings, Settings
+from wikibridge.config.parameters.policy import JobSettings
 from wikibridge.errors import WikibridgeError
-from wikibridge.model import DONE, Node, Outcome, Start
+from wikibridge.model import DONE, Capabilities, Node, Outcome, Start
 from wikibridge.score import SUCCESS
 from wikibridge.text import format_duration
 
@@ -35,6 +35,7 @@ DEFAULT_WCLIMIT = 600
 
 
 class PilotAdapter(Pool):
+    capabilities = Capabilities(elastic=True)
     reruns = True
 
     def __init__(self, manager: ManagerSettings, context: Context) -> None:
@@ -49,6 +50,9 @@ class PilotAdapter(Pool):
         self._settings = settings
         self._tries = manager.tries
         self._site_of: dict[str, Site] = {}
+
+    def built_from(self, settings: Settings) -> object:
+        return settings.sites
 
     async def open(self, nursery: trio.Nursery) -> None:
         self._certificate = own_certificate(self._settings.server)

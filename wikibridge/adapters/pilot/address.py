@@ -7,8 +7,8 @@ from pathlib import Path
 
 from wikibridge.adapters.base import UnfitManagerError
 from wikibridge.adapters.wiki.tls import client_context
-from wikibridge.config.managers import SiteSettings
-from wikibridge.config.server import ServerSettings
+from wikibridge.config.parameters.managers import SiteSettings
+from wikibridge.config.parameters.server import ServerSettings
 
 
 def callback_host(server: ServerSettings, site: SiteSettings) -> str:

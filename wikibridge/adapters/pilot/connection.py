@@ -7,7 +7,7 @@ import trio
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.local.orders import Order
 from wikibridge.adapters.pilot import messages
-from wikibridge.adapters.wiki.channel import Channel
+from wikibridge.adapters.wiki.client.channel import Channel
 
 
 class Connection:

@@ -12,9 +12,9 @@ import trio
 from wikibridge.adapters.pilot.gateway import Gateway
 from wikibridge.adapters.pilot.messages import Ticket
 from wikibridge.adapters.pilot.providers import Shape
+from wikibridge.adapters.pilot.provisioner import Ledger, Steward
 from wikibridge.adapters.pilot.sites import Block, Site
 from wikibridge.adapters.pilot.sizing import Need, Plan, plan_round
-from wikibridge.adapters.pilot.steward import Ledger, Steward
 
 ROUND = 1.0
 """Seconds between rounds while there is anything to decide."""

@@ -18,7 +18,7 @@ from wikibridge.adapters.local.runner import Runner
 from wikibridge.adapters.pilot import messages
 from wikibridge.adapters.pilot.address import trusting
 from wikibridge.adapters.pilot.messages import Ping, Ready, Ticket
-from wikibridge.adapters.wiki.dial import dial
+from wikibridge.adapters.wiki.agent.dial import dial
 from wikibridge.adapters.wiki.link import Link
 
 SIGNAL_DOUBT = 1.0

@@ -19,12 +19,12 @@ from wikibridge.adapters.slurm.client import Client, Update
 from wikibridge.adapters.slurm.gate import Gate
 from wikibridge.adapters.slurm.jobs import Rules
 from wikibridge.adapters.slurm.nodes import threads_by_partition, to_node
+from wikibridge.adapters.slurm.original_request import own_wishes
 from wikibridge.adapters.slurm.queue import Queue
 from wikibridge.adapters.slurm.records import NodeRecord, Unreadable, read_each
 from wikibridge.adapters.slurm.site import Config, Site
 from wikibridge.adapters.slurm.starts import REFUSAL_STANDS, Starts
 from wikibridge.adapters.slurm.watch import Watch
-from wikibridge.adapters.slurm.wishes import own_wishes
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.config import ManagerSettings
 from wikibridge.model import (

@@ -4,9 +4,7 @@ import re
 from collections.abc import Sequence
 
 from wikibridge.adapters.slurm.client import Update
-from wikibridge.adapters.slurm.records import JobRecord, number
-from wikibridge.adapters.slurm.requests import count_tasks
-from wikibridge.adapters.slurm.wishes import (
+from wikibridge.adapters.slurm.original_request import (
     Given,
     Note,
     digest,
@@ -15,6 +13,8 @@ from wikibridge.adapters.slurm.wishes import (
     shown_wishes,
     with_note,
 )
+from wikibridge.adapters.slurm.records import JobRecord, number
+from wikibridge.adapters.slurm.requests import count_tasks
 from wikibridge.protocol.hosts import compress_hosts
 
 RAISED = 4_294_910_000

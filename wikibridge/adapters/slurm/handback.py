@@ -6,8 +6,8 @@ from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.slurm.client import Client, Update
 from wikibridge.adapters.slurm.gate import Gate, restore
 from wikibridge.adapters.slurm.jobs import state_of
+from wikibridge.adapters.slurm.original_request import read_note
 from wikibridge.adapters.slurm.records import JobRecord, read_each
-from wikibridge.adapters.slurm.wishes import read_note
 from wikibridge.model import JobState
 
 _NAMED = 10

@@ -7,10 +7,10 @@ from typing import Literal
 from msgspec import Struct
 
 from wikibridge.adapters.slurm.features import UnsupportedError
+from wikibridge.adapters.slurm.original_request import node_names, own_wishes
 from wikibridge.adapters.slurm.records import Allocation, JobRecord, number, words
 from wikibridge.adapters.slurm.requests import count_tasks, to_request
 from wikibridge.adapters.slurm.site import Config
-from wikibridge.adapters.slurm.wishes import node_names, own_wishes
 from wikibridge.model import Job, JobState, Placement, Request, Share
 from wikibridge.protocol.errors import RemoteProtocolError
 from wikibridge.protocol.limits import MAX_COUNT

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from wikibridge.adapters.slurm.arrays import first_tasks, window
 from wikibridge.adapters.slurm.gate import Gate
 from wikibridge.adapters.slurm.jobs import Rules, to_job
+from wikibridge.adapters.slurm.original_request import own_wishes
 from wikibridge.adapters.slurm.records import (
     JobName,
     JobRecord,
@@ -19,7 +20,6 @@ from wikibridge.adapters.slurm.records import (
 )
 from wikibridge.adapters.slurm.site import read_licences
 from wikibridge.adapters.slurm.starts import Starts
-from wikibridge.adapters.slurm.wishes import own_wishes
 from wikibridge.model import Job, JobState, Node, Request
 
 _ACTIVE = (JobState.RUNNING, JobState.SUSPENDED)

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from wikibridge.adapters.slurm.features import UnsupportedError, read_features
 from wikibridge.adapters.slurm.gres import read_gres
+from wikibridge.adapters.slurm.original_request import Wishes, node_names
 from wikibridge.adapters.slurm.records import Boxed, JobRecord, number
 from wikibridge.adapters.slurm.site import Config
-from wikibridge.adapters.slurm.wishes import Wishes, node_names
 from wikibridge.model import Bound, NodeSet, Request
 from wikibridge.protocol.limits import MAX_COUNT
 

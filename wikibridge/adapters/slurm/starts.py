@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from wikibridge.adapters.slurm.client import Update
 from wikibridge.adapters.slurm.gate import Gate, restore
+from wikibridge.adapters.slurm.original_request import node_names, read_note
 from wikibridge.adapters.slurm.records import JobRecord, number
-from wikibridge.adapters.slurm.wishes import node_names, read_note
 from wikibridge.model import Job, JobState, Placement, Share
 
 REFUSAL_STANDS = 3

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def create(manager: ManagerSettings, context: Context) -> Adapter:
-    from wikibridge.adapters.wiki.classic import ClassicAdapter
-    from wikibridge.adapters.wiki.inbound import InboundAdapter
+    from wikibridge.adapters.wiki.client.classic import ClassicAdapter
+    from wikibridge.adapters.wiki.client.inbound import InboundAdapter
 
     return (InboundAdapter if manager.direction == "IN" else ClassicAdapter)(manager, context)

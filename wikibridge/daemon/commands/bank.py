@@ -1,12 +1,12 @@
 """The accounts of the built-in bank."""
 
-from wikibridge.daemon.commands.requests import Deposit, ShowBalances
-from wikibridge.daemon.commands.views import Account
+from wikibridge.control.requests import Deposit, ShowBalances
+from wikibridge.control.views import Account
 from wikibridge.daemon.handlers import Caller
-from wikibridge.scheduler.bank import Ledger
 from wikibridge.scheduler.operations import Operations
-from wikibridge.scheduler.records import Balance
-from wikibridge.scheduler.verdicts import SchedulerError
+from wikibridge.scheduler.policy.bank import Ledger
+from wikibridge.scheduler.results import SchedulerError
+from wikibridge.scheduler.state.stored import Balance
 
 
 def accounts(ledger: Ledger, names: list[str]) -> list[Account]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import trio
 
-from wikibridge.daemon.commands.requests import (
+from wikibridge.control.requests import (
     CancelJobs,
     ControlJobs,
     Hold,
@@ -18,15 +18,15 @@ from wikibridge.daemon.commands.requests import (
     SetPriority,
     SetQos,
 )
-from wikibridge.daemon.commands.views import Result
+from wikibridge.control.views import Result
 from wikibridge.daemon.handlers import Authority, Caller, ForbiddenError
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import Cancel, Command, JobState, Outcome, Status
 from wikibridge.scheduler import Decision
 from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.entries import Entry
 from wikibridge.scheduler.operations import Operations
-from wikibridge.scheduler.verdicts import NoSuchJobError, SchedulerError
+from wikibridge.scheduler.results import NoSuchJobError, SchedulerError
+from wikibridge.scheduler.state.jobs import Entry
 
 _ALL_HOLDS: frozenset[Hold] = frozenset(("user", "system", "batch"))
 _PATTERN = r"\*|\[\w-\w\]"

@@ -7,18 +7,19 @@ import numpy as np
 import trio
 from msgspec.structs import asdict
 
+from wikibridge.control.requests import CheckJob, ShowStart
+from wikibridge.control.views import EndedJob, Estimate, JobDetail, RequestView
 from wikibridge.daemon.commands.queue import job_row, partition_of
-from wikibridge.daemon.commands.requests import CheckJob, ShowStart
-from wikibridge.daemon.commands.views import EndedJob, Estimate, JobDetail, RequestView
 from wikibridge.daemon.database import FINISHED_COLUMNS
 from wikibridge.daemon.handlers import Authority, Caller
 from wikibridge.daemon.history import query_history
 from wikibridge.model import Request
-from wikibridge.scheduler import Scheduler, queue
+from wikibridge.scheduler import Scheduler
 from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.entries import Entry
-from wikibridge.scheduler.records import FinishedJob
-from wikibridge.scheduler.verdicts import NoSuchJobError
+from wikibridge.scheduler.results import NoSuchJobError
+from wikibridge.scheduler.state import queue
+from wikibridge.scheduler.state.jobs import Entry
+from wikibridge.scheduler.state.stored import FinishedJob
 from wikibridge.text import format_duration
 
 

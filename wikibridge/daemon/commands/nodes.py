@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from wikibridge.daemon.commands.views import NodeRow, Resource
+from wikibridge.control.views import NodeRow, Resource
 from wikibridge.scheduler import Scheduler
 from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.nodes import DEFAULT_PARTITION, SIZES
-from wikibridge.scheduler.verdicts import SchedulerError
+from wikibridge.scheduler.results import SchedulerError
+from wikibridge.scheduler.state.nodes import DEFAULT_PARTITION, SIZES
 
 
 def node_rows(scheduler: Scheduler, now: int, only: str = "") -> Iterator[NodeRow]:

@@ -6,10 +6,11 @@ from typing import get_args
 import numpy as np
 
 from wikibridge.config import Settings
-from wikibridge.daemon.commands.requests import Credential
-from wikibridge.daemon.commands.views import Component, FairshareTable, PriorityRow, Share
-from wikibridge.scheduler import Scheduler, queue
+from wikibridge.control.requests import Credential
+from wikibridge.control.views import Component, FairshareTable, PriorityRow, Share
+from wikibridge.scheduler import Scheduler
 from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.state import queue
 
 _TARGET_MARKS = {"target": "", "floor": "+", "ceiling": "-", "cap": "%"}
 

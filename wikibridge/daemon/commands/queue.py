@@ -7,20 +7,20 @@ from typing import TypeAlias
 
 import numpy as np
 
-from wikibridge.daemon.commands.requests import Section, ShowQueue
-from wikibridge.daemon.commands.views import JobRow, Usage
+from wikibridge.control.requests import Section, ShowQueue
+from wikibridge.control.views import JobRow, Usage
 from wikibridge.model import JobState, Status
 from wikibridge.scheduler import Scheduler
 from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.demand import PROCS
-from wikibridge.scheduler.eligibility import Eligibility, within_limits
-from wikibridge.scheduler.entries import Entry, Standing
-from wikibridge.scheduler.explanation import Explainer
-from wikibridge.scheduler.limits import PS, WC
-from wikibridge.scheduler.nodes import DEFAULT_PARTITION
-from wikibridge.scheduler.rules import Rules
-from wikibridge.scheduler.verdicts import Refusal
+from wikibridge.scheduler.cycle.eligibility import Eligibility, within_limits
+from wikibridge.scheduler.cycle.rules import Rules
+from wikibridge.scheduler.planner.demand import PROCS
+from wikibridge.scheduler.policy.limits import PS, WC
+from wikibridge.scheduler.queries.explanation import Explainer
+from wikibridge.scheduler.results import Refusal
+from wikibridge.scheduler.state.jobs import Entry, Standing
+from wikibridge.scheduler.state.nodes import DEFAULT_PARTITION
 
 PAGE = 1000
 """The rows that are worked out and sent before other tasks get a turn."""

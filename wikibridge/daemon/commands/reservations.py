@@ -4,14 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from wikibridge.config.nodes import match_hosts
-from wikibridge.daemon.commands.queue import partition_of, state_of
-from wikibridge.daemon.commands.requests import (
+from wikibridge.config.parameters.nodes import match_hosts
+from wikibridge.control.requests import (
     ReleaseReservations,
     SetReservation,
     ShowReservations,
 )
-from wikibridge.daemon.commands.views import ReservationRow, Reserved, Result
+from wikibridge.control.views import ReservationRow, Reserved, Result
+from wikibridge.daemon.commands.queue import partition_of, state_of
 from wikibridge.daemon.handlers import Authority, Caller, ForbiddenError
 from wikibridge.errors import WikibridgeError
 from wikibridge.protocol.errors import RemoteProtocolError
@@ -19,14 +19,14 @@ from wikibridge.protocol.hosts import expand_hosts
 from wikibridge.scheduler import Scheduler
 from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.demand import PROCS
-from wikibridge.scheduler.entries import Entry
-from wikibridge.scheduler.fences import Fence
 from wikibridge.scheduler.operations import Operations
-from wikibridge.scheduler.planner import Booking
-from wikibridge.scheduler.records import AdminReservation
-from wikibridge.scheduler.reservations import Terms
-from wikibridge.scheduler.verdicts import SchedulerError
+from wikibridge.scheduler.planner.demand import PROCS
+from wikibridge.scheduler.planner.planner import Booking
+from wikibridge.scheduler.planner.windows import Fence
+from wikibridge.scheduler.results import SchedulerError
+from wikibridge.scheduler.state.jobs import Entry
+from wikibridge.scheduler.state.reservations import Terms
+from wikibridge.scheduler.state.stored import AdminReservation
 from wikibridge.text import format_duration
 
 _MOST_NAMED = 10

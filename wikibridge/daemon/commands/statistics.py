@@ -3,9 +3,9 @@
 import trio
 from msgspec.structs import replace
 
+from wikibridge.control.requests import ShowStatistics
+from wikibridge.control.views import Statistics
 from wikibridge.daemon.commands.priorities import target_of
-from wikibridge.daemon.commands.requests import ShowStatistics
-from wikibridge.daemon.commands.views import Statistics
 from wikibridge.daemon.handlers import Caller
 from wikibridge.daemon.history import query_history
 

@@ -7,6 +7,7 @@ from typing import Any
 import trio
 
 from wikibridge.config import ConfigError, change_parameter, show_settings
+from wikibridge.control import requests
 from wikibridge.control.server import Q
 from wikibridge.daemon.commands import (
     bank,
@@ -15,7 +16,6 @@ from wikibridge.daemon.commands import (
     nodes,
     priorities,
     queue,
-    requests,
     reservations,
     statistics,
     windows,

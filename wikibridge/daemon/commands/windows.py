@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from wikibridge.daemon.commands.requests import ShowBackfill
-from wikibridge.daemon.commands.views import FreeNode, Offer, Window
+from wikibridge.control.requests import ShowBackfill
+from wikibridge.control.views import FreeNode, Offer, Window
 from wikibridge.model import Bound, Job, Request
 from wikibridge.scheduler import Scheduler
 from wikibridge.scheduler.arrays import Ints
-from wikibridge.scheduler.barriers import standing_barrier
-from wikibridge.scheduler.entries import Entry
-from wikibridge.scheduler.verdicts import SchedulerError
+from wikibridge.scheduler.policy.barriers import standing_barrier
+from wikibridge.scheduler.results import SchedulerError
+from wikibridge.scheduler.state.jobs import Entry
 
 MOST_WINDOWS = 12
 UNLIMITED = 10 * 365 * 86400

@@ -17,12 +17,12 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from wikibridge.config.loopback import is_loopback
 from wikibridge.daemon.status.metrics import exposition
 from wikibridge.daemon.status.pacing import Snapshot, Steps, UnavailableError
 from wikibridge.daemon.status.paging import Selection
 from wikibridge.daemon.status.sources import Sources
 from wikibridge.daemon.status.timeline import Viewport
+from wikibridge.net.addresses import is_loopback
 from wikibridge.text import printable
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from wikibridge.daemon.commands.requests import Section
+from wikibridge.control.requests import Section
 from wikibridge.daemon.health import ManagerHealth
 from wikibridge.daemon.status.pacing import Steps
 from wikibridge.daemon.status.sources import Overview
@@ -92,8 +92,12 @@ def _managers(managers: Sequence[ManagerHealth]) -> Iterator[Metric]:
 
 
 def _sites(managers: Sequence[ManagerHealth]) -> Iterator[Metric]:
-    pools = [each for each in managers if each.type == "PILOT"]
-    if sites := [(pool.name, site) for pool in pools for site in pool.details.get("sites", ())]:
+    if sites := [
+        (pool.name, site)
+        for pool in managers
+        if pool.elastic
+        for site in pool.details.get("sites", ())
+    ]:
         for field, name, text in _SITE_FIGURES:
             figures = (((pool, site["name"]), site[field]) for pool, site in sites)
             yield _family(f"site_{name}", text, ("manager", "site"), figures)

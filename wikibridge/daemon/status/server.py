@@ -16,11 +16,11 @@ from hypercorn.typing import ASGIFramework, ConnectionState
 from hypercorn.utils import wrap_app
 from starlette.types import ASGIApp
 
-from wikibridge.config.loopback import is_loopback
 from wikibridge.daemon.service import Daemon
 from wikibridge.daemon.status.app import create_app
 from wikibridge.daemon.status.sources import Sources
 from wikibridge.errors import WikibridgeError
+from wikibridge.net.addresses import is_loopback
 
 MOST_CONNECTIONS = 64
 """One more closes the oldest."""

@@ -9,8 +9,8 @@ import structlog
 import trio
 from msgspec import Struct
 
+from wikibridge.control.views import Usage
 from wikibridge.daemon.commands.queue import usage
-from wikibridge.daemon.commands.views import Usage
 from wikibridge.daemon.health import ManagerHealth
 from wikibridge.daemon.service import Daemon
 from wikibridge.daemon.status.pacing import Pacer, Snapshot, Steps

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from wikibridge.control.requests import ShowQueue
+from wikibridge.control.views import JobRow, NodeRow, Share
 from wikibridge.daemon.commands.nodes import node_rows
 from wikibridge.daemon.commands.priorities import fairshare_table
 from wikibridge.daemon.commands.queue import queue_pages
-from wikibridge.daemon.commands.requests import ShowQueue
-from wikibridge.daemon.commands.views import JobRow, NodeRow, Share
 from wikibridge.daemon.status.pacing import Steps
 from wikibridge.daemon.status.paging import Table
 from wikibridge.scheduler import Scheduler

@@ -6,14 +6,14 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta, Struct
 
-from wikibridge.daemon.commands.requests import ShowReservations
+from wikibridge.control.requests import ShowReservations
+from wikibridge.control.views import ReservationRow
 from wikibridge.daemon.commands.reservations import reservation_rows
-from wikibridge.daemon.commands.views import ReservationRow
 from wikibridge.daemon.status.pacing import Steps
 from wikibridge.daemon.status.paging import Selection, last_page_at_most, matching
 from wikibridge.scheduler import Scheduler
 from wikibridge.scheduler.arrays import FOREVER, Ints
-from wikibridge.scheduler.demand import PROCS
+from wikibridge.scheduler.planner.demand import PROCS
 
 KINDS = ("running", "backfilled", "priority", "administrative", "standing")
 """Where two claim one processor, as a job in a reservation does, the earlier kind counts."""

@@ -1,0 +1,153 @@
+"""Puts any adapter behind a Wiki connection, for a scheduler in another process."""
+
+import contextlib
+import random
+import ssl
+import time
+from collections.abc import Sequence
+from functools import partial
+
+import structlog
+import trio
+
+from wikibridge.adapters.base import Adapter, ManagerError, UnfitManagerError
+from wikibridge.adapters.wiki.agent.dial import RefusedError, dial
+from wikibridge.adapters.wiki.agent.service import Service
+from wikibridge.adapters.wiki.gate import Gate, Visitor
+from wikibridge.adapters.wiki.link import Link
+from wikibridge.protocol.codec import encode
+from wikibridge.protocol.envelope import parse_key, seal, unseal
+from wikibridge.protocol.errors import RemoteProtocolError
+from wikibridge.protocol.messages import Reply
+
+FIRST_RETRY = 0.1
+LONGEST_RETRY = 5
+STEADY = 10
+"""A connection that has lasted this long resets the back-off."""
+SEND_SECONDS = 60
+MAX_CLIENTS = 64
+MAX_REQUEST = 16 << 20
+MAX_REQUEST_AGE = 300
+
+
+async def serve_inbound(
+    adapter: Adapter,
+    host: str,
+    port: int,
+    name: str,
+    key: str,
+    tls: ssl.SSLContext | None = None,
+    *,
+    task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    """Run the adapter and keep it connected to a daemon, until cancelled.
+
+    Raises UnfitManagerError, or RefusedError if its very first registration is refused.
+    """
+    logger = structlog.get_logger().bind(daemon=f"{host}:{port}", manager=name)
+    service = Service(adapter)
+    async with trio.open_nursery() as nursery:
+        await service.start(nursery)
+        task_status.started()
+        delay, problem, known = FIRST_RETRY, "", False
+        while True:
+            began = trio.current_time()
+            try:
+                async with dial(host, port, name, key, tls) as link:
+                    logger.info("connected")
+                    problem, known = "", True
+                    await _converse(service, link)
+            except ManagerError as error:
+                if isinstance(error, RefusedError) and not known:
+                    raise
+                if str(error) != problem:
+                    logger.warning("not connected", cause=str(error))
+                problem = str(error)
+            if trio.current_time() - began > STEADY:
+                delay = FIRST_RETRY
+            await trio.sleep(delay * random.uniform(0.5, 1))
+            delay = min(2 * delay, LONGEST_RETRY)
+
+
+async def _converse(service: Service, link: Link) -> None:
+    """Answer until the link fails. A call of the adapter is never cut short by that."""
+    failures: list[ManagerError] = []
+    reading = trio.CancelScope()
+
+    async def send(payloads: Sequence[bytes]) -> None:
+        if failures:
+            raise failures[0]
+        try:
+            with trio.move_on_after(SEND_SECONDS):
+                return await link.send(payloads)
+            raise ManagerError(f"the daemon read nothing for {SEND_SECONDS} s")
+        except ManagerError as error:
+            failures.append(error)
+            reading.cancel()
+            raise
+
+    async def push(payloads: Sequence[bytes]) -> None:
+        with contextlib.suppress(ManagerError):
+            await send(payloads)
+
+    try:
+        while not failures:
+            with trio.CancelScope() as reading:
+                payloads = await link.receive()
+            if not failures:
+                # Pushes begin only now: the daemon's first queries fetch all that came before.
+                await service.answer(payloads, send)
+                service.push = push
+        raise failures[0]
+    finally:
+        service.push = None
+
+
+async def serve_classic(
+    adapter: Adapter,
+    host: str,
+    port: int,
+    key: str,
+    *,
+    task_status: trio.TaskStatus[int] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    """Run the adapter as a classic server until cancelled. `start` returns the port.
+
+    Raises UnfitManagerError.
+    """
+    number = parse_key(key)
+    if not number:
+        raise UnfitManagerError(
+            "a classic key is read as a 32-bit number, and this one reads as 0, which anybody "
+            "can sign with: choose a number from 1 to 4294967295"
+        )
+    service = Service(adapter)
+    async with trio.open_nursery() as nursery:
+        await service.start(nursery)
+        gate = Gate(host, port, MAX_CLIENTS)
+        structlog.get_logger().info("listening", host=host, port=gate.port)
+        task_status.started(gate.port)
+        await gate.serve(partial(_answer_one, service, gate, number))
+
+
+async def _answer_one(service: Service, gate: Gate, key: int, visitor: Visitor) -> None:
+    link = Link(visitor.stream, MAX_REQUEST)
+    replies: list[bytes] = []
+
+    async def keep(payloads: Sequence[bytes]) -> None:
+        replies.extend(seal(payload, key, int(time.time())) for payload in payloads)
+
+    try:
+        try:
+            request = unseal(await link.receive_one(), key, int(time.time()), MAX_REQUEST_AGE)
+        except RemoteProtocolError as error:
+            # Unsigned: a signed frame would give the key to whoever asked.
+            gate.complain("request refused", visitor, str(error))
+            replies.append(encode(Reply(error.code, str(error))))
+        else:
+            gate.trust(visitor)
+            await service.answer([request.payload], keep)
+        with trio.move_on_after(SEND_SECONDS):
+            await link.send(replies)
+    except ManagerError as error:
+        gate.complain("request failed", visitor, str(error))

@@ -1,0 +1,62 @@
+"""The manager's end of an inbound connection."""
+
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import trio
+
+from wikibridge.adapters.base import ManagerError
+from wikibridge.adapters.wiki.link import Link, keep_alive
+from wikibridge.adapters.wiki.tls import client_context
+from wikibridge.net.addresses import is_loopback
+from wikibridge.protocol.errors import Code, RemoteProtocolError
+from wikibridge.protocol.handshake import ManagerHandshake
+
+PATIENCE = 10
+
+
+class RefusedError(ManagerError):
+    """The two ends do not have the same name and key."""
+
+
+@asynccontextmanager
+async def dial(
+    host: str, port: int, name: str, key: str, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[Link]:
+    """Connect and register. Off loopback it always uses TLS. Raises ManagerError."""
+    if tls is None and not is_loopback(host):
+        tls = client_context()
+    with trio.move_on_after(PATIENCE) as waiting:
+        try:
+            plain = await trio.open_tcp_stream(host, port)
+        except (OSError, UnicodeError) as error:
+            cause = error.__cause__ or error
+            while isinstance(cause, BaseExceptionGroup):
+                cause = cause.exceptions[0]
+            raise ManagerError(f"cannot connect to {host}:{port}: {cause}") from None
+    if waiting.cancelled_caught:
+        raise ManagerError(f"cannot connect to {host}:{port} within {PATIENCE} s")
+    with plain.socket:
+        keep_alive(plain)
+        link = Link(
+            trio.SSLStream(plain, tls, server_hostname=host, https_compatible=True)
+            if tls
+            else plain
+        )
+        with trio.move_on_after(PATIENCE) as waiting:
+            await _register(link, ManagerHandshake(name, key))
+        if waiting.cancelled_caught:
+            hint = "" if tls else "; it may expect TLS"
+            raise ManagerError(f"{host}:{port} did not greet us within {PATIENCE} s{hint}")
+        yield link
+
+
+async def _register(link: Link, handshake: ManagerHandshake) -> None:
+    try:
+        await link.send([handshake.register(await link.receive_one())])
+        handshake.confirm(await link.receive_one())
+    except RemoteProtocolError as error:
+        kind = RefusedError if error.code == Code.UNAUTHORIZED else ManagerError
+        raise kind(str(error)) from None
+    link.trust()

@@ -1,0 +1,1 @@
+"""What Slurm's old sched/wiki and sched/wiki2 plugins need beyond the protocol."""

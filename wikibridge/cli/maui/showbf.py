@@ -1,0 +1,105 @@
+"""`showbf`: what a new job could have at once."""
+
+import argparse
+import contextlib
+import grp
+import os
+import pwd
+import re
+from collections.abc import Iterator
+
+from wikibridge.cli import arguments, client, display
+from wikibridge.cli.display import duration
+from wikibridge.control.requests import ShowBackfill
+from wikibridge.control.views import Offer
+from wikibridge.text import counted
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add, count = parser.add_argument, arguments.count
+    add("-u", dest="user", default="", help="for this user (default: you)")
+    add("-g", dest="group", default="", help="in this group (default: the user's own)")
+    add("-A", dest="anyone", action="store_true", help="for no user or group in particular")
+    add("-a", dest="account", default="", help="with this account")
+    add("-c", dest="job_class", default="", metavar="CLASS", help="in this class")
+    add("-q", dest="qos", default="", help="with this QOS")
+    add("-p", dest="partition", default="", help="in this partition")
+    add("-f", dest="features", type=arguments.names, default=(), help="on nodes that have these")
+    add("-m", dest="memory", type=_bound, help="on nodes of this size in MB, such as '>=4096'")
+    add("-M", dest="task_memory", type=count, default=0, metavar="MB", help="for each processor")
+    add("-d", dest="duration", type=arguments.duration, default=0, help="for at least this long")
+    add("-r", dest="procs", type=count, default=0, help="at least this many processors")
+    add("-n", dest="nodes", type=count, default=0, help="at least this many nodes")
+    add("-S", "-v", dest="by_node", action="store_true", help="list the nodes")
+    client.add_options(parser)
+
+
+def _bound(text: str) -> tuple[str, int]:
+    if not (found := re.fullmatch(r"(>=|<=|==|>|<|=|) *([0-9]+)", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size in MB, such as '>=4096'")
+    return {"": ">=", "=": "=="}.get(found[1], found[1]), arguments.count(found[2])
+
+
+def _identity(args: argparse.Namespace) -> tuple[str, str]:
+    user, group = args.user, args.group
+    if not args.anyone:
+        with contextlib.suppress(KeyError):
+            account = pwd.getpwnam(user) if user else pwd.getpwuid(os.getuid())
+            user = account.pw_name
+            group = group or grp.getgrgid(account.pw_gid).gr_name
+    return user, group
+
+
+def run(args: argparse.Namespace) -> int:
+    server = client.find_daemon(args)
+    request = ShowBackfill(
+        *_identity(args),
+        account=args.account,
+        job_class=args.job_class,
+        qos=args.qos,
+        partition=args.partition,
+        features=args.features,
+        node_memory=args.memory,
+        task_memory=args.task_memory,
+        duration=args.duration,
+        procs=args.procs,
+        nodes=args.nodes,
+        by_node=args.by_node,
+    )
+    if args.json:
+        return display.print_json_rows(server, request)
+    display.show(_lines(request, list(display.rows(server, request, Offer))))
+    return 0
+
+
+def _lines(request: ShowBackfill, offers: list[Offer]) -> Iterator[str]:
+    yield (
+        f"backfill window (user: '{request.user or '[ALL]'}' group: '{request.group or '[ALL]'}'"
+        f" partition: {request.partition or 'ALL'}) {display.date(display.now())}"
+    )
+    if not offers:
+        yield from ("", "no procs available: no node has been reported")
+    several = len({offer.manager for offer in offers}) > 1
+    for offer in offers:
+        yield ""
+        if len(offers) > 1:
+            yield f"partition {offer.partition}{f' of {offer.manager}' * several}:"
+        if offer.reason:
+            yield f"no procs available: {offer.reason}"
+        elif request.by_node:
+            yield from _nodes(offer)
+        else:
+            for window in offer.windows:
+                limit = f"for {duration(window.duration):>13}"
+                size = counted(window.procs, "proc").rjust(8 + (window.procs != 1))
+                yield f"{size} available {limit if window.duration else 'with no timelimit'}"
+
+
+def _nodes(offer: Offer) -> Iterator[str]:
+    yield "            HostName Procs Memory    Disk    Swap   Time Available"
+    yield "          ---------- ----- ------ ------- -------   --------------"
+    for node in offer.nodes:
+        yield (
+            f"{node.name:>20} {node.procs:>5} {node.memory:>6} {node.disk:>7} {node.swap:>7}"
+            f" {duration(node.duration):>16}"
+        )

@@ -1,0 +1,38 @@
+"""`showstart`: when a job should start, or why that cannot be known."""
+
+import argparse
+from collections.abc import Iterator
+
+from wikibridge.cli import client, display
+from wikibridge.cli.display import date, duration
+from wikibridge.control.requests import ShowStart
+from wikibridge.control.views import Estimate
+from wikibridge.errors import WikibridgeError
+from wikibridge.text import counted, printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("job", metavar="JOB")
+    client.add_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    estimate = client.ask(client.find_daemon(args), ShowStart(args.job), Estimate)
+    if args.json:
+        client.print_json(estimate)
+    elif estimate.start is not None:
+        display.show(_lines(estimate, estimate.start))
+    if estimate.start is None:
+        raise WikibridgeError(printable(f"job {estimate.id} has no start time: {estimate.basis}"))
+    return 0
+
+
+def _lines(job: Estimate, start: int) -> Iterator[str]:
+    now, end = display.now(), start + job.wclimit
+    wait = start - now if job.started else max(start - now, 0)
+    yield f"job {job.id} requires {counted(job.procs, 'proc')} for {duration(job.wclimit)}"
+    yield f"Earliest start in      {duration(wait):>11} on {date(start)}"
+    yield f"Earliest completion in {duration(wait + job.wclimit):>11} on {date(end)}"
+    if job.partition:
+        yield f"Best Partition: {job.partition}"
+    yield f"Basis: {job.basis}"

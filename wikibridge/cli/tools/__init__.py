@@ -1,0 +1,1 @@
+"""The commands that submit work, simulate policies and check resource managers."""

@@ -1,0 +1,116 @@
+"""Settings for the daemon's process, its log, and simulations."""
+
+from typing import Annotated, Literal
+
+from msgspec import Struct
+
+from wikibridge.config.parameters.declare import (
+    Count,
+    File,
+    Format,
+    MaxSeconds,
+    Names,
+    Param,
+    Port,
+    Seconds,
+    Text,
+)
+
+
+class ServerSettings(Struct, frozen=True):
+    mode: Annotated[
+        Literal["NORMAL", "TEST", "SIMULATION"],
+        Param(
+            "SERVERMODE",
+            "TEST only watches and queries. SIMULATION makes `serve` run `simulate`.",
+            restart=True,
+        ),
+    ] = "NORMAL"
+    host: Annotated[
+        str, Param("SERVERHOST", "The name by which others reach this machine. It opens nothing.")
+    ] = ""
+    name: Annotated[str, Param("SERVERNAME", "A name for the status page.")] = ""
+    port: Annotated[
+        Port, Param("SERVERPORT", "The port that managers and workers dial.", restart=True)
+    ] = 40559
+    bind: Annotated[
+        str, Param("SERVERBIND", "The address of that port. Off loopback needs TLS.", restart=True)
+    ] = "127.0.0.1"
+    tls_certificate: Annotated[
+        File, Param("TLSCERTFILE", "The port's certificate chain, in PEM.", restart=True)
+    ] = ""
+    tls_key: Annotated[
+        File, Param("TLSKEYFILE", "Its private key, if not in the same file.", restart=True)
+    ] = ""
+    status_port: Annotated[
+        Port, Param("STATUSPORT", "The port of the status page; 0 for none.", restart=True)
+    ] = 0
+    status_host: Annotated[
+        str, Param("STATUSHOST", "The address of the status page.", restart=True)
+    ] = "127.0.0.1"
+    state_dir: Annotated[
+        File, Param("STATEDIR", "The folder for state and the control socket.", restart=True)
+    ] = "."
+    stat_dir: Annotated[
+        File, Param("STATDIR", "Where Maui left its FS.* files, to import.", restart=True)
+    ] = "stats"
+    history: Annotated[
+        MaxSeconds, Param("HISTORYTIME", "How long finished jobs are kept; 0 for ever.")
+    ] = 400 * 86400
+    admin1: Annotated[
+        Names, Param("ADMIN1 ADMINS", "Users who may do anything, as the daemon's own may; or ALL.")
+    ] = ("root",)
+    admin2: Annotated[Names, Param("ADMIN2", "Users who may change any job; or ALL.")] = ()
+    admin3: Annotated[Names, Param("ADMIN3", "Users who may see everything; or ALL.")] = ()
+    reservation_control: Annotated[
+        Literal["ADMINONLY", "ANY"], Param("RESCTLPOLICY", "Who may use `setres`.")
+    ] = "ADMINONLY"
+    poll_interval: Annotated[
+        Seconds, Param("RMPOLLINTERVAL", "Time between polls of each manager.", low=1)
+    ] = 60
+    aggregation_time: Annotated[
+        Seconds, Param("JOBAGGREGATIONTIME", "Time to gather events before a pass.")
+    ] = 0
+    client_timeout: Annotated[
+        Seconds, Param("CLIENTTIMEOUT", "How long a command waits for the daemon.", low=1)
+    ] = 30
+    timezone: Annotated[
+        str,
+        Format("zone"),
+        Param("TIMEZONE", "The zone of standing reservations; the machine's by default."),
+    ] = ""
+    plugins: Annotated[
+        Names,
+        Format("plugins"),
+        Param("PLUGIN", "`module:attribute`, `file.py:attribute` or an entry point.", adds=True),
+    ] = ()
+    """A .py file's path is absolute once loaded."""
+
+
+class LogSettings(Struct, frozen=True):
+    level: Annotated[Count, Param("LOGLEVEL", "How much is logged.", high=20)] = 0
+    file: Annotated[Text, Param("LOGFILE", "A log file, within LOGDIR.")] = ""
+    """Absolute once loaded; empty for standard error alone."""
+    folder: Annotated[File, Param("LOGDIR", "The folder of LOGFILE.")] = "log"
+    max_size: Annotated[Count, Param("LOGFILEMAXSIZE", "Bytes at which the file is rolled.")] = (
+        1_000_000
+    )
+    roll_depth: Annotated[Count, Param("LOGFILEROLLDEPTH", "Old files kept.")] = 1
+
+
+class SimulationSettings(Struct, frozen=True):
+    workload: Annotated[File, Param("SIMWORKLOADTRACEFILE", "The jobs to simulate.")] = ""
+    resources: Annotated[File, Param("SIMRESOURCETRACEFILE", "The nodes to simulate.")] = ""
+    flags: Annotated[
+        frozenset[
+            Literal[
+                "IGNHOSTLIST", "IGNCLASS", "IGNQOS", "IGNMODE", "IGNFEATURES", "IGNFRAME", "IGNALL"
+            ]
+        ],
+        Param("SIMFLAGS", "What to ignore in the workload."),
+    ] = frozenset()
+    node_count: Annotated[Count, Param("SIMNODECOUNT", "Nodes to simulate; 0 for all.")] = 0
+    submission: Annotated[
+        Literal["NORMAL", "CONSTANTJOBDEPTH", "CONSTANTPSDEPTH"],
+        Param("SIMJOBSUBMISSIONPOLICY", "Only NORMAL, the recorded times, is simulated."),
+    ] = "NORMAL"

@@ -1,0 +1,91 @@
+"""Finds a config's files and reads their statements."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from wikibridge.config.errors import ConfigError, Problems
+from wikibridge.config.parameters.kinds import PLAIN, Place
+from wikibridge.config.parameters.server import ServerSettings
+from wikibridge.config.parser.syntax import INCLUDE, MAX_SIZE, Statement, split_statements, unquote
+
+CONFIG_FILE = "maui.cfg"
+SYSTEM_CONFIG = "/etc/wikibridge/maui.cfg"
+MAX_FILES = 100
+
+
+class Location(NamedTuple):
+    """All that a client command needs to reach the daemon."""
+
+    config: Path
+    state_dir: Path
+    timeout: int
+
+
+def user_config() -> Path:
+    """The config of this user's own daemon. It need not exist."""
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    return Path(state, "wikibridge", CONFIG_FILE)
+
+
+def find_config(path: str | Path | None = None) -> Path:
+    """Give the config that was named, or the default one."""
+    if path is not None:
+        return Path(path, CONFIG_FILE) if os.path.isdir(path) else Path(path)
+    if home := os.environ.get("MAUIHOMEDIR"):
+        return Path(home, CONFIG_FILE)
+    if os.path.exists(SYSTEM_CONFIG) and not os.path.exists(user_config()):
+        return Path(SYSTEM_CONFIG)
+    return user_config()
+
+
+def read_text(path: Path) -> str:
+    """Raises OSError."""
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        return file.read(MAX_SIZE + 1)
+
+
+def read_config(config: Path, problems: Problems) -> list[Statement]:
+    """Read a config and then, as Maui does, the files that it includes."""
+    statements: list[Statement] = []
+    files = [(config, "")]
+    for path, included_at in files:
+        try:
+            text = read_text(path)
+        except OSError as error:
+            message = f"cannot read {path}: {error.strerror}"
+            if not included_at:
+                raise ConfigError(message) from None
+            absent = isinstance(error, FileNotFoundError)
+            (problems.warn if absent else problems.error)(included_at, message)
+            continue
+        for statement in split_statements(text, str(path), problems):
+            if statement.name != INCLUDE:
+                statements.append(statement)
+                continue
+            other = config.parent / unquote(statement.value.partition(" #")[0].strip())
+            if any(other == known for known, _ in files):
+                problems.warn(statement.where, f"{other} is read only once")
+            elif len(files) >= MAX_FILES:
+                problems.error(statement.where, f"a config may span at most {MAX_FILES} files")
+            else:
+                files.append((other, statement.where))
+    return statements
+
+
+def locate(path: str | Path | None = None) -> Location:
+    """Find the daemon's folder without judging the config, which may be half edited."""
+    config = find_config(path)
+    folder = os.path.dirname(os.path.abspath(config))
+    state_dir, timeout = folder, ServerSettings().client_timeout
+    if config == user_config() and not config.exists():
+        return Location(config, Path(state_dir), timeout)
+    place = Place(folder, lambda _: None)
+    for statement in read_config(config, Problems()):
+        if statement.name == "STATEDIR":
+            state_dir = PLAIN["file"].read(unquote(statement.value), place) or folder
+        elif statement.name == "CLIENTTIMEOUT":
+            with suppress(ValueError):
+                timeout = PLAIN["duration"].read(unquote(statement.value), place) or timeout
+    return Location(config, Path(state_dir), timeout)

@@ -1,0 +1,272 @@
+"""What the client commands are told, which is also their `--json`.
+
+Times are epoch seconds, durations seconds, and memory, disk and swap MB.
+"""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from wikibridge.control.requests import Credential, Section
+
+
+class Usage(Struct):
+    """Of the nodes that are up or still hold jobs."""
+
+    procs: int = 0
+    active_procs: int = 0
+    nodes: int = 0
+    active_nodes: int = 0
+    warnings: list[str] = []
+    """What keeps the scheduler from starting jobs, or makes its view stale."""
+
+
+class JobRow(Struct, gc=False, omit_defaults=True):
+    id: str
+    state: str
+    user: str
+    wclimit: int
+    section: Section
+    manager: str
+    name: str
+    group: str
+    account: str
+    job_class: str = field(name="class")
+    qos: str
+    procs: int
+    queue_time: int
+    priority: float | None
+    """None for a job that is not competing for nodes."""
+    backfilled: bool
+    rule: str
+    reason: str
+    never: bool
+    reserved_start: int = 0
+    start_time: int = 0
+    end_time: int = 0
+    """When it reaches its limit."""
+    partition: str = ""
+    nodes: tuple[str, ...] = ()
+    cpu_seconds: int = 0
+
+
+class RequestView(Struct):
+    tasks: int
+    nodes: int
+    tasks_per_node: int
+    per_task: dict[str, int]
+    per_node: dict[str, int]
+    conditions: dict[str, str]
+    """What a node must be: features, arch, hosts and so on."""
+
+
+class JobDetail(JobRow, kw_only=True, omit_defaults=False, tag="unfinished", tag_field="kind"):
+    requests: list[RequestView]
+    allocation: dict[str, int]
+    """Tasks by node."""
+    eligible_for: int
+    start_date: int
+    holds: list[str]
+    flags: list[str]
+    partitions: list[str] | None
+    reservation: str
+    depends: list[str]
+    system_priority: int | None
+    equivalents: float
+    bypass: int
+    attempts: int
+    extra: dict[str, str]
+    """The manager's other fields, for the owner and administrators."""
+    availability: dict[str, str]
+    """If asked for: each node, and whether it could take a task now or else why not."""
+
+
+class EndedJob(Struct, tag="finished", tag_field="kind"):
+    id: str
+    state: str
+    user: str
+    wclimit: int
+    manager: str
+    name: str
+    group: str
+    account: str
+    job_class: str = field(name="class")
+    qos: str
+    procs: int
+    queue_time: int
+    start_time: int
+    end_time: int
+    exit_code: int | None
+    backfilled: bool
+    charge: float
+    ending: str
+    failure: str
+    """In the words of its manager, if that has any."""
+
+
+class Estimate(Struct):
+    id: str
+    procs: int
+    wclimit: int
+    start: int | None
+    """None if it cannot be known."""
+    basis: str
+    jobs_ahead: int
+    started: bool
+    partition: str
+    nodes: tuple[str, ...]
+
+
+class Resource(Struct, gc=False):
+    configured: int
+    dedicated: int
+    available: int
+
+
+class NodeRow(Struct):
+    name: str
+    manager: str
+    state: str
+    resources: dict[str, Resource]
+    speed: float
+    load: float
+    os: str
+    arch: str
+    partition: str
+    node_type: str
+    features: list[str]
+    networks: list[str]
+    classes: dict[str, Resource]
+    jobs: list[str]
+    reservations: int
+    rests_until: int
+    note: str
+
+
+class ReservationRow(Struct):
+    id: str
+    manager: str
+    kind: Literal["job", "standing", "administrative", "manager"]
+    job_state: str
+    start: int
+    end: int | None
+    """None if it has no end."""
+    procs: dict[str, int]
+    """By node."""
+    partition: str
+    access: list[str] = []
+    flags: list[str] = []
+
+
+class Reserved(Struct):
+    name: str
+    manager: str
+    start: int
+    end: int | None
+    procs: dict[str, int]
+    warnings: list[str]
+
+
+class Window(Struct):
+    procs: int
+    nodes: int
+    duration: int | None
+    """None for no limit."""
+
+
+class FreeNode(Struct):
+    name: str
+    procs: int
+    memory: int
+    disk: int
+    swap: int
+    duration: int | None
+
+
+class Offer(Struct):
+    """What one job could have at once in a partition: the widest window first."""
+
+    manager: str
+    partition: str
+    windows: list[Window] = []
+    nodes: list[FreeNode] = []
+    reason: str = ""
+    """Why there is no window."""
+
+
+class Component(Struct, gc=False):
+    name: str
+    value: float
+    parts: dict[str, float]
+
+
+class PriorityRow(Struct, gc=False):
+    id: str
+    manager: str
+    priority: float
+    set_by_hand: bool
+    components: list[Component]
+    other: float
+    """What the floor of 1, the queue policy, plugins and `setspri` add."""
+
+
+class Share(Struct):
+    kind: Credential
+    name: str
+    percent: float
+    target: str
+    windows: list[float | None]
+    """Its percentage of each window's usage, the current one first."""
+
+
+class FairshareTable(Struct):
+    policy: str
+    interval: int
+    depth: int
+    decay: float
+    totals: list[float]
+    """Everyone's usage in each window, the current one first."""
+    shares: list[Share]
+
+
+class Statistics(Struct):
+    """Work is in processor-seconds. All from `jobs` on is about the runs that have ended."""
+
+    name: str
+    target: str = ""
+    waiting_jobs: int = 0
+    waiting_work: float = 0
+    running_jobs: int = 0
+    running_procs: int = 0
+    running_work: float = 0
+    jobs: int = 0
+    successful: int = 0
+    backfilled: int = 0
+    requeued: int = 0
+    requested: float = 0
+    dedicated: float = 0
+    mean_wait: float = 0
+    max_wait: float = 0
+    mean_xfactor: float = 0
+    max_xfactor: float = 0
+    accuracy: float = 0
+    """The mean share of its limit that a job used."""
+    first_start: int = 0
+
+
+class Account(Struct):
+    """In processor-seconds."""
+
+    account: str
+    deposited: float
+    spent: float
+    reserved: float
+    available: float
+    liens: dict[str, float]
+    """By job."""
+
+
+class Result(Struct):
+    id: str
+    ok: bool
+    message: str

@@ -1,0 +1,102 @@
+"""Goes through jobs in order, dropping at once all those that one refusal also covers."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from wikibridge.scheduler.arrays import Floats, Ints, Mask
+from wikibridge.scheduler.state import queue
+from wikibridge.scheduler.state.jobs import Entry
+from wikibridge.scheduler.state.queue import JobColumns
+
+_ROWS_PER_TRY = 3200
+"""Sifting this many rows takes about as long as trying one job."""
+
+_AMOUNTS: tuple[Callable[[JobColumns], int | Ints | Floats], ...] = (
+    lambda jobs: 1,
+    lambda jobs: jobs.procs,
+    lambda jobs: jobs.nodes,
+    lambda jobs: jobs.procs * jobs.wclimit.astype(np.float64),
+    lambda jobs: jobs.equivalents,
+    lambda jobs: jobs.wclimit,
+    lambda jobs: jobs.memory,
+    lambda jobs: jobs.equivalents * jobs.wclimit,
+)
+"""By metric of a limit, and last in equivalent-seconds, for the bank."""
+PES = len(_AMOUNTS) - 1
+
+
+class Headroom:
+    """What refusals have shown to be left under each profile's limits."""
+
+    def __init__(self) -> None:
+        self._room: dict[int, Floats] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._room)
+
+    def note(self, profile: int, metric: int, room: float) -> None:
+        self._wide(metric, profile + 1)[profile] = room
+
+    def _wide(self, metric: int, profiles: int) -> Floats:
+        room = self._room.get(metric, np.zeros(0))
+        if len(room) < profiles:
+            room = self._room[metric] = np.concatenate((room, np.full(2 * profiles, np.inf)))
+        return room
+
+    def allows(self, jobs: JobColumns) -> Mask:
+        profiles, allowed = jobs.column(queue.PROFILE), np.ones(len(jobs), np.bool_)
+        for metric in list(self._room):
+            room = self._wide(metric, int(profiles.max(initial=0)) + 1)
+            allowed &= room.take(profiles) >= _AMOUNTS[metric](jobs)
+        return allowed
+
+
+class Sieve:
+    def __init__(self, jobs: JobColumns, headroom: Headroom) -> None:
+        self._jobs, self._next, self.headroom = jobs, 0, headroom
+        self._refusals = 0
+        self._wasted = 0
+        if headroom:
+            self.keep(headroom.allows)
+
+    def __iter__(self) -> Iterator[Entry]:
+        while self._next < len(self._jobs.rows):
+            self._next += 1
+            yield self._jobs.entry(self._next - 1)
+
+    def keep(self, test: Callable[[JobColumns], Mask]) -> int:
+        """Return how many were dropped."""
+        rest = self._jobs.after(self._next)
+        if not len(rest):
+            return 0
+        self._jobs, self._next = rest.subset(test(rest).nonzero()[0]), 0
+        return len(rest) - len(self._jobs)
+
+    def over_limit(self, entry: Entry, metric: int, room: float) -> None:
+        self.headroom.note(entry.standing.profile.number, metric, room)
+        self._refusals += 1
+        # Sift for many profiles at once, and the more of them the longer the queue.
+        if self._refusals >= 4 + (len(self._jobs) - self._next) // 200:
+            self._refusals = 0
+            self.keep(self.headroom.allows)
+
+    def drop_like(self, entry: Entry, tasks: int, duration: int) -> None:
+        """Drop the jobs that ask for at least what this one failed to get."""
+        if self._wasted > 0:
+            self._wasted -= 1
+            return
+        cost = (len(self._jobs) - self._next) // _ROWS_PER_TRY
+
+        def unlike(jobs: JobColumns) -> Mask:
+            like: Mask = jobs.column(queue.KIND) == entry.shape.kind ^ entry.standing.kind
+            for column, least in enumerate((tasks, *entry.shape.sizes[1:]), queue.SIZES):
+                # Every job has at least one task and one processor, and no less than 0 of the rest.
+                if least > (column <= queue.SIZES + 1):
+                    like &= jobs.column(column) >= least
+            if duration > 1:
+                like &= jobs.wclimit >= duration
+            return ~like
+
+        # Where jobs have little in common, sifting costs more than it saves: do it less often.
+        self._wasted = cost - self.keep(unlike)

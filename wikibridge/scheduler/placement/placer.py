@@ -1,0 +1,262 @@
+"""Finds nodes for a job at a given time."""
+
+from collections.abc import Callable, Container, Hashable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar, cast
+
+import numpy as np
+
+from wikibridge.scheduler.arrays import FOREVER, PLENTY, Ints, Mask
+from wikibridge.scheduler.placement.ranking import Ranker, busy_first
+from wikibridge.scheduler.placement.zones import Zone, zones_of
+from wikibridge.scheduler.planner.planner import Booking, Vacancy
+from wikibridge.scheduler.policy.distribution import choose, fill
+from wikibridge.scheduler.policy.limits import Cap
+from wikibridge.scheduler.policy.node_choice import fixed_order
+from wikibridge.scheduler.policy.plugins import Plugins
+from wikibridge.scheduler.state.jobs import Entry
+from wikibridge.scheduler.state.nodes import NodeTable
+from wikibridge.scheduler.state.requests import Allocation, Match, Need
+
+T = TypeVar("T")
+_CACHED_CELLS = 4_000_000
+_LOOK_AHEAD = 8
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One try at placing a job, and what a failure showed."""
+
+    entry: Entry
+    start: int
+    """FOREVER asks only whether it could fit, so preferences among nodes play no part."""
+    level: Ints
+    """What is free throughout its run."""
+    only: Mask | None = None
+    window: Hashable = None
+    """Equal for the attempts of one pass that face the same holds and fences."""
+    sparing: Ints | None = None
+    """What is free now, and so is best left out of a later start."""
+    most_tasks: int = 0
+    """The most room that any zone had."""
+    vetoed: bool = False
+    """A plugin ruled out nodes, so the failure says nothing about other jobs."""
+    throttled: tuple[Cap, int] | None = None
+    """Nodes were found, but this MAXNODE forbids that many more."""
+
+
+class Placer:
+    def __init__(self, table: NodeTable, plugins: Plugins, *, all_up: bool = False) -> None:
+        self._all_up = all_up
+        self._usable = table.usable
+        self.table, self.planner, self._plugins = table, table.planner, plugins
+        self._ranker = Ranker(table, plugins)
+        self._versions = (-1, self.planner.fences)
+        self._cache: dict[Hashable, object] = {}
+        self._feasible: dict[Hashable, bool] = {}
+        self._shortlists: dict[Hashable, Ints] = {}
+
+    def refresh(self) -> None:
+        """Call when anything may have come free, or holds have changed."""
+        self._shortlists = {}
+        if self._versions != (self.table.version, self.planner.fences):
+            self._versions = (self.table.version, self.planner.fences)
+            self._cache, self._feasible = {}, {}
+            table = self.table
+            self._usable = table.present if self._all_up else table.usable
+
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        if (value := self._cache.get(key)) is None:
+            if len(self._cache) * (len(self.table.nodes) + 100) > _CACHED_CELLS:
+                self._cache.clear()
+            value = self._cache[key] = make()
+        return cast("T", value)
+
+    def zones(self, entry: Entry) -> list[Zone]:
+        standing = entry.standing
+        confinement = None if standing.confined_to is None else standing.kind
+        key = (standing.lane, confinement, entry.shape.node_set)
+        return self.cached(key, lambda: zones_of(entry, self.table))
+
+    def suited(self, match: Match) -> Mask:
+        """The nodes that meet every condition, up or not."""
+        everywhere = np.ones(len(self.table.nodes), np.bool_)
+        mask: Mask = np.logical_and.reduce([everywhere, *(m for _, m in match.tests(self.table))])
+        return mask
+
+    def matching(self, match: Match) -> Mask:
+        return self.cached(match, lambda: self.suited(match) & self._usable)
+
+    def suitable(self, entry: Entry) -> Mask:
+        """The nodes that are up, and on which some task of the job might go."""
+        within = np.logical_or.reduce([self.table.mask(()), *(z.nodes for z in self.zones(entry))])
+        matching = np.logical_or.reduce([self.matching(need.match) for need in entry.shape.needs])
+        mask: Mask = within & matching
+        return mask
+
+    def candidates(self, match: Match, zone: Zone) -> Ints:
+        def ranked() -> Ints:
+            policy = self.table.settings.nodes.allocation
+            order = self.cached(policy, lambda: fixed_order(self.table, policy))
+            return order.compress((self.matching(match) & zone.nodes).take(order))
+
+        return self.cached((match, zone), ranked)
+
+    def attempt(self, entry: Entry, start: int, vacancy: Vacancy | None = None) -> Attempt:
+        end, access = start + entry.wclimit, entry.standing.access
+        return Attempt(entry, start, self.planner.available(start, end, access, vacancy))
+
+    def place(self, attempt: Attempt, closed: Container[str] = ()) -> Allocation | None:
+        """Place the job in the first zone that has room, outside the closed partitions."""
+        entry = attempt.entry
+        end = attempt.start + entry.wclimit
+        zones = self.zones(entry)
+        if len(zones) > 1 and entry.shape.node_set:
+            zones = self._by_fit(attempt, zones)
+        for zone in zones:
+            in_time = zone.not_before <= attempt.start and end <= zone.end_by
+            if in_time and zone.partition not in closed:
+                if allocation := self.place_in(attempt, zone):
+                    return allocation
+        return None
+
+    def _by_fit(self, attempt: Attempt, zones: list[Zone]) -> list[Zone]:
+        settings, shape = self.table.settings.nodes, attempt.entry.shape
+        sign = {"BESTFIT": 1, "WORSTFIT": -1}.get(settings.set_priority)
+        if not sign or (shape.node_set and shape.node_set.policy == "FIRSTOF"):
+            return zones
+
+        def size(zone: Zone) -> tuple[bool, int]:
+            nodes = self.candidates(shape.needs[0].match, zone)
+            return not zone.preferred, sign * int(self.room(attempt, shape.needs[0], nodes).sum())
+
+        return sorted(zones, key=size)
+
+    def place_in(self, attempt: Attempt, zone: Zone) -> Allocation | None:
+        needs = attempt.entry.shape.needs
+        if len(needs) == 1:
+            shares = self._shares(attempt, needs[0], zone)
+            return [(0, node, tasks) for node, tasks in shares.items()] if shares else None
+        # The most particular request goes first, lest another take the only nodes that suit it.
+        unused = np.ones(len(zone.nodes), np.bool_) if attempt.only is None else attempt.only.copy()
+        level, allocation = attempt.level.copy(), []
+        for need in sorted(needs, key=lambda need: self._latitude(need, zone)):
+            only = unused if need.request.nodes else attempt.only
+            part = Attempt(attempt.entry, attempt.start, level, only, sparing=attempt.sparing)
+            shares = self._shares(part, need, zone)
+            attempt.vetoed |= part.vetoed
+            if not shares:
+                return None
+            for node, tasks in shares.items():
+                allocation.append((need.index, node, tasks))
+                unused[node] = False
+                for row, amount in need.demand.amounts(tasks, node, self.planner.capacity).items():
+                    level[row, node] -= amount
+        return sorted(allocation, key=lambda share: share[0])
+
+    def _latitude(self, need: Need, zone: Zone) -> tuple[bool, bool, int, int]:
+        request = need.request
+        suitable = len(self.candidates(need.match, zone))
+        return not request.hosts, not request.nodes, suitable, -request.tasks_per_node
+
+    def room(self, attempt: Attempt, need: Need, nodes: Ints) -> Ints:
+        room = need.demand.room(attempt.level.take(nodes, axis=1), nodes, self.planner.capacity)
+        if self.table.vocabulary.by_user:
+            room = np.minimum(room, self._allowance(attempt, need).take(nodes))
+        return room if attempt.only is None else room * attempt.only.take(nodes)
+
+    def _allowance(self, attempt: Attempt, need: Need) -> Ints:
+        """The tasks that each node's limits for one user leave to this job's."""
+        table = self.table
+        jobs = table.column("user jobs", lambda _, config: config.max_jobs_per_user or PLENTY)
+        procs = table.column("user procs", lambda _, config: config.max_procs_per_user or PLENTY)
+        if attempt.start <= self.planner.now:
+            own_jobs, own_procs = self.planner.held_by(attempt.entry.standing.access.owner)
+            jobs, procs = jobs - own_jobs, np.maximum(procs - own_procs, 0)
+        return (procs // need.request.procs * (jobs > 0)).astype(np.int64)
+
+    def _shares(self, attempt: Attempt, need: Need, zone: Zone) -> dict[int, int] | None:
+        request, entry = need.request, attempt.entry
+        ranks = self._ranker.matters(entry)
+        # Within a pass nodes only fill up, so those found full need no second look.
+        key = attempt.window and (attempt.window, need.match, need.demand, zone)
+        nodes = self._shortlists.get(key)
+        if nodes is None:
+            nodes = self.candidates(need.match, zone)
+        elif need.plain and not (ranks or self._plugins.distributions):
+            head = nodes[: request.tasks + _LOOK_AHEAD]
+            spaces = self.room(attempt, need, head).tolist()
+            if shares := fill(dict(zip(head.tolist(), spaces, strict=True)), request.tasks):
+                if not spaces[0]:
+                    self._shortlists[key] = nodes[next(i for i, s in enumerate(spaces) if s) :]
+                return shares
+        room = self.room(attempt, need, nodes)
+        roomy = room.nonzero()[0]
+        nodes, room = nodes.take(roomy), room.take(roomy)
+        if key:
+            self._shortlists[key] = nodes
+        total = int(np.add.reduce(room))
+        attempt.most_tasks = max(attempt.most_tasks, total)
+        if total < request.tasks:
+            return None
+        if ranks and attempt.start < FOREVER and (len(nodes) > 1 or self._plugins.node_choices):
+            nodes, room = self._ranker.rank(entry, need.request, attempt.start, nodes, room)
+            attempt.vetoed |= len(nodes) < len(roomy)
+        if attempt.sparing is not None and len(nodes) > 1:
+            free = attempt.sparing.take(nodes, axis=1)
+            idle = need.demand.room(free, nodes, self.planner.capacity)
+            nodes, room = busy_first(need, nodes, room, np.minimum(idle, room))
+        return self._distribute(attempt, need, nodes, room)
+
+    def _distribute(
+        self, attempt: Attempt, need: Need, nodes: Ints, room: Ints
+    ) -> dict[int, int] | None:
+        request = need.request
+        if need.plain:
+            nodes, room = nodes[: request.tasks], room[: request.tasks]
+        spaces = dict(zip(nodes.tolist(), room.tolist(), strict=True))
+        if need.plain:
+            shares = fill(spaces, request.tasks)
+        else:
+            shares = choose(request, spaces, self.hosts(need))
+        if shares and self._plugins.distributions and not (request.hosts or request.tasks_per_node):
+            chosen = [spaces[node] for node in shares]
+            if counts := self._plugins.distribute(attempt.entry.job, request, chosen):
+                return dict(zip(shares, counts, strict=True))
+        return shares
+
+    def hosts(self, need: Need) -> dict[int, int]:
+        """The nodes that the request names. One that does not exist gets an index with no room."""
+        named = enumerate(need.request.hosts, 1)
+        return {self.table.index.get(name, -place): tasks for place, (name, tasks) in named}
+
+    def booking(self, entry: Entry, start: int, allocation: Allocation) -> Booking:
+        pieces = entry.shape.pieces(allocation, self.planner.capacity)
+        return Booking(entry.job.id, start, start + entry.wclimit, pieces, entry.standing.access)
+
+    def feasible(self, entry: Entry) -> bool:
+        """Whether the job would fit if nothing else ran on the nodes that are up."""
+        # A reservation's period runs out by the second; for a node's life a minute will do.
+        now = self.planner.now // (60 if entry.standing.confined_to is None else 1)
+        when = (entry.wclimit, now) if self.length_matters(entry) else None
+        key = (entry.shape.kind, entry.shape.sizes, entry.standing.kind, when)
+        if (fits := self._feasible.get(key)) is None:
+            if len(self._feasible) > 200_000:
+                self._feasible.clear()
+            level = self.planner.lasting(entry.wclimit, entry.standing.access)
+            fits = self._feasible[key] = self.fits_anywhere(Attempt(entry, FOREVER, level))
+        return fits
+
+    def length_matters(self, entry: Entry) -> bool:
+        """Whether a shorter job might be feasible where this one is not."""
+        return self.planner.fences.endless or entry.standing.confined_to is not None
+
+    def fits_anywhere(self, attempt: Attempt) -> bool:
+        return any(self.place_in(attempt, zone) for zone in self.lasting_zones(attempt.entry))
+
+    def lasting_zones(self, entry: Entry) -> Iterator[Zone]:
+        """The zones that the job would wait for, and that last long enough for it."""
+        for zone in self.zones(entry):
+            start = max(zone.not_before, self.planner.now)
+            if not zone.preferred and start + entry.wclimit <= zone.end_by:
+                yield zone

@@ -1,0 +1,78 @@
+"""The groups of nodes that a job must stay within: partitions, reservations and node sets."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wikibridge.model import NodeSet
+from wikibridge.scheduler.arrays import FOREVER, Mask
+from wikibridge.scheduler.state.jobs import Entry, Lane
+from wikibridge.scheduler.state.nodes import NodeTable
+
+
+@dataclass(slots=True, eq=False)
+class Zone:
+    nodes: Mask
+    partition: str
+    """Empty if it spans them."""
+    not_before: int = 0
+    end_by: int = FOREVER
+    preferred: bool = False
+    """A node set that the job would like, but does not wait for."""
+
+
+def partitions_of(lane: Lane, table: NodeTable) -> list[str]:
+    allowed = [
+        p for p in table.values("partition") if lane.partitions is None or p in lane.partitions
+    ]
+    return sorted(allowed, key=lambda name: name != lane.first_partition)
+
+
+def zones_of(entry: Entry, table: NodeTable) -> list[Zone]:
+    """In the order in which to try them."""
+    standing = entry.standing
+    names = partitions_of(standing.lane, table)
+    zones = [Zone(table.having("partition", name), name) for name in names]
+    if standing.lane.spans and zones:
+        zones = [Zone(np.logical_or.reduce([zone.nodes for zone in zones]), "")]
+    if standing.confined_to is not None:
+        zones = [
+            Zone(zone.nodes & table.mask(fence.nodes), zone.partition, fence.start, fence.end)
+            for fence in table.planner.fences.all
+            if standing.confined_to in ("", fence.name) and standing.access.admitted(fence.name)
+            for zone in zones
+        ]
+    if entry.shape.node_set:
+        optional = not table.settings.nodes.set_delay
+        within = [
+            Zone(zone.nodes & nodes, zone.partition, zone.not_before, zone.end_by, optional)
+            for nodes in _node_sets(entry.shape.node_set, table)
+            for zone in zones
+        ]
+        zones = within + zones if optional else within
+    return [zone for zone in zones if zone.nodes.any()]
+
+
+def _node_sets(wanted: NodeSet, table: NodeTable) -> list[Mask]:
+    settings, trait = table.settings.nodes, wanted.attribute.lower()
+    values = list(wanted.values or table.values(trait))
+    sets = [table.having(trait, value) for value in values]
+    if wanted.policy == "ANYOF":
+        return [np.logical_or.reduce(sets)] if sets else []
+    if wanted.attribute == "PROCSPEED":
+        known = table.values(trait)
+        speeds = sorted(int(value) for value in values if value in known)
+        alike = [table.having(trait, str(speed)) for speed in speeds]
+        reach = [
+            sum(s <= slowest * (1 + settings.set_tolerance) for s in speeds) for slowest in speeds
+        ]
+        mixed = [np.logical_or.reduce(alike[first:last]) for first, last in enumerate(reach)]
+        if wanted.policy == "ONEOF":
+            # Nodes of one speed lose nothing to a slower partner.
+            lossless = (
+                alike if settings.set_priority == "MINLOSS" and settings.set_tolerance else []
+            )
+            return lossless + (mixed[::-1] if settings.set_priority == "BESTRESOURCE" else mixed)
+    # Where nothing else tells the sets apart, Maui takes the last that fits.
+    by_size = settings.set_priority in ("BESTFIT", "WORSTFIT")
+    return sets if wanted.policy == "FIRSTOF" or by_size else sets[::-1]

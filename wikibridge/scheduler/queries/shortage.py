@@ -1,0 +1,191 @@
+"""Says which nodes or resources a job lacks."""
+
+import numpy as np
+
+from wikibridge.scheduler.arrays import FOREVER, Ints, Mask
+from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.placement.placer import Attempt, Placer
+from wikibridge.scheduler.planner.demand import PROCS, Demand
+from wikibridge.scheduler.results import Refusal
+from wikibridge.scheduler.state.jobs import Entry
+from wikibridge.scheduler.state.nodes import ABSENT
+from wikibridge.scheduler.state.requests import Need
+from wikibridge.text import counted, format_duration
+
+_NOUNS = {
+    "procs": "processor",
+    "memory": "MB of memory",
+    "disk": "MB of disk",
+    "swap": "MB of swap",
+    "jobs": "slot for a job (the node's MAXJOB or ACCESS)",
+    "tasks": "slot for a task (the node's MAXTASK or ACCESS)",
+    "gres": "of generic resource {}",
+    "class": "slot of class {}",
+    "class procs": "processor under the MAXPROCPERNODE of class {}",
+}
+
+
+def _resource(cluster: Cluster, need: Need, row: int) -> tuple[str, str]:
+    """Its kind, and the words for an amount of it."""
+    name = list(cluster.table.resources)[row]
+    if name == ABSENT:
+        wanted = (f"gres:{gres}" for gres, _ in need.request.gres + need.request.node_gres)
+        known = cluster.table.vocabulary.counted
+        name = next((gres for gres in wanted if gres not in known), "gres:")
+    kind, _, detail = name.partition(":")
+    return kind, _NOUNS[kind].format(detail)
+
+
+def lack(
+    cluster: Cluster, placer: Placer, attempt: Attempt, within: list[Mask], state: str
+) -> tuple[str, str]:
+    """The rule and the words for why the job fits in none of these groups of nodes.
+
+    `state` says what the attempt's level is: "free", or "in all".
+    """
+    entry = attempt.entry
+    for need in entry.shape.needs:
+        groups = [(placer.matching(need.match) & nodes).nonzero()[0] for nodes in within]
+        nodes = max(groups, key=lambda nodes: (placer.room(attempt, need, nodes).sum(), len(nodes)))
+        if words := _lack_of(cluster, attempt, need, nodes, state):
+            rule, text = words
+            if len(within) > 1:
+                text += f" in the best of {len(within)} partitions or node sets"
+                text += ", which it may not span"
+            several = len(entry.shape.needs) > 1
+            return rule, f"in its request {need.index + 1}, {text}" if several else text
+    if len(entry.shape.needs) == 1:
+        return "nodes", "its tasks cannot be spread over the nodes as it asks"
+    return "resources", f"its {len(entry.shape.needs)} requests do not all fit at once"
+
+
+def _lack_of(
+    cluster: Cluster, attempt: Attempt, need: Need, nodes: Ints, state: str
+) -> tuple[str, str] | None:
+    request, demand = need.request, need.demand
+    where = f"the {counted(len(nodes), 'node')} that it can use"
+    room = cluster.placer.room(attempt, need, nodes)
+    if room.sum() >= request.tasks:
+        return _wrong_shape(cluster, need, dict(zip(nodes.tolist(), room.tolist(), strict=True)))
+    level = np.maximum(attempt.level.take(nodes, axis=1), 0)
+    for row, amount in (*demand.per_task, *demand.per_node):
+        per = "task" if (row, amount) in demand.per_task else "node"
+        rule, noun = _resource(cluster, need, row)
+        most, total = int(level[row].max(initial=0)), int(level[row].sum())
+        if most < amount and (amount > 1 or per == "node"):
+            largest = f"no node that it can use has more than {most} {state}"
+            who = "each task" if per == "task" else "on each node it"
+            return rule, f"{who} needs {counted(amount, noun)}, and {largest}"
+        if per == "task" and total < amount * request.tasks:
+            wanted = counted(amount * request.tasks, noun)
+            return rule, f"it needs {wanted}, with {total} {state} on {where}"
+    fit = f"{int(room.sum())} of its {counted(request.tasks, 'task')} fit on {where}"
+    sharing = Demand(demand.per_task, demand.per_node).room(level, nodes, cluster.planner.capacity)
+    if sharing.sum() >= request.tasks:
+        cause = "it needs nodes to itself" if demand.whole else "nodes limit each user's share"
+        return "node access", f"{cause}, so {fit}"
+    each = (counted(amount, _resource(cluster, need, row)[1]) for row, amount in demand.per_task)
+    return "resources", f"each task needs {' and '.join(each)} on one node, so {fit}"
+
+
+def _wrong_shape(cluster: Cluster, need: Need, room: dict[int, int]) -> tuple[str, str] | None:
+    request = need.request
+    for (name, tasks), node in zip(request.hosts, cluster.placer.hosts(need), strict=False):
+        if (space := room.get(node, 0)) < tasks:
+            wanted = f"{counted(tasks, 'task')} on node {name}"
+            return "host list", f"it needs {wanted}, which has room for {space}"
+    if request.nodes:
+        each = request.tasks_per_node or -(-request.tasks // (request.more_nodes or request.nodes))
+        if (roomy := sum(space >= each for space in room.values())) < request.nodes:
+            wanted = f"{counted(request.nodes, 'node')} with room for {counted(each, 'task')}"
+            return "nodes", f"it needs {wanted}, and can use {roomy} with that much"
+        most = request.more_nodes or request.nodes
+        if (best := sum(sorted(room.values())[-most:])) < request.tasks:
+            nodes = counted(most, "node")
+            return "nodes", f"it may use {nodes}, and only {best} of its tasks fit on that many"
+    return None
+
+
+def impossibility(cluster: Cluster, entry: Entry) -> Refusal:
+    """Why a job would not fit even if nothing else ran."""
+    table, placer, standing = cluster.table, cluster.placer, entry.standing
+    present = table.present
+    if not present.any():
+        return Refusal("nodes", "its resource manager has no nodes")
+    if not (zones := list(placer.lasting_zones(entry))):
+        return _no_zone(cluster, entry)
+    within = np.logical_or.reduce([zone.nodes for zone in zones])
+    for need in entry.shape.needs:
+        left, narrowed = present & within, bool((present & ~within).any())
+        for words, mask in need.match.tests(table):
+            if not (left & mask).any():
+                among = " that it may otherwise use" if narrowed and (present & mask).any() else ""
+                return Refusal("node match", f"no node{among} {words}", never=True)
+            narrowed |= bool((left & ~mask).any())
+            left = left & mask
+    whole = Attempt(entry, FOREVER, cluster.planner.capacity)
+    if placer.fits_anywhere(whole):
+        reserved = Refusal("reservation", "its nodes are reserved")
+        return in_the_way(cluster, entry, endless=True) or reserved
+    down = present & within & ~table.usable
+    hopeful = placer.cached("all up", lambda: Placer(table, cluster.site.plugins, all_up=True))
+    hopeful.refresh()
+    if down.any() and hopeful.fits_anywhere(whole):
+        return _nodes_down(cluster, entry, down)
+    rule, text = lack(cluster, hopeful, whole, [zone.nodes for zone in zones], "in all")
+    return Refusal(rule, text, never=standing.confined_to is None and not cluster.elastic)
+
+
+def _nodes_down(cluster: Cluster, entry: Entry, down: Mask) -> Refusal:
+    suited = np.logical_or.reduce([cluster.placer.suited(need.match) for need in entry.shape.needs])
+    nodes = [cluster.table.nodes[index] for index in (suited & down).nonzero()[0].tolist()]
+    names = ", ".join(f"{node.name} is {node.state}" for node in nodes[:3])
+    more = f", and {len(nodes) - 3} more" if len(nodes) > 3 else ""
+    return Refusal("nodes down", f"it needs nodes that are not up: {names}{more}")
+
+
+def _no_zone(cluster: Cluster, entry: Entry) -> Refusal:
+    standing, name = entry.standing, entry.standing.confined_to
+    allowed = standing.lane.partitions
+    if name and name not in cluster.calendar.terms:
+        text = f"it asks for reservation {name}, which does not exist"
+        return Refusal("reservation", text, never=True)
+    if name and not standing.access.admitted(name):
+        return Refusal("reservation", f"reservation {name} does not admit it", never=True)
+    if allowed is not None and allowed.isdisjoint(cluster.table.values("partition")):
+        text = f"no node is in partition {' or '.join(sorted(allowed))}"
+        return Refusal("partition", text, never=True)
+    if name is None:
+        return Refusal("node set", "no node is in any of its node sets", never=True)
+    period = f"coming period of {format_duration(entry.wclimit)} for it"
+    if name:
+        return Refusal("reservation", f"reservation {name} has no {period}")
+    return Refusal("reservation", f"it must run in a reservation, and none has a {period}")
+
+
+def in_the_way(cluster: Cluster, entry: Entry, endless: bool = False) -> Refusal | None:
+    """The reservation that keeps the job off the most of the idle nodes that suit it."""
+    planner, fences, now = cluster.planner, cluster.planner.fences, cluster.now
+    pieces = fences.in_the_way(now, now + entry.wclimit, entry.standing.access)
+    pieces &= fences.end >= FOREVER if endless else planner.free[PROCS].take(fences.node) > 0
+    pieces &= cluster.placer.suitable(entry).take(fences.node)
+    if not pieces.any():
+        return None
+    counts = np.bincount(fences.owner[pieces])
+    fence, nodes = fences.all[counts.argmax()], counted(int(counts.max()), "node")
+    if fence.name not in cluster.calendar.terms:
+        if fence.start <= now < fence.end < FOREVER:
+            return Refusal("node rest", f"it needs {nodes} left to rest after failed starts")
+        left, limit = format_duration(max(fence.start - now, 0)), format_duration(entry.wclimit)
+        text = f"it may run for {limit}, and the nodes that suit it end in {left}"
+        return Refusal("node lifetime", text)
+    if fence.start > now:
+        when = f"from {format_duration(fence.start - now)} ahead, within its limit"
+    elif fence.end < FOREVER:
+        when = f"for another {format_duration(fence.end - now)}"
+    else:
+        when = "for good"
+    grant = entry.standing.access.by_name.get(fence.name)
+    door = f"admits it for only {format_duration(grant.overlap)}" if grant else "does not admit it"
+    text = f"reservation {fence.name} keeps {nodes} {when}, and {door}"
+    return Refusal("reservation", text, never=endless)

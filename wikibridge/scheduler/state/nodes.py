@@ -1,0 +1,290 @@
+"""One manager's nodes, with the site's settings applied, in columns."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from wikibridge.config import Settings
+from wikibridge.config.parameters.nodes import NodeConfig, match_hosts
+from wikibridge.model import Node, NodeState
+from wikibridge.scheduler.arrays import PLENTY, Floats, Mask
+from wikibridge.scheduler.planner.demand import PROCS
+from wikibridge.scheduler.planner.planner import Planner
+
+DEFAULT_PARTITION = "DEFAULT"
+SIZES = ("procs", "memory", "disk", "swap")
+ABSENT = "absent"
+"""Stands for every resource that no node has, so that jobs cannot add rows at will."""
+
+
+class Vocabulary(Struct, frozen=True):
+    """What nodes count. Jobs' shapes must be worked out again when it grows."""
+
+    counted: frozenset[str] = frozenset(SIZES)
+    classes: bool = False
+    by_user: bool = False
+
+
+def _fixed(node: Node) -> tuple[object, ...]:
+    """The part of a node that jobs coming and going do not change."""
+    return (
+        *(node.procs, node.memory, node.disk, node.swap, node.gres, node.classes, node.features),
+        *(node.arch, node.os, node.networks, node.partition, node.speed, node.max_tasks),
+        node.available_until,
+    )
+
+
+class NodeTable:
+    """A node's index is its place in the manager's listing, and its column in the planner."""
+
+    def __init__(self, settings: Settings, planner: Planner) -> None:
+        self.settings, self.planner = settings, planner
+        self.nodes: list[Node] = []
+        self.configs: list[NodeConfig] = []
+        self.index: dict[str, int] = {}
+        self.resources = {"procs": PROCS}
+        """The planner's rows. One is added when a job first needs it."""
+        self.vocabulary = Vocabulary()
+        self.present: Mask = np.zeros(0, np.bool_)
+        """False at an index whose node has gone, until a new node takes it."""
+        self.usable: Mask = np.zeros(0, np.bool_)
+        self.version = 0
+        """Rises when a node appears, changes its fixed part, or goes up or down."""
+        self.totals = dict.fromkeys(SIZES, 0.0)
+        self.procs_per_unit = [0.0, 0.0, 0.0]
+        """The processors that one MB of memory, of disk and of swap is worth."""
+        self._reported: list[Node] = []
+        self._capacities: list[list[int]] = []
+        self._busy: Floats = np.zeros(0)
+        self._watched: tuple[int, int] | None = None
+        self._free_procs: tuple[object, int] = (None, 0)
+        self._vacant: list[int] = []
+        self._columns: dict[str, Floats] = {}
+        self._traits: dict[tuple[str, str], list[int]] | None = None
+        self._host_lists: dict[tuple[str, ...], Mask] = {}
+
+    def configure(self, settings: Settings) -> None:
+        self.settings = settings
+        self._reshape(list(enumerate(self._reported)))
+
+    def update(self, nodes: Iterable[Node], gone: Iterable[str]) -> tuple[list[int], list[int]]:
+        """Return the nodes to `measure`, and those that went up or down."""
+        changed, flipped, reshaped, count = [], [], [], len(self.index)
+        leaving = [self.index.pop(name) for name in gone if name in self.index]
+        for index in leaving:
+            reshaped.append((index, Node(self.nodes[index].name, NodeState.DOWN, procs=0)))
+        for node in {node.name: node for node in nodes}.values():
+            if (known := self.index.get(node.name)) is None:
+                known = self._add(node)
+                reshaped.append((known, node))
+            else:
+                old = self._reported[known]
+                if old.state.usable != node.state.usable:
+                    flipped.append(known)
+                if _fixed(old) != _fixed(node):
+                    reshaped.append((known, node))
+                else:
+                    self._store(known, node)
+            changed.append(known)
+        self._vacant += leaving
+        if leaving or len(self.index) != count:
+            self._host_lists.clear()
+            self.present = self.mask(self.index.values())
+        if reshaped:
+            self._reshape(reshaped)
+        elif flipped:
+            self._count_usable()
+        self._columns.pop("load", None)
+        return changed + leaving, flipped + leaving
+
+    def _add(self, node: Node) -> int:
+        if self._vacant and not self.planner.occupants[self._vacant[0]]:
+            index = self._vacant.pop(0)
+        else:
+            index = len(self.nodes)
+            self.nodes.append(node)
+            self._reported.append(node)
+            self.configs.append(NodeConfig())
+            self._capacities.append([])
+        self.index[node.name] = index
+        return index
+
+    def _store(self, index: int, node: Node) -> None:
+        self._reported[index] = node
+        config = self.configs[index]
+        if config.partition or config.features or config.gres or config.speed:
+            node = replace(
+                node,
+                partition=config.partition or node.partition,
+                features=node.features.union(config.features),
+                gres=tuple(dict(node.gres + config.gres).items()),
+                speed=config.speed or node.speed,
+            )
+        self.nodes[index] = node
+
+    def _reshape(self, nodes: Sequence[tuple[int, Node]]) -> None:
+        counted, by_user = set(self.vocabulary.counted), self.vocabulary.by_user
+        for index, reported in nodes:
+            config = self.configs[index] = self.settings.nodes.get(reported.name)
+            self._store(index, reported)
+            node = self.nodes[index]
+            counted.update(f"gres:{name}" for name, _ in node.gres)
+            counted.update(f"class:{name}" for name, _ in node.classes)
+            counted.update(name for name in ("jobs", "tasks") if self._size(index, name) < PLENTY)
+            by_user |= config.access == "SINGLEUSER"
+            by_user |= bool(config.max_jobs_per_user or config.max_procs_per_user)
+            self._capacities[index] = [self._size(index, name) for name in self.resources]
+        classes = any(name.startswith("class:") for name in counted)
+        self.vocabulary = Vocabulary(frozenset(counted), classes, by_user)
+        self.planner.resize(len(self.resources), len(self.nodes))
+        self.planner.one_user = np.array([c.access == "SINGLEUSER" for c in self.configs], np.bool_)
+        self._columns, self._traits = {}, None
+        self.totals = {name: float(self.size(name).sum()) for name in SIZES}
+        procs, *others = self.totals.values()
+        self.procs_per_unit = [procs / total if total else 0.0 for total in others]
+        self._count_usable()
+        self.measure(index for index, _ in nodes)
+
+    def _count_usable(self) -> None:
+        self.usable = np.array([node.state.usable for node in self.nodes], np.bool_)
+        self.version += 1
+        self.planner.version += 1
+
+    def row(self, resource: str) -> int:
+        """The planner's row for procs, memory, gres:NAME, class:NAME and so on."""
+        if resource not in self.vocabulary.counted and not resource.startswith("class procs:"):
+            resource = ABSENT
+        if resource not in self.resources:
+            self.resources[resource] = len(self.resources)
+            self.planner.resize(len(self.resources), len(self.nodes))
+            for index, capacity in enumerate(self._capacities):
+                capacity.append(self._size(index, resource))
+            self.measure(range(len(self.nodes)), self.resources[resource])
+        return self.resources[resource]
+
+    def _size(self, index: int, resource: str) -> int:
+        node, config = self.nodes[index], self.configs[index]
+        kind, _, name = resource.partition(":")
+        match kind:
+            case "procs":
+                return min(node.procs, config.max_procs or PLENTY)
+            case "memory" | "disk" | "swap":
+                return int(getattr(node, kind))
+            case "gres":
+                return dict(node.gres).get(name, 0)
+            case "class":
+                return dict(node.classes).get(name, 0)
+            case "class procs":
+                return self.settings.credentials.get("class", name).max_procs_per_node or PLENTY
+            case "jobs":
+                alone = config.access in ("SINGLEJOB", "SINGLETASK")
+                return 1 if alone else config.max_jobs or PLENTY
+            case "tasks":
+                return 1 if config.access == "SINGLETASK" else node.max_tasks or PLENTY
+        return 0
+
+    def measure(self, indices: Iterable[int], first_row: int = 0) -> None:
+        """Tell the planner these nodes' sizes, and what their manager sees in use."""
+        planner, availability = self.planner, self.settings.nodes.availability
+        rows = [
+            (row, name, getattr(availability, name, "COMBINED"))
+            for name, row in self.resources.items()
+            if row >= first_row
+        ]
+        for index in indices:
+            capacity = self._capacities[index]
+            for row, name, policy in rows:
+                size, seen = capacity[row], self._unused(index, name, policy)
+                if policy == "UTILIZED" and seen is not None:
+                    size = max(size, seen + planner.booked(row, index))
+                planner.set_node(row, index, size, seen)
+
+    def _unused(self, index: int, resource: str, policy: str) -> int | None:
+        node = self.nodes[index]
+        if resource == "procs":
+            limit = self.configs[index].max_load or self.settings.nodes.max_load
+            if limit and node.load >= limit:
+                return 0
+            if policy == "DEDICATED":
+                return None
+            if node.state is NodeState.BUSY and policy == "COMBINED":
+                return 0
+            if policy == "COMBINED" and self.settings.nodes.load_policy == "ADJUSTSTATE":
+                return node.free_procs
+            idle = math.floor((limit or node.procs) - node.load + 0.5)
+            if policy == "UTILIZED" or node.free_procs is None:
+                return idle
+            return min(idle, node.free_procs)
+        if policy == "DEDICATED":
+            return None
+        if resource in SIZES:
+            seen: int | None = getattr(node, f"free_{resource}")
+            return seen
+        return dict(node.free_gres).get(resource.removeprefix("gres:")) if node.free_gres else None
+
+    def column(self, name: str, read: Callable[[Node, NodeConfig], float]) -> Floats:
+        """A figure of every node, kept under `name` until nodes change."""
+        if name not in self._columns:
+            self._columns[name] = np.array(list(map(read, self.nodes, self.configs)), np.float64)
+        return self._columns[name]
+
+    def size(self, resource: str) -> Floats:
+        return self.column(resource, lambda node, _: getattr(node, resource))
+
+    def having(self, trait: str, value: str) -> Mask:
+        """The nodes with this feature, class, network, arch, os, partition, memory or procspeed."""
+        return self.mask(self._by_trait().get((trait, value), ()))
+
+    def values(self, trait: str) -> list[str]:
+        """Every value of a trait, in the order of the first node that has it."""
+        return [value for kind, value in self._by_trait() if kind == trait]
+
+    def _by_trait(self) -> dict[tuple[str, str], list[int]]:
+        if self._traits is None:
+            self._traits = {}
+            for index in sorted(self.index.values()):
+                node = self.nodes[index]
+                for trait in (
+                    *[("feature", name) for name in sorted(node.features)],
+                    *[("network", name) for name in sorted(node.networks)],
+                    *[("class", name) for name, _ in node.classes],
+                    ("arch", node.arch),
+                    ("os", node.os),
+                    ("partition", node.partition or DEFAULT_PARTITION),
+                    ("memory", str(node.memory)),
+                    ("procspeed", str(self.configs[index].proc_speed)),
+                ):
+                    self._traits.setdefault(trait, []).append(index)
+        return self._traits
+
+    def mask(self, indices: Iterable[int]) -> Mask:
+        mask = np.zeros(len(self.nodes), np.bool_)
+        mask[list(indices)] = True
+        return mask
+
+    def named(self, names: Iterable[str]) -> Mask:
+        return self.mask(self.index[name] for name in names if name in self.index)
+
+    def listed(self, patterns: tuple[str, ...]) -> Mask:
+        """The nodes that a HOSTLIST setting selects."""
+        if patterns not in self._host_lists:
+            self._host_lists[patterns] = self.named(match_hosts(patterns, self.index))
+        return self._host_lists[patterns]
+
+    def busy_percent(self) -> Floats:
+        """The share of the time since the first call for which each node has held jobs."""
+        now, count = self.planner.now, len(self.nodes)
+        first, last = self._watched or (now, now)
+        self._busy = np.pad(self._busy, (0, count - len(self._busy)))
+        self._busy += (now - last) * (self.planner.free[PROCS] < self.planner.capacity[PROCS])
+        self._watched = (first, now)
+        return 100 * self._busy / max(now - first, 1)
+
+    def free_procs(self) -> int:
+        if self._free_procs[0] != (stamp := self.planner.stamp):
+            free = np.maximum(self.planner.free[PROCS], 0).compress(self.usable)
+            self._free_procs = stamp, int(np.add.reduce(free))
+        return self._free_procs[1]

@@ -1,0 +1,255 @@
+"""A job's requests, restated in the planner's terms. Equal requests share one shape."""
+
+import operator
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from wikibridge.config import Settings
+from wikibridge.config.parameters.credentials import UNSET, Credential
+from wikibridge.model import Bound, Job, NodeSet, Request
+from wikibridge.scheduler.arrays import PLENTY, Ints, Mask
+from wikibridge.scheduler.planner.demand import PROCS, Demand
+from wikibridge.scheduler.planner.planner import Pieces
+from wikibridge.scheduler.state.nodes import NodeTable
+
+Allocation: TypeAlias = list[tuple[int, int, int]]
+"""The request, the node's index and the number of tasks."""
+
+SIZE_COUNT = 8
+_MOST_SHAPES = 20_000
+_LARGEST_TOTAL = 1 << 60
+"""Products of a job's figures may not fit in the queue's columns."""
+_COMPARISONS = {
+    ">=": operator.ge,
+    ">": operator.gt,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+}
+
+
+class Match(Struct, frozen=True, cache_hash=True):
+    """What a node must be, whatever is free on it."""
+
+    features: tuple[frozenset[str], ...] = ()
+    bounds: tuple[Bound, ...] = ()
+    arch: str = ""
+    os: str = ""
+    network: str = ""
+    job_class: str = ""
+    class_hosts: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    excluded_hosts: frozenset[str] = frozenset()
+
+    def tests(self, table: NodeTable) -> Iterator[tuple[str, Mask]]:
+        """Each condition in words that follow "no node", and the nodes that meet it."""
+        if self.hosts:
+            yield f"is named {' or '.join(self.hosts[:8])}", table.named(self.hosts)
+        if self.excluded_hosts:
+            yield "is outside its excluded hosts", ~table.named(self.excluded_hosts)
+        if self.job_class:
+            yield f"offers class {self.job_class}", table.having("class", self.job_class)
+        if self.class_hosts:
+            yield "is in its class's HOSTLIST", table.listed(self.class_hosts)
+        if self.features:
+            everywhere = np.ones(len(table.nodes), np.bool_)
+            sets = [
+                np.logical_and.reduce([everywhere, *(table.having("feature", f) for f in names)])
+                for names in self.features
+            ]
+            words = " or ".join(" and ".join(sorted(names)) for names in self.features)
+            yield f"has feature {words}", np.logical_or.reduce(sets)
+        for trait in ("arch", "os", "network"):
+            if value := getattr(self, trait):
+                yield f"has {trait} {value}", table.having(trait, value)
+        for bound in self.bounds:
+            sizes, unit = table.size(bound.resource), "" if bound.resource == "procs" else " MB"
+            words = f"has {bound.resource} {bound.comparison} {bound.amount}{unit}"
+            if len(present := sizes.compress(table.present)):
+                words += f" (nodes have {present.min():.0f} to {present.max():.0f})"
+            yield words, _COMPARISONS[bound.comparison](sizes, bound.amount)
+
+
+@dataclass(slots=True, eq=False)
+class Need:
+    """One request."""
+
+    index: int
+    request: Request
+    match: Match
+    demand: Demand
+    plain: bool
+    """Its tasks may go anywhere that they fit, in any numbers."""
+
+
+@dataclass(slots=True, eq=False)
+class Shape:
+    needs: tuple[Need, ...]
+    node_set: NodeSet | None
+    private: bool
+    totals: tuple[int, ...]
+    """Processors, nodes (0 if it asked for no number), memory, disk and swap."""
+    kind: int
+    sizes: tuple[int, ...]
+    """If a job does not fit, neither does one of the same kind with no smaller size."""
+
+    @property
+    def procs(self) -> int:
+        return self.totals[0]
+
+    def pieces(self, allocation: Allocation, capacity: Ints) -> Pieces:
+        """What the job takes from each node."""
+        pieces: Pieces = {}
+        for request, node, tasks in allocation:
+            amounts = self.needs[request].demand.amounts(tasks, node, capacity)
+            if node in pieces:
+                for resource, amount in pieces[node].items():
+                    amounts[resource] = amounts.get(resource, 0) + amount
+            pieces[node] = amounts
+        return pieces
+
+
+def _sizes(request: Request) -> tuple[tuple[int, ...], Request]:
+    """Split a request into the numbers by which it only gets harder to place, and the rest."""
+    least = {"memory": 0, "disk": 0}
+    others = []
+    for bound in request.bounds:
+        if bound.comparison == ">=" and bound.resource in least:
+            least[bound.resource] = max(least[bound.resource], bound.amount)
+        else:
+            others.append(bound)
+    numbers = (request.tasks, request.procs, request.memory, request.disk, request.swap)
+    rest = replace(
+        request,
+        tasks=request.tasks if request.hosts else 0,
+        procs=0,
+        memory=0,
+        disk=0,
+        swap=0,
+        node_memory=0,
+        bounds=tuple(others),
+    )
+    return (*numbers, request.node_memory, least["memory"], least["disk"]), rest
+
+
+def _consistent(request: Request, multi_node: bool) -> Request:
+    """Settle the counts that a manager may leave at odds with each other."""
+    tasks, nodes = max(request.tasks, request.nodes, 1), request.nodes
+    each, more = request.tasks_per_node, request.more_nodes
+    if each and -(-tasks // each) >= nodes:
+        nodes, more = -(-tasks // each), 0
+    elif each:
+        tasks, more = min(nodes * each, PLENTY), 0
+    elif more:
+        nodes = max(nodes, 1)
+        more = max(more, nodes)
+    if not multi_node and nodes <= 1:
+        nodes, more = 1, 0
+    named: Counter[str] = Counter()
+    for name, count in request.hosts:
+        named[name] += max(count, 1)
+    procs, hosts = max(request.procs, 1), tuple(named.items())
+    return replace(request, tasks=tasks, procs=procs, nodes=nodes, more_nodes=more, hosts=hosts)
+
+
+def _totals(requests: list[Request]) -> tuple[int, ...]:
+    totals = (
+        sum(r.tasks * r.procs for r in requests),
+        sum(r.nodes for r in requests),
+        sum(r.tasks * r.memory + max(r.nodes, 1) * r.node_memory for r in requests),
+        sum(r.tasks * r.disk for r in requests),
+        sum(r.tasks * r.swap for r in requests),
+    )
+    return tuple(min(total, _LARGEST_TOTAL) for total in totals)
+
+
+class Shapes:
+    def __init__(self, settings: Settings, table: NodeTable) -> None:
+        self._settings, self._table = settings, table
+        self._known: dict[tuple[object, ...], Shape] = {}
+        nodes = settings.nodes
+        self._node_set = (
+            NodeSet(nodes.set_policy, nodes.set_attribute, nodes.set_list)
+            if nodes.set_attribute
+            else None
+        )
+
+    def of(self, job: Job, dedicated: bool) -> Shape:
+        key = (
+            job.requests,
+            job.job_class,
+            job.class_slots,
+            job.node_access,
+            job.node_set,
+            dedicated,
+        )
+        if (shape := self._known.get(key)) is None:
+            if len(self._known) >= _MOST_SHAPES:
+                self._known.clear()
+            shape = self._known[key] = self._build(job, dedicated)
+        return shape
+
+    def _build(self, job: Job, dedicated: bool) -> Shape:
+        settings = self._settings
+        job_class = settings.credentials.get("class", job.job_class) if job.job_class else UNSET
+        access = job.node_access or job_class.node_access or settings.nodes.access
+        if dedicated and access != "SINGLETASK":
+            access = "SINGLEJOB"
+        requests = [_consistent(r, settings.jobs.multi_node) for r in job.requests or (Request(),)]
+        needs = tuple(self._need(i, r, job, job_class, access) for i, r in enumerate(requests))
+        sizes, rest = _sizes(requests[0])
+        node_set = job.node_set or self._node_set
+        several = tuple(requests) if len(requests) > 1 else ()
+        return Shape(
+            needs=needs,
+            node_set=None if any(request.hosts for request in requests) else node_set,
+            private=access == "SINGLEUSER",
+            totals=_totals(requests),
+            kind=hash((rest, several, job.job_class, job.class_slots, access, node_set)),
+            sizes=sizes,
+        )
+
+    def _need(
+        self, index: int, request: Request, job: Job, job_class: Credential, access: str
+    ) -> Need:
+        table, vocabulary = self._table, self._table.vocabulary
+        offered = job.job_class if vocabulary.classes else ""
+        per_task = {
+            "procs": request.procs,
+            "memory": request.memory,
+            "disk": request.disk,
+            "swap": request.swap,
+            "tasks": "tasks" in vocabulary.counted,
+            f"class:{offered}": job.class_slots if offered else 0,
+            f"class procs:{job.job_class}": request.procs if job_class.max_procs_per_node else 0,
+            **{f"gres:{name}": count for name, count in request.gres},
+        }
+        per_node = {
+            "memory": request.node_memory,
+            "jobs": "jobs" in vocabulary.counted,
+            **{f"gres:{name}": count for name, count in request.node_gres},
+        }
+        whole = [PROCS] if access in ("SINGLEJOB", "SINGLETASK") else []
+        if request.all_memory:
+            whole.append(table.row("memory"))
+        demand = Demand(
+            tuple((table.row(name), int(n)) for name, n in per_task.items() if n > 0),
+            tuple((table.row(name), int(n)) for name, n in per_node.items() if n > 0),
+            tuple(whole),
+            most=int(access == "SINGLETASK"),
+        )
+        default = (frozenset(job_class.default_features),) if job_class.default_features else ()
+        match = Match(
+            *(request.features or default, request.bounds, request.arch, request.os),
+            *(request.network, offered, job_class.hosts),
+            hosts=() if request.other_hosts else tuple(name for name, _ in request.hosts),
+            excluded_hosts=request.excluded_hosts,
+        )
+        return Need(index, request, match, demand, plain=not (request.nodes or request.hosts))

@@ -1,0 +1,163 @@
+"""What the scheduler needs to find again after a restart.
+
+These types are the stored format: a field may be added with a default, never renamed or removed.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from wikibridge.model import Job, Placement
+
+
+class Marks(Struct, frozen=True, tag=True, omit_defaults=True):
+    """What commands and refusals have set on a job."""
+
+    manager: str
+    job: str
+    owner: str = ""
+    """A manager that reuses the id for another user's job does not pass these on."""
+    holds: frozenset[str] = frozenset()
+    """Any of user, system and batch."""
+    hold_message: str = ""
+    system_priority: int | None = None
+    relative_priority: int = 0
+    qos: str = ""
+    account: str = ""
+    """The fallback account, once the bank has moved the job to it."""
+    deferred_until: int = 0
+    defer_message: str = ""
+    deferrals: int = 0
+    refusals: int = 0
+    refused_nodes: tuple[str, ...] = ()
+    met_dependencies: frozenset[str] = frozenset()
+    vanished_dependencies: frozenset[str] = frozenset()
+    """The jobs that it waits for, and that left no exit status."""
+    preempted: bool = False
+    counts_from: int = 0
+    """When its wait began, for priority, once a hold or the like has interrupted that."""
+    barred_since: int = 0
+
+
+class Run(Struct, frozen=True, tag=True, omit_defaults=True):
+    """A job that has been started, or may have been, and is not yet charged."""
+
+    manager: str
+    job: Job
+    placement: Placement
+    start: int
+    confirmed: bool = False
+    """The manager has reported it running."""
+    backfilled: bool = False
+    suspended_for: int = 0
+    suspended_since: int = 0
+    extension: int = 0
+    """Added to the planned length of a job that has no limit."""
+
+
+class AdminReservation(Struct, frozen=True, tag=True, omit_defaults=True):
+    """Nodes set aside with `setres`. Any one of the access lists admits a job."""
+
+    name: str
+    manager: str
+    nodes: tuple[str, ...]
+    start: int
+    end: int
+    resources: tuple[tuple[str, int], ...] = ()
+    """Procs, memory, disk or swap on each node; empty for whole nodes."""
+    users: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    accounts: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    qos: tuple[str, ...] = ()
+    by_name: bool = False
+    """Only the jobs that name it may use it."""
+    charge_account: str = ""
+    owner: str = ""
+    """Who made it."""
+
+
+class FairshareWindow(Struct, frozen=True, tag=True):
+    """Usage in one interval. Keys are like `user:alice`; `total` is everyone's."""
+
+    start: int
+    until: int
+    """Usage is counted up to this moment."""
+    usage: dict[str, float]
+
+
+class Balance(Struct, frozen=True, tag=True):
+    account: str
+    deposited: float = 0.0
+    spent: float = 0.0
+
+
+class Lien(Struct, frozen=True, tag=True):
+    manager: str
+    job: str
+    account: str
+    amount: float
+
+
+class Pause(Struct, frozen=True, tag=True):
+    """Present while an administrator has scheduling stopped."""
+
+
+class FinishedJob(Struct, frozen=True, omit_defaults=True):
+    """One run of a job, or a job that ended without running (`start` is 0)."""
+
+    manager: str
+    id: str
+    state: str
+    """Completed, Removed or Requeued."""
+    user: str
+    group: str
+    account: str
+    job_class: str
+    qos: str
+    procs: int
+    nodes: int
+    memory: int
+    wclimit: int
+    queue_time: int
+    start: int
+    end: int
+    exit_code: int | None = None
+    backfilled: bool = False
+    charge: float = 0.0
+    name: str = ""
+    failure: str = ""
+    """Why it failed, if its manager says."""
+
+
+Record: TypeAlias = Marks | Run | AdminReservation | FairshareWindow | Balance | Lien | Pause
+
+
+class Changes(Struct, frozen=True):
+    """What to store in one transaction. A record of None deletes its key."""
+
+    records: dict[str, Record | None]
+    finished: list[FinishedJob]
+    retracted: Sequence[FinishedJob] = ()
+    """Rows of earlier changes that have proved untrue. They go before `finished` is added."""
+
+
+class Saved(Struct, frozen=True):
+    """What a store gives back: every record, and the latest finished jobs, oldest first."""
+
+    records: Iterable[Record] = ()
+    finished: Sequence[FinishedJob] = ()
+
+
+class Journal:
+    """Collects changes until the daemon takes them."""
+
+    def __init__(self) -> None:
+        self.records: dict[str, Record | None] = {}
+        self.finished: list[FinishedJob] = []
+
+    def take(self) -> Changes:
+        changes = Changes(self.records, self.finished)
+        self.records, self.finished = {}, []
+        return changes

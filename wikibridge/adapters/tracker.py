@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 import trio
 
-from wikibridge.model import ClassLimits, Job, ManagerReservation, Node, Report
+from wikibridge.model import ClassLimits, Job, ManagerReservation, Node, Quota, Report
 
 T = TypeVar("T", Node, Job)
 
@@ -60,7 +60,8 @@ class Tracker:
         self.jobs = self._jobs.current
         self.reservations: tuple[ManagerReservation, ...] = ()
         self.class_limits: tuple[ClassLimits, ...] = ()
-        self._taken: tuple[object, object] = (self.reservations, self.class_limits)
+        self.quotas: tuple[Quota, ...] = ()
+        self._taken = self._lists()
         self._waiters = trio.lowlevel.ParkingLot()
 
     def list_nodes(self, nodes: Iterable[Node], keep: Iterable[str] = ()) -> None:
@@ -79,6 +80,10 @@ class Tracker:
 
     def list_class_limits(self, limits: Iterable[ClassLimits]) -> None:
         self.class_limits = tuple(limits)
+        self._wake()
+
+    def list_quotas(self, quotas: Iterable[Quota]) -> None:
+        self.quotas = tuple(quotas)
         self._wake()
 
     def put_node(self, node: Node) -> None:
@@ -111,6 +116,8 @@ class Tracker:
             self.reservations = tuple(report.reservations)
         if report.class_limits is not None:
             self.class_limits = tuple(report.class_limits)
+        if report.quotas is not None:
+            self.quotas = tuple(report.quotas)
         self._wake()
 
     @property
@@ -118,7 +125,7 @@ class Tracker:
         """Whether `take` would report anything."""
         nodes, jobs = self._nodes, self._jobs
         return bool(jobs.changed or nodes.changed or jobs.gone or nodes.gone) or (
-            self._taken != (self.reservations, self.class_limits)
+            self._taken != self._lists()
         )
 
     async def changed(self) -> None:
@@ -131,8 +138,8 @@ class Tracker:
         """Return what changed since the last call."""
         nodes, gone_nodes = self._nodes.take()
         jobs, gone_jobs = self._jobs.take()
-        reservations, limits = self._taken
-        self._taken = (self.reservations, self.class_limits)
+        reservations, limits, quotas = self._taken
+        self._taken = self._lists()
         return Report(
             nodes,
             jobs,
@@ -140,7 +147,11 @@ class Tracker:
             gone_jobs,
             None if reservations == self.reservations else self.reservations,
             None if limits == self.class_limits else self.class_limits,
+            None if quotas == self.quotas else self.quotas,
         )
+
+    def _lists(self) -> tuple[object, object, object]:
+        return self.reservations, self.class_limits, self.quotas
 
     def _wake(self) -> None:
         if self._waiters and self.pending:

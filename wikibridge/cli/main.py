@@ -19,6 +19,7 @@ PACKAGES = {
         "submit": "queue a command on this machine or a pilot pool",
         "simulate": "try a policy on a recorded workload",
         "conform": "check a resource manager against the protocol",
+        "fuzz": "send malformed requests to a resource manager on this machine",
         "wire": "send, decode and record Wiki frames",
     },
     "admin": {
@@ -28,6 +29,8 @@ PACKAGES = {
         "agent": "serve a resource manager over a Wiki connection",
         "setup": "print what a resource manager needs, or hand its jobs back",
         "link": "link the client commands under their bare names",
+        "backup": "copy the state, also while the daemon runs",
+        "restore": "put a backup in place of the state",
         "bank": "deposit to and inspect allocation accounts",
         "worker": "run pilot jobs (started by the daemon inside a batch job)",
     },

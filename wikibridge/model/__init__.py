@@ -28,7 +28,7 @@ from wikibridge.model.jobs import (
     Share,
 )
 from wikibridge.model.nodes import Node, NodeState
-from wikibridge.model.reports import Capabilities, ClassLimits, ManagerReservation, Report
+from wikibridge.model.reports import Capabilities, ClassLimits, ManagerReservation, Quota, Report
 
 __all__ = [
     "DONE",
@@ -48,6 +48,7 @@ __all__ = [
     "NodeState",
     "Outcome",
     "Placement",
+    "Quota",
     "Report",
     "Request",
     "Requeue",

@@ -145,6 +145,8 @@ class Job(Struct, frozen=True, gc=False):
     used_disk: int = 0
     extra: tuple[tuple[str, str], ...] = ()
     """The fields that have no place above, by their Wiki names, for people and plugins."""
+    quotas: Counts = ()
+    """What the whole job holds of each `Quota` while it runs."""
 
     @property
     def tasks(self) -> int:

@@ -28,6 +28,22 @@ class ClassLimits(Struct, frozen=True):
     """Used unless CLASSCFG gives the class one."""
 
 
+class Quota(Struct, frozen=True):
+    """An amount that running jobs share wherever they run: a licence, or a manager's run limit.
+
+    A job draws on it by naming it in `Job.quotas`. One that is not listed limits nothing.
+    """
+
+    name: str
+    """In words for a waiting job's owner, such as `max_run for user alice in queue workq`."""
+    size: int
+    """What this manager's running jobs may hold in all, at the most."""
+    rule: str = "quota"
+    """The short name that a waiting job's reason carries, such as `licence` or `max_run`."""
+    planned: bool = False
+    """A job that waits for it gets a reservation, as for nodes. Otherwise it is a limit."""
+
+
 class Report(Struct, frozen=True):
     """What changed since the last report. Nodes and jobs are whole, in the manager's order."""
 
@@ -36,8 +52,9 @@ class Report(Struct, frozen=True):
     gone_nodes: Sequence[str] = ()
     gone_jobs: Sequence[str] = ()
     reservations: Sequence[ManagerReservation] | None = None
-    """This and the next are complete lists, or None if unchanged."""
+    """This and the next two are complete lists, or None if unchanged."""
     class_limits: Sequence[ClassLimits] | None = None
+    quotas: Sequence[Quota] | None = None
 
 
 class Capabilities(Struct, frozen=True):

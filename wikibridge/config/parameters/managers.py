@@ -56,6 +56,14 @@ class ManagerSettings(Struct, frozen=True):
     auth: Annotated[
         Literal["CHECKSUM", "NONE"], Param("AUTHTYPE", "Whether frames are signed.", only="WIKI")
     ] = "CHECKSUM"
+    allow_insecure: Annotated[
+        bool,
+        Param(
+            "ALLOWINSECURE",
+            "Dial another machine, though anyone on the way can read the key and forge replies.",
+            only="WIKI",
+        ),
+    ] = False
     direction: Annotated[
         Literal["OUT", "IN"], Param("DIRECTION", "IN if the manager dials the daemon.", only="WIKI")
     ] = "OUT"

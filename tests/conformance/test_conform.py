@@ -27,7 +27,6 @@ from tests.support.conform import (
 from tests.support.daemon import PATIENCE, WIKIBRIDGE, free_port, job
 from tests.support.transcripts import NAMES, transcript
 from wikibridge.adapters.base import ManagerError
-from wikibridge.adapters.wiki.link import Link
 from wikibridge.cli.main import main
 from wikibridge.conformance import fake
 from wikibridge.conformance.fake import FakeManager, Fault
@@ -35,6 +34,7 @@ from wikibridge.conformance.findings import Findings
 from wikibridge.conformance.listings import ListingChecker
 from wikibridge.conformance.suite import Options, check_inbound
 from wikibridge.model import JobState
+from wikibridge.net.link import Link
 from wikibridge.protocol.dialects import WIKI, WIKI2
 from wikibridge.protocol.fields import JOB_FIELDS
 from wikibridge.protocol.handshake import ManagerHandshake

@@ -14,9 +14,9 @@ import pytest
 
 from tests.support.conform import KEY, NODES
 from tests.support.daemon import DaemonProcess, eventually, free_port
-from wikibridge.adapters.wiki import gate
 from wikibridge.conformance.fake import FakeManager, Fault
 from wikibridge.model import JobState
+from wikibridge.net import acceptor
 
 CROWD = 1000
 GARBAGE = (
@@ -96,7 +96,7 @@ def test_a_crowd_of_strangers_keeps_no_manager_from_being_served(daemon):
 
 def test_a_huge_header_is_refused_before_any_of_its_body(daemon):
     # Past this timeout the daemon drops any stranger, whatever it has sent.
-    with socket.create_connection(("127.0.0.1", daemon.port), gate.PATIENCE - 1) as stranger:
+    with socket.create_connection(("127.0.0.1", daemon.port), acceptor.PATIENCE - 1) as stranger:
         with timed("from a header of 99 MB to the close"):
             stranger.sendall(b"99999999\n")
             said = stranger.makefile("rb").read()

@@ -15,10 +15,10 @@ from wikibridge.adapters.pilot import fleet, messages
 from wikibridge.adapters.pilot.worker import Shift
 from wikibridge.adapters.registry import Context, open_adapter
 from wikibridge.adapters.wiki.client.channel import Channel
-from wikibridge.adapters.wiki.link import Link
 from wikibridge.config import ManagerSettings, Settings, SiteSettings
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import JobState, Share, Start
+from wikibridge.net.link import Link
 
 
 class World:

@@ -9,8 +9,8 @@ from tests.support.contract import INBOUND_KEY, background, wiki_adapter
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.wiki.agent.dial import dial
 from wikibridge.adapters.wiki.client.listener import Listener
-from wikibridge.adapters.wiki.link import Link
 from wikibridge.model import Share, Start
+from wikibridge.net.link import Link
 from wikibridge.protocol.envelope import seal, unseal
 from wikibridge.protocol.frames import encode_frame
 

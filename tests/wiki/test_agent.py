@@ -10,7 +10,6 @@ from tests.support.wiki_peers import inbound, signed, start
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.wiki.agent.connections import serve_classic, serve_inbound
 from wikibridge.adapters.wiki.agent.dial import RefusedError
-from wikibridge.adapters.wiki.link import Link
 from wikibridge.config import Secret
 from wikibridge.model import (
     Annotate,
@@ -21,6 +20,7 @@ from wikibridge.model import (
     Outcome,
     Status,
 )
+from wikibridge.net.link import Link
 from wikibridge.protocol.envelope import unseal
 from wikibridge.protocol.frames import encode_frame
 

@@ -12,13 +12,13 @@ from structlog.testing import capture_logs
 from tests.support.contract import INBOUND_KEY
 from tests.support.wiki_peers import NODE, inbound, job, listing, start
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
-from wikibridge.adapters.wiki import gate
 from wikibridge.adapters.wiki.agent.dial import RefusedError
 from wikibridge.adapters.wiki.client import mirror
 from wikibridge.adapters.wiki.client.listener import Listener
-from wikibridge.adapters.wiki.link import Link
-from wikibridge.adapters.wiki.tls import client_context, server_context
 from wikibridge.model import JobState, Status
+from wikibridge.net import acceptor
+from wikibridge.net.link import Link
+from wikibridge.net.tls import client_context, server_context
 from wikibridge.protocol.handshake import ManagerHandshake
 
 OK = "SC=0 RESPONSE=ok"
@@ -176,7 +176,7 @@ async def test_a_stranger_has_a_short_time_and_a_manager_may_stay(mock_clock):
     async with inbound() as rig, rig.dial() as link:
         await rig.adapter.changed()
         _, idle, _ = await stranger(rig)
-        mock_clock.jump(gate.PATIENCE)
+        mock_clock.jump(acceptor.PATIENCE)
         await hung_up(idle)
         assert (await rig.poll(link)).nodes
 
@@ -185,7 +185,7 @@ async def test_idle_and_garbage_connections_keep_no_manager_out(mock_clock):
     with ExitStack() as crowd, capture_logs() as logs:
         async with inbound() as rig:
             address = ("127.0.0.1", rig.listener.port)
-            for number in range(gate.MAX_STRANGERS + 150):
+            for number in range(acceptor.MAX_STRANGERS + 150):
                 connection = crowd.enter_context(socket.create_connection(address))
                 if number % 10 == 9:
                     with suppress(ConnectionError):

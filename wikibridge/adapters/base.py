@@ -8,19 +8,13 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from wikibridge.errors import WikibridgeError
+from wikibridge.errors import ManagerError, UnfitManagerError
 from wikibridge.model import Capabilities, Command, Outcome, Report
 
 if TYPE_CHECKING:
     from wikibridge.config import Settings
 
-
-class ManagerError(WikibridgeError):
-    """The manager cannot be read now. What it reported before still stands."""
-
-
-class UnfitManagerError(WikibridgeError):
-    """The manager cannot work with these settings until an administrator changes something."""
+__all__ = ["Adapter", "ManagerError", "UnfitManagerError"]
 
 
 class Adapter(ABC):

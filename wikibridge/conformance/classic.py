@@ -8,11 +8,11 @@ from typing import NamedTuple
 import trio
 
 from wikibridge.adapters.base import ManagerError
-from wikibridge.adapters.wiki.link import Link
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.findings import BreachError, Findings
 from wikibridge.conformance.peer import Answer, Peer, read_reply
 from wikibridge.conformance.tap import Tap, call
+from wikibridge.net.link import Link
 from wikibridge.protocol.envelope import Envelope, seal, unseal
 from wikibridge.protocol.errors import RemoteProtocolError
 from wikibridge.protocol.frames import HEADER_SIZE, encode_frame

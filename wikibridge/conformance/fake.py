@@ -15,11 +15,11 @@ from typing import Self
 import trio
 
 from wikibridge.adapters.base import ManagerError
-from wikibridge.adapters.wiki.gate import Gate, Visitor
-from wikibridge.adapters.wiki.link import Link
 from wikibridge.conformance.fake_cluster import FakeCluster
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import Job, Node
+from wikibridge.net.acceptor import Acceptor, Connection
+from wikibridge.net.link import Link
 from wikibridge.protocol.codec import encode
 from wikibridge.protocol.envelope import parse_key, seal, unseal
 from wikibridge.protocol.errors import RemoteProtocolError
@@ -96,20 +96,20 @@ class FakeManager:
 
     async def _serve(self) -> None:
         try:
-            gate = Gate(HOST, 0)
+            acceptor = Acceptor.on_port(HOST, 0)
         except Exception as error:
             self._running.set_exception(error)
             return
-        self.port = gate.port
+        self.port = acceptor.port
 
-        async def attend(visitor: Visitor) -> None:
-            gate.trust(visitor)
+        async def attend(connection: Connection) -> None:
+            acceptor.trust(connection)
             with contextlib.suppress(ManagerError, trio.BrokenResourceError):
-                await self._answer_classic(visitor.stream)
+                await self._answer_classic(connection.stream)
 
         async with trio.open_nursery() as nursery:
             self._running.set_result((trio.lowlevel.current_trio_token(), nursery))
-            await gate.serve(attend)
+            await acceptor.serve(attend)
 
     async def _answer_classic(self, stream: trio.SocketStream) -> None:
         link, now = Link(stream, MAX_FRAME), int(time.time())

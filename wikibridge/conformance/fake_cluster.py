@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from wikibridge.adapters.wiki.agent.records import Ledger
+from wikibridge.adapters.wiki.agent.records import RecordTable
 from wikibridge.conformance.cluster import holding
 from wikibridge.model import Cancel, Job, JobState, Node, NodeState, Requeue, Resume, Start, Suspend
 from wikibridge.protocol.codec import decode_request, encode
@@ -35,7 +35,7 @@ class FakeCluster:
         self.refused: list[str] = []
         """Why each command was refused. A correct scheduler leaves it empty."""
         self._held: Counter[str] = Counter()
-        self._node_records, self._job_records = Ledger(), Ledger()
+        self._node_records, self._job_records = RecordTable(), RecordTable()
         self._lock = threading.RLock()
         for node in nodes:
             self.put_node(node)

@@ -9,12 +9,12 @@ import trio
 
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.wiki.client.channel import Channel
-from wikibridge.adapters.wiki.gate import Gate, Visitor
-from wikibridge.adapters.wiki.link import Link
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.findings import BreachError, Findings
 from wikibridge.conformance.peer import Answer, Peer, read_reply
 from wikibridge.conformance.tap import Tap
+from wikibridge.net.acceptor import Acceptor, Connection
+from wikibridge.net.link import Link
 from wikibridge.protocol.codec import encode
 from wikibridge.protocol.errors import RemoteProtocolError
 from wikibridge.protocol.frames import encode_frame
@@ -61,13 +61,13 @@ class _AnyName(Mapping[str, str]):
 
 class InboundPeer(Peer):
     def __init__(
-        self, gate: Gate, key: str, name: str, tls: ssl.SSLContext | None, timeout: float
+        self, acceptor: Acceptor, key: str, name: str, tls: ssl.SSLContext | None, timeout: float
     ) -> None:
         """With no name, any name may register."""
-        super().__init__(name or f"port {gate.port}", timeout)
+        super().__init__(name or f"port {acceptor.port}", timeout)
         self.pushes: list[bytes] = []
         self._push_bytes = 0
-        self._gate, self._tls = gate, tls
+        self._acceptor, self._tls = acceptor, tls
         self._keys = {name: key} if name else _AnyName(key)
         self._arrive, self._arrivals = trio.open_memory_channel[_Caller | BreachError](0)
         self._anybody_came = False
@@ -76,13 +76,13 @@ class InboundPeer(Peer):
 
     async def open(self, nursery: trio.Nursery, wait: float, findings: Findings) -> None:
         """Wait for the manager to register. Raises BreachError."""
-        nursery.start_soon(self._gate.serve, self._receive)
+        nursery.start_soon(self._acceptor.serve, self._receive)
         caller = await self._next_caller(wait)
         if caller is None:
             if self._anybody_came:
                 message = f"somebody connected, and did not answer HELLO within {wait:g} s"
                 raise BreachError(Check.INBOUND_REGISTERS, message)
-            message = f"nobody connected to port {self._gate.port} within {wait:g} s"
+            message = f"nobody connected to port {self._acceptor.port} within {wait:g} s"
             raise BreachError(Check.CONNECTION_OPENS, message)
         findings.ran(Check.CONNECTION_OPENS)
         if isinstance(caller, BreachError):
@@ -152,8 +152,8 @@ class InboundPeer(Peer):
             return await self._arrivals.receive()
         return None
 
-    async def _receive(self, visitor: Visitor) -> None:
-        stream: trio.abc.Stream = visitor.stream
+    async def _receive(self, connection: Connection) -> None:
+        stream: trio.abc.Stream = connection.stream
         if self._tls:
             stream = trio.SSLStream(stream, self._tls, server_side=True, https_compatible=True)
         tap, handshake = Tap(stream), SchedulerHandshake()
@@ -174,7 +174,7 @@ class InboundPeer(Peer):
                     BreachError(Check.INBOUND_REGISTERS, cause, sent, tap.received)
                 )
             return
-        self._gate.trust(visitor)
+        self._acceptor.trust(connection)
         link.trust()
-        await self._arrive.send(_Caller(link, tap, visitor.scope, name, welcome))
+        await self._arrive.send(_Caller(link, tap, connection.scope, name, welcome))
         await trio.sleep_forever()

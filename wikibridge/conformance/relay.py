@@ -8,9 +8,9 @@ from collections.abc import Callable
 import trio
 
 from wikibridge.adapters.base import ManagerError
-from wikibridge.adapters.wiki.gate import Gate, Visitor
 from wikibridge.conformance.tap import Tap, call
 from wikibridge.conformance.wire import Passage
+from wikibridge.net.acceptor import Acceptor, Connection
 from wikibridge.protocol.errors import RemoteProtocolError
 from wikibridge.protocol.frames import FrameDecoder, encode_frame
 
@@ -53,15 +53,15 @@ class Relay:
         self._tell, self._complain = tell, complain
         self._numbers = itertools.count(1)
 
-    async def serve(self, gate: Gate) -> None:
-        async def attend(visitor: Visitor) -> None:
-            gate.trust(visitor)
+    async def serve(self, acceptor: Acceptor) -> None:
+        async def attend(connection: Connection) -> None:
+            acceptor.trust(connection)
             try:
-                await self._join(Tap(visitor.stream), next(self._numbers))
+                await self._join(Tap(connection.stream), next(self._numbers))
             except ManagerError as error:
                 self._complain(str(error))
 
-        await gate.serve(attend)
+        await acceptor.serve(attend)
 
     async def _join(self, client: Tap, number: int) -> None:
         async with call(*self._server, CONNECT_SECONDS) as server, trio.open_nursery() as nursery:

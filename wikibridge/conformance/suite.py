@@ -7,7 +7,6 @@ import trio
 from msgspec import Struct
 
 from wikibridge.adapters.base import UnfitManagerError
-from wikibridge.adapters.wiki.gate import Gate
 from wikibridge.conformance import life, probes
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.classic import ClassicPeer
@@ -18,6 +17,7 @@ from wikibridge.conformance.inbound import InboundPeer
 from wikibridge.conformance.listings import ListingChecker
 from wikibridge.conformance.peer import Answer, Peer
 from wikibridge.model import Suspend
+from wikibridge.net.acceptor import Acceptor
 from wikibridge.net.addresses import is_loopback
 from wikibridge.protocol.codec import decode_from_manager, encode
 from wikibridge.protocol.dialects import STANDARD, Dialect
@@ -76,9 +76,9 @@ async def check_inbound(
         raise UnfitManagerError(f"listening on {host} needs a TLS certificate")
     findings = Findings()
     findings.omit(*_group("signature"), Check.FRAME_ALONE, Check.FRAME_SIZE)
-    gate = Gate(host, port)
-    listening(gate.port)
-    peer = InboundPeer(gate, key, name, tls, options.timeout)
+    acceptor = Acceptor.on_port(host, port)
+    listening(acceptor.port)
+    peer = InboundPeer(acceptor, key, name, tls, options.timeout)
     run = _Run(peer, options, findings)
     async with trio.open_nursery() as nursery:
         try:

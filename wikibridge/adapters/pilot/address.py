@@ -6,9 +6,9 @@ import ssl
 from pathlib import Path
 
 from wikibridge.adapters.base import UnfitManagerError
-from wikibridge.adapters.wiki.tls import client_context
 from wikibridge.config.parameters.managers import SiteSettings
 from wikibridge.config.parameters.server import ServerSettings
+from wikibridge.net.tls import client_context
 
 
 def callback_host(server: ServerSettings, site: SiteSettings) -> str:

@@ -19,7 +19,7 @@ from wikibridge.adapters.pilot import messages
 from wikibridge.adapters.pilot.address import trusting
 from wikibridge.adapters.pilot.messages import Ping, Ready, Ticket
 from wikibridge.adapters.wiki.agent.dial import dial
-from wikibridge.adapters.wiki.link import Link
+from wikibridge.net.link import Link
 
 SIGNAL_DOUBT = 1.0
 """Seconds to hold back the end of a job that a signal hit, in case it was meant for the block."""

@@ -14,7 +14,6 @@ from wikibridge.adapters.base import Adapter
 from wikibridge.adapters.registry import Context, find_factory, open_adapter
 from wikibridge.adapters.wiki.agent.connections import serve_classic, serve_inbound
 from wikibridge.adapters.wiki.client.listener import Listener
-from wikibridge.adapters.wiki.tls import client_context
 from wikibridge.cli.endpoints import (
     KEY_VARIABLE,
     LOOPBACK,
@@ -29,6 +28,7 @@ from wikibridge.daemon.guard import only_message
 from wikibridge.errors import WikibridgeError
 from wikibridge.logs import Log
 from wikibridge.net.addresses import is_loopback
+from wikibridge.net.tls import client_context
 
 Serve = Callable[[Adapter], Awaitable[None]]
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import msgspec
 import trio
 
-from wikibridge.adapters.wiki.tls import server_context
 from wikibridge.cli import endpoints
 from wikibridge.cli.display import show
 from wikibridge.config.parameters.server import ServerSettings
@@ -16,6 +15,7 @@ from wikibridge.conformance import output
 from wikibridge.conformance.findings import Report
 from wikibridge.conformance.suite import Options, check_classic, check_inbound
 from wikibridge.errors import WikibridgeError
+from wikibridge.net.tls import server_context
 from wikibridge.protocol.dialects import DIALECTS, dialect_named
 
 

@@ -12,7 +12,6 @@ from typing import BinaryIO, cast
 import msgspec
 import trio
 
-from wikibridge.adapters.wiki.gate import Gate
 from wikibridge.cli import endpoints
 from wikibridge.cli.display import show
 from wikibridge.conformance import wire
@@ -22,6 +21,7 @@ from wikibridge.conformance.findings import BreachError, Findings
 from wikibridge.conformance.hazards import hazard
 from wikibridge.conformance.relay import Relay
 from wikibridge.errors import WikibridgeError
+from wikibridge.net.acceptor import Acceptor
 from wikibridge.protocol.envelope import parse_key
 from wikibridge.protocol.frames import encode_frame
 from wikibridge.text import printable
@@ -163,13 +163,13 @@ def _record(passage: wire.Passage, recording: BinaryIO, reveal: bool) -> None:
 async def _relay_until_stopped(
     listen: tuple[str, int], server: tuple[str, int], tell: Callable[[wire.Passage], None]
 ) -> None:
-    gate = Gate(*listen)
-    if (listen[0], gate.port) == server:
+    acceptor = Acceptor.on_port(*listen)
+    if (listen[0], acceptor.port) == server:
         raise WikibridgeError("the relay would dial itself")
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-        _tell_user(f"relaying to {server[0]}:{server[1]} from {listen[0]}:{gate.port}")
+        _tell_user(f"relaying to {server[0]}:{server[1]} from {listen[0]}:{acceptor.port}")
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(Relay(*server, tell, _tell_user).serve, gate)
+            nursery.start_soon(Relay(*server, tell, _tell_user).serve, acceptor)
             await anext(signals)
             nursery.cancel_scope.cancel()
 

@@ -13,8 +13,8 @@ import trio
 from wikibridge.adapters.base import Adapter, ManagerError, UnfitManagerError
 from wikibridge.adapters.wiki.agent.dial import RefusedError, dial
 from wikibridge.adapters.wiki.agent.service import Service
-from wikibridge.adapters.wiki.gate import Gate, Visitor
-from wikibridge.adapters.wiki.link import Link
+from wikibridge.net.acceptor import Acceptor, Connection
+from wikibridge.net.link import Link
 from wikibridge.protocol.codec import encode
 from wikibridge.protocol.envelope import parse_key, seal, unseal
 from wikibridge.protocol.errors import RemoteProtocolError
@@ -124,14 +124,16 @@ async def serve_classic(
     service = Service(adapter)
     async with trio.open_nursery() as nursery:
         await service.start(nursery)
-        gate = Gate(host, port, MAX_CLIENTS)
-        structlog.get_logger().info("listening", host=host, port=gate.port)
-        task_status.started(gate.port)
-        await gate.serve(partial(_answer_one, service, gate, number))
+        acceptor = Acceptor.on_port(host, port, MAX_CLIENTS)
+        structlog.get_logger().info("listening", host=host, port=acceptor.port)
+        task_status.started(acceptor.port)
+        await acceptor.serve(partial(_answer_one, service, acceptor, number))
 
 
-async def _answer_one(service: Service, gate: Gate, key: int, visitor: Visitor) -> None:
-    link = Link(visitor.stream, MAX_REQUEST)
+async def _answer_one(
+    service: Service, acceptor: Acceptor, key: int, connection: Connection
+) -> None:
+    link = Link(connection.stream, MAX_REQUEST)
     replies: list[bytes] = []
 
     async def keep(payloads: Sequence[bytes]) -> None:
@@ -142,12 +144,12 @@ async def _answer_one(service: Service, gate: Gate, key: int, visitor: Visitor) 
             request = unseal(await link.receive_one(), key, int(time.time()), MAX_REQUEST_AGE)
         except RemoteProtocolError as error:
             # Unsigned: a signed frame would give the key to whoever asked.
-            gate.complain("request refused", visitor, str(error))
+            acceptor.complain("request refused", connection, str(error))
             replies.append(encode(Reply(error.code, str(error))))
         else:
-            gate.trust(visitor)
+            acceptor.trust(connection)
             await service.answer([request.payload], keep)
         with trio.move_on_after(SEND_SECONDS):
             await link.send(replies)
     except ManagerError as error:
-        gate.complain("request failed", visitor, str(error))
+        acceptor.complain("request failed", connection, str(error))

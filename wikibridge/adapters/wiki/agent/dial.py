@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 import trio
 
 from wikibridge.adapters.base import ManagerError
-from wikibridge.adapters.wiki.link import Link, keep_alive
-from wikibridge.adapters.wiki.tls import client_context
 from wikibridge.net.addresses import is_loopback
+from wikibridge.net.link import Link, keep_alive
+from wikibridge.net.tls import client_context
 from wikibridge.protocol.errors import Code, RemoteProtocolError
 from wikibridge.protocol.handshake import ManagerHandshake
 

@@ -13,7 +13,7 @@ class _Entry(NamedTuple):
     record: bytes
 
 
-class Ledger:
+class RecordTable:
     """The protocol cannot say that something is gone, except by leaving it out of a full listing.
 
     So what is gone leaves a farewell record, for pushes and for queries with a time.

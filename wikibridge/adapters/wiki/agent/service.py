@@ -12,7 +12,7 @@ from wikibridge.adapters.base import Adapter, ManagerError, UnfitManagerError
 from wikibridge.adapters.batches import BatchSize
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.adapters.wiki import facts
-from wikibridge.adapters.wiki.agent.records import Ledger
+from wikibridge.adapters.wiki.agent.records import RecordTable
 from wikibridge.model import Annotate, Command, JobState, NodeState, Report, Status
 from wikibridge.protocol.codec import decode_request, encode
 from wikibridge.protocol.errors import Code, RemoteProtocolError
@@ -45,7 +45,7 @@ class Service:
         self._adapter = adapter
         self._lock = trio.StrictFIFOLock()
         self._view = Tracker()
-        self._nodes, self._jobs = Ledger(), Ledger()
+        self._nodes, self._jobs = RecordTable(), RecordTable()
         self._facts = facts.Facts()
         self._batch = BatchSize(FIRST_BATCH)
         self._jobs_fresh_until = float("-inf")

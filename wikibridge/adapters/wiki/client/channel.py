@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import trio
 
 from wikibridge.adapters.base import ManagerError
-from wikibridge.adapters.wiki.link import Link
+from wikibridge.net.link import Link
 
 
 class _Batch:

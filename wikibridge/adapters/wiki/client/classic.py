@@ -10,10 +10,10 @@ from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.registry import Context
 from wikibridge.adapters.wiki.client.dialler import Dialler, SilenceError, UnsentError
 from wikibridge.adapters.wiki.client.remote import RemoteAdapter, read_listing
-from wikibridge.adapters.wiki.events import listen_for_events
 from wikibridge.adapters.wiki.slurm.quirks import SlurmHabits, check_policy
 from wikibridge.config import ManagerSettings, Settings
 from wikibridge.model import Command, Job, Outcome, Start, Status
+from wikibridge.net.event_port import listen_for_events
 from wikibridge.protocol.codec import decode_reply, encode
 from wikibridge.protocol.dialects import WIKI, Dialect, recognise
 from wikibridge.protocol.errors import LocalProtocolError, ProtocolError

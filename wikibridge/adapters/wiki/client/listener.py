@@ -9,11 +9,11 @@ import trio
 
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.wiki.client.channel import Channel
-from wikibridge.adapters.wiki.gate import Gate, Visitor
-from wikibridge.adapters.wiki.link import Link, keep_alive
-from wikibridge.adapters.wiki.tls import server_context
 from wikibridge.config import Settings
+from wikibridge.net.acceptor import Acceptor, Connection
 from wikibridge.net.addresses import is_loopback
+from wikibridge.net.link import Link, keep_alive
+from wikibridge.net.tls import server_context
 from wikibridge.protocol.errors import RemoteProtocolError
 from wikibridge.protocol.handshake import REFUSAL, SchedulerHandshake
 
@@ -59,7 +59,7 @@ class Listener:
         self.port = port
         self.tls = tls
         self._list = _GuestList()
-        self._gate: Gate | None = None
+        self._acceptor: Acceptor | None = None
         self._opened = trio.Event()
 
     @classmethod
@@ -90,26 +90,26 @@ class Listener:
             for channel in guest.channels.values():
                 channel.close("it is no longer admitted")
 
-    def _open(self) -> Gate:
-        if self._gate is None:
-            self._gate = Gate(self.host, self.port)
-            self.port = self._gate.port
+    def _open(self) -> Acceptor:
+        if self._acceptor is None:
+            self._acceptor = Acceptor.on_port(self.host, self.port)
+            self.port = self._acceptor.port
             self._opened.set()
-        return self._gate
+        return self._acceptor
 
-    async def _receive(self, visitor: Visitor) -> None:
-        stream: trio.abc.Stream = visitor.stream
+    async def _receive(self, connection: Connection) -> None:
+        stream: trio.abc.Stream = connection.stream
         if self.tls:
             stream = trio.SSLStream(stream, self.tls, server_side=True, https_compatible=True)
         link = Link(stream)
         try:
             name, guest = await self._register(link)
         except ManagerError as error:
-            self._open().complain("registration failed", visitor, str(error))
+            self._open().complain("registration failed", connection, str(error))
             return
-        self._open().trust(visitor)
-        keep_alive(visitor.stream)
-        await self._host(guest, Channel(link, name, visitor.host))
+        self._open().trust(connection)
+        keep_alive(connection.stream)
+        await self._host(guest, Channel(link, name, connection.host))
 
     async def _register(self, link: Link) -> tuple[str, _Guest]:
         handshake = SchedulerHandshake()

@@ -2,7 +2,7 @@
 
 import ssl
 
-from wikibridge.adapters.base import UnfitManagerError
+from wikibridge.errors import UnfitManagerError
 
 
 def server_context(certificate: str, key: str = "") -> ssl.SSLContext:

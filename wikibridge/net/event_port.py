@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 import structlog
 import trio
 
-from wikibridge.adapters.base import ManagerError, UnfitManagerError
-from wikibridge.adapters.wiki.gate import Gate, Visitor
+from wikibridge.errors import ManagerError, UnfitManagerError
+from wikibridge.net.acceptor import Acceptor, Connection
 
 RETRY_INTERVAL = 30
 MAX_CALLERS = 16
@@ -23,23 +23,23 @@ async def listen_for_events(
 ) -> None:
     """Call `wake` for each connection. Polls go on without the port, so it only warns."""
 
-    async def receive(visitor: Visitor) -> None:
+    async def receive(connection: Connection) -> None:
         wake()
         # Slurm stops sending events for minutes if its write fails.
         with contextlib.suppress(trio.BrokenResourceError):
-            await visitor.stream.receive_some(64)
+            await connection.stream.receive_some(64)
 
-    async def bind() -> Gate | str:
+    async def bind() -> Acceptor | str:
         try:
-            return Gate(await find_address(), port, MAX_CALLERS)
+            return Acceptor.on_port(await find_address(), port, MAX_CALLERS)
         except (ManagerError, UnfitManagerError) as error:
             return str(error)
 
-    gate = await bind()
+    acceptor = await bind()
     task_status.started()
-    if isinstance(gate, str):
-        structlog.get_logger().warning("event port unavailable", manager=manager, cause=gate)
-    while isinstance(gate, str):
+    if isinstance(acceptor, str):
+        structlog.get_logger().warning("event port unavailable", manager=manager, cause=acceptor)
+    while isinstance(acceptor, str):
         await trio.sleep(RETRY_INTERVAL)
-        gate = await bind()
-    await gate.serve(receive)
+        acceptor = await bind()
+    await acceptor.serve(receive)

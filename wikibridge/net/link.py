@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import trio
 
-from wikibridge.adapters.base import ManagerError
+from wikibridge.errors import ManagerError
 from wikibridge.protocol.errors import ProtocolError
 from wikibridge.protocol.frames import FrameDecoder, encode_frame
 from wikibridge.protocol.limits import MAX_FRAME, MAX_HANDSHAKE_FRAME

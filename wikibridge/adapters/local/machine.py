@@ -12,7 +12,7 @@ from wikibridge.adapters.local.orders import Ended, Signal
 from wikibridge.adapters.local.pool import Pool, Worker
 from wikibridge.adapters.local.requests import Submit
 from wikibridge.adapters.local.runner import Runner
-from wikibridge.adapters.local.store import Entry
+from wikibridge.adapters.local.store import QueuedJob
 from wikibridge.adapters.registry import Context
 from wikibridge.config import ManagerSettings, Settings
 from wikibridge.errors import WikibridgeError
@@ -69,7 +69,7 @@ class MachineAdapter(Pool):
     def show_nodes(self) -> None:
         self.tracker.put_node(self._worker.describe())
 
-    def _recover(self, entry: Entry) -> None:
+    def _recover(self, entry: QueuedJob) -> None:
         job = str(entry.id)
         booted = time.time() - time.monotonic()
         never_ran = entry.start_time > booted and not has_begun(

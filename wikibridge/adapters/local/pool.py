@@ -17,7 +17,7 @@ from wikibridge.adapters.base import Adapter, ManagerError, UnfitManagerError
 from wikibridge.adapters.local.orders import Ended, Launch, Order, Signal
 from wikibridge.adapters.local.queue import FINISHED_SHOWN_FOR, JobQueue
 from wikibridge.adapters.local.requests import Receipt, Result, Submit, Trouble, Wait
-from wikibridge.adapters.local.store import Entry, Store
+from wikibridge.adapters.local.store import QueuedJob, Store
 from wikibridge.adapters.registry import Context
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.config import ManagerSettings
@@ -48,7 +48,7 @@ _STOPPED = {"cancel": "cancelled", "wallclock": "cancelled at its time limit"}
 class Worker:
     node: Node
     send: Callable[[Order], None]
-    jobs: dict[str, Entry] = field(default_factory=dict)
+    jobs: dict[str, QueuedJob] = field(default_factory=dict)
     """Running or suspended."""
     used_procs: int = 0
     used_memory: int = 0
@@ -167,15 +167,15 @@ class Pool(Adapter):
     def commit_soon(self) -> None:
         self._commit_due.set()
 
-    def occupy(self, worker: Worker, entry: Entry) -> None:
+    def occupy(self, worker: Worker, entry: QueuedJob) -> None:
         worker.jobs[str(entry.id)] = entry
         self._count(worker, entry, +1)
 
-    def vacate(self, worker: Worker, entry: Entry) -> None:
+    def vacate(self, worker: Worker, entry: QueuedJob) -> None:
         del worker.jobs[str(entry.id)]
         self._count(worker, entry, -1)
 
-    def conclude(self, entry: Entry, ended: Ended) -> None:
+    def conclude(self, entry: QueuedJob, ended: Ended) -> None:
         """Record how a run ended."""
         self.commit_soon()
         if entry.fate == "requeue":
@@ -189,7 +189,7 @@ class Pool(Adapter):
             failure = ended.note or (f"exit code {ended.exit_code}" if ended.exit_code else "")
             self.queue.finish(entry, JobState.COMPLETED, failure)
 
-    def _count(self, worker: Worker, entry: Entry, sign: int) -> None:
+    def _count(self, worker: Worker, entry: QueuedJob, sign: int) -> None:
         if entry.state is JobState.RUNNING:
             submit = self.queue.submission(entry)
             worker.used_procs += sign * submit.procs
@@ -245,7 +245,7 @@ class Pool(Adapter):
                 return Outcome(Status.REFUSED, f"the job is {entry.state}")
         return DONE
 
-    def start(self, entry: Entry, command: Start) -> Outcome:
+    def start(self, entry: QueuedJob, command: Start) -> Outcome:
         submit = self.queue.submission(entry)
         nodes = {share.node for share in command.placement}
         if submit.depends:
@@ -269,7 +269,7 @@ class Pool(Adapter):
         self.after_commit(partial(worker.send, launch))
         return DONE
 
-    def _resume(self, entry: Entry) -> Outcome:
+    def _resume(self, entry: QueuedJob) -> Outcome:
         worker = self.workers[entry.node]
         if refusal := _lack_of_room(worker, self.queue.submission(entry)):
             return refusal
@@ -278,13 +278,13 @@ class Pool(Adapter):
         self._signal(entry, "resume")
         return DONE
 
-    def _stop(self, entry: Entry, fate: Literal["cancel", "wallclock", "requeue"]) -> None:
+    def _stop(self, entry: QueuedJob, fate: Literal["cancel", "wallclock", "requeue"]) -> None:
         if entry.fate not in _STOPPED:
             entry.fate = fate
             self.queue.save(entry)
             self._signal(entry, "stop")
 
-    def _signal(self, entry: Entry, action: Literal["stop", "suspend", "resume"]) -> None:
+    def _signal(self, entry: QueuedJob, action: Literal["stop", "suspend", "resume"]) -> None:
         self.after_commit(partial(self.workers[entry.node].send, Signal(str(entry.id), action)))
 
 

@@ -9,7 +9,7 @@ import trio
 from msgspec.structs import replace
 
 from wikibridge.adapters.local.requests import MAX_JOBS, Receipt, Result, Submit
-from wikibridge.adapters.local.store import Batch, Entry, Store
+from wikibridge.adapters.local.store import Batch, QueuedJob, Store
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import Dependency, Job, JobState, Request, Share
@@ -42,14 +42,14 @@ class JobQueue:
     """A change shows in the tracker at once, and is on disk after `commit`."""
 
     def __init__(self, store: Store, tracker: Tracker) -> None:
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, QueuedJob] = {}
         self.with_waiting_jobs: dict[int, Family] = {}
         self._store = store
         self._tracker = tracker
         self._families: dict[int, Family] = {}
         self._dependents: dict[str, list[Family]] = {}
-        self._finished: deque[Entry] = deque()
-        self._unsaved_entries: dict[int, Entry] = {}
+        self._finished: deque[QueuedJob] = deque()
+        self._unsaved_entries: dict[int, QueuedJob] = {}
         self._unsaved_batches: dict[int, Batch] = {}
         batches, entries = store.load()
         for batch in batches:
@@ -61,10 +61,10 @@ class JobQueue:
         for job in list(self._dependents):
             self._recall(job)
 
-    def submission(self, entry: Entry) -> Submit:
+    def submission(self, entry: QueuedJob) -> Submit:
         return self._families[entry.batch].batch.submit
 
-    def started(self) -> list[Entry]:
+    def started(self) -> list[QueuedJob]:
         """The jobs that are running or suspended."""
         return [entry for entry in self.entries.values() if entry.node and not entry.state.finished]
 
@@ -77,7 +77,7 @@ class JobQueue:
         submit = replace(submit, depends=self._unmet(submit.depends))
         first = self._store.last_id + 1
         batch = Batch(first, submit, user, group, int(time.time()))
-        entries = [Entry(number, first) for number in range(first, first + submit.count)]
+        entries = [QueuedJob(number, first) for number in range(first, first + submit.count)]
         self._store.add(batch, entries)
         self._admit_batch(batch)
         for entry in entries:
@@ -95,33 +95,33 @@ class JobQueue:
             raise WikibridgeError(f"job {receipt.first} ended too long ago to know how")
         return Result(failed, failures)
 
-    def start(self, entry: Entry, node: str) -> None:
+    def start(self, entry: QueuedJob, node: str) -> None:
         entry.state, entry.node, entry.start_time = JobState.RUNNING, node, int(time.time())
         self.save(entry)
         self._release_dependents(entry)
 
-    def suspend(self, entry: Entry) -> None:
+    def suspend(self, entry: QueuedJob) -> None:
         entry.state, entry.suspended_at = JobState.SUSPENDED, int(time.time())
         self.save(entry)
 
-    def resume(self, entry: Entry) -> None:
+    def resume(self, entry: QueuedJob) -> None:
         _end_suspension(entry)
         entry.state = JobState.RUNNING
         self.save(entry)
 
-    def put_back(self, entry: Entry, not_before: int = 0) -> None:
+    def put_back(self, entry: QueuedJob, not_before: int = 0) -> None:
         entry.state, entry.node, entry.fate = JobState.IDLE, "", ""
         entry.start_time = entry.suspended_at = entry.suspended_for = 0
         entry.attempts += 1
         entry.not_before = not_before
         self.save(entry)
 
-    def finish(self, entry: Entry, state: JobState, failure: str) -> None:
+    def finish(self, entry: QueuedJob, state: JobState, failure: str) -> None:
         """End the job, and with it those that wait for an outcome that it can no longer have."""
         self._close(entry, state, failure)
         self._release_dependents(entry)
 
-    def save(self, entry: Entry) -> None:
+    def save(self, entry: QueuedJob) -> None:
         self._unsaved_entries[entry.id] = entry
         self._show(entry)
 
@@ -161,7 +161,7 @@ class JobQueue:
         for job in family.unmet:
             self._dependents.setdefault(job, []).append(family)
 
-    def _admit_entry(self, entry: Entry) -> None:
+    def _admit_entry(self, entry: QueuedJob) -> None:
         self.entries[str(entry.id)] = entry
         family = self._families[entry.batch]
         family.shown += 1
@@ -171,7 +171,7 @@ class JobQueue:
             family.unfinished += 1
         self._show(entry)
 
-    def _close(self, entry: Entry, state: JobState, failure: str) -> None:
+    def _close(self, entry: QueuedJob, state: JobState, failure: str) -> None:
         _end_suspension(entry)
         entry.state, entry.failure = state, failure
         entry.completion_time = entry.completion_time or int(time.time())
@@ -189,7 +189,7 @@ class JobQueue:
         family.batch.submit = replace(family.batch.submit, **changes)
         self._unsaved_batches[family.batch.first] = family.batch
 
-    def _show(self, entry: Entry) -> None:
+    def _show(self, entry: QueuedJob) -> None:
         family, job = self._families[entry.batch], str(entry.id)
         if entry.state is JobState.IDLE:
             family.waiting.add(job)
@@ -210,7 +210,7 @@ class JobQueue:
                 raise WikibridgeError(_never_met(dependency))
         return tuple(unmet)
 
-    def _look_up(self, job: str) -> Entry:
+    def _look_up(self, job: str) -> QueuedJob:
         if job in self.entries:
             return self.entries[job]
         number = int(job) if job.isascii() and job.isdigit() and len(job) < 19 else 0
@@ -219,7 +219,7 @@ class JobQueue:
         _, failures = self._store.failures(number, number, 1)
         if not failures and number <= self._store.last_forgotten:
             raise WikibridgeError(f"job {job} ended too long ago to know how")
-        return Entry(number, 0, JobState.COMPLETED, failure=failures[0].why if failures else "")
+        return QueuedJob(number, 0, JobState.COMPLETED, failure=failures[0].why if failures else "")
 
     def _recall(self, job: str) -> None:
         if job in self.entries:
@@ -229,7 +229,7 @@ class JobQueue:
         for family in self._dependents.pop(job, []):
             self._drop_met(family, job, [])
 
-    def _release_dependents(self, changed: Entry) -> None:
+    def _release_dependents(self, changed: QueuedJob) -> None:
         # A loop, not recursion: one failure may bring down a chain of thousands.
         pending = [changed]
         while pending:
@@ -239,7 +239,7 @@ class JobQueue:
             for family in take(job, []):
                 pending += self._reconsider(family, entry)
 
-    def _reconsider(self, family: Family, other: Entry) -> list[Entry]:
+    def _reconsider(self, family: Family, other: QueuedJob) -> list[QueuedJob]:
         """Drop the dependencies that `other` has met, and return the jobs that it has doomed."""
         job = str(other.id)
         depends = family.unmet.get(job, [])
@@ -258,18 +258,18 @@ class JobQueue:
             for entry in self._waiting_in(family):
                 self._show(entry)
 
-    def _doom(self, family: Family, why: str) -> list[Entry]:
+    def _doom(self, family: Family, why: str) -> list[QueuedJob]:
         family.unmet.clear()
         doomed = self._waiting_in(family)
         for entry in doomed:
             self._close(entry, JobState.REMOVED, why)
         return doomed
 
-    def _waiting_in(self, family: Family) -> list[Entry]:
+    def _waiting_in(self, family: Family) -> list[QueuedJob]:
         return [self.entries[job] for job in sorted(family.waiting, key=int)]
 
 
-def _verdict(dependency: Dependency, other: Entry) -> bool | None:
+def _verdict(dependency: Dependency, other: QueuedJob) -> bool | None:
     """Whether the dependency is met, or None if that is still open."""
     if dependency.kind == "after" and other.state is not JobState.IDLE:
         return True
@@ -283,7 +283,7 @@ def _never_met(dependency: Dependency) -> str:
     return f"{dependency.kind}:{dependency.job} can never be met: job {dependency.job} {outcome}"
 
 
-def _end_suspension(entry: Entry) -> None:
+def _end_suspension(entry: QueuedJob) -> None:
     if entry.suspended_at:
         entry.suspended_for += int(time.time()) - entry.suspended_at
         entry.suspended_at = 0
@@ -313,7 +313,7 @@ def _template(batch: Batch) -> Job:
     )
 
 
-def _describe(entry: Entry, family: Family) -> Job:
+def _describe(entry: QueuedJob, family: Family) -> Job:
     template = family.template
     return replace(
         template,

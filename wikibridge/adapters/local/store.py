@@ -33,7 +33,7 @@ COMMIT;
 
 
 class Batch(Struct):
-    """One submission. This and `Entry` are the stored format: add fields only, with defaults."""
+    """One submission. This and `QueuedJob` are the stored format: add fields only, with defaults."""
 
     first: int
     submit: Submit
@@ -42,7 +42,7 @@ class Batch(Struct):
     queue_time: int
 
 
-class Entry(Struct, omit_defaults=True, gc=False):
+class QueuedJob(Struct, omit_defaults=True, gc=False):
     """One job of a batch."""
 
     id: int
@@ -79,22 +79,22 @@ class Store:
     def close(self) -> None:
         self._db.close()
 
-    def load(self) -> tuple[list[Batch], list[Entry]]:
+    def load(self) -> tuple[list[Batch], list[QueuedJob]]:
         with self._reporting():
             batches = self._db.execute("SELECT body FROM batches ORDER BY first")
             entries = self._db.execute("SELECT body FROM entries ORDER BY id")
             return (
                 [msgpack.decode(body, type=Batch) for (body,) in batches],
-                [msgpack.decode(body, type=Entry) for (body,) in entries],
+                [msgpack.decode(body, type=QueuedJob) for (body,) in entries],
             )
 
-    def add(self, batch: Batch, entries: list[Entry]) -> None:
+    def add(self, batch: Batch, entries: list[QueuedJob]) -> None:
         with self._transaction(sync=True):
             self._put([batch], entries)
             self._db.execute("UPDATE marks SET last_id = ?", (entries[-1].id,))
         self.last_id = entries[-1].id
 
-    def update(self, batches: Iterable[Batch], entries: Iterable[Entry]) -> None:
+    def update(self, batches: Iterable[Batch], entries: Iterable[QueuedJob]) -> None:
         entries = list(entries)
         failures = [(entry.id, entry.failure) for entry in entries if entry.failure]
         with self._transaction(sync=any(map(self._must_survive_power_cut, entries))):
@@ -118,12 +118,12 @@ class Store:
             )
             return count, [Failure(str(job), why) for job, why in rows]
 
-    def _must_survive_power_cut(self, entry: Entry) -> bool:
+    def _must_survive_power_cut(self, entry: QueuedJob) -> bool:
         """An end need not: its job is then one of those that the cut interrupted."""
         started = self._sure_starts and entry.state is JobState.RUNNING
         return started or bool(entry.fate) or entry.state is JobState.REMOVED
 
-    def _put(self, batches: Iterable[Batch], entries: Iterable[Entry]) -> None:
+    def _put(self, batches: Iterable[Batch], entries: Iterable[QueuedJob]) -> None:
         self._db.executemany(
             "REPLACE INTO batches VALUES (?, ?)", ((b.first, msgpack.encode(b)) for b in batches)
         )

@@ -14,7 +14,7 @@ from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.local.orders import Ended
 from wikibridge.adapters.local.pool import Pool, Worker
 from wikibridge.adapters.local.requests import Submit
-from wikibridge.adapters.local.store import Entry
+from wikibridge.adapters.local.store import QueuedJob
 from wikibridge.adapters.pilot.address import callback_host, own_certificate
 from wikibridge.adapters.pilot.connection import Connection
 from wikibridge.adapters.pilot.fleet import Fleet
@@ -87,17 +87,17 @@ class PilotAdapter(Pool):
             for node in throttled_nodes(site, now):
                 self.tracker.put_node(node)
 
-    def start(self, entry: Entry, command: Start) -> Outcome:
+    def start(self, entry: QueuedJob, command: Start) -> Outcome:
         outcome = super().start(entry, command)
         if outcome is DONE:
             self._site_of[entry.node].score.last_used = trio.current_time()
         return outcome
 
-    def occupy(self, worker: Worker, entry: Entry) -> None:
+    def occupy(self, worker: Worker, entry: QueuedJob) -> None:
         super().occupy(worker, entry)
         self._site_of[worker.node.name].load += 1
 
-    def vacate(self, worker: Worker, entry: Entry) -> None:
+    def vacate(self, worker: Worker, entry: QueuedJob) -> None:
         super().vacate(worker, entry)
         self._site_of[worker.node.name].load -= 1
 
@@ -216,7 +216,7 @@ class PilotAdapter(Pool):
         del self.workers[worker.node.name], self._site_of[worker.node.name]
         self.tracker.drop_node(worker.node.name)
 
-    def _take_back(self, entry: Entry, *, blame: bool) -> None:
+    def _take_back(self, entry: QueuedJob, *, blame: bool) -> None:
         """Deal with a job whose worker is gone. A stop of the daemon does not use up a try."""
         now = int(time.time())
         entry.lost_workers += blame

@@ -1,0 +1,1 @@
+"""What is kept on disk: atomic files, locks, and SQLite databases with numbered migrations."""

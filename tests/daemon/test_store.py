@@ -115,3 +115,25 @@ def test_a_read_only_store_makes_no_file(tmp_path):
     with store.open_store(tmp_path, read_only=True) as opened:
         opened.write(Changes({"run": RUN}, [ENDED]))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_retracted_row_goes_before_its_correction_is_added(tmp_path):
+    unknown = replace(ENDED, exit_code=None, charge=0.1)
+    write(tmp_path, {}, [ENDED, unknown, ENDED])
+    with store.open_store(tmp_path) as opened:
+        opened.write(Changes({}, [], [ENDED]))
+        opened.write(Changes({}, [replace(ENDED, end=9)], [unknown, replace(ENDED, end=9)]))
+    assert store.load(tmp_path).finished == [ENDED, replace(ENDED, end=9)]
+
+
+def test_a_row_is_retracted_while_it_waits_for_the_disk(tmp_path):
+    waiting = replace(ENDED, id="8")
+    write(tmp_path, {}, [ENDED])
+    with store.open_store(tmp_path) as opened:
+        with contextlib.closing(sqlite3.connect(opened.path)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            for changes in (Changes({}, [waiting]), Changes({}, [], [waiting, ENDED])):
+                with pytest.raises(StoreError):
+                    opened.write(changes)
+        opened.write(Changes({}, []))
+    assert store.load(tmp_path).finished == []

@@ -21,6 +21,8 @@ _PUT = "INSERT INTO records VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET body =
 _DROP = "DELETE FROM records WHERE key = ?"
 _SLOTS = ", ".join("?" * len(FinishedJob.__struct_fields__))
 _FINISH = f"INSERT INTO finished ({FINISHED_COLUMNS}) VALUES ({_SLOTS})"
+_SAME = " AND ".join(f'"{name}" IS ?' for name in FinishedJob.__struct_fields__)
+_RETRACT = f"DELETE FROM finished WHERE rowid = (SELECT max(rowid) FROM finished WHERE {_SAME})"
 _PRUNE = 'DELETE FROM finished WHERE rowid IN (SELECT rowid FROM finished WHERE "end" < ? LIMIT ?)'
 _UNSTORABLE = (OverflowError, UnicodeError)
 
@@ -36,6 +38,7 @@ class Store:
         self._encode = msgspec.msgpack.Encoder().encode
         self._records: dict[str, Record | None] = {}
         self._finished: list[FinishedJob] = []
+        self._retracted: list[FinishedJob] = []
 
     def write(self, changes: Changes, *, to_disk: bool = False) -> None:
         """Store everything or nothing. Raises StoreError.
@@ -45,15 +48,20 @@ class Store:
         if self._connection is None:
             return
         self._records |= changes.records
+        for job in changes.retracted:
+            if job in self._finished:
+                self._finished.remove(job)
+            else:
+                self._retracted.append(job)
         self._finished += changes.finished
-        if not self._records and not self._finished:
+        if not (self._records or self._finished or self._retracted):
             return
         try:
             self._commit(self._connection, to_disk)
         except sqlite3.Error as error:
             self.problem = f"cannot write {self.path}: {error}"
             raise StoreError(self.problem) from None
-        self._records, self._finished, self.problem = {}, [], ""
+        self._records, self._finished, self._retracted, self.problem = {}, [], [], ""
 
     def prune(self, before: int) -> bool:
         """Delete some of the jobs that ended before a time, and say whether more may remain."""
@@ -71,7 +79,9 @@ class Store:
         try:
             try:
                 with connection:
-                    self._insert(connection, Changes(self._records, self._finished))
+                    self._insert(
+                        connection, Changes(self._records, self._finished, self._retracted)
+                    )
             except _UNSTORABLE:
                 with connection:
                     self._insert_singly(connection)
@@ -83,17 +93,22 @@ class Store:
         encode, items = self._encode, changes.records.items()
         connection.executemany(_DROP, [(key,) for key, record in items if record is None])
         connection.executemany(_PUT, [(key, encode(it)) for key, it in items if it is not None])
+        if changes.retracted:
+            connection.executemany(_RETRACT, map(astuple, changes.retracted))
         if changes.finished:
             connection.executemany(_FINISH, map(astuple, changes.finished))
 
     def _insert_singly(self, connection: sqlite3.Connection) -> None:
         """A number beyond 64 bits in one job must not keep all the others from being stored."""
         singles = [Changes({key: record}, []) for key, record in self._records.items()]
+        singles += [Changes({}, [], [job]) for job in self._retracted]
         for single in singles + [Changes({}, [job]) for job in self._finished]:
             try:
                 self._insert(connection, single)
             except _UNSTORABLE as error:
-                key = next(iter(single.records), None) or single.finished[0].id
+                key = (
+                    next(iter(single.records), None) or [*single.finished, *single.retracted][0].id
+                )
                 structlog.get_logger().error("record not stored", key=key, problem=str(error))
 
 

@@ -33,7 +33,7 @@ COMMIT;
 
 
 class Batch(Struct):
-    """One submission. This and `QueuedJob` are the stored format: add fields only, with defaults."""
+    """One submission. This and `QueuedJob` are the stored format."""
 
     first: int
     submit: Submit

@@ -54,6 +54,12 @@ def test_host_ranges(names):
     assert hosts.expand_hosts(hosts.compress_hosts(names)) == names
 
 
+@given(st.dictionaries(strategies.names() | st.just("max_run for 7 in q:1"), st.integers(0, 9999)))
+def test_quotas_named_in_words(quotas):
+    job = Job("1", quotas=tuple(quotas.items()))
+    assert parse_job(format_job(job)) == job
+
+
 def test_outcomes():
     outcomes = [Outcome(status, "why") for status in Status if status is not Status.DONE]
     for outcome in (*outcomes, Outcome(Status.DONE), Outcome(Status.REFUSED, "busy", True)):

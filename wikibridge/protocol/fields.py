@@ -185,4 +185,5 @@ JOB_FIELDS = Table(
     Field("UDISK", 0, 0, v.SIZE, "used_disk", _RECORD),
     Field("BLOCKED", 0, 0, v.TEXT, "blocked", _RECORD),
     Field("JOBNAME", 0, 0, v.TEXT, "name", _RECORD),
+    Field("QUOTAS", 0, 0, v.RESOURCES, "quotas", _RECORD),
 )

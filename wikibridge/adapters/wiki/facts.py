@@ -8,7 +8,7 @@ import hashlib
 
 import msgspec
 
-from wikibridge.model import ClassLimits, ManagerReservation
+from wikibridge.model import ClassLimits, ManagerReservation, Quota
 
 MARK = "FACTS"
 REQUEST = b"CMD=GETFACTS ARG=0"
@@ -18,6 +18,7 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     annotates: bool = False
     reservations: tuple[ManagerReservation, ...] = ()
     class_limits: tuple[ClassLimits, ...] = ()
+    quotas: tuple[Quota, ...] = ()
 
     @property
     def digest(self) -> str:

@@ -155,7 +155,9 @@ class Service:
         view.apply(report)
         view.take()
         told = self._facts
-        self._facts = facts.Facts(self._adapter.annotates, view.reservations, view.class_limits)
+        self._facts = facts.Facts(
+            self._adapter.annotates, view.reservations, view.class_limits, view.quotas
+        )
         nodes = [node.name for node in report.nodes] if told == self._facts else view.nodes
         self._write_nodes(nodes, now)
 

@@ -135,6 +135,7 @@ class RemoteAdapter(Adapter):
         self.annotates = known.annotates
         self._tracker.list_reservations(known.reservations)
         self._tracker.list_class_limits(known.class_limits)
+        self._tracker.list_quotas(known.quotas)
         self._facts_held = offered
 
 

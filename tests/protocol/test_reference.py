@@ -10,7 +10,8 @@ import pytest
 from wikibridge.protocol import limits
 from wikibridge.protocol.fields import JOB_FIELDS, NODE_FIELDS, Place
 
-PAGE = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "protocol.md").read_text(encoding="utf-8")
 
 
 def table_under(heading):
@@ -37,7 +38,8 @@ def test_the_limits():
 
 
 def test_the_examples_run_without_the_daemons_libraries():
-    examples = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+    page = (DOCS / "protocol-library.md").read_text(encoding="utf-8")
+    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     check = "import sys; assert not {'trio', 'numpy', 'structlog'} & set(sys.modules)"
     assert len(examples) == 2
     subprocess.run([sys.executable, "-c", "\n".join([*examples, check])], check=True)

@@ -11,6 +11,7 @@ from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.pilot.messages import Ticket
 from wikibridge.adapters.pilot.worker import work
 from wikibridge.errors import WikibridgeError
+from wikibridge.logs import Log
 from wikibridge.net.addresses import is_loopback
 from wikibridge.text import printable
 
@@ -26,6 +27,7 @@ def run(args: argparse.Namespace) -> int:
         raise WikibridgeError(f"cannot read {args.ticket}: {error.strerror}") from None
     except (msgspec.DecodeError, ValueError) as error:
         raise WikibridgeError(f"{args.ticket} is not a worker's ticket: {error}") from None
+    Log().install()
     try:
         cause = trio.run(work, ticket)
     except ManagerError as error:

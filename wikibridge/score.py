@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from wikibridge.net.backoff import backoff
+
 FLOOR = -10.0
 SUCCESS = 0.2
 FAILURE = -0.6
@@ -28,7 +30,7 @@ class Score:
     @property
     def rest(self) -> float:
         """How long to leave it alone after each use."""
-        return 0.1 * self.delay_base**-self.value if self.value < 0 else 0.0
+        return backoff(1 - self.value, 0.1, base=self.delay_base) if self.value < 0 else 0.0
 
     @property
     def rests_until(self) -> float:

@@ -106,8 +106,9 @@ async def test_a_client_that_does_not_read_holds_up_nobody(path):
         assert len(await ask(path, Count(3))) == 4
 
 
-async def test_connections_are_bounded(path, monkeypatch):
+async def test_connections_are_bounded(tmp_path, nursery, monkeypatch):
     monkeypatch.setattr(server, "MAX_CONNECTIONS_PER_USER", 2)
+    await nursery.start(serve_control, path := tmp_path / "s", routes(Route(Count, count)))
     async with await connect(path), await connect(path):
         with pytest.raises(WikibridgeError, match="too many commands"):
             await ask(path, Count(0))

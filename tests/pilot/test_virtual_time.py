@@ -1,5 +1,6 @@
 """The pool against pretended sites and workers, so that minutes pass in no time."""
 
+import time
 from contextlib import asynccontextmanager
 from itertools import pairwise
 
@@ -12,7 +13,8 @@ from tests.support.queues import script
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.local.orders import Ended, Launch
 from wikibridge.adapters.pilot import fleet, messages
-from wikibridge.adapters.pilot.worker import Shift
+from wikibridge.adapters.pilot.adapter import RERUN_DELAY
+from wikibridge.adapters.pilot.worker import WorkerSession
 from wikibridge.adapters.registry import Context, open_adapter
 from wikibridge.adapters.wiki.client.channel import Channel
 from wikibridge.config import ManagerSettings, Settings, SiteSettings
@@ -255,7 +257,78 @@ async def test_the_default_time_limit_fits_the_blocks(autojump_clock, world):
 async def test_a_worker_leaves_when_the_daemon_falls_silent(autojump_clock, tmp_path):
     near, _far = trio.testing.memory_stream_pair()
     async with trio.open_nursery() as nursery:
-        shift = Shift(Link(near), nursery, tmp_path)
-        nursery.start_soon(shift.serve)
-        assert "silent" in await shift.over()
+        session = WorkerSession(Link(near), nursery, tmp_path)
+        nursery.start_soon(session.serve)
+        assert "silent" in await session.over()
     assert trio.current_time() + messages.LEAVING_GRACE < messages.POOL_PATIENCE
+
+
+STEPS = pytest.mark.parametrize("step", [-86400, -3, 3, 86400])
+
+
+@pytest.fixture
+async def wall(monkeypatch):
+    """The wall clock follows virtual time, `wall[0]` seconds ahead."""
+    ahead = [1_800_000_000]
+    monkeypatch.setattr(time, "time", lambda: ahead[0] + trio.current_time())
+    yield ahead
+    monkeypatch.undo()
+
+
+@STEPS
+async def test_a_step_of_the_clock_changes_no_blocks_life(autojump_clock, wall, world, step):
+    world.job_seconds = 100
+    async with world.pool("good", idle_time=50) as pool:
+        receipt = world.submit(pool)
+        await trio.sleep(10)
+        [before] = pool.tracker.nodes.values()
+        wall[0] += step
+        await trio.sleep(2)
+        [after] = pool.tracker.nodes.values()
+        assert after.available_until == before.available_until + step
+        assert (await pool.queue.result(receipt)).failed == 0
+        assert (len(world.launches), len(world.submissions)) == (1, 1)
+        wall[0] += step
+        await trio.sleep(45)
+        assert world.blocks
+        await trio.sleep(10)
+        assert not world.blocks
+
+
+@STEPS
+@pytest.mark.parametrize("order", ["step first", "loss first"])
+async def test_a_job_that_loses_its_worker_around_a_step_runs_again_after_the_usual_delay(
+    autojump_clock, wall, world, step, order
+):
+    world.job_seconds = 100
+    async with world.pool("good") as pool:
+        world.submit(pool)
+        await trio.sleep(10)
+        wall[0] += step * (order == "step first")
+        world.revoke(*world.channels)
+        await trio.sleep(0.1)
+        wall[0] += step * (order == "loss first")
+        await pool.poll()
+        [job] = pool.tracker.jobs.values()
+        assert job.state is JobState.IDLE
+        assert RERUN_DELAY - 1.5 < job.start_date - time.time() <= RERUN_DELAY
+
+
+async def test_a_job_that_outlives_its_limit_and_its_worker_is_not_run_again(
+    autojump_clock, wall, world
+):
+    world.job_seconds = 1000
+    async with world.pool("good") as pool:
+        receipt = world.submit(pool, wclimit=60)
+        await trio.sleep(70)
+        world.revoke(*world.channels)
+        [failure] = (await pool.queue.result(receipt)).failures
+        assert failure.why == "cancelled at its time limit"
+
+
+async def test_a_damaged_block_file_stops_no_pool(autojump_clock, world, tmp_path):
+    folder = tmp_path / "queue-pool" / "ledger"
+    folder.mkdir(parents=True)
+    (folder / "wb-0.json").write_bytes(b"\0\xff")
+    async with world.pool("good") as pool:
+        assert (await pool.queue.result(world.submit(pool))).failed == 0

@@ -87,13 +87,13 @@ async def test_a_full_poll_comes_at_least_once_a_minute(mock_clock):
         assert peer.times() == [0, 0]
 
 
-async def test_a_clock_that_steps_back_brings_a_full_poll():
+@pytest.mark.parametrize("step", [-600, -5, 600])
+async def test_the_poll_after_a_step_of_the_managers_clock_misses_nothing(step):
     peer = FilteringPeer()
     async with classic(peer) as adapter:
         await adapter.poll()
-        peer.skew = -600
+        peer.skew = step
         peer.jobs.append(job("new", updated=peer.now()))
-        await adapter.poll()
         assert [each.id for each in (await adapter.poll()).jobs] == ["new"]
 
 

@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 import pytest
 import trio
 import trustme
+from structlog.contextvars import bound_contextvars, merge_contextvars
 from structlog.testing import capture_logs
 
 from tests.support.contract import INBOUND_KEY
@@ -185,7 +186,7 @@ async def test_idle_and_garbage_connections_keep_no_manager_out(mock_clock):
     with ExitStack() as crowd, capture_logs() as logs:
         async with inbound() as rig:
             address = ("127.0.0.1", rig.listener.port)
-            for number in range(acceptor.MAX_STRANGERS + 150):
+            for number in range(acceptor.MAX_UNTRUSTED + 150):
                 connection = crowd.enter_context(socket.create_connection(address))
                 if number % 10 == 9:
                     with suppress(ConnectionError):
@@ -278,3 +279,22 @@ async def test_a_frame_that_gets_no_answer_is_acknowledged_at_once():
             with trio.move_on_after(0):
                 await Link(stream).receive_one()
             assert stream.getsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK)
+
+
+async def test_lines_about_a_connection_name_the_manager_that_admitted_it():
+    async def fail(channel):
+        raise KeyError("bug")
+
+    with capture_logs([merge_contextvars]) as logs:
+        async with inbound() as rig:
+            with bound_contextvars(manager="pool"):
+                await rig.listener.admit("block", INBOUND_KEY, fail, family=True)
+            with pytest.raises(ManagerError):
+                async with rig.dial("block.1", "wrong"):
+                    pass
+            async with rig.dial("block.1") as link:
+                await hung_up(link)
+    assert [(log["event"], log["manager"]) for log in logs] == [
+        ("registration failed", "pool"),
+        ("connection failed", "pool"),
+    ]

@@ -3,8 +3,6 @@
 import contextlib
 import os
 import socket
-import struct
-from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +22,7 @@ from wikibridge.control.messages import (
     short_address,
 )
 from wikibridge.errors import WikibridgeError
+from wikibridge.net.acceptor import Acceptor, Caps, Connection
 from wikibridge.text import printable
 
 REQUEST_TIMEOUT = 10
@@ -37,13 +36,11 @@ Q = TypeVar("Q", bound=Query)
 class Call:
     """One request being answered."""
 
-    def __init__(self, stream: trio.SocketStream) -> None:
-        self._stream = stream
+    def __init__(self, connection: Connection) -> None:
+        self.uid = int(connection.peer)
+        self._stream = connection.stream
         self._scope = trio.CancelScope()
         self._gone = False
-        peer = stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        _pid, uid, _gid = struct.unpack("iII", peer)
-        self.uid: int = uid
 
     async def send(self, part: object) -> None:
         """Send a part of the answer, and let other tasks run."""
@@ -106,30 +103,21 @@ async def serve_control(
     task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
 ) -> None:
     """Answer requests until cancelled. The caller must hold the lock that guards `path`."""
-    connections: Counter[int] = Counter()
-
-    async def serve(stream: trio.SocketStream) -> None:
-        call = Call(stream)
-        connections[call.uid] += 1
-        # Other users cannot crowd out the one who runs the server.
-        crowded = connections.total() > MAX_CONNECTIONS and call.uid not in (0, os.geteuid())
-        try:
-            if crowded or connections[call.uid] > MAX_CONNECTIONS_PER_USER:
-                await call._write(_error("too many commands are running at once; try again"))
-            else:
-                await _converse(call, table)
-        finally:
-            connections[call.uid] -= 1
-
-    listener = _listen(path)
+    caps = Caps(
+        per_peer=MAX_CONNECTIONS_PER_USER,
+        total=MAX_CONNECTIONS,
+        privileged=(0, os.geteuid()),
+        refusal=_error("too many commands are running at once; try again") + b"\n",
+    )
+    acceptor = Acceptor([_listen(path)], caps)
     try:
         task_status.started()
-        await trio.serve_listeners(serve, [listener])
+        await acceptor.serve(lambda connection: _converse(Call(connection), table), isolate=True)
     finally:
         path.unlink(missing_ok=True)
 
 
-def _listen(path: Path) -> trio.SocketListener:
+def _listen(path: Path) -> trio.socket.SocketType:
     listening = socket.socket(socket.AF_UNIX)
     try:
         path.unlink(missing_ok=True)
@@ -140,7 +128,7 @@ def _listen(path: Path) -> trio.SocketListener:
     except OSError as error:
         listening.close()
         raise WikibridgeError(f"cannot listen on {path}: {error.strerror or error}") from None
-    return trio.SocketListener(trio.socket.from_stdlib_socket(listening))
+    return trio.socket.from_stdlib_socket(listening)
 
 
 async def _converse(call: Call, table: Mapping[str, Route[Any]]) -> None:

@@ -4,10 +4,14 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from wikibridge.adapters.registry import find_factory
+from wikibridge.adapters.wiki.client.dialler import check_link
 from wikibridge.adapters.wiki.client.listener import Listener
 from wikibridge.adapters.wiki.slurm.quirks import check_policy
 from wikibridge.config import Settings
+from wikibridge.config.parser.syntax import Source
 from wikibridge.daemon.plugins import load_plugins
 from wikibridge.errors import WikibridgeError
 from wikibridge.protocol.dialects import dialect_named
@@ -31,6 +35,8 @@ def preflight(settings: Settings, loaded: Mapping[str, object] | None = None) ->
     for manager in settings.managers:
         with settings.blame("RM", manager.type):
             find_factory(manager.type)
+        with _lines_of(manager.name, settings).blame("RM", manager.host):
+            check_link(manager)
         if manager.dialect:
             with settings.blame(MAY_SUSPEND, "SUSPEND"):
                 check_policy(dialect_named(manager.dialect), settings)
@@ -46,3 +52,9 @@ def preflight(settings: Settings, loaded: Mapping[str, object] | None = None) ->
             if policy == "LOCAL" and not any(isinstance(p, interface) for p in plugins.values()):
                 raise WikibridgeError(f"{parameter} LOCAL needs a {interface.__name__} PLUGIN")
     return plugins
+
+
+def _lines_of(name: str, settings: Settings) -> Settings:
+    """Narrow the lines that can be blamed to one manager's, since two may share a host."""
+    own = [line for line in settings.source.statements if line.subject == name]
+    return replace(settings, source=Source(own)) if own else settings

@@ -1,16 +1,17 @@
 """Decides when a poll is worth making early, and listens for Torque's calls."""
 
-import contextlib
 import math
 import socket
 
-import structlog
 import trio
 
-log = structlog.get_logger()
+from wikibridge.errors import ManagerError
+from wikibridge.net.event_port import listen_for_events
 
-_CALL_TIMEOUT = 1
-_BIND_AGAIN_AFTER = 30
+_NO_CALLS = (
+    "cannot listen for Torque's calls, so changes are seen only at each poll; "
+    "is another scheduler running, or the server on another host?"
+)
 
 
 class Alarm:
@@ -36,33 +37,12 @@ class Alarm:
 async def listen_for_calls(server_host: str, port: int, alarm: Alarm) -> None:
     """Ring the alarm whenever the server calls its scheduler. Polling works without this."""
 
-    async def answer(call: trio.SocketStream) -> None:
-        # Its four bytes give the cause, but each cause needs a poll. Hanging up on them unread
-        # would make the server log a failure.
-        alarm.ring()
-        with trio.move_on_after(_CALL_TIMEOUT), contextlib.suppress(trio.BrokenResourceError):
-            await call.receive_some(4)
-
-    warned = False
-    while True:
+    async def find_address() -> str:
+        """The server calls its own address, so that is the only one to listen on."""
         try:
-            listeners = await _open(server_host, port)
-        except OSError as error:
-            if not warned:
-                log.warning(
-                    "cannot listen for Torque's calls, so changes are seen only at each poll; "
-                    "is another scheduler running, or the server on another host?",
-                    host=server_host,
-                    port=port,
-                    problem=error.strerror,
-                )
-            warned = True
-            await trio.sleep(_BIND_AGAIN_AFTER)
-        else:
-            await trio.serve_listeners(answer, listeners)
+            found = await trio.socket.getaddrinfo(server_host, port, socket.AF_INET)
+        except (OSError, UnicodeError) as error:
+            raise ManagerError(f"cannot find {server_host}: {error}") from None
+        return str(found[0][4][0])
 
-
-async def _open(server_host: str, port: int) -> list[trio.SocketListener]:
-    """The server calls its own address, so that is the only one to listen on."""
-    found = await trio.socket.getaddrinfo(server_host, port, socket.AF_INET, socket.SOCK_STREAM)
-    return await trio.open_tcp_listeners(port, host=str(found[0][4][0]))
+    await listen_for_events(find_address, port, alarm.ring, warning=_NO_CALLS)

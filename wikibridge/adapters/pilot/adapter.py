@@ -16,22 +16,28 @@ from wikibridge.adapters.local.pool import Pool, Worker
 from wikibridge.adapters.local.requests import Submit
 from wikibridge.adapters.local.store import QueuedJob
 from wikibridge.adapters.pilot.address import callback_host, own_certificate
-from wikibridge.adapters.pilot.connection import Connection
 from wikibridge.adapters.pilot.fleet import Fleet
-from wikibridge.adapters.pilot.messages import LEAVING_GRACE, FromWorker, Ready, Ticket
+from wikibridge.adapters.pilot.messages import (
+    LEAVING_GRACE,
+    FromWorker,
+    Ready,
+    Ticket,
+    WorkerConnection,
+)
 from wikibridge.adapters.pilot.sites import Block, Site
 from wikibridge.adapters.pilot.sizing import Need
-from wikibridge.adapters.pilot.throttle import throttled_nodes
 from wikibridge.adapters.registry import Context
 from wikibridge.adapters.wiki.client.channel import Channel
 from wikibridge.config import ManagerSettings, Settings
 from wikibridge.config.parameters.policy import JobSettings
 from wikibridge.errors import WikibridgeError
-from wikibridge.model import DONE, Capabilities, Node, Outcome, Start
+from wikibridge.model import DONE, Capabilities, JobState, Node, Outcome, Start
 from wikibridge.score import SUCCESS
 from wikibridge.text import format_duration
 
 DEFAULT_WCLIMIT = 600
+RERUN_DELAY = LEAVING_GRACE + 2
+"""Seconds after which a lost worker has certainly ended what was left of its jobs."""
 
 
 class PilotAdapter(Pool):
@@ -50,12 +56,17 @@ class PilotAdapter(Pool):
         self._settings = settings
         self._tries = manager.tries
         self._site_of: dict[str, Site] = {}
+        self._started_at: dict[int, float] = {}
+        """When each job on a worker began, on trio's clock."""
+        self._clock_offset = 0.0
 
     def built_from(self, settings: Settings) -> object:
         return settings.sites
 
     async def open(self, nursery: trio.Nursery) -> None:
         self._certificate = own_certificate(self._settings.server)
+        self._clock_offset = time.time() - trio.current_time()
+        self._move_times(0)
         for entry in self.queue.started():
             self._take_back(entry, blame=False)
         if not self.watching:
@@ -82,9 +93,10 @@ class PilotAdapter(Pool):
         return {f"site {site.name}": site.problem for site in self.sites if site.failing}
 
     def show_nodes(self) -> None:
+        self._follow_clock()
         now = trio.current_time()
         for site in self.sites:
-            for node in throttled_nodes(site, now):
+            for node in site.throttled_nodes(now):
                 self.tracker.put_node(node)
 
     def start(self, entry: QueuedJob, command: Start) -> Outcome:
@@ -96,10 +108,28 @@ class PilotAdapter(Pool):
     def occupy(self, worker: Worker, entry: QueuedJob) -> None:
         super().occupy(worker, entry)
         self._site_of[worker.node.name].load += 1
+        self._started_at[entry.id] = trio.current_time()
 
     def vacate(self, worker: Worker, entry: QueuedJob) -> None:
         super().vacate(worker, entry)
         self._site_of[worker.node.name].load -= 1
+        del self._started_at[entry.id]
+
+    def _follow_clock(self) -> None:
+        """Keep the times that lie ahead the same distance away when the wall clock is stepped."""
+        step = round(time.time() - trio.current_time() - self._clock_offset)
+        if step:
+            self._clock_offset += step
+            self._move_times(step)
+
+    def _move_times(self, step: int) -> None:
+        for worker in self.workers.values():
+            worker.node = replace(worker.node, available_until=worker.node.available_until + step)
+        latest = int(time.time()) + RERUN_DELAY
+        for entry in self.queue.entries.values():
+            if entry.not_before and entry.state is JobState.IDLE:
+                entry.not_before = min(entry.not_before + step, latest)
+                self.queue.save(entry)
 
     def _default_wclimit(self, submit: Submit, sites: list[Site]) -> int:
         """The scheduler's own default, ten days, would ask for blocks that no site grants."""
@@ -126,7 +156,7 @@ class PilotAdapter(Pool):
 
     def _waiting(self) -> Counter[Need]:
         """The jobs that want nothing but a worker, counted no further than the sites could take."""
-        # A rest may have ended since the last report.
+        # A back-off may have ended since the last report.
         self.show_nodes()
         waiting: Counter[Need] = Counter()
         held_back = self.held_back() if self.queue.with_waiting_jobs else ()
@@ -152,7 +182,7 @@ class PilotAdapter(Pool):
         self._listener.revoke(block.shape.name)
 
     async def _attend(self, site: Site, block: Block, channel: Channel) -> None:
-        connection = Connection(channel)
+        connection = WorkerConnection(channel)
         worker: Worker | None = None
 
         def hear(message: FromWorker) -> None:
@@ -166,9 +196,10 @@ class PilotAdapter(Pool):
         if worker is not None and worker in block.workers:
             self._on_loss(site, block, worker, cause)
 
-    def _add(self, site: Site, block: Block, host: str, connection: Connection) -> Worker:
+    def _add(self, site: Site, block: Block, host: str, connection: WorkerConnection) -> Worker:
         if block.shape.name not in site.blocks or block.arrivals >= block.shape.nodes:
             raise ManagerError("its block expects no more workers")
+        self._follow_clock()
         now = block.wanted = trio.current_time()
         block.began = min(block.began, now)
         block.arrivals += 1
@@ -209,25 +240,29 @@ class PilotAdapter(Pool):
             self._fleet.release(site, block)
 
     def _remove(self, block: Block, worker: Worker, *, blame: bool) -> None:
+        self._follow_clock()
         for entry in list(worker.jobs.values()):
+            if blame and not entry.fate and self._overran(entry):
+                entry.fate = "wallclock"
             self.vacate(worker, entry)
             self._take_back(entry, blame=blame)
         block.workers.remove(worker)
         del self.workers[worker.node.name], self._site_of[worker.node.name]
         self.tracker.drop_node(worker.node.name)
 
+    def _overran(self, entry: QueuedJob) -> bool:
+        """The wall clock knows of suspensions and trio's of no steps, so both must say so."""
+        ran = (entry.suspended_at or time.time()) - entry.start_time - entry.suspended_for
+        elapsed = trio.current_time() - self._started_at[entry.id]
+        return min(ran, elapsed) > self.queue.submission(entry).wclimit
+
     def _take_back(self, entry: QueuedJob, *, blame: bool) -> None:
         """Deal with a job whose worker is gone. A stop of the daemon does not use up a try."""
-        now = int(time.time())
         entry.lost_workers += blame
-        ran = (entry.suspended_at or now) - entry.start_time - entry.suspended_for
-        if blame and not entry.fate and ran > self.queue.submission(entry).wclimit:
-            entry.fate = "wallclock"
         if entry.fate in ("cancel", "wallclock") or entry.lost_workers >= self._tries:
             entry.fate = "" if entry.fate == "requeue" else entry.fate
             note = f"lost its worker in each of {entry.lost_workers} tries"
             self.conclude(entry, Ended(str(entry.id), entry.attempts, None, note=note))
         else:
-            # By then the worker has certainly ended what is left of this run.
-            self.queue.put_back(entry, not_before=now + LEAVING_GRACE + 2)
+            self.queue.put_back(entry, not_before=int(time.time()) + RERUN_DELAY)
             self.commit_soon()

@@ -12,7 +12,7 @@ import trio
 from wikibridge.adapters.pilot.gateway import Gateway
 from wikibridge.adapters.pilot.messages import Ticket
 from wikibridge.adapters.pilot.providers import Shape
-from wikibridge.adapters.pilot.provisioner import Ledger, Steward
+from wikibridge.adapters.pilot.provisioner import BlockFiles, Provisioner
 from wikibridge.adapters.pilot.sites import Block, Site
 from wikibridge.adapters.pilot.sizing import Need, Plan, plan_round
 
@@ -37,15 +37,15 @@ class Fleet:
         self._evict = evict
         self._chance = random.Random()
         self._woken = trio.Event()
-        ledger = Ledger(folder / "ledger")
+        block_files = BlockFiles(folder / "ledger")
         # Blocks of an earlier run are reached as they were then, even if the site has changed.
         former = []
-        for settings, names in ledger.read().items():
+        for settings, names in block_files.read().items():
             former.append(Site(settings))
             former[-1].leaving = names
-        self._stewards = {
-            site: Steward(
-                site, Gateway(site.settings, folder / "blocks"), ledger, issue, self.release
+        self._provisioners = {
+            site: Provisioner(
+                site, Gateway(site.settings, folder / "blocks"), block_files, issue, self.release
             )
             for site in [*sites, *former]
         }
@@ -56,8 +56,8 @@ class Fleet:
     async def run(self) -> None:
         try:
             async with trio.open_nursery() as nursery:
-                for steward in self._stewards.values():
-                    nursery.start_soon(steward.run)
+                for provisioner in self._provisioners.values():
+                    nursery.start_soon(provisioner.run)
                 while True:
                     await self._round()
         finally:
@@ -66,19 +66,19 @@ class Fleet:
                     self.release(site, block)
             with trio.CancelScope(shield=True):
                 async with trio.open_nursery() as nursery:
-                    for steward in self._stewards.values():
-                        nursery.start_soon(steward.withdraw)
+                    for provisioner in self._provisioners.values():
+                        nursery.start_soon(provisioner.withdraw)
 
     def release(self, site: Site, block: Block) -> None:
         if site.blocks.pop(block.shape.name, None):
             site.leaving.add(block.shape.name)
             self._evict(site, block)
-            self._stewards[site].wake()
+            self._provisioners[site].wake()
             structlog.get_logger().info("block released", site=site.name, block=block.shape.name)
 
     def check(self, site: Site) -> None:
         """Ask the batch system soon about the blocks that have no workers."""
-        self._stewards[site].wake()
+        self._provisioners[site].wake()
 
     async def _round(self) -> None:
         self._woken = trio.Event()
@@ -96,9 +96,9 @@ class Fleet:
             shape = Shape(f"wb-{secrets.token_hex(5)}", nodes, seconds)
             site.blocks[shape.name] = Block(shape, opened=now, wanted=now)
             site.score.last_used = now
-            self._stewards[site].wake()
-        rests = [site.score.rests_until for site in self.sites if site.resting(now)]
-        with trio.move_on_at(min([now + ROUND, *rests])):
+            self._provisioners[site].wake()
+        backoffs = [site.score.rests_until for site in self.sites if site.backing_off(now)]
+        with trio.move_on_at(min([now + ROUND, *backoffs])):
             # Only new work in an empty pool is worth cutting the pause short.
             await (trio.sleep_forever() if waiting else self._woken.wait())
 

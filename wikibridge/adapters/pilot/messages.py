@@ -4,13 +4,16 @@ Each frame is `CMD=PILOT ARG=<JSON>`. The worker begins with `Ready`, acknowledg
 and ping with `SC=0`, and pushes an `Ended` for each run.
 """
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import msgspec
+import trio
 from msgspec import Struct
 
 from wikibridge.adapters.base import ManagerError
-from wikibridge.adapters.local.orders import Ended, Launch, Signal
+from wikibridge.adapters.local.orders import Ended, Launch, Order, Signal
+from wikibridge.adapters.wiki.client.channel import Channel
 
 PING_INTERVAL = 15
 WORKER_PATIENCE = 60
@@ -61,3 +64,35 @@ def decode(payload: bytes, expected: Any) -> Any:
         raise ManagerError(
             f"a message is not understood; do the versions differ? {error}"
         ) from None
+
+
+class WorkerConnection:
+    """The pool's end of one worker's connection."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._orders: list[ToWorker] = []
+        self._due = trio.Event()
+
+    def send(self, order: Order) -> None:
+        self._orders.append(order)
+        self._due.set()
+
+    async def serve(self, hear: Callable[[FromWorker], None]) -> str:
+        """Return why the connection ended. `hear` may end it by raising ManagerError."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._deliver)
+            cause = await self._channel.serve(lambda payload: hear(decode(payload, FromWorker)))
+            nursery.cancel_scope.cancel()
+        return cause
+
+    async def _deliver(self) -> None:
+        while not self._channel.closed:
+            with trio.move_on_after(PING_INTERVAL):
+                await self._due.wait()
+            payloads = [encode(order) for order in self._orders or [Ping()]]
+            self._orders, self._due = [], trio.Event()
+            try:
+                await self._channel.ask(payloads, POOL_PATIENCE)
+            except ManagerError:
+                return

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -16,12 +15,15 @@ from wikibridge.adapters.pilot.messages import Ticket
 from wikibridge.adapters.pilot.sites import Block, Site
 from wikibridge.config import SiteSettings
 from wikibridge.errors import WikibridgeError
+from wikibridge.net.backoff import backoff
+from wikibridge.storage.files import write_atomically
 
+FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 30
 STOP_PATIENCE = 12
 
 
-class Ledger:
+class BlockFiles:
     """A file for each block that may exist, with the settings by which to reach it."""
 
     def __init__(self, folder: Path) -> None:
@@ -29,11 +31,7 @@ class Ledger:
         folder.mkdir(exist_ok=True)
 
     def add(self, name: str, site: SiteSettings) -> None:
-        with (self._folder / "draft").open("wb") as draft:
-            draft.write(msgspec.json.encode(site))
-            draft.flush()
-            os.fsync(draft.fileno())
-        os.replace(draft.name, self._folder / f"{name}.json")
+        write_atomically(self._folder / f"{name}.json", msgspec.json.encode(site))
 
     def remove(self, name: str) -> None:
         (self._folder / f"{name}.json").unlink(missing_ok=True)
@@ -41,12 +39,17 @@ class Ledger:
     def read(self) -> dict[SiteSettings, set[str]]:
         blocks: dict[SiteSettings, set[str]] = {}
         for path in self._folder.glob("*.json"):
-            site = msgspec.json.decode(path.read_bytes(), type=SiteSettings)
-            blocks.setdefault(site, set()).add(path.stem)
+            try:
+                site = msgspec.json.decode(path.read_bytes(), type=SiteSettings)
+            except (OSError, ValueError, msgspec.DecodeError) as error:
+                log = structlog.get_logger(path=str(path))
+                log.warning("blocks may be left at the site", blocks=[path.stem], cause=str(error))
+            else:
+                blocks.setdefault(site, set()).add(path.stem)
         return blocks
 
 
-class Steward:
+class Provisioner:
     """Does one thing at a time, so a listing or a cancellation never overtakes a submission.
 
     `issue` lets a block's workers in and returns their ticket. `release` moves a block from
@@ -57,13 +60,13 @@ class Steward:
         self,
         site: Site,
         gateway: Gateway,
-        ledger: Ledger,
+        block_files: BlockFiles,
         issue: Callable[[Site, Block], Awaitable[Ticket]],
         release: Callable[[Site, Block], None],
     ) -> None:
         self.site = site
         self._gateway = gateway
-        self._ledger = ledger
+        self._block_files = block_files
         self._issue = issue
         self._release = release
         self._woken = trio.Event()
@@ -75,11 +78,12 @@ class Steward:
 
     async def run(self) -> None:
         """The batch system is asked less and less often while nothing happens."""
-        pause, complaint = 0.0, ""
+        pause, quiet_checks, complaint = 0.0, 0, ""
         while True:
             with trio.move_on_after(pause if self._watched() else math.inf):
                 await self._woken.wait()
-            pause = 0.5 if self._woken.is_set() else min(1.5 * pause + 0.5, LONGEST_PAUSE)
+            quiet_checks = 1 if self._woken.is_set() else quiet_checks + 1
+            pause = backoff(quiet_checks, FIRST_PAUSE, LONGEST_PAUSE)
             self._woken = trio.Event()
             while block := next((b for b in self.site.blocks.values() if not b.submitted), None):
                 await self._submit(block)
@@ -109,7 +113,7 @@ class Steward:
     async def _submit(self, block: Block) -> None:
         shape = block.shape
         try:
-            self._ledger.add(shape.name, self.site.settings)
+            self._block_files.add(shape.name, self.site.settings)
             await self._gateway.submit(shape, await self._issue(self.site, block))
         except (WikibridgeError, OSError) as error:
             self._fail(block, f"cannot submit a block: {error}", unreachable=True)
@@ -138,7 +142,7 @@ class Steward:
             await gateway.clean(gone)
         for name in gone:
             site.leaving.discard(name)
-            self._ledger.remove(name)
+            self._block_files.remove(name)
         # A cancellation may have been lost, so one that has not worked yet is repeated.
         self._cancelled = set(uncancelled) & alive
 

@@ -1,13 +1,17 @@
-"""A site's standing, its blocks and their workers. Times are trio's."""
+"""A site's score, its blocks and their workers. Times are trio's."""
 
 import math
 import secrets
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from wikibridge.adapters.local.machine import machine_memory, machine_procs
 from wikibridge.adapters.local.pool import Worker
 from wikibridge.adapters.pilot.providers import Shape
 from wikibridge.config import SiteSettings
+from wikibridge.model import Node, NodeState
 from wikibridge.score import FAILURE, Score
 
 MAX_BLOCKS = 16
@@ -77,18 +81,39 @@ class Site:
             and features <= {self.name}
         )
 
-    def resting(self, now: float) -> bool:
+    def backing_off(self, now: float) -> bool:
         return now < self.score.rests_until
 
     def spare(self, now: float) -> int:
-        """How many more jobs it may be given now. In disgrace it rests after each one."""
-        if self.resting(now):
+        """How many more jobs it may be given now. Below a score of 0 it backs off after each."""
+        if self.backing_off(now):
             return 0
         room = max(0, self.limit - self.load)
         return min(room, 1) if self.score.value < 0 else room
 
     def time_left(self, block: Block, now: float) -> float:
         return block.shape.seconds - self.reserve - max(0, now - block.began)
+
+    def throttled_nodes(self, now: float) -> Iterator[Node]:
+        """Show its limit on jobs to the scheduler, as limits on its nodes.
+
+        The jobs that it may still take go first to the workers that last longest.
+        """
+        spare = self.spare(now)
+        for block in sorted(self.blocks.values(), key=lambda block: -self.time_left(block, now)):
+            for worker in block.workers:
+                node = worker.describe()
+                free = node.procs - worker.used_procs
+                share = min(spare, free)
+                spare -= share
+                if share == free:
+                    yield node
+                elif allowed := len(worker.jobs) + share:
+                    yield replace(node, max_tasks=allowed)
+                else:
+                    cause = "runs all that its score allows"
+                    cause = "is resting" if self.backing_off(now) else cause
+                    yield replace(node, state=NodeState.DRAINED, note=f"site {self.name} {cause}")
 
     def fail(self, problem: str, *, unreachable: bool = False) -> None:
         """Count a failure. Those that show that the site cannot be reached count for more."""

@@ -63,7 +63,7 @@ def plan_round(
                 if block.queued == queued and offer.fill_existing(block, now):
                     plan.expected.add(block)
     plan.short = {offer.site for offer in offers if not offer.unused and offer.longest()}
-    candidates = [offer for offer in offers if not offer.site.resting(now)]
+    candidates = [offer for offer in offers if not offer.site.backing_off(now)]
     while candidates := [offer for offer in candidates if offer.steps and offer.longest()]:
         weights = [max(offer.site.score.weight, 1) for offer in candidates]
         plan.openings.append(chance.choices(candidates, weights)[0].open())
@@ -82,7 +82,7 @@ class _Offer:
         self._budget = site.limit - site.load
         self._unplaced = unplaced
         self._needs = [need for need in unplaced if need.fits(site)]
-        self._in_doubtful_blocks: Counter[Need] = Counter()
+        self._in_stalled_blocks: Counter[Need] = Counter()
 
     def longest(self) -> int:
         """The time limit of the longest job that a new block would get; 0 if there is none."""
@@ -96,8 +96,8 @@ class _Offer:
             for worker in block.workers
         ]
         late = now - block.opened > QUEUE_PATIENCE
-        doubtful = block.queued and (late or self.site.failing)
-        return self._fill(rooms, self.site.time_left(block, now), doubtful) > 0
+        stalled = block.queued and (late or self.site.failing)
+        return self._fill(rooms, self.site.time_left(block, now), stalled) > 0
 
     def open(self) -> Opening:
         self.steps -= 1
@@ -110,12 +110,12 @@ class _Offer:
         return self.site.settings.jobs_per_node, self.site.memory
 
     def _left(self, need: Need) -> int:
-        return max(0, self._unplaced[need] - self._in_doubtful_blocks[need])
+        return max(0, self._unplaced[need] - self._in_stalled_blocks[need])
 
-    def _fill(self, rooms: Iterable[tuple[int, int]], seconds: float, doubtful: bool) -> int:
+    def _fill(self, rooms: Iterable[tuple[int, int]], seconds: float, stalled: bool) -> int:
         """Pack jobs into nodes with these free processors and MB; return how many got any.
 
-        Jobs in a doubtful block may still be given a block at another site.
+        Jobs in a stalled block may still be given a block at another site.
         """
         used = 0
         for procs, memory in rooms:
@@ -131,8 +131,8 @@ class _Offer:
                 jobs = min(jobs, memory // need.memory) if need.memory else jobs
                 procs, memory = procs - jobs * need.procs, memory - jobs * need.memory
                 self._budget -= jobs
-                if doubtful:
-                    self._in_doubtful_blocks[need] += jobs
+                if stalled:
+                    self._in_stalled_blocks[need] += jobs
                 else:
                     self._unplaced[need] -= jobs
             used += self._budget < before

@@ -21,11 +21,11 @@ from wikibridge.adapters.pilot.messages import Ping, Ready, Ticket
 from wikibridge.adapters.wiki.agent.dial import dial
 from wikibridge.net.link import Link
 
-SIGNAL_DOUBT = 1.0
+SIGNAL_DELAY = 1.0
 """Seconds to hold back the end of a job that a signal hit, in case it was meant for the block."""
 
 _SITE_VARIABLES = (b"SLURM_", b"PBS_", b"_CONDOR_", b"CUDA_VISIBLE_DEVICES", b"TMPDIR")
-_JANITOR = """\
+_CLEAN_UP = """\
 trap '' HUP INT TERM; read -r _
 for record in *; do read -r leader <"$record" && kill -s KILL -- "-$leader"; rm "$record"; done
 rmdir "$PWD"
@@ -42,19 +42,19 @@ async def work(ticket: Ticket) -> str:
             trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals,
         ):
             async with trio.open_nursery() as nursery:
-                shift = Shift(link, nursery, folder)
-                nursery.start_soon(shift.serve)
+                session = WorkerSession(link, nursery, folder)
+                nursery.start_soon(session.serve)
 
                 async def leave_on_signal() -> None:
-                    shift.leave(f"it received {signal.Signals(await anext(signals)).name}")
+                    session.leave(f"it received {signal.Signals(await anext(signals)).name}")
 
                 nursery.start_soon(leave_on_signal)
-                cause = await shift.over()
+                cause = await session.over()
                 nursery.cancel_scope.cancel()
     return cause
 
 
-class Shift:
+class WorkerSession:
     """The work done over one connection. Jobs that it ends by leaving are never reported."""
 
     def __init__(self, link: Link, nursery: trio.Nursery, folder: Path) -> None:
@@ -104,7 +104,7 @@ class Shift:
     async def _report(self, ended: Ended) -> None:
         # A batch system that ends a block signals all its processes, in no particular order.
         if ended.signalled:
-            await trio.sleep(SIGNAL_DOUBT)
+            await trio.sleep(SIGNAL_DELAY)
             if self._cause:
                 return
         with contextlib.suppress(ManagerError):
@@ -116,7 +116,7 @@ def _swept_folder() -> Iterator[Path]:
     """A folder for the records of runs, whose jobs die with this process however it dies."""
     folder = tempfile.mkdtemp(prefix="wikibridge-worker-")
     with subprocess.Popen(
-        ["/bin/sh", "-c", _JANITOR],
+        ["/bin/sh", "-c", _CLEAN_UP],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

@@ -1,10 +1,15 @@
 """The two Wiki connections as adapters, and the agent that puts any adapter behind them.
 
-    daemon's side    classic, inbound; both keep a `mirror` of the manager's records
-    manager's side   agent, service
-    transport        dialler (classic); listener, channel, dial and link (inbound); gate
+On a classic connection the daemon dials the manager once for each request. On an inbound one the
+manager dials the daemon, proves its key, stays connected, and may push changes. Both carry the
+same requests and records, which `wikibridge.protocol` reads and writes.
 
-A pilot worker needs only the transport, so this module imports none of them.
+    client/   the daemon's side: turns a Wiki manager into an adapter
+    agent/    the manager's side: turns an adapter into a Wiki manager
+    slurm/    the quirks of Slurm's Wiki plugins, used by the classic client
+    facts     what an agent tells a client beyond nodes and jobs
+
+A pilot worker needs only `agent.dial`, so this module imports none of them.
 """
 
 from __future__ import annotations

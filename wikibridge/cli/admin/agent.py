@@ -42,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     way = parser.add_mutually_exclusive_group().add_argument
     way("--connect", metavar="HOST[:PORT]", help="dial a daemon's SERVERPORT")
     way("--listen", metavar="[HOST:]PORT", help="be a classic server, on loopback by default")
+    add("--allow-insecure", action="store_true", help="with --listen, obey other machines too")
     add_key(parser, unsigned=False)
     add("--tls", action="store_true", help="use TLS on loopback too")
     add("--ca-file", metavar="FILE", help="use TLS, trusting these certificates (PEM)")
@@ -54,11 +55,12 @@ def run(args: argparse.Namespace) -> int:
     manager = _manager(args, entry)
     serve = _connection(args, settings.server, entry, manager.name, _key(args, entry, manager.name))
     Log(settings.log.level).install()
-    try:
-        trio.run(_run, serve, manager, settings)
-    except ExceptionGroup as errors:
-        raise only_message(errors) or errors from None
-    structlog.get_logger().info("stopped")
+    with structlog.contextvars.bound_contextvars(manager=manager.name):
+        try:
+            trio.run(_run, serve, manager, settings)
+        except ExceptionGroup as errors:
+            raise only_message(errors) or errors from None
+        structlog.get_logger().info("stopped")
     return 0
 
 
@@ -131,7 +133,10 @@ def _connection(
         if args.tls or args.ca_file:
             raise WikibridgeError("the classic connection has no TLS: use --connect for that")
         host, port = local_address(listen)
-        return partial(serve_classic, host=host, port=port, key=key)
+        allow = args.allow_insecure or bool(entry and entry.allow_insecure)
+        return partial(serve_classic, host=host, port=port, key=key, allow_insecure=allow)
+    if args.allow_insecure:
+        raise WikibridgeError("--allow-insecure is for --listen; --connect has TLS")
     tls = client_context(file=args.ca_file) if args.tls or args.ca_file else None
     if args.connect:
         host, port = address(args.connect, server.port)

@@ -14,10 +14,13 @@ from wikibridge.adapters.base import Adapter, ManagerError, UnfitManagerError
 from wikibridge.adapters.wiki.agent.dial import RefusedError, dial
 from wikibridge.adapters.wiki.agent.service import Service
 from wikibridge.net.acceptor import Acceptor, Connection
+from wikibridge.net.addresses import is_loopback
+from wikibridge.net.backoff import backoff
+from wikibridge.net.interfaces import is_local
 from wikibridge.net.link import Link
 from wikibridge.protocol.codec import encode
 from wikibridge.protocol.envelope import parse_key, seal, unseal
-from wikibridge.protocol.errors import RemoteProtocolError
+from wikibridge.protocol.errors import Code, RemoteProtocolError
 from wikibridge.protocol.messages import Reply
 
 FIRST_RETRY = 0.1
@@ -28,6 +31,7 @@ SEND_SECONDS = 60
 MAX_CLIENTS = 64
 MAX_REQUEST = 16 << 20
 MAX_REQUEST_AGE = 300
+_ONLY_LOCAL = "other machines are refused: run the agent with --connect (TLS) or --allow-insecure"
 
 
 async def serve_inbound(
@@ -49,7 +53,7 @@ async def serve_inbound(
     async with trio.open_nursery() as nursery:
         await service.start(nursery)
         task_status.started()
-        delay, problem, known = FIRST_RETRY, "", False
+        failures, problem, known = 0, "", False
         while True:
             began = trio.current_time()
             try:
@@ -63,10 +67,8 @@ async def serve_inbound(
                 if str(error) != problem:
                     logger.warning("not connected", cause=str(error))
                 problem = str(error)
-            if trio.current_time() - began > STEADY:
-                delay = FIRST_RETRY
-            await trio.sleep(delay * random.uniform(0.5, 1))
-            delay = min(2 * delay, LONGEST_RETRY)
+            failures = 1 if trio.current_time() - began > STEADY else failures + 1
+            await trio.sleep(backoff(failures, FIRST_RETRY, LONGEST_RETRY) * random.uniform(0.5, 1))
 
 
 async def _converse(service: Service, link: Link) -> None:
@@ -109,11 +111,12 @@ async def serve_classic(
     port: int,
     key: str,
     *,
+    allow_insecure: bool = False,
     task_status: trio.TaskStatus[int] = trio.TASK_STATUS_IGNORED,
 ) -> None:
     """Run the adapter as a classic server until cancelled. `start` returns the port.
 
-    Raises UnfitManagerError.
+    Only clients on this machine are obeyed, unless `allow_insecure`. Raises UnfitManagerError.
     """
     number = parse_key(key)
     if not number:
@@ -126,12 +129,14 @@ async def serve_classic(
         await service.start(nursery)
         acceptor = Acceptor.on_port(host, port, MAX_CLIENTS)
         structlog.get_logger().info("listening", host=host, port=acceptor.port)
+        if not (allow_insecure or is_loopback(host)):
+            structlog.get_logger().warning(_ONLY_LOCAL)
         task_status.started(acceptor.port)
-        await acceptor.serve(partial(_answer_one, service, acceptor, number))
+        await acceptor.serve(partial(_answer_one, service, acceptor, number, allow_insecure))
 
 
 async def _answer_one(
-    service: Service, acceptor: Acceptor, key: int, connection: Connection
+    service: Service, acceptor: Acceptor, key: int, allow_insecure: bool, connection: Connection
 ) -> None:
     link = Link(connection.stream, MAX_REQUEST)
     replies: list[bytes] = []
@@ -141,7 +146,10 @@ async def _answer_one(
 
     try:
         try:
-            request = unseal(await link.receive_one(), key, int(time.time()), MAX_REQUEST_AGE)
+            body = await link.receive_one()
+            if not (allow_insecure or is_local(connection.address)):
+                raise RemoteProtocolError(_ONLY_LOCAL, Code.UNAUTHORIZED)
+            request = unseal(body, key, int(time.time()), MAX_REQUEST_AGE)
         except RemoteProtocolError as error:
             # Unsigned: a signed frame would give the key to whoever asked.
             acceptor.complain("request refused", connection, str(error))

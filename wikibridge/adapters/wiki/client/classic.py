@@ -1,7 +1,7 @@
 """A resource manager that the daemon dials, once for each request, as Maui does."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import structlog
 import trio
@@ -10,7 +10,7 @@ from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.registry import Context
 from wikibridge.adapters.wiki.client.dialler import Dialler, SilenceError, UnsentError
 from wikibridge.adapters.wiki.client.remote import RemoteAdapter, read_listing
-from wikibridge.adapters.wiki.slurm.quirks import SlurmHabits, check_policy
+from wikibridge.adapters.wiki.slurm.quirks import SlurmQuirks, check_policy
 from wikibridge.config import ManagerSettings, Settings
 from wikibridge.model import Command, Job, Outcome, Start, Status
 from wikibridge.net.event_port import listen_for_events
@@ -20,7 +20,7 @@ from wikibridge.protocol.errors import LocalProtocolError, ProtocolError
 from wikibridge.protocol.messages import GetJobs, GetNodes, outcome_of
 
 WIKI_GRACE = 10
-STRANGER_GRACE = 1
+UNRECOGNISED_GRACE = 1
 
 
 class ClassicAdapter(RemoteAdapter):
@@ -31,21 +31,21 @@ class ClassicAdapter(RemoteAdapter):
         self._settled = bool(manager.dialect)
 
     @cached_property
-    def _slurm(self) -> SlurmHabits:
-        return SlurmHabits(self._manager.name, self._context, self._tracker, self._list)
+    def _slurm(self) -> SlurmQuirks:
+        return SlurmQuirks(self._manager.name, self._context, self._tracker, self._list)
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         check_policy(self._dialect, self._context.settings)
-        name, port, dialler = self._manager.name, self._manager.event_port, self._dialler
+        port, dialler = self._manager.event_port, self._dialler
+        events = partial(listen_for_events, from_anywhere=self._manager.allow_insecure)
         try:
             async with trio.open_nursery() as nursery:
                 if port:
-                    events = listen_for_events, name, dialler.local_address, port, self._wake
-                    await nursery.start(*events)
+                    await nursery.start(events, dialler.local_address, port, self._wake)
                 task_status.started()
-                await dialler.leftovers.run()
+                await dialler.draining.run()
         finally:
-            await dialler.leftovers.finish(self._grace())
+            await dialler.draining.finish(self._grace())
 
     def details(self) -> Mapping[str, object]:
         return {"connection": "classic", "peer": self._dialler.where, **super().details()}
@@ -60,7 +60,7 @@ class ClassicAdapter(RemoteAdapter):
         """How long a stop waits for a reply, lest hanging up wedge sched/wiki."""
         if self._dialect is WIKI:
             return WIKI_GRACE
-        return 0 if self._settled or self._dialect.slurm else STRANGER_GRACE
+        return 0 if self._settled or self._dialect.slurm else UNRECOGNISED_GRACE
 
     async def _ask(self, payload: bytes) -> bytes:
         return (await self._dialler.ask(payload)).payload

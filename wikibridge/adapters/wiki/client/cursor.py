@@ -21,7 +21,7 @@ class Cursor:
     """The time is on the manager's clock, of which we keep estimates that err on the early side.
 
     Each estimate is that clock less ours: one from the time of its replies, one from its records.
-    Only a full listing shows what has vanished, so any doubt makes the next one full.
+    Only a full listing shows what has vanished, so anything amiss makes the next one full.
     """
 
     def __init__(self) -> None:
@@ -35,7 +35,8 @@ class Cursor:
         offset = min(self._reply_offset, self._record_offset)
         return max(0, math.floor(self._began + offset) - MARGIN)
 
-    def doubt(self) -> None:
+    def invalidate(self) -> None:
+        """Make the next query a full one."""
         self._polls_left = 0
 
     def saw(self, changed: Sequence[bytes]) -> None:
@@ -44,8 +45,11 @@ class Cursor:
         if latest := max(map(update_time, sample), default=0):
             self._record_offset = latest - trio.current_time()
 
-    def answered(self, since: int, began: float, stamp: int | None, size: int, known: int) -> None:
-        """Note a listing of `size` records. `stamp` is the time on its envelope."""
+    def answered(self, since: int, began: float, stamp: int | None, size: int, known: int) -> bool:
+        """Note a listing of `size` records. `stamp` is the time on its envelope.
+
+        Return False if it may lack changes, because the clock has stepped since the last one.
+        """
         now = trio.current_time()
         offset = (time.time() if stamp is None else stamp) - now
         stepped = abs(offset - self._reply_offset) > CLOCK_STEP + now - began
@@ -55,6 +59,7 @@ class Cursor:
             self._full_by = began + FULL_SECONDS
         elif stepped or size > known / 2:
             # A manager that sends most records anyway may be ignoring the time.
-            self.doubt()
+            self.invalidate()
         else:
             self._polls_left -= 1
+        return not (since and stepped)

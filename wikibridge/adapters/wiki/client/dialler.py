@@ -4,13 +4,15 @@ import errno
 import os
 import socket
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import trio
 
 from wikibridge.adapters.base import ManagerError
-from wikibridge.adapters.wiki.client.draining import Leftovers
+from wikibridge.adapters.wiki.client.draining import DrainingConnections
 from wikibridge.config import ManagerSettings
+from wikibridge.net.interfaces import is_local
 from wikibridge.protocol.envelope import Envelope, parse_key, seal, unseal
 from wikibridge.protocol.errors import ProtocolError
 from wikibridge.protocol.frames import FrameDecoder, encode_frame
@@ -27,13 +29,49 @@ class SilenceError(ManagerError):
     """The request left, and no reply came in time."""
 
 
+def check_link(manager: ManagerSettings) -> None:
+    """Raise ManagerError unless the manager's classic link stays on this machine, or may leave."""
+    host = manager.host or "localhost"
+    if manager.allow_insecure or (manager.type, manager.direction) != ("WIKI", "OUT"):
+        return
+    try:
+        found = socket.getaddrinfo(host, manager.port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        # Our own name may resolve later, and every connection is checked again.
+        if host.lower() not in ("localhost", socket.gethostname().lower()):
+            raise _insecure(manager, f"{host} does not resolve, and may be another") from None
+    else:
+        _require_local(manager, (address for *_, address in found))
+
+
+def _require_local(manager: ManagerSettings, addresses: Iterable[Any]) -> None:
+    for address in () if manager.allow_insecure else addresses:
+        if not is_local(address):
+            named = "" if address[0] == manager.host else f" ({address[0]})"
+            raise _insecure(manager, f"{manager.host or 'localhost'}{named} is another")
+
+
+def _insecure(manager: ManagerSettings, finding: str) -> UnsentError:
+    signed = manager.key and manager.auth == "CHECKSUM"
+    risk = "any frame reveals its key" if signed else "with no key, any reply is believed"
+    return UnsentError(
+        f"the classic link to {manager.name} is refused: {finding} machine, and {risk}."
+        " Run `wikibridge agent` there, which connects with TLS (DIRECTION=IN), or accept the"
+        f" risk with RMCFG[{manager.name}] ALLOWINSECURE=TRUE"
+    )
+
+
 class Dialler:
-    """Uses bare sockets and waits only when it must, since a start costs little else."""
+    """Uses bare sockets and waits only when it must, since a start costs little else.
+
+    Without ALLOWINSECURE it checks before each connection that the address is this machine's.
+    """
 
     def __init__(self, manager: ManagerSettings) -> None:
+        self._manager = manager
         self._host, self._port = manager.host or "localhost", manager.port
         self.where = f"{self._host}:{self._port}"
-        self.leftovers = Leftovers()
+        self.draining = DrainingConnections()
         self._timeout = manager.timeout
         self._key: int | None = None
         if manager.auth == "CHECKSUM":
@@ -49,7 +87,7 @@ class Dialler:
             frame = encode_frame(signed)
             with trio.move_on_after(self._timeout):
                 connection, sent = await self._connect(frame)
-                with self.leftovers.guard(connection):
+                with self.draining.guard(connection):
                     body = await _converse(connection, memoryview(frame)[sent:])
                 return self._open(body)
         except (OSError, UnicodeError, ProtocolError) as error:
@@ -84,6 +122,7 @@ class Dialler:
 
     async def _resolve(self) -> list[tuple[int, Any]]:
         found = await trio.socket.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
+        _require_local(self._manager, (address for *_, address in found))
         return sorted((family, address) for family, *_, address in found)
 
     async def _connect(self, frame: bytes) -> tuple[socket.socket, int]:
@@ -92,6 +131,7 @@ class Dialler:
         candidates = [known] if known else await self._resolve()
         failures = []
         for candidate in candidates:
+            _require_local(self._manager, [candidate[1]])
             try:
                 opened = await _open_with(frame, *candidate)
             except OSError as error:

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 
 import trio
 
-MAX_LEFTOVERS = 64
+MAX_DRAINING = 64
 SWEEP_INTERVAL = 0.2
 _READS_IN_A_SWEEP = 64
 
 
-class Leftovers:
+class DrainingConnections:
     def __init__(self) -> None:
         self._connections: list[socket.socket] = []
         self._guarded = 0
@@ -40,7 +40,7 @@ class Leftovers:
             connection.shutdown(socket.SHUT_WR)
         self._connections.append(connection)
         self._arrived.set()
-        if len(self._connections) > MAX_LEFTOVERS:
+        if len(self._connections) > MAX_DRAINING:
             self._connections.pop(0).close()
 
     async def run(self) -> None:

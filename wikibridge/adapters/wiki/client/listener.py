@@ -20,33 +20,38 @@ from wikibridge.protocol.handshake import REFUSAL, SchedulerHandshake
 Handler = Callable[[Channel], Awaitable[None]]
 
 
-class _Guest(NamedTuple):
+class _Admission(NamedTuple):
     key: str
     handler: Handler
     family: bool
     channels: dict[str, Channel]
+    log_context: Mapping[str, object]
+    """What the admitting task had bound to its log lines, such as the name of its manager."""
 
 
-class _GuestList(Mapping[str, str]):
+class _Admissions(Mapping[str, str]):
     """The key of each name that may register."""
 
     def __init__(self) -> None:
-        self.guests: dict[str, _Guest] = {}
+        self.by_name: dict[str, _Admission] = {}
 
-    def find(self, name: str) -> _Guest:
-        if name in self.guests:
-            return self.guests[name]
-        families = (each for each, guest in self.guests.items() if guest.family)
-        return self.guests[max(filter(name.startswith, families), key=len, default=name)]
+    def find(self, name: str) -> _Admission:
+        if name in self.by_name:
+            return self.by_name[name]
+        families = (each for each, admission in self.by_name.items() if admission.family)
+        return self.by_name[max(filter(name.startswith, families), key=len, default=name)]
 
     def __getitem__(self, name: str) -> str:
-        return self.find(name).key
+        """A connection's task asks for the name it was told, so its lines now say whose it is."""
+        admission = self.find(name)
+        structlog.contextvars.bind_contextvars(**admission.log_context)
+        return admission.key
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.guests)
+        return iter(self.by_name)
 
     def __len__(self) -> int:
-        return len(self.guests)
+        return len(self.by_name)
 
 
 class Listener:
@@ -58,7 +63,7 @@ class Listener:
         self.host = host
         self.port = port
         self.tls = tls
-        self._list = _GuestList()
+        self._admissions = _Admissions()
         self._acceptor: Acceptor | None = None
         self._opened = trio.Event()
 
@@ -73,7 +78,7 @@ class Listener:
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         task_status.started()
         await self._opened.wait()
-        await self._open().serve(self._receive)
+        await self._open().serve(self._receive, isolate=True)
 
     async def admit(self, name: str, key: str, handler: Handler, *, family: bool = False) -> None:
         """Run `handler` for each connection that registers as `name`, and close it afterwards.
@@ -83,11 +88,12 @@ class Listener:
         await trio.lowlevel.checkpoint()
         self._open()
         self.revoke(name)
-        self._list.guests[name] = _Guest(key, handler, family, {})
+        context = structlog.contextvars.get_contextvars()
+        self._admissions.by_name[name] = _Admission(key, handler, family, {}, context)
 
     def revoke(self, name: str) -> None:
-        if guest := self._list.guests.pop(name, None):
-            for channel in guest.channels.values():
+        if admission := self._admissions.by_name.pop(name, None):
+            for channel in admission.channels.values():
                 channel.close("it is no longer admitted")
 
     def _open(self) -> Acceptor:
@@ -103,39 +109,36 @@ class Listener:
             stream = trio.SSLStream(stream, self.tls, server_side=True, https_compatible=True)
         link = Link(stream)
         try:
-            name, guest = await self._register(link)
+            name, admission = await self._register(link)
         except ManagerError as error:
             self._open().complain("registration failed", connection, str(error))
             return
         self._open().trust(connection)
         keep_alive(connection.stream)
-        await self._host(guest, Channel(link, name, connection.host))
+        await self._attend(admission, Channel(link, name, str(connection.peer)))
 
-    async def _register(self, link: Link) -> tuple[str, _Guest]:
+    async def _register(self, link: Link) -> tuple[str, _Admission]:
         handshake = SchedulerHandshake()
         await link.send([handshake.hello()])
         try:
-            name, welcome = handshake.admit(await link.receive_one(), self._list)
+            name, welcome = handshake.admit(await link.receive_one(), self._admissions)
         except RemoteProtocolError as error:
             await link.send([REFUSAL])
             raise ManagerError(str(error)) from None
-        guest = self._list.find(name)
+        admission = self._admissions.find(name)
         await link.send([welcome])
-        if not any(guest is each for each in self._list.guests.values()):
+        if not any(admission is each for each in self._admissions.by_name.values()):
             raise ManagerError(f"{name} is no longer admitted")
         link.trust()
-        return name, guest
+        return name, admission
 
-    async def _host(self, guest: _Guest, channel: Channel) -> None:
-        if earlier := guest.channels.get(channel.name):
+    async def _attend(self, admission: _Admission, channel: Channel) -> None:
+        if earlier := admission.channels.get(channel.name):
             earlier.close("it registered again")
-        guest.channels[channel.name] = channel
+        admission.channels[channel.name] = channel
         try:
-            await guest.handler(channel)
-        except Exception:
-            # The port is shared, so a bug that one peer has found must not reach the others.
-            structlog.get_logger().exception("connection failed", name=channel.name)
+            await admission.handler(channel)
         finally:
             channel.close("the connection was closed")
-            if guest.channels.get(channel.name) is channel:
-                del guest.channels[channel.name]
+            if admission.channels.get(channel.name) is channel:
+                del admission.channels[channel.name]

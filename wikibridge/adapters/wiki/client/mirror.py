@@ -70,17 +70,16 @@ class Mirror(ABC, Generic[T]):
         self._shielded.update(self._records, self.problems)
         self._ids, self._records, self._ranges, self._in_ranges = {}, {}, {}, 0
         self.problems.clear()
-        self.cursor.doubt()
+        self.cursor.invalidate()
 
     def take(
         self, records: Sequence[bytes], since: int, began: float, stamp: int | None = None
     ) -> bool:
         """Take the answer to a query. Return False if a full one is needed to understand it."""
-        self.cursor.answered(since, began, stamp, len(records), len(self._ids))
+        understood = self.cursor.answered(since, began, stamp, len(records), len(self._ids))
         crossed = {name: self._records[name] for name in self._pushed if name in self._records}
-        understood = True
         if since:
-            understood = self.update(records)
+            understood &= self.update(records)
         else:
             self._replace(records)
         # A listing may have been written before a push that overtook it.
@@ -122,7 +121,7 @@ class Mirror(ABC, Generic[T]):
             if pushed:
                 self._pushed.update(ids)
             if _NAMELESS in ids:
-                self.cursor.doubt()
+                self.cursor.invalidate()
         self.cursor.saw(fresh)
         return understood
 

@@ -64,7 +64,7 @@ class RemoteAdapter(Adapter):
             if self._facts_offered != self._facts_held:
                 await self._fetch_facts()
         except BaseException as error:
-            self._doubt()
+            self._poll_in_full_next()
             if isinstance(error, ProtocolError):
                 raise ManagerError(f"its reply cannot be used: {error}") from None
             raise
@@ -78,7 +78,7 @@ class RemoteAdapter(Adapter):
                 if outcome.status is Status.DONE:
                     self._started.append(command.job)
                 else:
-                    self._doubt()
+                    self._poll_in_full_next()
         return outcomes
 
     async def changed(self) -> None:
@@ -100,15 +100,15 @@ class RemoteAdapter(Adapter):
         if self._news.is_set():
             self._news = trio.Event()
 
-    def _doubt(self) -> None:
-        self._nodes.cursor.doubt()
-        self._jobs.cursor.doubt()
+    def _poll_in_full_next(self) -> None:
+        self._nodes.cursor.invalidate()
+        self._jobs.cursor.invalidate()
 
     def _check_starts(self) -> None:
         """A start that no poll shows means that the manager's filter hides changes."""
         jobs = map(self._tracker.jobs.get, self._started)
         if any(job and job.state is JobState.IDLE for job in jobs):
-            self._doubt()
+            self._poll_in_full_next()
         self._started.clear()
 
     def _read_job(self, record: bytes) -> Sequence[Job]:

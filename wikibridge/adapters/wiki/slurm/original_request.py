@@ -9,9 +9,10 @@ import structlog
 from msgspec.structs import replace
 
 from wikibridge.model import Counts, Job, JobState
+from wikibridge.storage.files import write_atomically
 
 
-class _Wish(msgspec.Struct, frozen=True):
+class _OriginalRequest(msgspec.Struct, frozen=True):
     """Where a job asked to run. Slurm forgets parts of this once a start has been tried."""
 
     user: str
@@ -22,54 +23,52 @@ class _Wish(msgspec.Struct, frozen=True):
     partitions: tuple[str, ...] = ()
 
 
-class Wishes:
+class OriginalRequests:
     def __init__(self, manager: str, state: Path) -> None:
         self._logger = structlog.get_logger().bind(manager=manager)
         self._path = state / f"hosts-{quote(manager, safe='')}.json"
-        self._wishes = _load(self._path)
+        self._by_job = _load(self._path)
 
     def __iter__(self) -> Iterator[str]:
         """The ids of the jobs."""
-        return iter(self._wishes)
+        return iter(self._by_job)
 
     def restore(self, job: Job) -> Job:
-        wish = self._wishes.get(job.id)
-        if wish is None or wish.user != job.user or job.state is not JobState.IDLE:
+        original = self._by_job.get(job.id)
+        if original is None or original.user != job.user or job.state is not JobState.IDLE:
             return job
         [request] = job.requests
         request = replace(
             request,
-            hosts=request.hosts or wish.hosts,
-            other_hosts=bool(request.hosts or wish.hosts),
-            excluded_hosts=request.excluded_hosts or wish.excluded_hosts,
+            hosts=request.hosts or original.hosts,
+            other_hosts=bool(request.hosts or original.hosts),
+            excluded_hosts=request.excluded_hosts or original.excluded_hosts,
         )
-        if wish.pinned:
-            job = replace(job, job_class=wish.job_class, partitions=wish.partitions)
+        if original.pinned:
+            job = replace(job, job_class=original.job_class, partitions=original.partitions)
         return replace(job, requests=(request,))
 
     def forget(self, job_id: str) -> None:
-        self._wishes.pop(job_id, None)
+        self._by_job.pop(job_id, None)
 
     def remember(self, job: Job, *, pinned: bool = False) -> None:
-        [request], earlier = job.requests, self._wishes.get(job.id)
+        [request], earlier = job.requests, self._by_job.get(job.id)
         pinned = pinned or bool(earlier and earlier.pinned)
-        wish = _Wish(
+        original = _OriginalRequest(
             job.user, request.hosts, request.excluded_hosts, pinned, job.job_class, job.partitions
         )
-        if wish == earlier:
+        if original == earlier:
             return
-        self._wishes[job.id] = wish
-        draft = self._path.with_suffix(".new")
+        self._by_job[job.id] = original
         try:
-            draft.write_bytes(msgspec.json.encode(self._wishes))
-            draft.replace(self._path)
+            write_atomically(self._path, msgspec.json.encode(self._by_job))
         except OSError as error:
-            self._logger.warning("host lists not saved", path=str(draft), cause=error.strerror)
+            self._logger.warning("host lists not saved", path=str(self._path), cause=error.strerror)
 
 
-def _load(path: Path) -> dict[str, _Wish]:
+def _load(path: Path) -> dict[str, _OriginalRequest]:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=dict[str, _Wish])
+        return msgspec.json.decode(path.read_bytes(), type=dict[str, _OriginalRequest])
     except FileNotFoundError:
         return {}
     except (OSError, msgspec.DecodeError) as error:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.registry import Context
 from wikibridge.adapters.tracker import Tracker
-from wikibridge.adapters.wiki.slurm.original_request import Wishes
+from wikibridge.adapters.wiki.slurm.original_request import OriginalRequests
 from wikibridge.config import Settings
 from wikibridge.model import (
     Cancel,
@@ -43,11 +43,11 @@ def check_policy(dialect: Dialect, settings: Settings) -> None:
         )
 
 
-class SlurmHabits:
+class SlurmQuirks:
     def __init__(self, manager: str, context: Context, tracker: Tracker, query: Query) -> None:
         self._tracker, self._query = tracker, query
         self._partitions = {node.partition for node in context.settings.nodes.named.values()}
-        self._wishes = Wishes(manager, context.state)
+        self._originals = OriginalRequests(manager, context.state)
         self._arrays: set[str] = set()
         self._expired: set[str] = set()
         self._whole_nodes = False
@@ -80,17 +80,18 @@ class SlurmHabits:
         if self._whole_nodes:
             job = replace(job, node_access="SINGLEJOB")
         if earlier := self._tracker.jobs.get(job.id):
-            requeued = job.state is JobState.IDLE and 0 < earlier.queue_time < job.queue_time
+            # A requeue stamps the job anew, with an earlier time if the clock was set back.
+            requeued = job.state is JobState.IDLE and 0 < earlier.queue_time != job.queue_time > 0
             job = replace(job, attempts=earlier.attempts + requeued)
-        return self._wishes.restore(job)
+        return self._originals.restore(job)
 
     def polled(self) -> None:
         self._used.clear()
         self._unsure.clear()
-        for job_id in [*self._wishes, *self._arrays, *self._expired]:
+        for job_id in [*self._originals, *self._arrays, *self._expired]:
             job = self._tracker.jobs.get(job_id)
             if job is None or job.state.finished:
-                self._wishes.forget(job_id)
+                self._originals.forget(job_id)
                 self._arrays.discard(job_id)
                 self._expired.discard(job_id)
 
@@ -122,7 +123,7 @@ class SlurmHabits:
             if any(share.node in self._unsure for share in command.placement):
                 return _LOOK_FIRST
             if job and (job.requests[0].hosts or job.requests[0].excluded_hosts):
-                self._wishes.remember(job)
+                self._originals.remember(job)
         return command
 
     async def judge(self, start: Start, reply: Reply) -> Outcome:
@@ -147,7 +148,7 @@ class SlurmHabits:
                 )
         if reply.code == Code.NODE_UNAVAILABLE and job:
             # A job of two partitions now shows the second, and still starts only in the first.
-            self._wishes.remember(job, pinned=True)
+            self._originals.remember(job, pinned=True)
         return outcome_of(reply)
 
     async def _tasks_appeared(self) -> bool:

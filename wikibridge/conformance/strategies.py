@@ -116,6 +116,7 @@ def jobs() -> st.SearchStrategy[model.Job]:
         node_set=st.builds(model.NodeSet, values=_tuples(names())),
         flags=st.frozensets(st.sampled_from(("RESTARTABLE", "PREEMPTEE", "ADVRES", "NOQUEUE"))),
         placement=placements(),
+        quotas=_counts(_SIZE),
         exit_code=st.integers(-255, 255),
         used_procs=_REAL,
         extra=_EXTRA,

@@ -1,4 +1,4 @@
-"""Swift's site score: trust that grows with success, and a rest that grows with failure."""
+"""Swift's site score: trust that grows with success, and a back-off that grows with failure."""
 
 import math
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _STEEPNESS = 2 * math.log(100) / math.pi
 
 @dataclass(slots=True)
 class Score:
-    """The standing of a site, a resource manager or a node. Times are in seconds."""
+    """The score of a site, a resource manager or a node. Times are in seconds."""
 
     value: float = 0.0
     delay_base: float = 2.0

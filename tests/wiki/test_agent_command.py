@@ -1,6 +1,7 @@
 """`wikibridge agent` and `wikibridge serve` as processes."""
 
 import contextlib
+import json
 import os
 import subprocess
 
@@ -23,6 +24,7 @@ def agent(daemon, *words, **options):
             process.terminate()
             log = process.communicate(timeout=PATIENCE)[1]
     assert process.returncode == 0, log
+    assert all(json.loads(line)["manager"] for line in log.splitlines()), log
     assert "4242424242" not in log + daemon.output.read_text()
 
 
@@ -62,6 +64,7 @@ def test_an_agent_needs_no_config(tmp_path):
         ("LOCAL --name a --key 1 --connect host:port", "not an address"),
         ("LOCAL --name a --key 1 --listen 1 --tls", "has no TLS"),
         ("LOCAL PROCS=many --name a --key 1", "PROCS"),
+        ("LOCAL --name a --key 1 --connect localhost --allow-insecure", "is for --listen"),
         ("WIKI --name a", "needs no agent"),
     ],
 )

@@ -123,6 +123,15 @@ def case_the_advice_works_on_a_config_in_the_old_style(names, tmp_path):
     check(tmp_path, config + "RMCFG[base] ALLOWINSECURE=TRUE\n")
 
 
+def case_a_reload_needs_no_name_server_for_a_manager_that_is_running(names, tmp_path):
+    check(tmp_path, "RMCFG[a] TYPE=WIKI HOST=head PORT=7321\n")
+    del names["head"]
+    settings = load_settings(tmp_path / "maui.cfg")
+    assert preflight(settings, running=settings.managers) == {}
+    with pytest.raises(WikibridgeError, match="does not resolve"):
+        preflight(settings)
+
+
 def case_serve_and_a_reload_refuse_it(far, tmp_path):
     config = f"RMCFG[a] TYPE=WIKI HOST={FAR} PORT=7321\n"
     refused = DaemonProcess(tmp_path, config).launch()

@@ -1,7 +1,7 @@
 """The checks that `serve`, a reload and `check-config` all make beyond reading the file."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from wikibridge.adapters.registry import find_factory
 from wikibridge.adapters.wiki.client.dialler import check_link
 from wikibridge.adapters.wiki.client.listener import Listener
 from wikibridge.adapters.wiki.slurm.quirks import check_policy
-from wikibridge.config import Settings
+from wikibridge.config import ManagerSettings, Settings
 from wikibridge.config.parser.syntax import Source
 from wikibridge.daemon.plugins import load_plugins
 from wikibridge.errors import WikibridgeError
@@ -20,8 +20,16 @@ from wikibridge.scheduler.interfaces import Distribution, NodeChoice
 MAY_SUSPEND = ("PREEMPTPOLICY", "RESOURCELIMITPOLICY")
 
 
-def preflight(settings: Settings, loaded: Mapping[str, object] | None = None) -> dict[str, object]:
-    """Return the plugins, or raise a WikibridgeError if a daemon cannot run on these settings."""
+def preflight(
+    settings: Settings,
+    loaded: Mapping[str, object] | None = None,
+    running: Container[ManagerSettings] = (),
+) -> dict[str, object]:
+    """Return the plugins, or raise a WikibridgeError if a daemon cannot run on these settings.
+
+    The hosts of `running` managers are not looked up again, lest a name server that is down hold
+    up a reload. Their links check each connection anyway.
+    """
     with settings.blame("SERVERMODE"):
         if settings.server.mode == "SIMULATION" and not settings.simulation.workload:
             raise WikibridgeError(
@@ -35,8 +43,9 @@ def preflight(settings: Settings, loaded: Mapping[str, object] | None = None) ->
     for manager in settings.managers:
         with settings.blame("RM", manager.type):
             find_factory(manager.type)
-        with _lines_of(manager.name, settings).blame("RM", manager.host):
-            check_link(manager)
+        if manager not in running:
+            with _lines_of(manager.name, settings).blame("RM", manager.host):
+                check_link(manager)
         if manager.dialect:
             with settings.blame(MAY_SUSPEND, "SUSPEND"):
                 check_policy(dialect_named(manager.dialect), settings)

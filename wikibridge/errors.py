@@ -11,3 +11,7 @@ class ManagerError(WikibridgeError):
 
 class UnfitManagerError(WikibridgeError):
     """The manager cannot work with these settings until an administrator changes something."""
+
+
+class StoreError(WikibridgeError):
+    """Stored state cannot be read or written."""

@@ -3,14 +3,15 @@ import os
 import sqlite3
 
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from wikibridge.daemon import store
-from wikibridge.daemon.database import FILE_NAME, StoreError
+from wikibridge.daemon.database import FILE_NAME
 from wikibridge.daemon.history import query_history, read_history
-from wikibridge.daemon.lock import locked
+from wikibridge.errors import StoreError
 from wikibridge.model import Job, Request, Share
 from wikibridge.scheduler.state.stored import Balance, Changes, FinishedJob, Marks, Run
+from wikibridge.storage.lock import locked
 
 RUN = Run("rm", Job("7", requests=(Request(features=(frozenset("ab"),)),)), (Share("n1", 2),), 50)
 HOLD = Marks("rm", "8", holds=frozenset({"user"}))
@@ -67,7 +68,7 @@ def spoil(change):
         (spoil(lambda data: data[:-4096] + bytes(4096)), "damaged"),
         (lambda folder: sql(folder, "UPDATE records SET body = 'x'"), "damaged"),
         (lambda folder: sql(folder, "DROP TABLE finished"), "damaged"),
-        (lambda folder: sql(folder, "PRAGMA user_version = 2"), "newer wikibridge"),
+        (lambda folder: sql(folder, "PRAGMA user_version = 99"), "newer wikibridge"),
         (lambda folder: sql(folder, "PRAGMA application_id = 0"), "not wikibridge's"),
     ],
 )
@@ -137,3 +138,9 @@ def test_a_row_is_retracted_while_it_waits_for_the_disk(tmp_path):
                     opened.write(changes)
         opened.write(Changes({}, []))
     assert store.load(tmp_path).finished == []
+
+
+def test_a_retraction_does_not_scan_the_history(tmp_path):
+    with store.open_store(tmp_path) as opened:
+        plan = query_history(opened.path, f"EXPLAIN QUERY PLAN {store._RETRACT}", *astuple(ENDED))
+    assert "finished_by_end" in str(plan)

@@ -133,8 +133,3 @@ def test_the_environment_goes_when_the_last_job_ends(bench):
     [batch], _ = bench.store.load()
     assert batch.submit.program.environment == ()
     assert (bench.folder / "jobs.db").stat().st_mode & 0o077 == 0
-
-
-def test_one_process_at_a_time_has_the_queue(bench):
-    with pytest.raises(WikibridgeError, match="another process"):
-        stores.Store(bench.folder / "jobs.db")

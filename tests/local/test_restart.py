@@ -1,6 +1,8 @@
 import os
 import signal
 
+import pytest
+
 from tests.support.contract import reach
 from tests.support.queues import (
     UNTIL_TOLD,
@@ -12,7 +14,7 @@ from tests.support.queues import (
     script,
     start,
 )
-from wikibridge.adapters.base import ManagerError
+from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.model import Cancel, JobState, Resume, Status, Suspend
 
 
@@ -75,8 +77,17 @@ async def test_nothing_starts_until_the_disk_has_it(machine, tmp_path, monkeypat
         [job] = watcher.adapter.submit(script(tmp_path, "echo ran >>log")).ids
         with monkeypatch.context() as patch:
             patch.setattr(watcher.adapter.queue, "commit", full_disk)
-            assert await watcher.do(start(watcher, job)) == [Status.UNKNOWN]
+            assert await watcher.do(start(watcher, job)) == [Status.REFUSED]
             assert watcher.adapter.pushed() is None
             assert not list(tmp_path.glob("state/*/running/*"))
-        await watcher.job(job, JobState.COMPLETED)
+        assert await watcher.do(start(watcher, job)) == [Status.DONE]
+        assert (await watcher.job(job, JobState.COMPLETED)).attempts == 0
     assert lines(tmp_path / "log") == ["ran"]
+
+
+async def test_one_process_at_a_time_has_the_queue_whatever_is_removed(machine, tmp_path):
+    async with reach(machine(), "in-process"):
+        for file in tmp_path.glob("state/queue-here/*.*"):
+            file.unlink()
+        with pytest.raises(UnfitManagerError, match=rf"another process \({os.getpid()}\)"):
+            await machine().run()

@@ -1,100 +1,78 @@
-"""The state file: its schema, and how it is made and checked."""
+"""The format of `wikibridge.db`: its migrations, and what is never put into it.
 
-import contextlib
-import os
-import sqlite3
-from collections.abc import Iterator
-from pathlib import Path
-
-import msgspec
-
-from wikibridge.errors import WikibridgeError
-from wikibridge.scheduler import FinishedJob
-
-FILE_NAME = "wikibridge.db"
-SCHEMA_VERSION = 1
-APPLICATION_ID = int.from_bytes(b"wkbr")
-MAGIC = b"SQLite format 3\0"
-FULL_CHECK_BYTES = 64 << 20
-"""The history in a larger file is not checked at start-up, which would take seconds."""
-
-FINISHED_COLUMNS = ", ".join(f'"{name}"' for name in FinishedJob.__struct_fields__)
-_SCHEMA = f"""
-    PRAGMA application_id = {APPLICATION_ID};
-    PRAGMA user_version = {SCHEMA_VERSION};
-    CREATE TABLE records (key TEXT NOT NULL UNIQUE, body BLOB NOT NULL);
-    CREATE TABLE finished ({FINISHED_COLUMNS});
-    CREATE INDEX finished_by_end ON finished ("end");
-    PRAGMA journal_mode = WAL;
+`records` holds the scheduler's records as msgpack, by key. `finished` is the history, with a column
+for each field of FinishedJob. A new field there, or a new kind of record, needs a new migration.
 """
 
+import re
+import sqlite3
 
-class StoreError(WikibridgeError):
-    """The state cannot be read or written."""
+from msgspec import msgpack
+
+from wikibridge.errors import StoreError as StoreError
+from wikibridge.storage.database import Migration, Schema
+
+FILE_NAME = "wikibridge.db"
+
+FINISHED_FIELDS = (
+    *("manager", "id", "state", "user", "group", "account", "job_class", "qos", "procs", "nodes"),
+    *("memory", "wclimit", "queue_time", "start", "end", "exit_code", "backfilled", "charge"),
+    *("name", "failure"),
+)
+FINISHED_COLUMNS = ", ".join(f'"{name}"' for name in FINISHED_FIELDS)
+
+# A47 and A52 are ENV and SUBMITSTRING, the job's script, where Maui's numbering is in use.
+_ENVIRONMENT = re.compile(
+    r"(?<![A-Z])(ENV(VARS?)?|ENVIRON(MENT)?|VARIABLES?|EXPORT|SUBMITSTRING|A47|A52)(?![A-Z0-9])"
+    r"|ENV\s*$",
+    re.IGNORECASE,
+)
+_KNOWN_FIELDS = frozenset(
+    {"EXEC", "ARGS", "IWD", "INPUT", "OUTPUT", "ERROR", "COMMENT", "FAILURE", "PARTITIONMASK"}
+    | {"REJMESSAGE", "SUBMITHOST", "WCKEY", "NALLOCPOLICY", "SGE", "SID", "TRL"}
+)
+
+Fields = tuple[tuple[str, str], ...]
 
 
-def damaged(path: Path, cause: object) -> StoreError:
-    return StoreError(
-        f"{path} is damaged ({cause}) and has been left as it is: restore a backup,"
-        f" or move {path.name}* away to start with empty state"
-    )
+def without_environment(extra: Fields) -> Fields:
+    """Return a job's `extra` fields without its environment, which may hold secrets.
 
-
-@contextlib.contextmanager
-def reading(path: Path) -> Iterator[sqlite3.Connection]:
-    """Open the file so that it cannot be changed, and turn whatever goes wrong into a message."""
-    try:
-        uri = f"{path.absolute().as_uri()}?mode=ro"
-        with contextlib.closing(sqlite3.connect(uri, uri=True)) as database:
-            _check_kind(path, database)
-            yield database
-    except sqlite3.Error as error:
-        unreadable = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_READONLY)
-        if getattr(error, "sqlite_errorcode", 0) & 0xFF in unreadable:
-            raise StoreError(f"cannot read {path}: {error}") from None
-        raise damaged(path, error) from None
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise damaged(path, error) from None
-
-
-def check_header(path: Path) -> None:
-    """SQLite would take an empty file for a new one, and mend a ruined header from its journal.
-
-    Call this before any connection is open: closing a file drops SQLite's locks on it.
+    A manager that does not escape the `;` between variables turns each into a field of its own.
+    So a job that has an environment also loses every field of an unknown name.
     """
-    with path.open("rb") as file:
-        if file.read(len(MAGIC)) != MAGIC:
-            raise damaged(path, "it is not a SQLite database")
+    if not any(_ENVIRONMENT.search(name) for name, _ in extra):
+        return extra
+    return tuple(field for field in extra if field[0] in _KNOWN_FIELDS)
 
 
-def check_pages(path: Path, database: sqlite3.Connection) -> None:
-    part = "1" if path.stat().st_size <= FULL_CHECK_BYTES else "records"
-    (verdict,) = database.execute(f"PRAGMA quick_check({part})").fetchone()
-    if verdict != "ok":
-        raise damaged(path, verdict.splitlines()[-1])
+def _erase_environments(database: sqlite3.Connection) -> None:
+    rows = database.execute("SELECT key, body FROM records ORDER BY rowid").fetchall()
+    # Emptying the table zeroes its pages whole. An update may leave copies in their gaps.
+    database.execute("DELETE FROM records")
+    for key, body in rows:
+        record = msgpack.decode(body)
+        if record["type"] == "Run":
+            record["job"]["extra"] = without_environment(record["job"].get("extra", ()))
+        database.execute("INSERT INTO records VALUES (?, ?)", (key, msgpack.encode(record)))
 
 
-def create(path: Path) -> None:
-    """Make an empty store. It appears whole or not at all."""
-    draft = path.with_suffix(".new")
-    for leftover in ("", "-journal", "-wal", "-shm"):
-        Path(f"{draft}{leftover}").unlink(missing_ok=True)
-        Path(f"{path}{leftover}").unlink(missing_ok=True)
-    draft.touch(0o600)
-    with contextlib.closing(sqlite3.connect(draft)) as database:
-        database.executescript("PRAGMA synchronous = OFF;" + _SCHEMA)
-    with draft.open("rb") as file:
-        os.fsync(file.fileno())
-    draft.rename(path)
-
-
-def _check_kind(path: Path, database: sqlite3.Connection) -> None:
-    (version,) = database.execute("PRAGMA user_version").fetchone()
-    (application,) = database.execute("PRAGMA application_id").fetchone()
-    if application != APPLICATION_ID:
-        raise StoreError(f"{path} is not wikibridge's state, and has been left as it is")
-    if version > SCHEMA_VERSION:
-        raise StoreError(
-            f"{path} was written by a newer wikibridge (schema version {version}; this one reads"
-            f" {SCHEMA_VERSION}) and has been left as it is"
-        )
+SCHEMA = Schema(
+    application_id=int.from_bytes(b"wkbr"),
+    migrations=(
+        # 1: release 0.1.
+        Migration(
+            [
+                "CREATE TABLE records (key TEXT NOT NULL UNIQUE, body BLOB NOT NULL)",
+                """CREATE TABLE finished (
+                    manager, id, state, user, "group", account, job_class, qos, procs, nodes,
+                    memory, wclimit, queue_time, start, "end", exit_code, backfilled, charge,
+                    name, failure
+                )""",
+                'CREATE INDEX finished_by_end ON finished ("end")',
+            ]
+        ),
+        # 2: no environments, and kinds of record that release 0.1 cannot read.
+        Migration(convert=_erase_environments, erases=True),
+    ),
+)

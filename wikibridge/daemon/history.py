@@ -1,4 +1,4 @@
-"""Reads the record of finished jobs. This is safe while a daemon writes it."""
+"""Reads the history of finished jobs. This is safe while a daemon writes it."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -7,18 +7,15 @@ from typing import Any
 
 import msgspec
 
-from wikibridge.daemon.database import FINISHED_COLUMNS, reading
+from wikibridge.daemon.database import SCHEMA
 from wikibridge.scheduler import FinishedJob
-
-_SELECT = f"SELECT {FINISHED_COLUMNS} FROM finished"
+from wikibridge.storage.database import reading
 
 
 def read_history(path: Path, since: int = 0) -> Iterator[FinishedJob]:
     """Yield the jobs that ended at or after `since`, oldest first. Raises StoreError."""
-    with reading(path) as database:
-        yield from map(
-            _job, database.execute(f'{_SELECT} WHERE "end" >= ? ORDER BY "end"', [since])
-        )
+    with reading(path, SCHEMA) as database:
+        yield from _select(database, 'WHERE "end" >= ? ORDER BY "end"', since)
 
 
 def query_history(path: Path, sql: str, *values: object) -> list[Any]:
@@ -28,15 +25,18 @@ def query_history(path: Path, sql: str, *values: object) -> list[Any]:
     """
     if not path.exists():
         return []
-    with reading(path) as database:
+    with reading(path, SCHEMA) as database:
         return database.execute(sql, values).fetchall()
 
 
 def latest(database: sqlite3.Connection, count: int) -> list[FinishedJob]:
-    rows = database.execute(f"{_SELECT} ORDER BY rowid DESC LIMIT ?", [count]).fetchall()
-    return [_job(row) for row in reversed(rows)]
+    """Return the jobs that were stored last, oldest first."""
+    return list(_select(database, "ORDER BY rowid DESC LIMIT ?", count))[::-1]
 
 
-def _job(row: tuple[object, ...]) -> FinishedJob:
-    fields = dict(zip(FinishedJob.__struct_fields__, row, strict=True))
-    return msgspec.convert(fields, FinishedJob, strict=False)
+def _select(database: sqlite3.Connection, clauses: str, value: int) -> Iterator[FinishedJob]:
+    """A field that a file of an earlier version has no column for takes its default."""
+    rows = database.execute(f"SELECT * FROM finished {clauses}", [value])
+    names = [column[0] for column in rows.description]
+    for row in rows:
+        yield msgspec.convert(dict(zip(names, row, strict=True)), FinishedJob, strict=False)

@@ -11,9 +11,10 @@ from wikibridge.config import Settings
 from wikibridge.config.history import read_fairshare
 from wikibridge.daemon import store
 from wikibridge.daemon.core import Core, direct_log
-from wikibridge.daemon.lock import locked
 from wikibridge.logs import Log
 from wikibridge.scheduler import FairshareWindow, Scheduler
+from wikibridge.storage.backup import refuse_unfinished_restore
+from wikibridge.storage.lock import locked
 
 
 @contextlib.contextmanager
@@ -26,6 +27,7 @@ def open_core(
     """Hold the state folder's lock and the store. Raises a WikibridgeError."""
     folder = Path(settings.server.state_dir)
     with locked(folder):
+        refuse_unfinished_restore(folder)
         direct_log(log, settings.log)
         scheduler = _restore(settings, plugins, int(clock()))
         with store.open_store(folder, read_only=settings.server.mode == "TEST") as opened:

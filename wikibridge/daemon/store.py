@@ -3,32 +3,54 @@
 import contextlib
 import sqlite3
 from collections.abc import Iterator
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import structlog
-from msgspec.structs import astuple
+from msgspec.structs import replace
 
-from wikibridge.daemon import database, history
-from wikibridge.daemon.database import FINISHED_COLUMNS, StoreError
+from wikibridge.daemon import history
+from wikibridge.daemon.database import (
+    FILE_NAME,
+    FINISHED_COLUMNS,
+    FINISHED_FIELDS,
+    SCHEMA,
+    without_environment,
+)
+from wikibridge.errors import StoreError
+from wikibridge.model import Job
 from wikibridge.scheduler import Changes, FinishedJob, Record, Saved
+from wikibridge.storage.database import (
+    check_header,
+    check_pages,
+    open_database,
+    reading,
+    reporting,
+    transaction,
+)
 
 RECALLED_JOBS = 20_000
 """How many finished jobs the scheduler is reminded of, for dependencies and predictions."""
 PRUNE_STEP = 1000
+FULL_CHECK_BYTES = 64 << 20
+"""The history in a larger file is not checked at start-up, which would take seconds."""
 
 _PUT = "INSERT INTO records VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET body = excluded.body"
 _DROP = "DELETE FROM records WHERE key = ?"
-_SLOTS = ", ".join("?" * len(FinishedJob.__struct_fields__))
-_FINISH = f"INSERT INTO finished ({FINISHED_COLUMNS}) VALUES ({_SLOTS})"
-_SAME = " AND ".join(f'"{name}" IS ?' for name in FinishedJob.__struct_fields__)
+_FINISH = (
+    f"INSERT INTO finished ({FINISHED_COLUMNS}) VALUES ({', '.join('?' * len(FINISHED_FIELDS))})"
+)
+_SAME = " AND ".join(f'"{name}" IS ?' for name in FINISHED_FIELDS)
 _RETRACT = f"DELETE FROM finished WHERE rowid = (SELECT max(rowid) FROM finished WHERE {_SAME})"
 _PRUNE = 'DELETE FROM finished WHERE rowid IN (SELECT rowid FROM finished WHERE "end" < ? LIMIT ?)'
 _UNSTORABLE = (OverflowError, UnicodeError)
+_row = attrgetter(*FINISHED_FIELDS)
 
 
 class Store:
-    """Without a connection, as under SERVERMODE TEST, it forgets whatever it is given."""
+    """Writes `wikibridge.db`. With no connection, as under SERVERMODE TEST, it writes nothing."""
 
     def __init__(self, path: Path, connection: sqlite3.Connection | None) -> None:
         self.path = path
@@ -54,75 +76,70 @@ class Store:
             else:
                 self._retracted.append(job)
         self._finished += changes.finished
-        if not (self._records or self._finished or self._retracted):
-            return
-        try:
-            self._commit(self._connection, to_disk)
-        except sqlite3.Error as error:
-            self.problem = f"cannot write {self.path}: {error}"
-            raise StoreError(self.problem) from None
+        if self._records or self._finished or self._retracted:
+            try:
+                with reporting(self.path, "write"):
+                    self._commit(self._connection, to_disk)
+            except StoreError as error:
+                self.problem = str(error)
+                raise
         self._records, self._finished, self._retracted, self.problem = {}, [], [], ""
 
     def prune(self, before: int) -> bool:
         """Delete some of the jobs that ended before a time, and say whether more may remain."""
         if self._connection is None:
             return False
-        try:
-            with self._connection:
-                return self._connection.execute(_PRUNE, [before, PRUNE_STEP]).rowcount == PRUNE_STEP
-        except sqlite3.Error as error:
-            raise StoreError(f"cannot prune {self.path}: {error}") from None
+        with reporting(self.path, "prune"), self._connection:
+            return self._connection.execute(_PRUNE, [before, PRUNE_STEP]).rowcount == PRUNE_STEP
 
     def _commit(self, connection: sqlite3.Connection, to_disk: bool) -> None:
-        if to_disk:
-            connection.execute("PRAGMA synchronous = FULL")
         try:
-            try:
-                with connection:
-                    self._insert(
-                        connection, Changes(self._records, self._finished, self._retracted)
-                    )
-            except _UNSTORABLE:
-                with connection:
-                    self._insert_singly(connection)
-        finally:
-            if to_disk:
-                connection.execute("PRAGMA synchronous = NORMAL")
+            with transaction(connection, to_disk=to_disk):
+                self._insert(connection, Changes(self._records, self._finished, self._retracted))
+        except _UNSTORABLE:
+            with transaction(connection, to_disk=to_disk):
+                self._insert_singly(connection)
 
     def _insert(self, connection: sqlite3.Connection, changes: Changes) -> None:
         encode, items = self._encode, changes.records.items()
         connection.executemany(_DROP, [(key,) for key, record in items if record is None])
-        connection.executemany(_PUT, [(key, encode(it)) for key, it in items if it is not None])
+        connection.executemany(
+            _PUT, [(key, encode(_storable(record))) for key, record in items if record is not None]
+        )
         if changes.retracted:
-            connection.executemany(_RETRACT, map(astuple, changes.retracted))
+            connection.executemany(_RETRACT, map(_row, changes.retracted))
         if changes.finished:
-            connection.executemany(_FINISH, map(astuple, changes.finished))
+            connection.executemany(_FINISH, map(_row, changes.finished))
 
     def _insert_singly(self, connection: sqlite3.Connection) -> None:
         """A number beyond 64 bits in one job must not keep all the others from being stored."""
-        singles = [Changes({key: record}, []) for key, record in self._records.items()]
-        singles += [Changes({}, [], [job]) for job in self._retracted]
-        for single in singles + [Changes({}, [job]) for job in self._finished]:
+        singles = [(key, Changes({key: record}, [])) for key, record in self._records.items()]
+        singles += [(job.id, Changes({}, [], [job])) for job in self._retracted]
+        singles += [(job.id, Changes({}, [job])) for job in self._finished]
+        for key, single in singles:
             try:
                 self._insert(connection, single)
             except _UNSTORABLE as error:
-                key = (
-                    next(iter(single.records), None) or [*single.finished, *single.retracted][0].id
-                )
                 structlog.get_logger().error("record not stored", key=key, problem=str(error))
 
 
+def _storable(record: Any) -> Any:
+    """Return the record, without the environment of the job in it if it has one."""
+    job = getattr(record, "job", None)
+    if isinstance(job, Job) and job.extra:
+        return replace(record, job=replace(job, extra=without_environment(job.extra)))
+    return record
+
+
 def load(folder: Path) -> Saved:
-    """Read and check the state without changing it. Raises StoreError."""
-    path = folder / database.FILE_NAME
-    try:
-        database.check_header(path)
-    except FileNotFoundError:
-        return Saved()
-    except OSError as error:
-        raise StoreError(f"cannot read {path}: {error.strerror}") from None
-    with database.reading(path) as connection:
-        database.check_pages(path, connection)
+    """Read and check the state, of this version or an earlier, unchanged. Raises StoreError."""
+    path = folder / FILE_NAME
+    with reporting(path, "read"):
+        if not path.exists():
+            return Saved()
+    check_header(path, SCHEMA)
+    with reading(path, SCHEMA) as connection:
+        check_pages(path, connection, "records" if path.stat().st_size > FULL_CHECK_BYTES else "")
         decode = msgspec.msgpack.Decoder(Record).decode
         bodies = connection.execute("SELECT CAST(body AS BLOB) FROM records ORDER BY rowid")
         return Saved(
@@ -133,18 +150,9 @@ def load(folder: Path) -> Saved:
 @contextlib.contextmanager
 def open_store(folder: Path, *, read_only: bool = False) -> Iterator[Store]:
     """Open for writing the state that `load` has checked, under the lock. Raises StoreError."""
-    path = folder / database.FILE_NAME
+    path = folder / FILE_NAME
     if read_only:
         yield Store(path, None)
         return
-    try:
-        if not path.exists():
-            database.create(path)
-        # Waiting for somebody else's write lock would hold up the whole daemon.
-        connection = sqlite3.connect(path, timeout=0.1)
-        connection.execute("PRAGMA synchronous = NORMAL")
-        connection.execute(f"PRAGMA journal_size_limit = {16 << 20}")
-    except (OSError, sqlite3.Error) as error:
-        raise StoreError(f"cannot open {path}: {error}") from None
-    with contextlib.closing(connection):
+    with contextlib.closing(open_database(path, SCHEMA)) as connection:
         yield Store(path, connection)

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 DRAFT_SUFFIX = ".draft"
+LEAST_ROOM = 64 << 10
+"""A disk with fewer free bytes counts as full."""
 
 
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o600) -> None:
@@ -38,3 +40,16 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def shortage(folder: Path) -> str:
+    """Say what the folder's disk has run out of, or return an empty string if it has room."""
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return ""
+    # Root may use the blocks that are reserved. Some file systems count nothing, and report zeros.
+    blocks = disk.f_bavail if os.geteuid() else disk.f_bfree
+    if disk.f_blocks and blocks * disk.f_frsize < LEAST_ROOM:
+        return "the disk is full"
+    return "the disk is full (no inodes are left)" if disk.f_files and not disk.f_ffree else ""

@@ -3,6 +3,9 @@
 A shell leads the group and waits for the command. Its standard output is the record, a locked
 file in which it writes its process id and later the exit code. The lock lasts exactly as long
 as that shell, so a process id read under it cannot belong to a stranger, even after a reboot.
+
+The record is filled with zeros first, so that the shell needs no free space. Where a full disk
+refuses even an overwrite, as a copy-on-write one may, the shell waits until there is room.
 """
 
 import contextlib
@@ -14,15 +17,18 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import trio
+from msgspec.structs import replace
 
 from wikibridge.adapters.local.orders import Ended, Launch
 
 # The job's output file arrives as the shell's standard input, the only descriptor to spare.
 _SHEPHERD = """\
-_told=0; trap _told=1 HUP INT TERM; echo $$
+_note() { until echo "$@" 2>/dev/null; do command -p sleep 1; done; }
+_told=0; trap _told=1 HUP INT TERM; _note $$
 ([ $_told = 0 ] || exit 143; exec "$@" >&0 </dev/null)
-echo $? $_told; times; [ $_told = 1 ] || kill 0"""
+_note $? $_told; times 2>/dev/null; [ $_told = 1 ] || kill 0"""
 _RECORD = re.compile(rb"(?:(\d+)\n(?:(\d+) ([01])\n(?:.*\n(\d+)m(\d+)\S* (\d+)m(\d+))?)?)?")
+_RECORD_SIZE = 128
 _WATCH_INTERVAL = 0.05
 
 
@@ -60,11 +66,12 @@ class Group:
                 pause = min(2 * pause, _WATCH_INTERVAL)
 
     def ending(self, job: str, attempt: int) -> Ended:
+        """Return how the run ended. That was just now, whatever the clock says."""
         ended = read_ending(self._record, job, attempt)
         status = self._process.returncode if self._process else None
         if ended.exit_code is None and status is not None and status < 0:
             return Ended(job, attempt, 128 - status, signalled=True)
-        return ended
+        return replace(ended, seconds_ago=0)
 
     def _is_live_member(self, pid: str) -> bool:
         try:
@@ -92,6 +99,7 @@ async def launch(order: Launch, record: Path, environment: Mapping[bytes, bytes]
             errors = keep(_open_output(program.errors_path(order.job), program.umask))
         lock = keep(os.open(record, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
         fcntl.flock(lock, fcntl.LOCK_EX)
+        os.pwrite(lock, bytes(_RECORD_SIZE), 0)
         process = await trio.lowlevel.open_process(
             [*_shell(environment), "-c", _SHEPHERD, "job", *program.argv],
             stdin=output,

@@ -10,6 +10,7 @@ import trio
 from wikibridge.adapters.local.group import has_begun
 from wikibridge.adapters.local.orders import Ended, Signal
 from wikibridge.adapters.local.pool import Pool, Worker
+from wikibridge.adapters.local.queue import boot_id
 from wikibridge.adapters.local.requests import Submit
 from wikibridge.adapters.local.runner import Runner
 from wikibridge.adapters.local.store import QueuedJob
@@ -27,8 +28,15 @@ def machine_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
 
 
+def _started_in_this_boot(entry: QueuedJob) -> bool:
+    """If so, no power cut can have erased its record. Release 0.1 noted only the time."""
+    if entry.boot:
+        return entry.boot == boot_id()
+    return entry.start_time > time.time() - time.monotonic()
+
+
 class MachineAdapter(Pool):
-    """Its jobs outlive it, and it takes them back when it starts again."""
+    """Runs jobs on this machine. They outlive it, and it takes them back at its next start."""
 
     def __init__(self, manager: ManagerSettings, context: Context) -> None:
         super().__init__(manager, context)
@@ -46,6 +54,13 @@ class MachineAdapter(Pool):
         records.mkdir(exist_ok=True)
         self._runner = Runner(nursery, records, self._on_end)
         self._worker = self.workers[self.node.name] = Worker(self.node, self._runner.obey)
+        # A queue that was restored from a backup may not know of the latest starts.
+        for record in records.iterdir():
+            job, _, attempt = record.name.partition(".")
+            entry = self.queue.entries.get(job)
+            waits = entry and entry.state is JobState.IDLE and str(entry.attempts) == attempt
+            if entry and waits and has_begun(record):
+                self.queue.start(entry, self.node.name)
         for entry in self.queue.started():
             self._recover(entry)
         needed = {self._runner.record(job, e.attempts) for job, e in self._worker.jobs.items()}
@@ -70,12 +85,10 @@ class MachineAdapter(Pool):
         self.tracker.put_node(self._worker.describe())
 
     def _recover(self, entry: QueuedJob) -> None:
+        """Take back a job that was started before the last stop, or requeue it if it never ran."""
         job = str(entry.id)
-        booted = time.time() - time.monotonic()
-        never_ran = entry.start_time > booted and not has_begun(
-            self._runner.record(job, entry.attempts)
-        )
-        if never_ran and not entry.fate:
+        begun = has_begun(self._runner.record(job, entry.attempts))
+        if not begun and _started_in_this_boot(entry) and not entry.fate:
             self.queue.put_back(entry)
             return
         # The machine may have been given another name meanwhile.

@@ -23,7 +23,7 @@ class Signal(Struct, frozen=True, tag=True):
 Order: TypeAlias = Launch | Signal
 
 
-class Ended(Struct, frozen=True, tag=True):
+class Ended(Struct, frozen=True, tag=True, omit_defaults=True):
     """No process of this run is left."""
 
     job: str
@@ -35,3 +35,5 @@ class Ended(Struct, frozen=True, tag=True):
     signalled: bool = False
     """A signal may have been the cause, whatever the exit code."""
     seconds_ago: int = 0
+    began: bool = True
+    """False if a full disk kept the command from being started, so that it may be tried again."""

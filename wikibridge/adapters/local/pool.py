@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
@@ -14,17 +14,18 @@ import trio
 from msgspec.structs import replace
 
 from wikibridge.adapters.base import Adapter, ManagerError, UnfitManagerError
+from wikibridge.adapters.local import reserve
 from wikibridge.adapters.local.orders import Ended, Launch, Order, Signal
-from wikibridge.adapters.local.queue import FINISHED_SHOWN_FOR, JobQueue
+from wikibridge.adapters.local.queue import FINISHED_SHOWN_FOR, JobQueue, seconds_run
 from wikibridge.adapters.local.requests import Receipt, Result, Submit, Trouble, Wait
-from wikibridge.adapters.local.store import QueuedJob, Store
+from wikibridge.adapters.local.store import FILE_NAME, QueuedJob, Store
 from wikibridge.adapters.registry import Context
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.config import ManagerSettings
 from wikibridge.control.messages import submit_socket
 from wikibridge.control.server import Call, Route, routes, serve_control
 from wikibridge.control.users import group_name, user_name
-from wikibridge.errors import WikibridgeError
+from wikibridge.errors import StoreError, WikibridgeError
 from wikibridge.model import (
     DONE,
     Cancel,
@@ -40,12 +41,21 @@ from wikibridge.model import (
     Status,
     Suspend,
 )
+from wikibridge.storage.backup import refuse_unfinished_restore
+from wikibridge.storage.files import shortage
+from wikibridge.storage.lock import LockedError, locked
 
 _STOPPED = {"cancel": "cancelled", "wallclock": "cancelled at its time limit"}
+_CLOCK_SLACK = 4
+"""Seconds by which two clocks that are read in whole seconds may differ without a step."""
+NO_ROOM_DELAY = 5
+"""Seconds before a job is tried again that found its node's disk full."""
 
 
 @dataclass(eq=False)
 class Worker:
+    """A node of the pool, the way to send it orders, and what runs on it."""
+
     node: Node
     send: Callable[[Order], None]
     jobs: dict[str, QueuedJob] = field(default_factory=dict)
@@ -74,7 +84,9 @@ class Pool(Adapter):
         self.watching = context.settings.server.mode == "TEST"
         self.log = structlog.get_logger(manager=manager.name)
         self._socket = submit_socket(context.state, manager.name)
+        self._launches: list[tuple[Worker, Launch]] = []
         self._after_commit: list[Callable[[], None]] = []
+        self._unsaved_ends: list[reserve.UnsavedEnd] = []
         self._commit_due = trio.Event()
 
     @abstractmethod
@@ -97,29 +109,31 @@ class Pool(Adapter):
         """Queue jobs as the user who runs this process. Raises WikibridgeError."""
         if self.watching:
             raise WikibridgeError("no job is taken under SERVERMODE TEST")
+        if cause := self._shortage():
+            raise WikibridgeError(f"no job is taken: {cause}")
         owner = user_name(os.geteuid()), group_name(os.getegid())
         receipt = self.queue.add(self.accept(submit), *owner)
         self.log.info("jobs submitted", first=receipt.first, last=receipt.last)
         return receipt
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        try:
-            self.folder.mkdir(0o700, parents=True, exist_ok=True)
-            store = Store(self.folder / "jobs.db", sure_starts=not self.reruns)
-        except (OSError, ManagerError) as error:
-            raise UnfitManagerError(str(error)) from error
-        with contextlib.closing(store):
-            self.queue = JobQueue(store, self.tracker)
-            try:
-                async with trio.open_nursery() as nursery:
+        with contextlib.ExitStack() as held:
+            with self._starting_up():
+                refuse_unfinished_restore(self.folder.parent)
+                held.enter_context(locked(self.folder, 0o700))
+                store = Store(self.folder / FILE_NAME, sure_starts=not self.reruns)
+                held.callback(store.close)
+                self.queue = JobQueue(store, self.tracker)
+                held.callback(self._commit_at_exit)
+                if self.reruns:
+                    self._recall_unsaved_ends()
+            async with trio.open_nursery() as nursery:
+                with self._starting_up():
                     await self.open(nursery)
-                    table = routes(Route(Submit, self._on_submit), Route(Wait, self._on_wait))
-                    await nursery.start(serve_control, self._socket, table)
-                    task_status.started()
-                    await self._commit_when_due()
-            finally:
-                with contextlib.suppress(ManagerError):
-                    self.queue.commit()
+                table = routes(Route(Submit, self._on_submit), Route(Wait, self._on_wait))
+                await nursery.start(serve_control, self._socket, table)
+                task_status.started()
+                await self._commit_when_due()
 
     async def poll(self, *, full: bool = False) -> Report:
         await trio.lowlevel.checkpoint()
@@ -140,14 +154,19 @@ class Pool(Adapter):
         try:
             self.commit()
         except ManagerError as error:
-            # They take effect once the disk accepts them.
-            unknown = Outcome(Status.UNKNOWN, str(error))
-            return [unknown if outcome is DONE else outcome for outcome in outcomes]
+            self._undo_starts()
+            failure = partial(self._uncommitted, str(error))
+            pairs = zip(commands, outcomes, strict=True)
+            return [failure(each) if outcome is DONE else outcome for each, outcome in pairs]
         return outcomes
 
     def _report(self) -> Report:
         """Raises ManagerError."""
         self.commit()
+        # The error becomes each waiting job's reason. While jobs run, they must stay in reach.
+        if self.queue.with_waiting_jobs and (cause := self._shortage()):
+            if not any(worker.jobs for worker in self.workers.values()):
+                raise ManagerError(cause)
         self.show_nodes()
         report = self.tracker.take()
         with contextlib.suppress(ManagerError):
@@ -155,9 +174,17 @@ class Pool(Adapter):
         return report
 
     def commit(self) -> None:
-        """Raises ManagerError."""
-        self.queue.commit()
-        actions, self._after_commit = self._after_commit, []
+        """Store the queue's changes, then send the orders that waited. Raises ManagerError."""
+        try:
+            self.queue.commit()
+        except ManagerError:
+            if self._unsaved_ends:
+                reserve.keep(self.folder, self._unsaved_ends)
+            raise
+        launches, actions = self._launches, self._after_commit
+        self._launches, self._after_commit, self._unsaved_ends = [], [], []
+        for worker, launch in launches:
+            worker.send(launch)
         for action in actions:
             action()
 
@@ -178,8 +205,13 @@ class Pool(Adapter):
     def conclude(self, entry: QueuedJob, ended: Ended) -> None:
         """Record how a run ended."""
         self.commit_soon()
-        if entry.fate == "requeue":
-            self.queue.put_back(entry)
+        if self.reruns:
+            end_time = int(time.time()) - ended.seconds_ago
+            self._unsaved_ends.append(reserve.UnsavedEnd(entry.start_time, end_time, ended))
+        if not ended.began:
+            self.log.warning("job put back", job=ended.job, cause=ended.note)
+        if entry.fate == "requeue" or not (ended.began or entry.fate):
+            self.queue.put_back(entry, 0 if ended.began else int(time.time()) + NO_ROOM_DELAY)
             return
         entry.exit_code, entry.cpu_seconds = ended.exit_code, ended.cpu_seconds
         entry.completion_time = max(entry.start_time, int(time.time()) - ended.seconds_ago)
@@ -195,15 +227,65 @@ class Pool(Adapter):
             worker.used_procs += sign * submit.procs
             worker.used_memory += sign * submit.memory
 
+    def _shortage(self) -> str:
+        """Say why no job can be taken or started, if the disk is full."""
+        cause = shortage(self.folder)
+        return cause and f"cannot write in {self.folder}: {cause}"
+
+    @contextlib.contextmanager
+    def _starting_up(self) -> Iterator[None]:
+        try:
+            yield
+        except LockedError as error:
+            cause = f"another process ({error.pid}) is serving it"
+            raise UnfitManagerError(f"cannot use the queue {self.folder}: {cause}") from None
+        except (OSError, ManagerError, StoreError) as error:
+            raise UnfitManagerError(str(error)) from error
+
+    def _recall_unsaved_ends(self) -> None:
+        reserve.set_aside(self.folder)
+        for unsaved in reserve.recall(self.folder):
+            ended = replace(unsaved.ended, seconds_ago=max(0, int(time.time()) - unsaved.end_time))
+            entry = self.queue.entries.get(ended.job)
+            run = entry and not entry.state.finished and (entry.attempts, entry.start_time)
+            if entry and run == (ended.attempt, unsaved.start_time):
+                self.conclude(entry, ended)
+
+    def _undo_starts(self) -> None:
+        """A job that waited for the disk as a running one would use up its time limit."""
+        launches, self._launches = self._launches, []
+        for worker, launch in launches:
+            entry = worker.jobs[launch.job]
+            self.vacate(worker, entry)
+            if entry.fate in _STOPPED:
+                self.queue.finish(entry, JobState.REMOVED, _STOPPED[entry.fate])
+            else:
+                self.queue.put_back(entry, counts=False)
+
+    def _uncommitted(self, cause: str, command: Command) -> Outcome:
+        """A start has been undone. Other commands take effect once the disk accepts them."""
+        if isinstance(command, Start):
+            return Outcome(Status.REFUSED, cause, passing=True)
+        return Outcome(Status.UNKNOWN, cause)
+
+    def _commit_at_exit(self) -> None:
+        self._launches, self._after_commit = [], []
+        with contextlib.suppress(ManagerError):
+            self.commit()
+
     async def _commit_when_due(self) -> None:
+        problem = ""
         while True:
-            with trio.move_on_after(FINISHED_SHOWN_FOR):
+            with trio.move_on_after(1 if problem else FINISHED_SHOWN_FOR):
                 await self._commit_due.wait()
             self._commit_due = trio.Event()
             try:
                 self.commit()
+                problem = ""
             except ManagerError as error:
-                self.log.error("cannot store the queue", cause=str(error))
+                if str(error) != problem:
+                    self.log.error("cannot store the queue", cause=str(error))
+                problem = str(error)
 
     async def _on_submit(self, submit: Submit, call: Call) -> Receipt:
         _check_caller(call)
@@ -215,7 +297,9 @@ class Pool(Adapter):
         while True:
             with trio.move_on_after(1):
                 return await self.queue.result(wait.receipt)
-            troubles = self.troubles()
+            troubles = dict(self.troubles())
+            if cause := self._shortage():
+                troubles["the queue"] = cause
             for source in troubles.keys() - told:
                 await call.send(Trouble(f"{source}: {troubles[source]}"))
             told = set(troubles)
@@ -229,6 +313,11 @@ class Pool(Adapter):
                 return self.start(entry, command)
             case Cancel(), JobState.IDLE:
                 self.queue.finish(entry, JobState.REMOVED, _STOPPED["cancel"])
+            case Cancel(wallclock=True), JobState.RUNNING | JobState.SUSPENDED if _clock_misleads(
+                entry, self.queue.submission(entry)
+            ):
+                cause = f"the clock was stepped: the job has run for {seconds_run(entry)} s"
+                return Outcome(Status.REFUSED, cause, passing=True)
             case Cancel(wallclock=wallclock), JobState.RUNNING | JobState.SUSPENDED:
                 self._stop(entry, "wallclock" if wallclock else "cancel")
             case _ if entry.fate and not entry.state.finished:
@@ -257,6 +346,8 @@ class Pool(Adapter):
             return Outcome(Status.REFUSED, f"there is no node {name}", passing=True)
         if refusal := _lack_of_room(worker, submit):
             return refusal
+        if cause := self._shortage():
+            return Outcome(Status.REFUSED, cause, passing=True)
         self.queue.start(entry, name)
         self.occupy(worker, entry)
         variables = {
@@ -266,7 +357,7 @@ class Pool(Adapter):
             "WIKIBRIDGE_NODE": name,
         }
         launch = Launch(command.job, entry.attempts, submit.program, variables)
-        self.after_commit(partial(worker.send, launch))
+        self._launches.append((worker, launch))
         return DONE
 
     def _resume(self, entry: QueuedJob) -> Outcome:
@@ -295,6 +386,12 @@ def _lack_of_room(worker: Worker, submit: Submit) -> Outcome | None:
     if worker.used_memory + submit.memory > node.memory:
         return Outcome(Status.REFUSED, f"{node.name} has too little free memory", passing=True)
     return None
+
+
+def _clock_misleads(entry: QueuedJob, submit: Submit) -> bool:
+    """Whether a job that is within its time limit seems past it by the wall clock."""
+    apparent = time.time() - entry.start_time - entry.suspended_for
+    return seconds_run(entry) + _CLOCK_SLACK < submit.wclimit < apparent + _CLOCK_SLACK / 2
 
 
 def _check_caller(call: Call) -> None:

@@ -4,6 +4,8 @@ import os
 import time
 from collections import deque
 from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 
 import trio
 from msgspec.structs import replace
@@ -13,6 +15,7 @@ from wikibridge.adapters.local.store import Batch, QueuedJob, Store
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import Dependency, Job, JobState, Request, Share
+from wikibridge.storage.files import shortage
 
 FINISHED_SHOWN = 10_000
 FINISHED_SHOWN_FOR = 300
@@ -20,8 +23,8 @@ FAILURES_DESCRIBED = 10
 
 
 @dataclass(eq=False)
-class Family:
-    """A batch in memory."""
+class JobArray:
+    """The jobs of one submission, in memory."""
 
     batch: Batch
     template: Job
@@ -43,12 +46,13 @@ class JobQueue:
 
     def __init__(self, store: Store, tracker: Tracker) -> None:
         self.entries: dict[str, QueuedJob] = {}
-        self.with_waiting_jobs: dict[int, Family] = {}
+        self.with_waiting_jobs: dict[int, JobArray] = {}
         self._store = store
         self._tracker = tracker
-        self._families: dict[int, Family] = {}
-        self._dependents: dict[str, list[Family]] = {}
-        self._finished: deque[QueuedJob] = deque()
+        self._arrays: dict[int, JobArray] = {}
+        self._dependents: dict[str, list[JobArray]] = {}
+        self._finished: deque[tuple[float, QueuedJob]] = deque()
+        """Each with the monotonic time from which it has been shown as finished."""
         self._unsaved_entries: dict[int, QueuedJob] = {}
         self._unsaved_batches: dict[int, Batch] = {}
         batches, entries = store.load()
@@ -56,13 +60,13 @@ class JobQueue:
             self._admit_batch(batch)
         for entry in entries:
             self._admit_entry(entry)
-        self._finished = deque(sorted(self._finished, key=lambda entry: entry.completion_time))
+        self._finished = deque(sorted(self._finished, key=lambda pair: pair[1].completion_time))
         # A stored batch keeps all its dependencies until the last is met.
         for job in list(self._dependents):
             self._recall(job)
 
     def submission(self, entry: QueuedJob) -> Submit:
-        return self._families[entry.batch].batch.submit
+        return self._arrays[entry.batch].batch.submit
 
     def started(self) -> list[QueuedJob]:
         """The jobs that are running or suspended."""
@@ -87,21 +91,23 @@ class JobQueue:
     async def result(self, receipt: Receipt) -> Result:
         if not 0 < receipt.first <= receipt.last <= self._store.last_id:
             raise WikibridgeError(f"this queue has no job {receipt.last}")
-        if (family := self._families.get(receipt.first)) and family.unfinished:
-            await family.done.wait()
+        if (array := self._arrays.get(receipt.first)) and array.unfinished:
+            await array.done.wait()
         self.commit()
         failed, failures = self._store.failures(receipt.first, receipt.last, FAILURES_DESCRIBED)
-        if not failed and not family and receipt.first <= self._store.last_forgotten:
+        if not failed and not array and receipt.first <= self._store.last_forgotten:
             raise WikibridgeError(f"job {receipt.first} ended too long ago to know how")
         return Result(failed, failures)
 
     def start(self, entry: QueuedJob, node: str) -> None:
         entry.state, entry.node, entry.start_time = JobState.RUNNING, node, int(time.time())
+        entry.boot, entry.start_tick = boot_id(), int(time.monotonic())
         self.save(entry)
         self._release_dependents(entry)
 
     def suspend(self, entry: QueuedJob) -> None:
         entry.state, entry.suspended_at = JobState.SUSPENDED, int(time.time())
+        entry.suspend_tick = int(time.monotonic())
         self.save(entry)
 
     def resume(self, entry: QueuedJob) -> None:
@@ -109,10 +115,12 @@ class JobQueue:
         entry.state = JobState.RUNNING
         self.save(entry)
 
-    def put_back(self, entry: QueuedJob, not_before: int = 0) -> None:
-        entry.state, entry.node, entry.fate = JobState.IDLE, "", ""
+    def put_back(self, entry: QueuedJob, not_before: int = 0, *, counts: bool = True) -> None:
+        """Make a started job wait again. A start that nobody was told of is not counted."""
+        entry.state, entry.node, entry.fate, entry.boot = JobState.IDLE, "", "", ""
         entry.start_time = entry.suspended_at = entry.suspended_for = 0
-        entry.attempts += 1
+        entry.start_tick = entry.suspend_tick = 0
+        entry.attempts += counts
         entry.not_before = not_before
         self.save(entry)
 
@@ -133,80 +141,83 @@ class JobQueue:
 
     def drop_old(self) -> None:
         """Forget finished jobs. Call it only when all of them are committed and reported."""
-        oldest = time.time() - FINISHED_SHOWN_FOR
+        oldest = time.monotonic() - FINISHED_SHOWN_FOR
         finished = self._finished
         # Letting a tenth pile up spares a write to the disk for each job.
         if not finished or (
             len(finished) <= 1.1 * FINISHED_SHOWN
-            and finished[0].completion_time >= oldest - FINISHED_SHOWN_FOR / 10
+            and finished[0][0] >= oldest - FINISHED_SHOWN_FOR / 10
         ):
             return
+        # On a full disk the daemon may not have stored these ends, and will need them again.
+        if shortage(self._store.path.parent):
+            return
         entries, batches = [], []
-        while finished and (len(finished) > FINISHED_SHOWN or finished[0].completion_time < oldest):
-            entry = finished.popleft()
+        while finished and (len(finished) > FINISHED_SHOWN or finished[0][0] < oldest):
+            _, entry = finished.popleft()
             entries.append(entry.id)
             del self.entries[str(entry.id)]
             self._tracker.drop_job(str(entry.id))
-            self._families[entry.batch].shown -= 1
-            if not self._families[entry.batch].shown:
-                del self._families[entry.batch]
+            self._arrays[entry.batch].shown -= 1
+            if not self._arrays[entry.batch].shown:
+                del self._arrays[entry.batch]
                 batches.append(entry.batch)
         self._store.delete(batches, entries)
 
     def _admit_batch(self, batch: Batch) -> None:
-        family = self._families[batch.first] = Family(batch, _template(batch))
+        array = self._arrays[batch.first] = JobArray(batch, _template(batch))
         for dependency in batch.submit.depends:
-            family.unmet.setdefault(dependency.job, []).append(dependency)
-        family.template = replace(family.template, depends=family.awaited)
-        for job in family.unmet:
-            self._dependents.setdefault(job, []).append(family)
+            array.unmet.setdefault(dependency.job, []).append(dependency)
+        array.template = replace(array.template, depends=array.awaited)
+        for job in array.unmet:
+            self._dependents.setdefault(job, []).append(array)
 
     def _admit_entry(self, entry: QueuedJob) -> None:
         self.entries[str(entry.id)] = entry
-        family = self._families[entry.batch]
-        family.shown += 1
+        array = self._arrays[entry.batch]
+        array.shown += 1
         if entry.state.finished:
-            self._finished.append(entry)
+            self._finished.append((time.monotonic(), entry))
         else:
-            family.unfinished += 1
+            array.unfinished += 1
         self._show(entry)
 
     def _close(self, entry: QueuedJob, state: JobState, failure: str) -> None:
         _end_suspension(entry)
         entry.state, entry.failure = state, failure
         entry.completion_time = entry.completion_time or int(time.time())
-        self._finished.append(entry)
+        self._finished.append((time.monotonic(), entry))
         self.save(entry)
-        family = self._families[entry.batch]
-        family.unfinished -= 1
-        if not family.unfinished:
-            family.done.set()
+        array = self._arrays[entry.batch]
+        array.unfinished -= 1
+        if not array.unfinished:
+            array.done.set()
             # An environment may hold secrets, and is most of a batch's size.
-            submit = family.batch.submit
-            self._amend(family, depends=(), program=replace(submit.program, environment=()))
+            submit = array.batch.submit
+            self._amend(array, depends=(), program=replace(submit.program, environment=()))
 
-    def _amend(self, family: Family, **changes: object) -> None:
-        family.batch.submit = replace(family.batch.submit, **changes)
-        self._unsaved_batches[family.batch.first] = family.batch
+    def _amend(self, array: JobArray, **changes: object) -> None:
+        array.batch.submit = replace(array.batch.submit, **changes)
+        self._unsaved_batches[array.batch.first] = array.batch
 
     def _show(self, entry: QueuedJob) -> None:
-        family, job = self._families[entry.batch], str(entry.id)
+        array, job = self._arrays[entry.batch], str(entry.id)
         if entry.state is JobState.IDLE:
-            family.waiting.add(job)
-            self.with_waiting_jobs[entry.batch] = family
+            array.waiting.add(job)
+            self.with_waiting_jobs[entry.batch] = array
         else:
-            family.waiting.discard(job)
-            if not family.waiting:
+            array.waiting.discard(job)
+            if not array.waiting:
                 self.with_waiting_jobs.pop(entry.batch, None)
-        self._tracker.put_job(_describe(entry, family))
+        self._tracker.put_job(_describe(entry, array))
 
     def _unmet(self, depends: tuple[Dependency, ...]) -> tuple[Dependency, ...]:
         unmet = []
         for dependency in depends:
-            verdict = _verdict(dependency, self._look_up(dependency.job))
-            if verdict is None:
+            met = _is_met(dependency, self._look_up(dependency.job))
+            if met is None:
                 unmet.append(dependency)
-            elif not verdict:
+            elif not met:
                 raise WikibridgeError(_never_met(dependency))
         return tuple(unmet)
 
@@ -222,12 +233,13 @@ class JobQueue:
         return QueuedJob(number, 0, JobState.COMPLETED, failure=failures[0].why if failures else "")
 
     def _recall(self, job: str) -> None:
+        """After a restart, settle the stored dependencies on one job."""
         if job in self.entries:
             self._release_dependents(self.entries[job])
             return
-        # It left the queue without dooming them, so it had the outcome that they wanted.
-        for family in self._dependents.pop(job, []):
-            self._drop_met(family, job, [])
+        # It left the queue without cancelling them, so it had the outcome that they wanted.
+        for array in self._dependents.pop(job, []):
+            self._drop_met(array, job, [])
 
     def _release_dependents(self, changed: QueuedJob) -> None:
         # A loop, not recursion: one failure may bring down a chain of thousands.
@@ -236,40 +248,40 @@ class JobQueue:
             entry = pending.pop()
             job = str(entry.id)
             take = self._dependents.pop if entry.state.finished else self._dependents.get
-            for family in take(job, []):
-                pending += self._reconsider(family, entry)
+            for array in take(job, []):
+                pending += self._reconsider(array, entry)
 
-    def _reconsider(self, family: Family, other: QueuedJob) -> list[QueuedJob]:
-        """Drop the dependencies that `other` has met, and return the jobs that it has doomed."""
+    def _reconsider(self, array: JobArray, other: QueuedJob) -> list[QueuedJob]:
+        """Drop the dependencies that `other` has met, and return the jobs that this cancels."""
         job = str(other.id)
-        depends = family.unmet.get(job, [])
-        if broken := [each for each in depends if _verdict(each, other) is False]:
-            return self._doom(family, _never_met(broken[0]))
-        self._drop_met(family, job, [each for each in depends if _verdict(each, other) is None])
+        depends = array.unmet.get(job, [])
+        if broken := [each for each in depends if _is_met(each, other) is False]:
+            return self._cancel_waiting(array, _never_met(broken[0]))
+        self._drop_met(array, job, [each for each in depends if _is_met(each, other) is None])
         return []
 
-    def _drop_met(self, family: Family, job: str, still_open: list[Dependency]) -> None:
+    def _drop_met(self, array: JobArray, job: str, still_open: list[Dependency]) -> None:
         if still_open:
-            family.unmet[job] = still_open
-        elif family.unmet.pop(job, None) and not family.unmet:
-            self._amend(family, depends=())
-        if family.awaited != family.template.depends:
-            family.template = replace(family.template, depends=family.awaited)
-            for entry in self._waiting_in(family):
+            array.unmet[job] = still_open
+        elif array.unmet.pop(job, None) and not array.unmet:
+            self._amend(array, depends=())
+        if array.awaited != array.template.depends:
+            array.template = replace(array.template, depends=array.awaited)
+            for entry in self._waiting_in(array):
                 self._show(entry)
 
-    def _doom(self, family: Family, why: str) -> list[QueuedJob]:
-        family.unmet.clear()
-        doomed = self._waiting_in(family)
-        for entry in doomed:
+    def _cancel_waiting(self, array: JobArray, why: str) -> list[QueuedJob]:
+        array.unmet.clear()
+        cancelled = self._waiting_in(array)
+        for entry in cancelled:
             self._close(entry, JobState.REMOVED, why)
-        return doomed
+        return cancelled
 
-    def _waiting_in(self, family: Family) -> list[QueuedJob]:
-        return [self.entries[job] for job in sorted(family.waiting, key=int)]
+    def _waiting_in(self, array: JobArray) -> list[QueuedJob]:
+        return [self.entries[job] for job in sorted(array.waiting, key=int)]
 
 
-def _verdict(dependency: Dependency, other: QueuedJob) -> bool | None:
+def _is_met(dependency: Dependency, other: QueuedJob) -> bool | None:
     """Whether the dependency is met, or None if that is still open."""
     if dependency.kind == "after" and other.state is not JobState.IDLE:
         return True
@@ -283,10 +295,28 @@ def _never_met(dependency: Dependency) -> str:
     return f"{dependency.kind}:{dependency.job} can never be met: job {dependency.job} {outcome}"
 
 
+@cache
+def boot_id() -> str:
+    """Return a name for the present boot of this machine."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+
+
+def seconds_run(entry: QueuedJob) -> int:
+    """Return how long a started job has run, without its suspensions."""
+    elapsed = _since(entry, entry.start_time, entry.start_tick)
+    return elapsed - entry.suspended_for - _since(entry, entry.suspended_at, entry.suspend_tick)
+
+
+def _since(entry: QueuedJob, moment: int, tick: int) -> int:
+    """Return the seconds since an event, or 0 if there was none. No step of the clock counts."""
+    if entry.boot == boot_id() and moment:
+        return int(time.monotonic()) - tick
+    return max(0, int(time.time()) - moment) if moment else 0
+
+
 def _end_suspension(entry: QueuedJob) -> None:
-    if entry.suspended_at:
-        entry.suspended_for += int(time.time()) - entry.suspended_at
-        entry.suspended_at = 0
+    entry.suspended_for += _since(entry, entry.suspended_at, entry.suspend_tick)
+    entry.suspended_at = entry.suspend_tick = 0
 
 
 def _text(raw: bytes) -> str:
@@ -313,8 +343,8 @@ def _template(batch: Batch) -> Job:
     )
 
 
-def _describe(entry: QueuedJob, family: Family) -> Job:
-    template = family.template
+def _describe(entry: QueuedJob, array: JobArray) -> Job:
+    template = array.template
     return replace(
         template,
         id=str(entry.id),

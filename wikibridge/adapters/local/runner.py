@@ -1,6 +1,7 @@
 """Runs the jobs of one node, for the local adapter and for each pilot worker."""
 
 import contextlib
+import errno
 import os
 import signal
 from collections.abc import Callable, Mapping
@@ -14,18 +15,18 @@ from wikibridge.adapters.local.requests import Program
 
 GRACE = 5.0
 """Seconds between SIGTERM and SIGKILL."""
-_INFANCY = 0.1
+_TERM_DELAY = 0.1
 """Seconds for which SIGTERM is held back: a shell that is forking may swallow it."""
 
 
 class _Run:
-    """Orders may arrive before the processes exist, so what was asked for is remembered."""
+    """One run of a job. It remembers orders, which may arrive before its processes exist."""
 
     def __init__(self) -> None:
         self.suspended = False
         self._group: groups.Group | None = None
         self._stopping = trio.Event()
-        self._patience = trio.CancelScope()
+        self._until_kill = trio.CancelScope()
 
     def suspend(self, suspended: bool) -> None:
         self.suspended = suspended
@@ -34,14 +35,14 @@ class _Run:
 
     def stop(self, grace: float) -> None:
         self._stopping.set()
-        self._kill_after(_INFANCY + grace)
+        self._kill_after(_TERM_DELAY + grace)
 
-    async def see_out(self, group: groups.Group) -> None:
+    async def wait_until_gone(self, group: groups.Group) -> None:
         """Wait until the command, and whatever it left in the background, is gone."""
         self._group = group
         if self.suspended:
             group.signal(signal.SIGSTOP)
-        with self._patience:
+        with self._until_kill:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._terminate_when_told, group)
                 await group.wait_for_command()
@@ -53,13 +54,13 @@ class _Run:
         await group.wait_for_command()
 
     async def _terminate_when_told(self, group: groups.Group) -> None:
-        await trio.sleep(_INFANCY)
+        await trio.sleep(_TERM_DELAY)
         await self._stopping.wait()
         group.signal(signal.SIGTERM)
         group.signal(signal.SIGCONT)
 
     def _kill_after(self, grace: float) -> None:
-        self._patience.deadline = min(self._patience.deadline, trio.current_time() + grace)
+        self._until_kill.deadline = min(self._until_kill.deadline, trio.current_time() + grace)
 
 
 class Runner:
@@ -117,9 +118,11 @@ class Runner:
         try:
             group = await groups.launch(order, self.record(order.job, order.attempt), environment)
         except (OSError, ValueError) as error:
-            self._end(Ended(order.job, order.attempt, 126, note=f"could not start: {error}"))
+            no_room = getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
+            note = f"could not start: {error}"
+            self._end(Ended(order.job, order.attempt, 126, note=note, began=not no_room))
             return
-        await run.see_out(group)
+        await run.wait_until_gone(group)
         _tidy_output(program, order.job)
         self._end(group.ending(order.job, order.attempt))
 
@@ -129,9 +132,9 @@ class Runner:
             # Whoever suspended it may have died before resuming it.
             if not run.suspended:
                 group.signal(signal.SIGCONT)
-            await run.see_out(group)
+            await run.wait_until_gone(group)
         _tidy_output(program, job)
-        self._end(groups.read_ending(record, job, attempt))
+        self._end(group.ending(job, attempt) if group else groups.read_ending(record, job, attempt))
 
     def _end(self, ended: Ended) -> None:
         del self._runs[ended.job]

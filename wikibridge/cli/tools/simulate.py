@@ -17,7 +17,7 @@ from rich.table import Table
 
 from wikibridge.config import load_settings
 from wikibridge.config.parameters.server import SimulationSettings
-from wikibridge.daemon.database import FILE_NAME, MAGIC
+from wikibridge.daemon.database import FILE_NAME
 from wikibridge.daemon.history import read_history
 from wikibridge.daemon.plugins import load_plugins
 from wikibridge.errors import WikibridgeError
@@ -28,6 +28,7 @@ from wikibridge.simulator.files import add_traces
 from wikibridge.simulator.policies import NAMED, Policy, named_policy, site_policy
 from wikibridge.simulator.results import Result
 from wikibridge.simulator.workload import MAX_NUMBER, Workload, add_finished
+from wikibridge.storage.database import MAGIC
 from wikibridge.text import printable
 
 _DEFAULT_POLICIES = ("easy", "recommended")

@@ -238,7 +238,8 @@ class _Writer:
             for item in items:
                 if isinstance(item, threading.Event):
                     item.set()
-            time.sleep(_PAUSE)
+            # Not `time.sleep`, which fails under libfaketime, the usual way to try a clock step.
+            select.select((), (), (), _PAUSE)
 
     def _report_dropped(self) -> None:
         if count := self.dropped - self._lines_reported:

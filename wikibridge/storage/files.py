@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 DRAFT_SUFFIX = ".draft"
-LEAST_ROOM = 64 << 10
-"""A disk with fewer free bytes counts as full."""
+LEAST_BYTES, LEAST_INODES = 64 << 10, 8
+"""A disk with less of either to spare counts as full."""
 
 
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o600) -> None:
@@ -50,6 +50,8 @@ def shortage(folder: Path) -> str:
         return ""
     # Root may use the blocks that are reserved. Some file systems count nothing, and report zeros.
     blocks = disk.f_bavail if os.geteuid() else disk.f_bfree
-    if disk.f_blocks and blocks * disk.f_frsize < LEAST_ROOM:
+    if disk.f_blocks and blocks * disk.f_frsize < LEAST_BYTES:
         return "the disk is full"
-    return "the disk is full (no inodes are left)" if disk.f_files and not disk.f_ffree else ""
+    if disk.f_files and disk.f_ffree < LEAST_INODES:
+        return "the disk is full (it is out of inodes)"
+    return ""

@@ -150,6 +150,15 @@ async def test_what_ran_since_the_backup_stays_as_it_ended(tmp_path, monkeypatch
         assert watcher.adapter.submit(script(tmp_path, "true")).ids == ["7"]
 
 
+async def test_sound_queues_can_be_kept(tmp_path):
+    async with machine(tmp_path / "state") as watcher:
+        DaemonProcess(tmp_path / "state", "").command("backup", tmp_path / "backup", check=True)
+        [job] = watcher.adapter.submit(script(tmp_path, "true")).ids
+    assert not restore(tmp_path / "backup", tmp_path / "state", keep_queues=True).queues
+    async with machine(tmp_path / "state") as watcher:
+        await watcher.job(job, JobState.IDLE)
+
+
 async def test_another_queue_of_the_same_name_says_nothing_about_the_backup(tmp_path):
     async with machine(tmp_path / "first") as watcher:
         watcher.adapter.submit(script(tmp_path, "true", count=2))

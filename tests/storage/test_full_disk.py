@@ -1,9 +1,11 @@
 """A real file system fills up, in blocks or in inodes, at each moment of a store's life."""
 
+import json
 import os
 import shutil
 
 import pytest
+import structlog
 
 from tests.support.contract import reach
 from tests.support.daemon import DaemonProcess, eventually, free_port
@@ -19,6 +21,7 @@ from wikibridge.daemon import store
 from wikibridge.daemon.backup import make_backup
 from wikibridge.daemon.history import read_history
 from wikibridge.errors import ManagerError, WikibridgeError
+from wikibridge.logs import Log
 from wikibridge.model import JobState, Status
 from wikibridge.storage.lock import locked
 
@@ -128,3 +131,20 @@ def test_a_pilot_job_that_ends_on_a_full_disk_does_not_run_again(disk, tmp_path)
         history = daemon.until(lambda: list(read_history(disk.path / "wikibridge.db")))
     assert [(job.state, job.exit_code) for job in history] == [("Completed", 7)]
     assert len(lines(tmp_path / "pid.1")) == 1
+
+
+def test_a_log_that_fills_the_disk_goes_on_in_whole_lines(disk, capfd):
+    log = Log().install()
+    log.send_to(disk.path / "log")
+    log.flush()
+    disk.fill(leave=1)
+    for number in range(200):
+        structlog.get_logger().info("count", number=number)
+        if number == 100:
+            log.flush()
+            disk.free()
+    log.flush()
+    structlog.reset_defaults()
+    texts = (disk.path / "log").read_text(), capfd.readouterr().err
+    numbers = [json.loads(line).get("number", -1) for text in texts for line in text.splitlines()]
+    assert sorted(numbers) == list(range(-1, 200))

@@ -66,7 +66,7 @@ class Workload:
         self.users, self.unique, self.waiting = users, unique, waiting
         settings = parse_settings(f"RMCFG[rm] TYPE=LOCAL\nTIMEZONE UTC\n{policy}")
         self.scheduler = Scheduler(settings, self.now, plugins=plugins)
-        self.scheduler.site.ledger.deposit("lab", 1e15)
+        self.scheduler.operations(self.now).deposit("lab", 1e15)
         kinds = (frozenset({"fast"}), *[frozenset({"plain"})] * 3)
         self.nodes = [
             Node(f"n{i}", procs=16, memory=64_000, classes=(("batch", 16),), features=kinds[i % 4])
@@ -110,10 +110,11 @@ class Workload:
         """Return the CPU seconds of one report and pass, and what follows from its decisions."""
         began = time.process_time()
         self.scheduler.apply("rm", report, self.now)
-        commands = [decision.command for decision in self.scheduler.decide("rm", self.now)]
-        for command in commands:
-            self.scheduler.settle("rm", command, DONE, self.now)
-        self.scheduler.journal.take()
+        decisions = self.scheduler.decide("rm", self.now)
+        commands = [decision.command for decision in decisions]
+        self.scheduler.dispatch("rm", decisions, self.now)
+        self.scheduler.settle("rm", [(command, DONE) for command in commands], self.now)
+        self.scheduler.take_changes()
         spent, news = time.process_time() - began, []
         for command in commands:
             if isinstance(command, Start):
@@ -154,7 +155,7 @@ def widest_job(nodes):
     return 1e3 * (starting + sum(later))
 
 
-def standing(count):
+def context(count):
     line = "SRCFG[r{0}] HOSTLIST=n{0} STARTTIME={1}:00:00 ENDTIME={2}:00:00 USERLIST=u{3}"
     return "\n".join(line.format(i, i % 20, i % 20 + 4, i % 50) for i in range(count))
 
@@ -170,7 +171,7 @@ WORKLOADS = {
         n, 2 * n, "USERCFG[DEFAULT] MAXJOB=1", n // 20
     ).churn(),
     "a standing reservation for every 20 nodes": lambda n: Workload(
-        n, 2 * n, standing(n // 20)
+        n, 2 * n, context(n // 20)
     ).churn(),
     "one job on every node": widest_job,
     "preemption": lambda n: Workload(n, 2 * n, PREEMPTION).churn(),

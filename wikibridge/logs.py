@@ -14,7 +14,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from queue import SimpleQueue
@@ -103,10 +103,6 @@ class Log:
         """Flush before the process ends. All calls together wait for at most `EXIT_PATIENCE`."""
         self._exit_by = self._exit_by or time.monotonic() + EXIT_PATIENCE
         self.flush(max(0.1, self._exit_by - time.monotonic()))
-
-    @contextlib.contextmanager
-    def batch(self) -> Iterator[None]:
-        yield
 
     def msg(self, line: bytes) -> None:
         self._writer.put(line)

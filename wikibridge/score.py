@@ -28,10 +28,10 @@ class Score:
         return math.exp(_STEEPNESS * math.atan(0.2 * self.value))
 
     @property
-    def rest(self) -> float:
+    def delay(self) -> float:
         """How long to leave it alone after each use."""
         return backoff(1 - self.value, 0.1, base=self.delay_base) if self.value < 0 else 0.0
 
     @property
-    def rests_until(self) -> float:
-        return self.last_used + self.rest
+    def backoff_until(self) -> float:
+        return self.last_used + self.delay

@@ -70,7 +70,7 @@ class Desk:
     def state(self):
         scheduler = self.daemon.scheduler
         cluster = scheduler.clusters["base"]
-        stored = (cluster.marks, cluster.calendar.administrative, scheduler.site.ledger.balances)
+        stored = (cluster.overrides, cluster.calendar.administrative, cluster.site.ledger.balances)
         return [*map(dict, stored), scheduler.paused, self.daemon.settings, len(self.manager.sent)]
 
 
@@ -142,11 +142,11 @@ async def test_a_cancelled_job_does_not_start_before_its_manager_reports(tmp_pat
     async with open_desk(tmp_path) as desk:
         await desk.ask(0, r.ControlScheduler("pause"))
         desk.manager.add("next", user=str(OWNER))
-        while "next" not in desk.daemon.scheduler.clusters["base"].entries:
+        while "next" not in desk.daemon.scheduler.clusters["base"].jobs:
             await trio.sleep(0.005)
         desk.manager.outcome = Outcome(status, "no")
         assert await desk.may(OWNER, r.CancelJobs(("next",))) != starts
-        desk.daemon.scheduler.paused = False
+        desk.daemon.scheduler.operations(desk.daemon.core.now()).pause(False)
         assert bool(desk.daemon.scheduler.decide("base", desk.daemon.core.now())) == starts
 
 

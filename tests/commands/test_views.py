@@ -4,12 +4,12 @@ import random
 
 import pytest
 
-from tests.support.bench import HOUR, MANAGER, NOON, Bench, job, nodes
+from tests.support.bench import HOUR, NOON, Bench, job, nodes
 from wikibridge.cli.maui import diagnosis
 from wikibridge.control.requests import ShowBackfill, ShowQueue
-from wikibridge.daemon.commands import queue, windows
 from wikibridge.daemon.health import DaemonHealth, ManagerHealth
 from wikibridge.model import JobState
+from wikibridge.scheduler.queries import listing as queue
 
 POLICIES = [
     "",
@@ -51,23 +51,22 @@ def crowd(policy, seed, count=80):
 def test_sharing_explanations_changes_no_row(policy, seed, monkeypatch):
     monkeypatch.setattr(queue, "PAGE", 7)
     bench, rows = crowd(policy, seed), []
-    for page in queue.queue_pages(bench.scheduler, ShowQueue(), bench.now):
+    for page in bench.questions.queue(ShowQueue(), bench.now):
         rows += page
-        bench.scheduler.cluster(MANAGER, bench.now)
+        bench.cluster.advance(bench.now)
     assert len(rows) == 80
     for row in rows:
-        cluster, entry = bench.scheduler.find(row.id)
-        explainer = bench.scheduler.explainer(MANAGER, bench.now)
-        assert row == queue.job_row(cluster, explainer, entry, row.priority)
+        record = bench.cluster.jobs[row.id]
+        assert row == queue.job_row(bench.cluster, bench.explainer(), record, row.priority)
 
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_a_listing_outlasts_changes_between_its_pages(policy, monkeypatch):
     monkeypatch.setattr(queue, "PAGE", 7)
     bench, listed = crowd(policy, seed=9), []
-    for number, page in enumerate(queue.queue_pages(bench.scheduler, ShowQueue(), bench.now)):
+    for number, page in enumerate(bench.questions.queue(ShowQueue(), bench.now)):
         listed += [row.id for row in page]
-        for name in list(bench.scheduler.clusters[MANAGER].started)[:2]:
+        for name in list(bench.cluster.started)[:2]:
             bench.finish(name)
         if number % 3:
             bench.step(60)
@@ -87,7 +86,7 @@ def test_a_job_starts_at_once_exactly_if_showbf_offers_its_size(policy, seed):
         return "new" in bench.starts()
 
     query = ShowBackfill("bob", "users", "rich")
-    (offer,) = windows.offers(crowd(policy, seed, count=6).scheduler, query, NOON)
+    (offer,) = crowd(policy, seed, count=6).questions.offers(query, NOON)
     assert bool(offer.windows) == starts(1, 1) != bool(offer.reason)
     for window in offer.windows:
         assert starts(window.procs, window.duration or 1000 * HOUR)
@@ -97,11 +96,11 @@ def test_a_job_starts_at_once_exactly_if_showbf_offers_its_size(policy, seed):
 
 def test_what_an_administrator_suspends_stays_so_until_resumed():
     bench = Bench("", nodes(1), [job("1", 4, on={"n1": 4})])
-    bench.obey(bench.operations.control("1", "suspend")[1])
+    bench.obey(bench.operations.control("1", "suspend"))
     assert bench.step(60) == []
-    ((row,),) = queue.queue_pages(bench.scheduler, ShowQueue(), bench.now)
+    ((row,),) = bench.questions.queue(ShowQueue(), bench.now)
     assert (row.state, row.section, row.rule) == ("Suspended", "active", "suspended")
-    bench.obey(bench.operations.control("1", "resume")[1])
+    bench.obey(bench.operations.control("1", "resume"))
     assert bench.reason("1") is None
 
 

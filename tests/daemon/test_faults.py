@@ -13,6 +13,7 @@ import trio
 
 from tests.daemon.faulty import KEY, TIMEOUT, FaultyManager
 from tests.support.daemon import free_port
+from tests.support.invariants import check_invariants
 from tests.support.virtual import EPOCH, virtual_daemon
 from wikibridge.daemon import store
 
@@ -48,7 +49,7 @@ async def test_no_fault_overcommits_or_repeats_and_every_job_runs(
 ):
     monkeypatch.setattr(time, "time", lambda: EPOCH + autojump_clock.current_time())
     pick, daemon = random.Random(seed), None
-    manager = FaultyManager(pick, check=lambda: daemon and daemon.scheduler.check_invariants())
+    manager = FaultyManager(pick, check=lambda: daemon and check_invariants(daemon.scheduler))
     (tmp_path / "maui-private.cfg").write_text(f"CLIENTCFG[RM:rm] CSKEY={KEY}\n")
 
     def all_ran():
@@ -66,7 +67,7 @@ async def test_no_fault_overcommits_or_repeats_and_every_job_runs(
             with trio.move_on_after(3600):
                 while not all_ran():
                     await trio.sleep(5)
-            daemon.scheduler.check_invariants()
+            check_invariants(daemon.scheduler)
         nursery.cancel_scope.cancel()
     assert all_ran(), manager.jobs
     runs = Counter(job.id for job in store.load(tmp_path).finished if job.start)

@@ -40,7 +40,7 @@ class Greet(Query, frozen=True):
 
 
 async def note(request, caller):
-    caller.daemon.scheduler.journal.records[request.account] = Balance(request.account, 1)
+    caller.daemon.scheduler.operations(caller.daemon.core.now()).deposit(request.account, 1)
     return "noted"
 
 

@@ -13,7 +13,7 @@ from wikibridge.cli import client
 from wikibridge.control.requests import Deposit, SetHold, SetReservation
 from wikibridge.daemon import store
 from wikibridge.daemon.history import read_history
-from wikibridge.scheduler.state.stored import AdminReservation, Balance, Lien, Marks, Run
+from wikibridge.scheduler.state.stored import AdminReservation, Balance, Lien, Overrides, StoredRun
 
 KILLS = int(os.environ.get("WIKIBRIDGE_KILLS", 4))
 NODES = [f"n{number}:STATE=Idle;CPROC=16;" for number in range(8)]
@@ -118,13 +118,15 @@ def test_nothing_acknowledged_is_lost_and_nothing_happens_twice(tmp_path):
 
     ended, records = list(read_history(history)), store.load(tmp_path).records
     assert sorted(each.id for each in ended) == sorted(manager.work) == sorted(manager.started)
-    assert not [each for each in records if isinstance(each, Run | Lien)]
+    assert not [each for each in records if isinstance(each, StoredRun | Lien)]
     balances = {each.account: each for each in records if isinstance(each, Balance)}
     assert all(each.charge == each.procs * (each.end - each.start) for each in ended)
     assert balances.pop("lab") == Balance("lab", FUNDS, sum(each.charge for each in ended))
     assert {each.deposited for each in balances.values()} == {7}
     assert set() < admin.deposits <= set(balances)
-    assert set() < admin.holds <= {it.job for it in records if isinstance(it, Marks) and it.holds}
+    assert (
+        set() < admin.holds <= {it.job for it in records if isinstance(it, Overrides) and it.holds}
+    )
     reserved = {each.name for each in records if isinstance(each, AdminReservation)}
     assert set() < admin.reservations <= reserved
     print(len(ended), "jobs;", *map(len, (admin.deposits, admin.holds, admin.reservations)))

@@ -16,7 +16,7 @@ from wikibridge.daemon import store
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import DONE, Annotate, Cancel, Node, Outcome, Status
 from wikibridge.scheduler import Decision
-from wikibridge.scheduler.state.stored import Run
+from wikibridge.scheduler.state.stored import StoredRun
 
 ONE = "RMCFG[a] TYPE=LOCAL\nRMPOLLINTERVAL 30\n"
 TWO = ONE + "RMCFG[b] TYPE=LOCAL\n"
@@ -54,7 +54,7 @@ def times(entries):
 
 
 def reason(daemon, job):
-    return daemon.scheduler.reason("a", job, daemon.core.now()).text
+    return daemon.scheduler.questions.reason("a", job, daemon.core.now()).text
 
 
 async def test_polls_keep_a_steady_beat_and_only_the_first_is_full(clock, run, a):
@@ -192,7 +192,9 @@ async def test_a_start_is_stored_before_it_is_sent(clock, run, a, tmp_path):
     stored = []
 
     async def look():
-        stored.extend(each.job.id for each in store.load(tmp_path).records if type(each) is Run)
+        stored.extend(
+            each.job.id for each in store.load(tmp_path).records if type(each) is StoredRun
+        )
 
     a.on_execute = look
     a.add("1")

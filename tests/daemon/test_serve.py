@@ -16,12 +16,15 @@ from wikibridge.daemon import store
 from wikibridge.scheduler.state.stored import FairshareWindow
 
 CRASHER = """
-from wikibridge.scheduler import Scheduler
+from wikibridge.daemon.store import Store
 
-def decide(*_):
+def prune(*_):
     raise ZeroDivisionError
 
-Scheduler.decide = decide
+Store.prune = prune
+
+class Crasher:
+    handlers = ()
 """
 
 
@@ -106,7 +109,7 @@ def test_the_server_port_is_bound_only_for_a_manager_that_dials_in(tmp_path, man
 
 def test_a_crash_exits_non_zero_with_its_traceback_in_the_log(tmp_path, manager):
     (tmp_path / "crasher.py").write_text(CRASHER)
-    daemon = manager.daemon(tmp_path, "PLUGIN crasher.py:decide\nLOGFILE maui.log")
+    daemon = manager.daemon(tmp_path, "PLUGIN crasher.py:Crasher\nLOGFILE maui.log")
     assert "crashed" in refusal(daemon)
     last = json.loads((tmp_path / "log/maui.log").read_text().splitlines()[-1])
     assert "ZeroDivisionError" in last["exception"]

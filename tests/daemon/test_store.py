@@ -10,11 +10,13 @@ from wikibridge.daemon.database import FILE_NAME
 from wikibridge.daemon.history import query_history, read_history
 from wikibridge.errors import StoreError
 from wikibridge.model import Job, Request, Share
-from wikibridge.scheduler.state.stored import Balance, Changes, FinishedJob, Marks, Run
+from wikibridge.scheduler.state.stored import Balance, Changes, FinishedJob, Overrides, StoredRun
 from wikibridge.storage.lock import locked
 
-RUN = Run("rm", Job("7", requests=(Request(features=(frozenset("ab"),)),)), (Share("n1", 2),), 50)
-HOLD = Marks("rm", "8", holds=frozenset({"user"}))
+RUN = StoredRun(
+    "rm", Job("7", requests=(Request(features=(frozenset("ab"),)),)), (Share("n1", 2),), 50
+)
+HOLD = Overrides("rm", "8", holds=frozenset({"user"}))
 ENDED = FinishedJob("rm", "007", "Completed", "é", "g", "", "", "", 2, 1, 0, 60, 1, 2, 3, 0, True)
 
 

@@ -7,12 +7,12 @@ from wikibridge.model import Cancel, JobState, Outcome, Status
 def banked(jobs, attributes="", policy="", **deposits):
     bench = Bench(f"AMCFG[bank] TYPE=BUILTIN {attributes}\n{policy}", nodes(1, memory=4000), jobs)
     for account, amount in deposits.items():
-        bench.scheduler.site.ledger.deposit(account, amount)
+        bench.site.ledger.deposit(account, amount)
     return bench
 
 
 def funds(bench, account="lab"):
-    return bench.scheduler.site.ledger.funds(account)
+    return bench.site.ledger.funds(account)
 
 
 def test_a_lien_at_the_start_becomes_a_debit_at_the_end():
@@ -81,7 +81,7 @@ def test_a_job_that_ends_during_a_restart_is_charged_once():
     crashed = dict(bench.stored)
     bench.now += 100
     bench.finish("a")
-    bench.scheduler.journal.take()
+    bench.scheduler.take_changes()
     bench.stored = crashed
     for _ in range(2):
         bench.now += 100

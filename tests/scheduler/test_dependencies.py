@@ -54,5 +54,7 @@ def test_a_job_that_vanished_has_not_succeeded_after_a_restart_either():
     bench.now += 60
     del bench.jobs["a"]
     bench.report(gone_jobs=["a"])
+    bench.now += 1
+    bench.report(full=True)
     bench.restart()
     assert "left no exit status" in bench.reason("b").text

@@ -37,12 +37,12 @@ def test_an_admission_plugins_impossible_number_is_a_fault_of_the_plugin():
             return replace(job, start_date=10**30)
 
     bench = Bench("", nodes(1), [job("a")], [Careless()])
-    assert list(bench.starts()) == ["a"]
+    assert (bench.starts(), bench.reason("a").rule) == ({}, "plugin failed")
     assert [notice.event for notice in bench.scheduler.take_notices()] == ["plugin failed"]
 
 
 def test_users_who_have_left_are_forgotten(monkeypatch):
-    monkeypatch.setattr(scheduler, "_SPARE_STANDINGS", 5)
+    monkeypatch.setattr(scheduler, "_SPARE_CONTEXTS", 5)
     policy = "USERCFG[DEFAULT] MAXJOB=1\nFSPOLICY DEDICATEDPS\nFSINTERVAL 10\nFSDEPTH 2"
     bench = Bench(policy, nodes(1), [job("stays", on={"n1": 1})])
     for number in range(100):
@@ -50,7 +50,7 @@ def test_users_who_have_left_are_forgotten(monkeypatch):
         bench.step()
         bench.now += 10
         bench.finish(f"j{number}")
-    site = bench.scheduler.site
-    assert len(site.throttle.meters) < 20
+    site = bench.site
+    assert len(site.policy.throttle.meters) < 20
     assert len(site.fairshare.keys) < 20
     assert site.fairshare.percents()[site.fairshare.keys["user:alice"]] == 50

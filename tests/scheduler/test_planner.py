@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from wikibridge.scheduler.planner.demand import Demand
 from wikibridge.scheduler.planner.planner import Booking, Planner
-from wikibridge.scheduler.planner.windows import Access, Fence, Grant
+from wikibridge.scheduler.planner.windows import Access, Grant, ReservationWindow
 
 NOW, HORIZON, NODES, SIZE = 100, 60, 3, (4, 6)
 ANYONE = Access()
@@ -21,7 +21,7 @@ spans = st.lists(st.tuples(seconds, seconds, pieces), max_size=4)
 class Model:
     """A planner, and beside it what is free in each second."""
 
-    def __init__(self, running, holds, fences, later):
+    def __init__(self, running, holds, windows, later):
         self.planner = planner = Planner()
         planner.resize(2, NODES)
         planner.now = NOW
@@ -29,19 +29,21 @@ class Model:
             for index in range(NODES):
                 planner.set_node(resource, index, size, None)
         self.free = np.repeat(planner.capacity[None], HORIZON, axis=0)
-        self.fenced = np.zeros((HORIZON, NODES), bool)
+        self.reserved = np.zeros((HORIZON, NODES), bool)
         for _, length, taken in running:
             planner.book(self.booking(0, length, taken))
         for delay, length, taken in holds:
-            planner.hold(self.booking(delay, length, taken))
+            planner.reserve(self.booking(delay, length, taken))
         for _, length, taken in later:
             planner.book(self.booking(0, length, taken))
-        for delay, length, taken in fences:
-            self.fenced[delay : delay + length, list(taken)] = True
-        planner.set_fences(
+        for delay, length, taken in windows:
+            self.reserved[delay : delay + length, list(taken)] = True
+        planner.set_windows(
             [
-                Fence(str(number), NOW + delay, NOW + delay + length, np.array(list(taken)))
-                for number, (delay, length, taken) in enumerate(fences)
+                ReservationWindow(
+                    str(number), NOW + delay, NOW + delay + length, np.array(list(taken))
+                )
+                for number, (delay, length, taken) in enumerate(windows)
             ]
         )
 
@@ -53,7 +55,7 @@ class Model:
 
     def room(self, demand, delay, length):
         least = self.free[delay : delay + length].min(axis=0)
-        return self.count(demand, least) * ~self.fenced[delay : delay + length].any(axis=0)
+        return self.count(demand, least) * ~self.reserved[delay : delay + length].any(axis=0)
 
     def count(self, demand, level, nodes=None):
         nodes = np.arange(NODES) if nodes is None else nodes

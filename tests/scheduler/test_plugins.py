@@ -81,7 +81,8 @@ def broken(*_):
 
 @pytest.mark.parametrize("answer", [broken, lambda *_: "nonsense"])
 @pytest.mark.parametrize(
-    "method", ["admit", "prioritize", "check", "score_nodes", "distribute", "backfill"]
+    "method",
+    ["plan_duration", "prioritize", "score_nodes", "choose_nodes", "distribute", "backfill"],
 )
 def test_a_faulty_plugin_is_named_once_and_scheduling_goes_on(method, answer):
     jobs = [job("r", on={"n1": 1}), job("top", 8), job("next", 8), job("a", 2, 60), job("b", 2, 60)]

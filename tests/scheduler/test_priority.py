@@ -97,7 +97,7 @@ def test_a_cap_stops_jobs_until_the_usage_has_aged_out():
 
 def usage(bench):
     bench.scheduler.flush(bench.now)
-    fairshare = bench.scheduler.site.fairshare
+    fairshare = bench.site.fairshare
     return {
         key: fairshare.usage()[index]
         for key, index in fairshare.keys.items()
@@ -153,4 +153,4 @@ def test_a_restart_does_not_count_cpu_time_again():
     bench.change("r", cpu_seconds=100)
     bench.scheduler.flush(bench.now)
     bench.restart()
-    assert bench.scheduler.site.fairshare.usage()[0] == 100
+    assert bench.site.fairshare.usage()[0] == 100

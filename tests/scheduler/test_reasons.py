@@ -127,13 +127,13 @@ def test_an_unreachable_manager_a_pause_and_test_mode_are_reasons():
     bench.scheduler.set_unreachable(MANAGER, "connection refused")
     assert (bench.step(), bench.reason("a").rule) == ([], "unreachable")
     bench.scheduler.set_unreachable(MANAGER, "")
-    bench.scheduler.paused = True
+    bench.operations.pause(True)
     bench.restart()
     assert (bench.step(), bench.reason("a").rule) == ([], "paused")
     bench = Bench("SERVERMODE TEST", nodes(1, 1), [job("a"), job("b")])
     assert bench.decide() == bench.decide() != []
     assert [bench.reason(name).rule for name in "ab"] == ["test mode", "priority"]
-    assert not bench.scheduler.journal.take().records
+    assert not bench.scheduler.take_changes().records
 
 
 def test_a_shortage_comes_before_a_reservation_that_never_opens():
@@ -156,7 +156,7 @@ def test_nodes_may_appear_while_a_forecast_pauses(monkeypatch):
     bench = Bench(
         "", nodes(1), [job(f"j{n}", 4, procs=1, nodes=n // 30) for n in range(40)] + [job("z", 4)]
     )
-    steps = bench.scheduler.forecast(*bench.scheduler.find("z"), bench.now)
+    steps = bench.questions.start("z", bench.now)
     next(steps)
     bench.report(nodes(3))
     assert finished(steps).jobs_ahead == 40

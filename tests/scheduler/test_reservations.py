@@ -124,13 +124,18 @@ def test_a_managers_reservation_is_for_the_jobs_that_name_it():
 def test_an_administrative_reservation_lasts_through_a_restart_until_it_ends():
     bench = Bench("", nodes(2), [job("r", on={"n1": 1}), job("a")])
     wanted = AdminReservation("SYSTEM", MANAGER, ("n1", "n2"), NOON, NOON + 600)
-    reservation, overlapping = bench.operations.reserve(wanted)
-    assert (reservation.name, overlapping) == ("SYSTEM.0", ["r"])
+    reserved = bench.operations.reserve(wanted)
+    assert reserved.name == "SYSTEM.0"
+    assert reserved.warnings == ["these jobs may still be running on its nodes when it begins: r"]
     with pytest.raises(SchedulerError, match="only 0 of the 1 nodes"):
         bench.operations.reserve(wanted, tasks=1)
     bench.restart()
     assert bench.starts(599) == {}
     assert list(bench.starts(1)) == ["a"]
+    assert not bench.questions.made_reservations()
+    bench.now += 8 * 24 * HOUR
+    bench.report(nodes(3))
+    bench.step()
     bench.store()
     assert not any(isinstance(record, AdminReservation) for record in bench.stored.values())
 

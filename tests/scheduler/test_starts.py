@@ -52,15 +52,15 @@ def test_an_accepted_start_outlasts_stale_reports_for_jobsynctime(bench):
     poll(bench, 599)
     assert bench.step() == []
     poll(bench, 2)
-    assert list(bench.starts()) == ["a"]
+    assert list(bench.starts(1)) == ["a"]
 
 
-def test_a_running_job_shown_waiting_is_doubted_unless_the_manager_counts_attempts(bench):
+def test_a_running_job_shown_waiting_keeps_its_node_unless_the_manager_counts_attempts(bench):
     bench.step()
     bench.change("a", state=JobState.IDLE, placement=())
     assert bench.step() == []
     bench.change("a", attempts=1)
-    assert list(bench.starts()) == ["a"]
+    assert list(bench.starts(1)) == ["a"]
 
 
 def test_a_finished_job_shown_running_again_is_booked_but_not_recorded_twice(bench):
@@ -79,9 +79,10 @@ def test_an_unsent_start_is_tried_again_at_once(bench):
     assert bench.decide() == [start]
 
 
-def test_a_refused_job_is_deferred_and_the_next_one_runs(bench):
-    [start] = bench.decide()
-    bench.settle(start, REFUSED)
+def test_a_refused_job_is_deferred_and_the_next_one_runs():
+    bench = Bench("", nodes(2, 1), [job("a", waited=600)])
+    bench.settle(*bench.decide(), REFUSED)
+    bench.report(jobs=[job("b", hosts=(("n1", 1),))])
     assert list(bench.starts()) == ["b"]
     bench.finish("b")
     assert bench.reason("a").text == (
@@ -119,7 +120,7 @@ def test_a_passing_refusal_is_retried_soon_on_other_nodes():
     assert bench.starts(1) == {"a": {"n1": 1}}
 
 
-def test_a_node_that_refuses_job_after_job_is_rested_and_they_run_elsewhere():
+def test_a_node_that_refuses_job_after_job_backs_off_and_they_run_elsewhere():
     bench = Bench("", nodes(2, 8), [job(f"j{n}") for n in range(8)])
     for start in bench.decide():
         bench.settle(start, REFUSED)
@@ -207,7 +208,7 @@ def test_a_noqueue_job_starts_at_once_or_is_cancelled():
 
 def test_a_cancelled_job_does_not_start_because_its_record_changed():
     bench = Bench("", nodes(1), [job("a")])
-    bench.settle(bench.operations.control("a", "cancel")[1])
+    bench.settle(bench.operations.control("a", "cancel"))
     bench.change("a", wclimit=600)
     assert bench.step(1) == []
 

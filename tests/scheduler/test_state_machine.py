@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from tests.support.bench import MANAGER, NOON, Bench, job
 from wikibridge.model import DONE, JobState, Node, NodeState, Outcome, Start, Status
-from wikibridge.scheduler.cycle.cycle import Round
-from wikibridge.scheduler.cycle.pruning import Sieve
+from wikibridge.scheduler.cycle.pruning import Pruner
 from wikibridge.scheduler.placement.earliest import earliest
+from wikibridge.scheduler.queries.explanation import Explainer
 
 EXTRAS = [
     "USERCFG[bob] MAXJOB=1,2",
@@ -87,10 +87,10 @@ class Cluster(RuleBasedStateMachine):
     @rule(fates=FATES)
     def schedule(self, fates):
         bench = self.bench
-        explainer = bench.scheduler.explainer(MANAGER, bench.now)
+        explainer = bench.explainer()
         promised = bench.reservations()
-        reasons = dict(bench.scheduler.reasons(MANAGER, bench.now))
-        ready = {entry.job.id for entry in explainer.rehearsal.started}
+        reasons = dict(bench.questions.reasons(MANAGER, bench.now))
+        ready = {record.job.id for record in explainer.dry_run.started}
         assert self.unpruned_starts() == ready
         decisions = bench.scheduler.decide(MANAGER, bench.now)
         starts = [decision.command for decision in decisions]
@@ -104,24 +104,22 @@ class Cluster(RuleBasedStateMachine):
 
     def unpruned_starts(self):
         """What a pass would start if it tried every job, skipping none as alike."""
-        cluster = self.bench.scheduler.cluster(MANAGER, self.bench.now)
-        cluster.refresh()
-        ready = cluster.columns(cluster.queue.ready(cluster.now))
-        with patch.multiple(Sieve, drop_like=DEFAULT, over_limit=DEFAULT):
-            return {entry.job.id for entry in Round(cluster, ready, acting=False).run().started}
+        with patch.multiple(Pruner, drop_like=DEFAULT, over_limit=DEFAULT):
+            return {record.job.id for record in Explainer(self.bench.cluster, None).dry_run.started}
 
     def check_promises(self, promised, decisions):
         """With this pass's starts booked, the first reservation is no later than was planned."""
         bench = self.bench
         if promised and any(decision.why == "backfill" for decision in decisions):
             name, delay = next(iter(promised.items()))
-            cluster = bench.scheduler.cluster(MANAGER, bench.now)
-            found = earliest(cluster.placer, cluster.entries[name], bench.now + 1)
+            cluster = bench.cluster.snapshot()
+            found = earliest(cluster.placer, cluster.jobs[name], bench.now + 1)
             assert found.start <= bench.now + delay
 
     def carry_out(self, start, fate):
         bench = self.bench
         outcome = {"refused": Status.REFUSED, "lost": Status.UNKNOWN, "lost answer": Status.UNKNOWN}
+        assert bench.send(start)
         bench.settle(start, Outcome(outcome[fate]) if fate in outcome else DONE)
         if fate not in ("refused", "lost"):
             assert start.job not in self.ever_started

@@ -152,7 +152,7 @@ def test_a_config_names_its_traces_and_what_to_ignore(simulator):
     assert simulator.waits("--config", config) == [0, 100]
 
 
-def test_a_configs_plugins_take_part_and_their_faults_are_noted(simulator):
+def test_a_configs_plugins_take_part_and_a_fault_of_one_fails_the_run(simulator):
     simulator.write(
         "order.py",
         "class Widest:",
@@ -160,7 +160,8 @@ def test_a_configs_plugins_take_part_and_their_faults_are_noted(simulator):
         "class Broken:",
         "    def check(self, job, now): raise KeyError('oops')",
     )
-    config = simulator.write("maui.cfg", "PLUGIN order.py:Widest", "PLUGIN order.py:Broken")
+    config = simulator.write("maui.cfg", "PLUGIN order.py:Widest")
     trace = simulator.write("log.swf", swf(4, [(0, 100, 3), (0, 100, 4)]))
     assert simulator.waits(trace, "--config", config) == [100, 0]
-    assert any("oops" in note for note in simulator.json(trace, "--config", config)["notes"])
+    config = simulator.write("maui.cfg", "PLUGIN order.py:Widest", "PLUGIN order.py:Broken")
+    assert "Broken failed with KeyError('oops') at " in simulator.error(trace, "--config", config)

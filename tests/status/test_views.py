@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.bench import HOUR, MANAGER, Bench, job, nodes
+from tests.support.bench import HOUR, Bench, job, nodes
 from wikibridge.daemon.status.paging import Selection
 from wikibridge.daemon.status.tables import read_nodes, read_queue
 from wikibridge.daemon.status.timeline import Viewport, read_timeline
@@ -75,7 +75,7 @@ def test_a_node_whose_starts_keep_failing_shows_its_rest():
         bench.report(jobs=[job(f"j{number}")])
         for command in bench.decide():
             bench.settle(command, Outcome(Status.REFUSED, "no"))
-        if bench.scheduler.clusters[MANAGER].calendar.rests:
+        if bench.cluster.calendar.backing_off:
             break
     (line,) = finish(read_nodes(bench.scheduler, bench.now)).table.rows
     assert line.state == "Resting"

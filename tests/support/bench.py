@@ -4,10 +4,12 @@ from collections import Counter
 
 from msgspec.structs import replace
 
+from tests.support.invariants import check_invariants
 from wikibridge.config import parse_settings
 from wikibridge.model import (
     DONE,
     Cancel,
+    Capabilities,
     Job,
     JobState,
     Node,
@@ -19,14 +21,14 @@ from wikibridge.model import (
     Start,
     Suspend,
 )
-from wikibridge.scheduler import Scheduler
-from wikibridge.scheduler.operations import Operations
+from wikibridge.scheduler import Decision, Scheduler
 from wikibridge.scheduler.state.stored import Saved
 
 NOON = 1_799_064_000
 """Monday 4 January 2027, 12:00 UTC."""
 HOUR = 3600
 MANAGER = "rm"
+WIKI = Capabilities(lagging=True)
 
 
 def settings(policy=""):
@@ -60,20 +62,36 @@ class Bench:
     def __init__(self, policy="", nodes=(), jobs=(), plugins=(), now=NOON):
         self.now, self.policy, self.plugins = now, policy, plugins
         self.scheduler = Scheduler(settings(policy), now, plugins=plugins)
+        self.scheduler.declare(MANAGER, WIKI)
         self.nodes, self.jobs = {}, {}
         self.stored, self.history = {}, []
         self.report(nodes=nodes, jobs=jobs)
 
     @property
     def operations(self):
-        return Operations(self.scheduler, self.now)
+        return self.scheduler.operations(self.now)
+
+    @property
+    def questions(self):
+        return self.scheduler.questions
+
+    @property
+    def cluster(self):
+        return self.scheduler.clusters[MANAGER]
+
+    @property
+    def site(self):
+        return self.cluster.site
+
+    def explainer(self):
+        return self.questions.dry_runs.of(self.cluster, self.now)
 
     def report(self, nodes=(), jobs=(), full=False, **more):
         self.nodes |= {node.name: node for node in nodes}
         self.jobs |= {job.id: job for job in jobs}
         report = Report(nodes=nodes, jobs=jobs, **more)
         self.scheduler.apply(MANAGER, report, self.now, self.now if full else None)
-        self.scheduler.check_invariants()
+        check_invariants(self.scheduler)
 
     def change(self, name, **changes):
         self.report(jobs=[replace(self.jobs[name], **changes)])
@@ -82,15 +100,21 @@ class Bench:
         self.change(name, state=state, completion_time=self.now, exit_code=exit_code, **more)
 
     def decide(self):
-        """The commands of one pass, not yet carried out."""
-        return [decision.command for decision in self.scheduler.decide(MANAGER, self.now)]
+        """The commands of one cycle, sent but not yet answered."""
+        decisions = self.scheduler.decide(MANAGER, self.now)
+        self.scheduler.dispatch(MANAGER, decisions, self.now)
+        return [decision.command for decision in decisions]
+
+    def send(self, command):
+        """Return whether a command that was decided may still leave."""
+        return self.scheduler.dispatch(MANAGER, [Decision(command, "", by_hand=True)], self.now)[0]
 
     def settle(self, command, outcome=DONE):
-        self.scheduler.settle(MANAGER, command, outcome, self.now)
-        self.scheduler.check_invariants()
+        self.scheduler.settle(MANAGER, [(command, outcome)], self.now)
+        check_invariants(self.scheduler)
 
     def step(self, seconds=0):
-        """Move the clock, make a pass and obey it."""
+        """Move the clock, make a cycle and obey it."""
         self.now += seconds
         commands = self.decide()
         for command in commands:
@@ -98,6 +122,7 @@ class Bench:
         return commands
 
     def obey(self, command):
+        self.send(command)
         self.settle(command)
         name = command.job
         match command:
@@ -114,7 +139,7 @@ class Bench:
                 self.change(name, state=JobState.IDLE, placement=(), start_time=0)
 
     def starts(self, seconds=0):
-        """Job, then node, then tasks, for the starts of one pass, in order."""
+        """Job, then node, then tasks, for the starts of one cycle, in order."""
         started = {}
         for command in self.step(seconds):
             for share in command.placement if isinstance(command, Start) else ():
@@ -122,29 +147,33 @@ class Bench:
         return started
 
     def reason(self, name):
-        return self.scheduler.reason(MANAGER, name, self.now)
+        return self.questions.reason(MANAGER, name, self.now)
 
     def priority(self, name):
-        _, entry = self.scheduler.find(name)
-        return self.scheduler.explainer(MANAGER, self.now).rehearsal.eligibility.priority(entry)
+        return self.explainer().dry_run.eligibility.priority(self.cluster.jobs[name])
 
     def reservations(self):
-        reserved = self.scheduler.explainer(MANAGER, self.now).rehearsal.reserved
-        return {entry.job.id: booking.start - self.now for entry, booking in reserved.items()}
+        reserved = self.explainer().dry_run.reserved
+        return {record.job.id: booking.start - self.now for record, booking in reserved.items()}
 
     def forecast(self, name):
-        return finished(self.scheduler.forecast(*self.scheduler.find(name), self.now))
+        return finished(self.questions.start(name, self.now))
 
     def store(self):
-        changes = self.scheduler.journal.take()
+        """Do as the daemon's store does, and return the history."""
+        changes = self.scheduler.take_changes()
         self.stored = {
             key: record for key, record in (self.stored | changes.records).items() if record
         }
+        for untrue in changes.retracted:
+            self.history.remove(untrue)
         self.history += changes.finished
+        return self.history
 
     def restart(self, answers=True):
         self.store()
         saved = Saved(list(self.stored.values()), self.history)
         self.scheduler = Scheduler(settings(self.policy), self.now, saved, self.plugins)
+        self.scheduler.declare(MANAGER, WIKI)
         if answers:
             self.report(list(self.nodes.values()), list(self.jobs.values()), full=True)

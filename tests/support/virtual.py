@@ -8,6 +8,7 @@ from tests.support.memory_manager import MemoryManager
 from wikibridge.adapters.registry import open_adapter
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.config import load_settings
+from wikibridge.daemon.clock import Clock
 from wikibridge.daemon.preflight import preflight
 from wikibridge.daemon.service import Daemon
 from wikibridge.daemon.startup import open_core
@@ -32,7 +33,7 @@ async def virtual_daemon(home, config, adapters=None, handlers=()):
     settings = load_settings(path)
     plugins = preflight(settings)
     opener = (lambda manager, _: adapters[manager.name]()) if adapters else open_adapter
-    with open_core(settings, plugins, Log(), clock) as core:
+    with open_core(settings, plugins, Log(), Clock(clock, trio.current_time)) as core:
         daemon = Daemon(core, plugins, lambda: load_settings(path), handlers, (), opener)
         async with trio.open_nursery() as nursery:
             await nursery.start(daemon.run)

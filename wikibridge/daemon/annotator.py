@@ -37,7 +37,7 @@ class _Note(NamedTuple):
 
 
 class Annotator:
-    """Sweeps over the waiting jobs after a pass, in slices so short that no start waits long."""
+    """Sweeps over the waiting jobs after a cycle, in slices so short that no start waits long."""
 
     def __init__(self, core: Core, name: str) -> None:
         self.due = math.inf
@@ -56,7 +56,7 @@ class Annotator:
         for gone in report.gone_jobs:
             self._notes.pop(gone, None)
 
-    def passed(self) -> None:
+    def cycle_ran(self) -> None:
         """Reasons may have changed."""
         self._stale = bool(self._notes)
         if self._stale and not self._unswept:
@@ -86,13 +86,14 @@ class Annotator:
 
     def _next_slice(self, moment: float) -> dict[str, _Note]:
         notes: dict[str, _Note] = {}
-        scheduler, started = self._core.scheduler, self._core.scheduler.clusters[self._name].started
+        questions = self._core.scheduler.questions
         now, deadline = self._core.now(), time.perf_counter() + SLICE_SECONDS
         while self._unswept and len(notes) < SLICE_COMMANDS and time.perf_counter() < deadline:
             job = self._unswept.popleft()
-            if job not in self._notes or job in started:
+            glance = questions.glance(self._name, job)
+            if job not in self._notes or not glance or glance.started:
                 continue
-            reason, old = scheduler.reason(self._name, job, now), self._notes[job]
+            reason, old = questions.reason(self._name, job, now), self._notes[job]
             if not reason or (old and old.text == reason.text):
                 continue
             gist = (reason.rule, without_figures(reason.text))

@@ -1,7 +1,6 @@
 """What the managers' loops and the client commands share."""
 
 import contextlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +8,11 @@ import structlog
 
 from wikibridge.config import Settings
 from wikibridge.config.parameters.server import LogSettings
+from wikibridge.daemon.clock import Clock
 from wikibridge.daemon.database import StoreError
 from wikibridge.daemon.store import Store
 from wikibridge.logs import Log
-from wikibridge.scheduler import Scheduler
+from wikibridge.scheduler import PluginCalls, Scheduler
 
 JOB_END_LEVEL = 2
 """The LOGLEVEL from which the end of each job is logged."""
@@ -24,27 +24,37 @@ class Core:
     scheduler: Scheduler
     store: Store
     log: Log
-    clock: Callable[[], float]
-    """Gives epoch seconds. Intervals are measured on trio's clock, which never steps."""
+    clock: Clock
+    plugin_calls: PluginCalls
 
     @property
     def watching(self) -> bool:
         return self.settings.server.mode == "TEST"
 
+    def time(self) -> float:
+        """Return epoch seconds, after telling the scheduler of any step of the clock.
+
+        The daemon measures its own intervals on trio's clock, which never steps.
+        """
+        moment, step = self.clock.read()
+        if step:
+            structlog.get_logger().warning("the clock has stepped", seconds=step)
+            self.scheduler.step_clock(step, self.clock.reading)
+        return moment
+
     def now(self) -> int:
-        return int(self.clock())
+        return int(self.time())
 
     def save(self, *, to_disk: bool = False) -> None:
         """Store and log what the scheduler has to tell. Raises StoreError."""
-        changes, notices = self.scheduler.journal.take(), self.scheduler.take_notices()
+        changes, notices = self.scheduler.take_changes(), self.scheduler.take_notices()
         ended = changes.finished if self.log.level >= JOB_END_LEVEL else []
         if notices or ended:
             logger = structlog.get_logger().bind()
-            with self.log.batch():
-                for notice in notices:
-                    getattr(logger, notice.level)(notice.event, **notice.details)
-                for job in ended:
-                    logger.info("job ended", manager=job.manager, job=job.id, state=job.state)
+            for notice in notices:
+                getattr(logger, notice.level)(notice.event, **notice.details)
+            for job in ended:
+                logger.info("job ended", manager=job.manager, job=job.id, state=job.state)
         problem = self.store.problem
         try:
             self.store.write(changes, to_disk=to_disk)

@@ -1,14 +1,24 @@
 """Keeps one adapter's bugs from reaching the rest of the daemon."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 import msgspec
 import structlog
 import trio
+from msgspec.structs import replace
 
 from wikibridge.adapters.base import Adapter, ManagerError
+from wikibridge.adapters.registry import BUILT_IN
+from wikibridge.config import ManagerSettings
 from wikibridge.errors import WikibridgeError
-from wikibridge.model import Command, Outcome, Report, Status
+from wikibridge.model import Command, Job, Node, NodeState, Outcome, Report, Status
+from wikibridge.text import printable
+
+T = TypeVar("T")
+_UNSOUND = (msgspec.MsgspecError, TypeError, ValueError, OverflowError)
+_UNREADABLE = "its adapter describes it with a value of the wrong type; the log says which"
 
 
 def only_message(error: BaseException) -> WikibridgeError | None:
@@ -35,12 +45,14 @@ class Guard:
     One that has broken it may have lost changes, so it is replaced, not asked again.
     """
 
-    def __init__(self, adapter: Adapter, name: str, scope: trio.CancelScope) -> None:
+    def __init__(self, adapter: Adapter, manager: ManagerSettings, scope: trio.CancelScope) -> None:
         self.ready = trio.Event()
         self.failure: WikibridgeError | None = None
         self.capabilities = adapter.capabilities
         self.check_settings, self.built_from = adapter.check_settings, adapter.built_from
-        self._adapter, self._name, self._scope = adapter, name, scope
+        self._adapter, self._name, self._scope = adapter, manager.name, scope
+        self._trusted = manager.type in BUILT_IN
+        """Built-in adapters check each field as they parse it."""
 
     @property
     def annotates(self) -> bool:
@@ -56,7 +68,7 @@ class Guard:
 
     async def poll(self, *, full: bool) -> Report | WikibridgeError:
         try:
-            return _checked(await self._adapter.poll(full=full))
+            return self._checked(await self._adapter.poll(full=full))
         except Exception as error:
             return only_message(error) or self._fail(error)
 
@@ -78,7 +90,7 @@ class Guard:
     def pushed(self) -> Report | None:
         try:
             report = self._adapter.pushed()
-            return None if report is None else _checked(report)
+            return None if report is None else self._checked(report)
         except Exception as error:
             self._fail(error)
             return None
@@ -95,8 +107,38 @@ class Guard:
         self._scope.cancel()
         return self.failure
 
+    def _checked(self, report: object) -> Report:
+        if not isinstance(report, Report):
+            raise TypeError(f"a Report was expected, not {type(report).__name__}")
+        if self._trusted:
+            return report
+        nodes = [self._sound(node, Node, node.name) or _down(node) for node in report.nodes]
+        jobs = [self._sound(job, Job, job.id) or _blocked(job) for job in report.jobs]
+        return replace(report, nodes=nodes, jobs=jobs)
 
-def _checked(report: object) -> Report:
-    if not isinstance(report, Report):
-        raise TypeError(f"a Report was expected, not {type(report).__name__}")
-    return report
+    def _sound(self, record: T, kind: type[T], name: object) -> T | None:
+        """A field of the wrong type would fail later, in the store or in somebody's command."""
+        try:
+            return _as_stored(record, kind)
+        except _UNSOUND as error:
+            structlog.get_logger().warning("record set aside", id=str(name), problem=str(error))
+            return None
+
+
+def _as_stored(value: object, kind: type[T]) -> T:
+    """NumPy's numbers and whole floats, such as 3600.0, are taken for what they mean."""
+    packed = msgspec.msgpack.encode(value, enc_hook=float)
+    return msgspec.msgpack.decode(packed, type=kind, strict=False)
+
+
+def _down(node: Node) -> Node:
+    return Node(printable(str(node.name)), NodeState.UNKNOWN, procs=0, note=_UNREADABLE)
+
+
+def _blocked(job: Job) -> Job:
+    """Keep what is needed to hold its nodes and to tell its owner, as far as that is sound."""
+    kept: dict[str, Any] = {"id": printable(str(job.id)), "blocked": _UNREADABLE}
+    for field in msgspec.structs.fields(Job):
+        with contextlib.suppress(*_UNSOUND):
+            kept.setdefault(field.name, _as_stored(getattr(job, field.name), field.type))
+    return Job(**kept)

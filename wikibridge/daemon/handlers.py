@@ -1,7 +1,7 @@
 """What answers the client commands, and who may ask for what."""
 
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Generic
@@ -68,6 +68,19 @@ class Caller:
                 f" it needs the owner ({owner}) or {otherwise.name}"
             )
 
+    async def await_answers(self, jobs: Container[str] | None = None) -> None:
+        """Wait for the commands that had already left, for these jobs or for all.
+
+        No start then reaches a manager after the caller has been told that starts have stopped.
+        """
+        answers = [loop.answer_awaited(jobs) for loop in self.daemon.managers.values()]
+        for answered in answers:
+            while answered is not None and not answered.is_set():
+                # An empty part keeps the client from giving up.
+                await self.send([])
+                with trio.move_on_after(1):
+                    await answered.wait()
+
 
 @dataclass(frozen=True)
 class Handler(Generic[Q]):
@@ -77,7 +90,7 @@ class Handler(Generic[Q]):
     answer: Callable[[Q, Caller], Awaitable[object]]
     authority: Authority = Authority.ANYONE
     changes: bool = False
-    """The request is logged, its changes are on disk before any answer, and a pass follows."""
+    """The request is logged, its changes are on disk before any answer, and a cycle follows."""
 
 
 def route(daemon: "Daemon", handler: Handler[Any]) -> Route[Any]:

@@ -24,6 +24,8 @@ class ManagerHealth(Struct):
     pass_seconds: float = 0.0
     starts: int = 0
     failed_starts: int = 0
+    rebuilds: int = 0
+    """How often a bug has made the scheduler rebuild its view of this manager."""
     score: float = 0.0
     rests_until: int = 0
     elastic: bool = False
@@ -39,6 +41,7 @@ class DaemonHealth(Struct, frozen=True):
     reload_problem: str
     """Why the last reload was refused."""
     managers: list[ManagerHealth]
+    dropped_log_lines: int = 0
 
     @property
     def well(self) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import dataclass, field
 
 import structlog
@@ -26,7 +26,7 @@ STOP_GRACE = 3
 STEADY = 60
 """An adapter that has lasted this long is replaced without much delay."""
 REVIEW_DELAY = 0.5
-"""Doubts are looked through once for all that happens in this time."""
+"""Unconfirmed starts are looked through once for all that happens in this time."""
 _CLOCK_MARGIN = 0.01
 _NO_ANSWER_YET = "it has not answered yet"
 
@@ -58,7 +58,7 @@ class ManagerLoop:
         self._health = ManagerHealth(settings.name, settings.type)
         self._logger = structlog.get_logger().bind(manager=settings.name)
         self._sender = Sender(core, self._health)
-        self._watcher = Watcher(core, self.name)
+        self._watcher = Watcher(self.name)
         self._annotator = Annotator(core, self.name)
         self._vital_until = trio.current_time() + vital_for
         self.adapter: Guard | None = None
@@ -66,26 +66,28 @@ class ManagerLoop:
         self._life, self._nap = trio.CancelScope(), trio.CancelScope()
         self._leaving = self._stopping = self._first_report = False
         self._orders: deque[_Order] = deque()
-        self._pass_at = self._review_at = math.inf
-        self._polled_at = 0
+        self._cycle_at = self._review_at = math.inf
+        self._polled_at = -math.inf
         """When the last poll that was answered began."""
+        self._failed = -math.inf, 0
+        """When scheduling last failed here, and how many times in a row."""
         self._problem = _NO_ANSWER_YET
         """Why the manager cannot be read."""
 
     def health(self) -> ManagerHealth:
-        rest, details = self._sender.rest, self.adapter.details() if self.adapter else {}
-        left = rest.until - trio.current_time()
+        pause, details = self._sender.backoff, self.adapter.details() if self.adapter else {}
+        left = pause.until - trio.current_time()
         return replace(
             self._health,
-            score=round(rest.score.value, 2),
-            rests_until=math.ceil(self._core.clock() + left) if left > 0 else 0,
+            score=round(pause.score.value, 2),
+            rests_until=math.ceil(self._core.time() + left) if left > 0 else 0,
             elastic=bool(self.adapter and self.adapter.capabilities.elastic),
             details=dict(details),
         )
 
     def wake(self) -> None:
-        """Have a pass run at once, without a poll."""
-        self._pass_at = -math.inf
+        """Have a cycle run at once, without a poll."""
+        self._cycle_at = -math.inf
         self._nap.cancel()
 
     def reschedule(self) -> None:
@@ -94,7 +96,7 @@ class ManagerLoop:
         self.wake()
 
     async def carry_out(self, prepare: Callable[[], Sequence[Decision]]) -> list[Outcome]:
-        """Send decisions from outside a pass, settle them, and return their outcomes.
+        """Send decisions from outside a cycle, settle them, and return their outcomes.
 
         `prepare` is called when the loop is free, so that nothing can change between deciding and
         sending. What it raises is raised here, as is a WikibridgeError if nothing can be sent.
@@ -115,12 +117,18 @@ class ManagerLoop:
             raise order.result
         return order.result
 
+    def answer_awaited(self, jobs: Container[str] | None) -> trio.Event | None:
+        """The event of the answer, if a command is on its way for these jobs (None for any)."""
+        sender = self._sender
+        waits = any(jobs is None or decision.command.job in jobs for decision in sender.on_its_way)
+        return sender.answered if waits else None
+
     def restart(self, settings: ManagerSettings) -> None:
         """Replace the adapter. What the scheduler knows of the manager stays."""
         self._settings, self._health.type = settings, settings.type
         self._vital_until = -math.inf
         self._leaving = True
-        self._life.deadline = trio.current_time() + (STOP_GRACE if self._sender.busy else 0)
+        self._life.deadline = trio.current_time() + (STOP_GRACE if self._sender.on_its_way else 0)
 
     def stop(self) -> None:
         self._stopping = True
@@ -129,6 +137,8 @@ class ManagerLoop:
     async def run(self) -> None:
         """Return after `stop`. Raises UnfitManagerError."""
         failures = 0
+        # Every task that the adapter starts inherits this, so each line that it logs has the name.
+        structlog.contextvars.bind_contextvars(manager=self.name)
         try:
             self._update_state()
             while not self._stopping:
@@ -148,7 +158,8 @@ class ManagerLoop:
     async def _run_adapter(self) -> WikibridgeError | None:
         self._life, self._pace, self._first_report = trio.CancelScope(), Pace(), True
         try:
-            adapter = Guard(self._open(self._settings), self.name, self._life)
+            adapter = Guard(self._open(self._settings), self._settings, self._life)
+            self._core.scheduler.declare(self.name, adapter.capabilities)
         except Exception as error:
             return blame(error, self.name)
         with self._life:
@@ -157,35 +168,56 @@ class ManagerLoop:
                 try:
                     await adapter.ready.wait()
                     self.adapter = adapter
-                    await self._cycle(adapter)
+                    await self._serve(adapter)
                 finally:
                     self.adapter, self._problem = None, self._problem or "its adapter has stopped"
                     while self._orders:
                         self._orders.popleft().done.set()
         return adapter.failure
 
-    async def _cycle(self, adapter: Guard) -> None:
+    async def _serve(self, adapter: Guard) -> None:
         while True:
-            await self._take_orders()
-            now = trio.current_time()
-            if now >= self._review_at:
-                self._poll_for_doubts()
-            if now >= self._pace.poll_at:
-                await self._poll(adapter)
-            elif now >= self._pace.news_at:
-                await self._take_news(adapter)
-            if self._problem:
-                self._pass_at = math.inf
-            elif trio.current_time() >= self._pass_at:
-                await self._pass(adapter)
-            elif now >= self._annotator.due:
-                await self._annotator.step(adapter)
+            try:
+                await self._step(adapter)
+            except UnfitManagerError:
+                raise
+            except Exception as error:
+                self._rebuild(error)
             await self._wait(adapter)
+
+    async def _step(self, adapter: Guard) -> None:
+        await self._take_orders()
+        now = trio.current_time()
+        if now >= self._review_at:
+            self._poll_to_confirm()
+        if now >= self._pace.poll_at:
+            await self._poll(adapter)
+        elif now >= self._pace.news_at:
+            await self._take_news(adapter)
+        if self._problem:
+            self._cycle_at = math.inf
+        elif trio.current_time() >= self._cycle_at:
+            await self._cycle(adapter)
+        elif now >= self._annotator.due:
+            await self._annotator.step(adapter)
+
+    def _rebuild(self, error: Exception) -> None:
+        """A bug may have left this cluster half changed. The other managers go on meanwhile."""
+        now, (last, failures) = trio.current_time(), self._failed
+        self._failed = now, 1 if now - last > 2 * STEADY else failures + 1
+        delay = retry_delay(self._failed[1], STEADY)
+        self._logger.error("scheduling failed", retry_in=delay, exc_info=error)
+        self._core.scheduler.rebuild(self.name, error, self._core.now())
+        self._problem = "the scheduler failed on its jobs, and will read them again; see the log"
+        self._health.state, self._cycle_at = "down", math.inf
+        self._health.rebuilds += 1
+        self._pace.hold_off(now + delay)
+        self._update_state()
 
     async def _wait(self, adapter: Guard) -> None:
         pace = self._pace
         notes_at = math.inf if self._problem else self._annotator.due
-        deadline = min(pace.poll_at, pace.news_at, self._pass_at, self._review_at, notes_at)
+        deadline = min(pace.poll_at, pace.news_at, self._cycle_at, self._review_at, notes_at)
         if self._orders or self._leaving:
             return
         with trio.CancelScope(deadline=deadline) as self._nap:
@@ -233,19 +265,24 @@ class ManagerLoop:
             for decision, outcome in zip(decisions, outcomes, strict=True)
             if not outcome.passing
         ):
-            self._pass_at = -math.inf  # The nodes are free for the next job.
+            self._cycle_at = -math.inf  # The nodes are free for the next job.
         self._review_soon()
         return outcomes
 
     def _review_soon(self) -> None:
         self._review_at = min(self._review_at, trio.current_time() + REVIEW_DELAY)
 
-    def _poll_for_doubts(self) -> None:
-        """A job in doubt holds its nodes until a poll settles it."""
+    def _poll_to_confirm(self) -> None:
+        """An unconfirmed start, or a missing job, holds its nodes until a poll settles it."""
         self._review_at = math.inf
-        due = self._core.scheduler.poll_due(self.name, self._polled_at)
-        if due is not None and not self._problem:
-            self._pace.poll_by(trio.current_time() + due - self._core.clock() + _CLOCK_MARGIN)
+        if not self._problem:
+            due = self._core.scheduler.poll_due(self.name, self._wall_time(self._polled_at))
+            if due is not None:
+                self._pace.poll_by(trio.current_time() + due - self._core.time() + _CLOCK_MARGIN)
+
+    def _wall_time(self, moment: float) -> int:
+        """A moment on trio's clock, as the wall clock now has it."""
+        return int(self._core.time() - (trio.current_time() - moment))
 
     async def _take_news(self, adapter: Guard) -> None:
         report = None if self._problem else adapter.pushed()
@@ -261,7 +298,7 @@ class ManagerLoop:
         await trio.lowlevel.checkpoint_if_cancelled()
         core, health = self._core, self._health
         full = self._first_report or core.scheduler.wants_full_poll(self.name)
-        began, began_at = trio.current_time(), core.now()
+        began = trio.current_time()
         result = await adapter.poll(full=full)
         ended, answered = trio.current_time(), isinstance(result, Report)
         self._pace.polled(began, ended, core.settings.server.poll_interval, answered=answered)
@@ -276,9 +313,9 @@ class ManagerLoop:
         if self._first_report:
             result = self._with_the_missing(result)
         self._problem, self._vital_until, self._first_report = "", -math.inf, False
-        self._apply(result, began_at if full else None)
-        self._polled_at = began_at
-        if core.scheduler.clusters[self.name].claims:
+        self._apply(result, self._wall_time(began) if full else None)
+        self._polled_at = began
+        if core.scheduler.awaits_victims(self.name):
             self._pace.follow_up(ended, again=True)
 
     def _with_the_missing(self, report: Report) -> Report:
@@ -290,6 +327,7 @@ class ManagerLoop:
             gone_jobs=sorted(set(jobs).difference(job.id for job in report.jobs)),
             reservations=report.reservations or (),
             class_limits=report.class_limits or (),
+            quotas=report.quotas or (),
         )
 
     def _apply(self, report: Report, full_poll_began: int | None) -> None:
@@ -300,11 +338,11 @@ class ManagerLoop:
         elif self.adapter and self.adapter.annotates:
             self._annotator.follow(report)
         self._review_soon()
-        self._pass_at = -math.inf
+        self._cycle_at = -math.inf
 
-    async def _pass(self, adapter: Guard) -> None:
+    async def _cycle(self, adapter: Guard) -> None:
         core, health = self._core, self._health
-        self._pass_at = math.inf
+        self._cycle_at = math.inf
         if core.store.problem:
             core.try_save()
         self._update_state()
@@ -319,13 +357,13 @@ class ManagerLoop:
         core.try_save()
         self._update_state()
         self._logger.debug("pass", decisions=len(decisions), seconds=round(health.pass_seconds, 6))
-        self._annotator.passed()
-        self._pass_at = min(self._pass_at, self._next_pass())
+        self._annotator.cycle_ran()
+        self._cycle_at = min(self._cycle_at, self._next_cycle())
 
-    def _next_pass(self) -> float:
-        moment, clock = trio.current_time(), self._core.clock()
+    def _next_cycle(self) -> float:
+        moment, clock = trio.current_time(), self._core.time()
         if self._health.state == "resting":
-            return self._sender.rest.until
+            return self._sender.backoff.until
         if self._core.store.problem:
             return moment + 1
         wakeup = self._core.scheduler.next_wakeup(self.name, int(clock))
@@ -344,12 +382,12 @@ class ManagerLoop:
 
     def _update_state(self) -> None:
         """Tell the scheduler why nothing can start, so that it is each waiting job's reason."""
-        health, rest = self._health, self._sender.rest
+        health, pause = self._health, self._sender.backoff
         problem = self._problem or self._core.store.problem
-        if not problem and trio.current_time() < rest.until:
-            problem = f"it is being rested, since its starts keep failing: {rest.cause}"
+        if not problem and trio.current_time() < pause.until:
+            problem = f"it is left alone for now, since its starts keep failing: {pause.cause}"
             if health.state != "resting":
-                self._logger.warning("manager resting", seconds=round(rest.score.rest, 1))
+                self._logger.warning("manager resting", seconds=round(pause.score.delay, 1))
             health.state = "resting"
         elif not self._problem:
             health.state = "up"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 
+from wikibridge.net.backoff import backoff
 from wikibridge.score import FAILURE, Score
 
 LONGEST_RETRY = 4
@@ -10,11 +11,11 @@ LONGEST_RETRY = 4
 EVENT_GAP = 0.1
 FAILED_EVENT_GAP = 0.5
 FOLLOW_UP = 1.0
-SHORTEST_REST = 1.0
+SHORTEST_BACKOFF = 1.0
 
 
 def retry_delay(failures: int, interval: float) -> float:
-    return float(min(2 ** min(failures - 1, 20), max(interval, LONGEST_RETRY)))
+    return backoff(failures, 1, max(interval, LONGEST_RETRY))
 
 
 class Pace:
@@ -27,16 +28,20 @@ class Pace:
         self.quiet_until = -math.inf
         """News that needs a poll waits until then."""
         self._failures = 0
-        self._follow_up = FOLLOW_UP
+        self._follow_ups = 0
         self._follow_up_at = -math.inf
 
     def poll_by(self, moment: float) -> None:
         self.poll_at = min(self.poll_at, moment)
 
+    def hold_off(self, until: float) -> None:
+        """Poll then, and not before, whatever the news."""
+        self.poll_at = self.quiet_until = until
+
     def follow_up(self, now: float, *, again: bool = False) -> None:
         """Poll soon, to see a job stop. Each time `again`, wait twice as long."""
-        self._follow_up = min(2 * self._follow_up, 3600) if again else FOLLOW_UP
-        self._follow_up_at = now + self._follow_up
+        self._follow_ups = self._follow_ups + 1 if again else 1
+        self._follow_up_at = now + backoff(self._follow_ups, FOLLOW_UP, 3600)
         self.poll_by(self._follow_up_at)
 
     def polled(self, began: float, ended: float, interval: float, *, answered: bool) -> None:
@@ -57,8 +62,8 @@ class Pace:
             self.quiet_until = ended + gap
 
 
-class Rest:
-    """Rests a manager for longer after each round in which every start failed.
+class StartBackoff:
+    """Leaves a manager alone for longer after each cycle in which every start failed.
 
     A job that is refused again and again counts once: that says more of the job.
     """
@@ -70,7 +75,7 @@ class Rest:
 
     @property
     def until(self) -> float:
-        return self.score.rests_until if self.score.rest >= SHORTEST_REST else -math.inf
+        return self.score.backoff_until if self.score.delay >= SHORTEST_BACKOFF else -math.inf
 
     def succeeded(self) -> None:
         self.score.value = 0.0

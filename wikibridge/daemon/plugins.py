@@ -1,43 +1,120 @@
 """Finds plugins: those that are installed, and those that PLUGIN lines name."""
 
 import importlib.util
+import inspect
 import pkgutil
+import shlex
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
+from typing import Any, get_type_hints
 
+import msgspec
 import structlog
 
+from wikibridge.config import Settings
 from wikibridge.errors import WikibridgeError
+from wikibridge.scheduler import PluginCalls, PluginInterrupted
+from wikibridge.scheduler.interfaces import HOOKS
 
 GROUP = "wikibridge.plugins"
+_HOOKS = (*HOOKS, "handlers")
+_BANK = ("funds", "lien", "debit")
+_ALIKE = 0.8
 
 
-def load_plugins(named: Sequence[str], loaded: Mapping[str, object]) -> dict[str, object]:
-    """Return the plugins by name. Those in `loaded` are kept, with whatever they remember.
+def load_plugins(
+    settings: Settings, loaded: Mapping[str, object], calls: PluginCalls | None = None
+) -> dict[str, object]:
+    """Return the plugins by their lines. Those in `loaded` are kept, with all that they remember.
 
     A named plugin that does not load is an error. One that is only installed is left out.
     """
     installed = {entry.name: entry for entry in entry_points(group=GROUP)}
     # An installed plugin may be named in either way, and is still loaded once.
     aliases = {entry.value: name for name, entry in installed.items()}
-    required = [aliases.get(name, name) for name in named]
+    lines = (shlex.split(line) for line in settings.server.plugins)
+    required = [(aliases.get(name, name), *arguments) for name, *arguments in lines]
+    unnamed = [(name,) for name in sorted(installed.keys() - {name for name, *_ in required})]
     plugins: dict[str, object] = {}
-    for name in dict.fromkeys([*required, *sorted(installed)]):
-        find: Callable[[], object] = (
-            installed[name].load if name in installed else partial(_find, name)
-        )
+    calls, folder = calls or PluginCalls(), Path(settings.path).absolute().parent
+    for words in dict.fromkeys([*required, *unnamed]):
+        name, line = words[0], shlex.join(words)
+        find = installed[name].load if name in installed else partial(_find, name)
         try:
-            found = loaded[name] if name in loaded else find()
-            plugins[name] = found() if isinstance(found, type) else found
-        except (Exception, SystemExit) as error:
-            problem = f"{type(error).__name__}: {error}"
-            if name in required:
+            calls.current = (name,)
+            plugins[line] = loaded[line] if line in loaded else _make(find(), words[1:], folder)
+        except (Exception, SystemExit, PluginInterrupted) as error:
+            ours = isinstance(error, WikibridgeError)
+            problem = str(error) if ours else f"{type(error).__name__}: {error}"
+            if words in required:
                 raise WikibridgeError(f"PLUGIN {name} does not load: {problem}") from None
             structlog.get_logger().error("plugin not loaded", plugin=name, problem=problem)
+        finally:
+            calls.current = None
     return plugins
+
+
+def plugin_warnings(plugins: Mapping[str, object]) -> list[str]:
+    """Methods that look as if they were meant to be hooks."""
+    return [
+        # An argument may be a password.
+        f"PLUGIN {shlex.split(line)[0]}: {doubt}"
+        for line, plugin in plugins.items()
+        for doubt in _near_misses(plugin)
+    ]
+
+
+def _make(found: object, arguments: Sequence[str], folder: Path) -> object:
+    if isinstance(found, type):
+        found = found(**_keywords(found, arguments, folder))
+    elif arguments:
+        raise WikibridgeError("it is no class, so it takes no arguments")
+    hooks = [name for name in _HOOKS if hasattr(found, name)]
+    if not set(hooks) - set(_BANK) and len(hooks) < len(_BANK):
+        hint = next(iter(_near_misses(found)), f"the hooks are {', '.join(_HOOKS)}")
+        raise WikibridgeError(f"it has no hook: {hint}")
+    return found
+
+
+def _keywords(kind: Any, arguments: Sequence[str], folder: Path) -> dict[str, object]:
+    """Values become the types with which the class annotates them, and otherwise stay text."""
+    if not arguments:
+        return {}
+    by_folded = {name.lower(): name for name in inspect.signature(kind).parameters}
+    types = get_type_hints(kind) | get_type_hints(kind.__init__)
+    keywords = {}
+    for argument in arguments:
+        typed, _, text = argument.partition("=")
+        name = by_folded.get(typed.lower(), typed)
+        try:
+            keywords[name] = msgspec.convert(
+                text, types.get(name, str), strict=False, dec_hook=partial(_path, folder)
+            )
+        except msgspec.ValidationError as error:
+            raise WikibridgeError(f"its argument {name} is wrong: {error}") from None
+    return keywords
+
+
+def _path(folder: Path, kind: type, text: str) -> object:
+    return folder / text if kind is Path else kind(text)
+
+
+def _near_misses(plugin: object) -> list[str]:
+    absent = [hook for hook in _HOOKS if not hasattr(plugin, hook)]
+    methods = (name for name in dir(plugin) if not name.startswith("_") and name not in _HOOKS)
+    misses = [
+        f"{name} is never called; the hook is {hook}"
+        for name in methods
+        for hook in get_close_matches(name.lower(), absent, 1, _ALIKE)
+        if hook == "handlers" or callable(inspect.getattr_static(plugin, name, None))
+    ]
+    if 0 < len(lacking := [hook for hook in _BANK if hook in absent]) < len(_BANK):
+        misses.append(f"it is no bank without {' and '.join(lacking)}")
+    return misses
 
 
 def _find(name: str) -> object:

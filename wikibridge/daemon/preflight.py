@@ -15,7 +15,8 @@ from wikibridge.config.parser.syntax import Source
 from wikibridge.daemon.plugins import load_plugins
 from wikibridge.errors import WikibridgeError
 from wikibridge.protocol.dialects import dialect_named
-from wikibridge.scheduler.interfaces import Distribution, NodeChoice
+from wikibridge.scheduler import PluginCalls
+from wikibridge.scheduler.interfaces import Distribution, NodeChoice, NodeSetChoice
 
 MAY_SUSPEND = ("PREEMPTPOLICY", "RESOURCELIMITPOLICY")
 
@@ -24,6 +25,7 @@ def preflight(
     settings: Settings,
     loaded: Mapping[str, object] | None = None,
     running: Container[ManagerSettings] = (),
+    calls: PluginCalls | None = None,
 ) -> dict[str, object]:
     """Return the plugins, or raise a WikibridgeError if a daemon cannot run on these settings.
 
@@ -52,14 +54,14 @@ def preflight(
     with settings.blame("TLS"):
         Listener.from_settings(settings)
     with settings.blame("PLUGIN"):
-        plugins = load_plugins(settings.server.plugins, loaded or {})
-    for parameter, policy, interface in (
-        ("NODEALLOCATIONPOLICY", settings.nodes.allocation, NodeChoice),
-        ("TASKDISTRIBUTIONPOLICY", settings.nodes.distribution, Distribution),
+        plugins = load_plugins(settings, loaded or {}, calls)
+    for parameter, policy, kinds in (
+        ("NODEALLOCATIONPOLICY", settings.nodes.allocation, (NodeChoice, NodeSetChoice)),
+        ("TASKDISTRIBUTIONPOLICY", settings.nodes.distribution, (Distribution,)),
     ):
         with settings.blame(parameter):
-            if policy == "LOCAL" and not any(isinstance(p, interface) for p in plugins.values()):
-                raise WikibridgeError(f"{parameter} LOCAL needs a {interface.__name__} PLUGIN")
+            if policy == "LOCAL" and not any(isinstance(p, kinds) for p in plugins.values()):
+                raise WikibridgeError(f"{parameter} LOCAL needs a {kinds[0].__name__} PLUGIN")
     return plugins
 
 

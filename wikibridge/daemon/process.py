@@ -14,11 +14,13 @@ from wikibridge.config import load_settings
 from wikibridge.daemon.commands.table import handlers
 from wikibridge.daemon.guard import only_message
 from wikibridge.daemon.preflight import preflight
-from wikibridge.daemon.service import Daemon, announce
+from wikibridge.daemon.service import Daemon
 from wikibridge.daemon.startup import open_core
 from wikibridge.daemon.status.service import serve_status
+from wikibridge.daemon.watchdog import watching
 from wikibridge.errors import WikibridgeError
 from wikibridge.logs import Log
+from wikibridge.scheduler import PluginCalls
 
 OPEN_FILES = 8192
 LOG_STEPS = {signal.SIGUSR1: +1, signal.SIGUSR2: -1}
@@ -43,16 +45,17 @@ def serve(config: Path | None) -> int:
 
 
 async def _serve(config: Path | None, log: Log) -> None:
-    with trio.open_signal_receiver(*SIGNALS) as signals:
+    calls = PluginCalls()
+    with trio.open_signal_receiver(*SIGNALS) as signals, watching(calls, log):
         settings = load_settings(config)
-        plugins = preflight(settings)
-        with open_core(settings, plugins, log) as core:
+        plugins = preflight(settings, calls=calls)
+        with open_core(settings, plugins, log, calls=calls) as core:
             services = [serve_status]
             daemon = Daemon(core, plugins, lambda: load_settings(config), handlers(), services)
             _tune_collector()
             async with trio.open_nursery() as nursery:
                 await nursery.start(_run_then_cancel, daemon, nursery.cancel_scope)
-                announce(settings, "started")
+                daemon.announce("started")
                 await _obey(signals, daemon)
 
 
@@ -66,6 +69,7 @@ async def _run_then_cancel(
 async def _obey(signals: AsyncIterator[int], daemon: Daemon) -> None:
     async for number in signals:
         if number == signal.SIGHUP:
+            daemon.core.log.reopen()
             with contextlib.suppress(WikibridgeError):
                 await daemon.reload()
         elif number in LOG_STEPS:

@@ -1,6 +1,7 @@
 """Takes decisions to a manager and their outcomes back, and logs each one."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import compress
 
 import structlog
 import trio
@@ -9,7 +10,7 @@ from wikibridge.adapters.batches import BatchSize
 from wikibridge.daemon.core import Core
 from wikibridge.daemon.guard import Guard
 from wikibridge.daemon.health import ManagerHealth
-from wikibridge.daemon.pace import Rest
+from wikibridge.daemon.pace import StartBackoff
 from wikibridge.model import Cancel, Outcome, Report, Requeue, Resume, Start, Status, Suspend
 from wikibridge.scheduler import Decision
 
@@ -24,6 +25,7 @@ EVENTS: dict[type, str] = {
 }
 _INTERRUPTED = Outcome(Status.UNKNOWN, "the daemon stopped waiting for the answer")
 _WITHHELD = Outcome(Status.UNSENT, "the daemon held it back")
+_WITHDRAWN = Outcome(Status.UNSENT, "a later command withdrew it")
 
 
 def _facts(decision: Decision) -> dict[str, object]:
@@ -36,9 +38,10 @@ def _facts(decision: Decision) -> dict[str, object]:
 
 class Sender:
     def __init__(self, core: Core, health: ManagerHealth) -> None:
-        self.rest = Rest()
-        self.busy = False
-        """Commands are on their way."""
+        self.backoff = StartBackoff()
+        self.on_its_way: Sequence[Decision] = ()
+        self.answered = trio.Event()
+        """Set once what is on its way now has been answered."""
         self._core, self._health = core, health
         self._logger = structlog.get_logger().bind(manager=health.name)
         self._batch = BatchSize(FIRST_BATCH, least=FIRST_BATCH // 4, most=FIRST_BATCH * 32)
@@ -60,7 +63,7 @@ class Sender:
                     await between()
                 batch = decisions[len(outcomes) : len(outcomes) + self._batch.size]
                 await self._send_batch(adapter, batch, outcomes)
-                if outcomes[-1].status is Status.UNSENT:
+                if outcomes[-1].status is Status.UNSENT and outcomes[-1] is not _WITHDRAWN:
                     withheld = outcomes[-1]
         finally:
             left = decisions[len(outcomes) :]
@@ -74,29 +77,31 @@ class Sender:
     async def _send_batch(
         self, adapter: Guard, batch: Sequence[Decision], outcomes: list[Outcome]
     ) -> None:
-        answers, began = [_INTERRUPTED] * len(batch), trio.current_time()
-        self.busy = True
+        wanted = self._core.scheduler.dispatch(self._health.name, batch, self._core.now())
+        going = self.on_its_way = list(compress(batch, wanted))
+        answers, began = [_INTERRUPTED] * len(going), trio.current_time()
         try:
-            answers = await adapter.execute([decision.command for decision in batch])
+            if going:
+                answers = await adapter.execute([decision.command for decision in going])
+                self._batch.learn(len(going), trio.current_time() - began)
         finally:
-            self.busy = False
+            self.answered.set()
+            self.on_its_way, self.answered = (), trio.Event()
+            given = iter(answers)
+            answers = [next(given) if sent else _WITHDRAWN for sent in wanted]
             outcomes += answers
             self._settle(batch, answers)
-        self._batch.learn(len(batch), trio.current_time() - began)
 
     def _settle(self, decisions: Sequence[Decision], outcomes: Sequence[Outcome]) -> None:
-        settle, name, now = self._core.scheduler.settle, self._health.name, self._core.now()
-        with self._core.log.batch():
-            for decision, outcome in zip(decisions, outcomes, strict=True):
-                settle(name, decision.command, outcome, now)
-                if outcome.status is Status.UNSENT:
-                    continue
-                event, facts = EVENTS[type(decision.command)], _facts(decision)
-                if outcome.status is Status.DONE:
-                    self._logger.info(event, **facts, outcome="done")
-                else:
-                    status, problem = outcome.status.value, outcome.message
-                    self._logger.warning(event, **facts, outcome=status, problem=problem)
+        for decision, outcome in zip(decisions, outcomes, strict=True):
+            event, status = EVENTS[type(decision.command)], outcome.status
+            if status is Status.DONE:
+                self._logger.info(event, **_facts(decision), outcome="done")
+            elif status is not Status.UNSENT:
+                facts = _facts(decision)
+                self._logger.warning(event, **facts, outcome=status.value, problem=outcome.message)
+        answered = zip([decision.command for decision in decisions], outcomes, strict=True)
+        self._core.scheduler.settle(self._health.name, answered, self._core.now())
 
     def _score(self, decisions: Sequence[Decision], outcomes: Sequence[Outcome]) -> None:
         starts = [
@@ -108,31 +113,26 @@ class Sender:
         self._health.starts += len(starts) - len(failed)
         self._health.failed_starts += len(failed)
         if len(failed) < len(starts):
-            self.rest.succeeded()
+            self.backoff.succeeded()
         elif lasting := [each for each in failed if not each[1].passing]:
             refused = all(outcome.status is Status.REFUSED for _, outcome in lasting)
             jobs = [job for job, _ in lasting] if refused else []
-            self.rest.failed(trio.current_time(), lasting[0][1].message, jobs)
+            self.backoff.failed(trio.current_time(), lasting[0][1].message, jobs)
 
 
 class Watcher:
     """Under SERVERMODE TEST, logs what would be sent: once for each job and kind of command."""
 
-    def __init__(self, core: Core, name: str) -> None:
-        self._log = core.log
+    def __init__(self, name: str) -> None:
         self._logger = structlog.get_logger().bind(manager=name)
         self._told: dict[str, set[type]] = {}
 
     def tell(self, decisions: Sequence[Decision]) -> None:
-        with self._log.batch():
-            for decision in decisions:
-                kind, told = (
-                    type(decision.command),
-                    self._told.setdefault(decision.command.job, set()),
-                )
-                if kind not in told:
-                    told.add(kind)
-                    self._logger.info(f"would {EVENTS[kind]}", **_facts(decision))
+        for decision in decisions:
+            kind, told = type(decision.command), self._told.setdefault(decision.command.job, set())
+            if kind not in told:
+                told.add(kind)
+                self._logger.info(f"would {EVENTS[kind]}", **_facts(decision))
 
     def forget(self, report: Report) -> None:
         for job in (*report.gone_jobs, *(job.id for job in report.jobs if job.state.finished)):

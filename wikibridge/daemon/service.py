@@ -20,6 +20,7 @@ from wikibridge.daemon.database import StoreError
 from wikibridge.daemon.handlers import Caller, Handler, route
 from wikibridge.daemon.health import DaemonHealth, Health
 from wikibridge.daemon.manager import ManagerLoop
+from wikibridge.daemon.plugins import plugin_warnings
 from wikibridge.daemon.preflight import MAY_SUSPEND, preflight
 from wikibridge.errors import WikibridgeError
 from wikibridge.scheduler import Scheduler
@@ -72,11 +73,12 @@ class Daemon:
             paused=self.scheduler.paused,
             store_problem=self.core.store.problem,
             reload_problem=self._reload_problem,
+            dropped_log_lines=self.core.log.dropped,
             managers=[loop.health() for loop in self.managers.values()],
         )
 
     def wake(self) -> None:
-        """Have every manager run a pass."""
+        """Have every manager run a cycle."""
         for loop in self.managers.values():
             loop.wake()
 
@@ -116,8 +118,7 @@ class Daemon:
             logger.error("reload refused; the old settings stay", problem=str(error))
             raise
         self._reload_problem = ""
-        announce(settings, "reloaded")
-        return settings.warnings
+        return self.announce("reloaded")
 
     async def change(self, settings: Settings) -> None:
         """Put other settings in force, or raise a WikibridgeError and keep the old."""
@@ -127,13 +128,24 @@ class Daemon:
             if self._stopping.is_set():
                 raise WikibridgeError("the daemon is stopping")
             self._check_adapters(settings)
-            self._plugins = preflight(settings, self._plugins)
+            running, calls = self.settings.managers, self.core.plugin_calls
+            self._plugins = preflight(settings, self._plugins, running, calls)
             names = {manager.name for manager in settings.managers}
             with trio.CancelScope(shield=True):
                 await self._stop_loops(
                     [it for it in self.managers.values() if it.name not in names]
                 )
             self._adopt(settings)
+
+    def announce(self, event: str) -> list[str]:
+        """Log the settings that are in force, and return their warnings."""
+        settings, logger = self.settings, structlog.get_logger()
+        warnings = [*settings.warnings, *plugin_warnings(self._plugins)]
+        for warning in warnings:
+            logger.warning("settings", problem=warning)
+        managers = " ".join(f"{manager.name}({manager.type})" for manager in settings.managers)
+        logger.info(event, config=settings.path, mode=settings.server.mode, managers=managers)
+        return warnings
 
     def _check_adapters(self, settings: Settings) -> None:
         """No file says that a manager has proved to be Slurm or OpenPBS, but its adapter knows."""
@@ -169,7 +181,9 @@ class Daemon:
     def _open(self, manager: ManagerSettings) -> Adapter:
         context = Context(self.settings, Path(self.settings.server.state_dir), self._listener)
         adapter = self._open_adapter(manager, context)
-        adapter.held_back = lambda: self.scheduler.held_back(manager.name, self.core.now())
+        adapter.held_back = lambda: self.scheduler.questions.held_back(
+            manager.name, self.core.now()
+        )
         return adapter
 
     async def _stop_loops(self, loops: Sequence[ManagerLoop]) -> None:
@@ -188,7 +202,9 @@ class Daemon:
             try:
                 added += [each for each in getattr(plugin, "handlers", ()) if name_of(each.request)]
             except Exception:
-                structlog.get_logger().exception("plugin's handlers not loaded", plugin=name)
+                structlog.get_logger().exception(
+                    "plugin's handlers not loaded", plugin=name.split()[0]
+                )
         self._routes.clear()
         for handler in (*added, *self._handlers):
             self._routes[name_of(handler.request)] = route(self, handler)
@@ -198,19 +214,13 @@ class Daemon:
             await trio.sleep(1)
             keep = self.settings.server.history
             try:
-                while keep and self.core.store.prune(self.core.now() - keep):
+                # A clock that has stepped forward may be wrong.
+                before = self.core.now() - keep - max(self.core.clock.reading.stepped, 0)
+                while keep and self.core.store.prune(before):
                     await trio.sleep(0.05)
             except StoreError as error:
                 structlog.get_logger().error("history not pruned", problem=str(error))
             await trio.sleep(PRUNE_INTERVAL)
-
-
-def announce(settings: Settings, event: str) -> None:
-    logger = structlog.get_logger()
-    for warning in settings.warnings:
-        logger.warning("settings", problem=warning)
-    managers = " ".join(f"{manager.name}({manager.type})" for manager in settings.managers)
-    logger.info(event, config=settings.path, mode=settings.server.mode, managers=managers)
 
 
 async def _answer_health(_request: Health, caller: Caller) -> DaemonHealth:

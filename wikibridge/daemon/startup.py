@@ -1,8 +1,7 @@
 """Builds a daemon from its settings and the state that the last one left."""
 
 import contextlib
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import structlog
@@ -10,9 +9,10 @@ import structlog
 from wikibridge.config import Settings
 from wikibridge.config.history import read_fairshare
 from wikibridge.daemon import store
+from wikibridge.daemon.clock import Clock
 from wikibridge.daemon.core import Core, direct_log
 from wikibridge.logs import Log
-from wikibridge.scheduler import FairshareWindow, Scheduler
+from wikibridge.scheduler import ClockReading, FairshareWindow, PluginCalls, Scheduler
 from wikibridge.storage.backup import refuse_unfinished_restore
 from wikibridge.storage.lock import locked
 
@@ -22,24 +22,32 @@ def open_core(
     settings: Settings,
     plugins: Mapping[str, object],
     log: Log,
-    clock: Callable[[], float] = time.time,
+    clock: Clock | None = None,
+    calls: PluginCalls | None = None,
 ) -> Iterator[Core]:
     """Hold the state folder's lock and the store. Raises a WikibridgeError."""
-    folder = Path(settings.server.state_dir)
+    folder, clock = Path(settings.server.state_dir), clock or Clock()
+    calls = calls or PluginCalls()
     with locked(folder):
         refuse_unfinished_restore(folder)
         direct_log(log, settings.log)
-        scheduler = _restore(settings, plugins, int(clock()))
+        scheduler = _restore(settings, plugins, clock, calls)
         with store.open_store(folder, read_only=settings.server.mode == "TEST") as opened:
-            core = Core(settings, scheduler, opened, log, clock)
+            core = Core(settings, scheduler, opened, log, clock, calls)
             core.save()
             yield core
 
 
-def _restore(settings: Settings, plugins: Mapping[str, object], now: int) -> Scheduler:
+def _restore(
+    settings: Settings, plugins: Mapping[str, object], clock: Clock, calls: PluginCalls
+) -> Scheduler:
     saved = store.load(Path(settings.server.state_dir))
-    scheduler = Scheduler(settings, now, saved=saved, plugins=list(plugins.values()))
-    if not any(isinstance(record, FairshareWindow) for record in saved.records):
+    resumed = any(map(clock.resume, saved.of_type(ClockReading)))
+    # Restore the state under the clock that stored it. A step since then is found as usual.
+    scheduler = Scheduler(settings, int(clock.unstepped()), saved, list(plugins.values()), calls)
+    if not resumed:
+        scheduler.step_clock(0, clock.reading)
+    if not saved.of_type(FairshareWindow):
         _import_fairshare(scheduler, settings.server.stat_dir)
     return scheduler
 

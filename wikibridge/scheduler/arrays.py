@@ -15,9 +15,9 @@ PLENTY = 1 << 40
 """More than any node has of anything."""
 
 
-def widened(matrix: Ints, columns: int) -> Ints:
-    """Return a copy with zeros added on the right."""
-    return np.pad(matrix, ((0, 0), (0, columns - matrix.shape[1])))
+def grown(matrix: Ints, rows: int, columns: int) -> Ints:
+    """Return a copy with that many more rows and columns of zeros."""
+    return np.pad(matrix, ((0, rows), (0, columns))) if rows or columns else matrix.copy()
 
 
 def row_views(matrix: Ints) -> list[memoryview]:

@@ -1,203 +1,218 @@
 """One manager's nodes and jobs, and the parts that keep track of them."""
 
 from collections.abc import Mapping
+from copy import copy
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from wikibridge.model import ClassLimits, Job
-from wikibridge.scheduler.arrays import FOREVER, Ints
-from wikibridge.scheduler.lifecycle.accounting import Books
-from wikibridge.scheduler.lifecycle.dependencies import Dependencies, dependency_name
+from wikibridge.model import Capabilities, ClassLimits, Job
 from wikibridge.scheduler.placement.placer import Placer
-from wikibridge.scheduler.planner.planner import Planner
-from wikibridge.scheduler.policy.barriers import standing_barrier
+from wikibridge.scheduler.planner.planner import Booking, Planner
+from wikibridge.scheduler.policy.accounting import Accounting
 from wikibridge.scheduler.policy.intake import Intake
+from wikibridge.scheduler.policy.policy import Policy
 from wikibridge.scheduler.policy.priority import MauiPriority
-from wikibridge.scheduler.results import Refusal
+from wikibridge.scheduler.results import NoSuchJobError, SchedulerError
 from wikibridge.scheduler.site import Site
-from wikibridge.scheduler.state import queue as columns
-from wikibridge.scheduler.state.jobs import Entry, Plan
+from wikibridge.scheduler.state.credentials import JobContext
+from wikibridge.scheduler.state.endings import Dependents, Endings
+from wikibridge.scheduler.state.jobs import JobRecord, Run, RunState
 from wikibridge.scheduler.state.nodes import NodeTable
-from wikibridge.scheduler.state.queue import JobColumns, Queue
+from wikibridge.scheduler.state.queue import Jobs, Queue
+from wikibridge.scheduler.state.requests import Shape
 from wikibridge.scheduler.state.reservations import Calendar
-from wikibridge.scheduler.state.stored import Marks
+from wikibridge.scheduler.state.stored import Overrides
+from wikibridge.score import Score
 
 _DEFAULT_TIMEOUT = 9
-_STALEST = 3
+
+
+class Plan(NamedTuple):
+    """The job reservations of a cycle, in order, and the planner's stamp at its end."""
+
+    stamp: tuple[int, ...] = ()
+    reservations: tuple[tuple[JobRecord, Shape, JobContext, Booking], ...] = ()
+
+
+@dataclass(slots=True)
+class Promises:
+    """What one cycle leaves for the next to honour. Snapshots share the dicts: replace them."""
+
+    claims: dict[JobRecord, int] = field(default_factory=dict)
+    """Jobs that have preempted others, and until when they go first."""
+    keep_reserving: dict[JobRecord, None] = field(default_factory=dict)
+    """Under RESERVATIONPOLICY HIGHEST, the jobs that have had a reservation."""
+    plan: Plan = field(default_factory=Plan)
+    throttled: bool = False
+    """A job was left waiting for a limit or for funds."""
+    retry_at: int = 0
+    """The first time at which a plugin wants to be asked about a job again; 0 for none."""
+
+
+class Omission(NamedTuple):
+    since: int
+    believed_from: int
+    """A full poll begun at this time or later that also omits the job is a second opinion."""
+
+
+@dataclass(slots=True)
+class Pending:
+    """What waits for a later poll or a later time. All are by job id."""
+
+    missing: dict[str, Omission] = field(default_factory=dict)
+    revived: dict[str, int] = field(default_factory=dict)
+    """Jobs shown waiting just after they ended, and from when a full poll is believed."""
+    unanswered: list[Run] = field(default_factory=list)
+    """Starts that got no answer, from a manager that has not answered a poll since."""
+    orphaned_overrides: dict[str, int] = field(default_factory=dict)
+    """Since when the job of each has been gone. It may yet be listed again."""
+    readmissions: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """When to ask admission plugins again, and how often they have failed on the job."""
+    usage_changed: set[str] = field(default_factory=set)
+    """The running jobs whose use of resources is yet to be checked."""
+    impatient: set[str] = field(default_factory=set)
+    """The waiting jobs with the NOQUEUE flag."""
+
+
+@dataclass(slots=True)
+class FailedStarts:
+    scores: dict[str, Score] = field(default_factory=dict)
+    """Of the nodes on which starts have lately failed."""
+    bouncing: set[str] = field(default_factory=set)
+    """The nodes that accept a job and then send it back, so that accepting one proves nothing."""
+    deferred_on: dict[str, set[str]] = field(default_factory=dict)
+    """By node, the jobs that may be deferred because of it."""
+    in_a_row: set[str] = field(default_factory=set)
+    """The jobs that were refused since the last start that succeeded."""
 
 
 class Cluster:
-    def __init__(self, name: str, site: Site, now: int) -> None:
+    def __init__(self, name: str, site: Site, now: int, endings: Endings) -> None:
         self.name, self.site, self.now = name, site, now
-        self.planner = Planner()
-        self.table = NodeTable(site.settings, self.planner)
-        self.calendar = Calendar(self.table)
-        self.books = Books(name, site, self.table)
-        self.queue = Queue()
-        self.dependencies = Dependencies()
-        self.entries: dict[str, Entry] = {}
-        self.started: dict[str, Entry] = {}
-        """The entries that have an activity."""
-        self.suspended: dict[str, Entry] = {}
-        self.marks: dict[str, Marks] = {}
-        self.class_limits: Mapping[str, ClassLimits] = {}
-        self.claims: dict[Entry, int] = {}
-        """Jobs that have preempted others, and until when they go first."""
-        self.keep_reserving: dict[Entry, None] = {}
-        """Under RESERVATIONPOLICY HIGHEST, the jobs that have had a reservation."""
-        self.impatient: dict[Entry, None] = {}
-        """The waiting jobs with the NOQUEUE flag."""
-        self.plan = Plan()
-        self.throttled = False
-        """Whether the last pass left a job waiting for a limit or for funds."""
+        self.capabilities, self.timeout = Capabilities(), _DEFAULT_TIMEOUT
         self.problem = ""
         """Why the manager cannot be reached, if it cannot."""
-        self.reported = False
+        self.reported, self.reported_at = False, now
+        """Whether the manager has reported yet, and when it last did."""
+        self.earliest_start = 0
+        """After a step of the clock: no job that is new to us can have started before this."""
         self.changes = 0
         """Rises whenever an earlier explanation may have stopped being true."""
         self.accrued_at = self.charged_at = now
-        self.intake = self._new_intake(by_user=False)
-        self.configure()
 
-    def _new_intake(self, by_user: bool) -> Intake:
-        return Intake(self.name, self.site, self.table, self.calendar, self.class_limits, by_user)
+        self.planner = Planner()
+        self.planner.now = now
+        self.table = NodeTable(site.settings, self.planner)
+        self.calendar = Calendar(self.table, site.journal)
+        self.class_limits: Mapping[str, ClassLimits] = {}
+        self.accounting = Accounting(name, self.table, site.fairshare, site.accounting)
+        site.accounting[name] = self.accounting
+
+        self.jobs: dict[str, JobRecord] = {}
+        self.queue = Queue()
+        self.started: dict[str, JobRecord] = {}
+        """The jobs that have a run."""
+        self.in_state: dict[RunState, dict[str, JobRecord]] = {state: {} for state in RunState}
+        self.overrides: dict[str, Overrides] = {}
+        self.endings, self.dependents = endings, Dependents()
+        self.promises, self.pending, self.failed_starts = Promises(), Pending(), FailedStarts()
+        self.configure()
+        self.renew_policy(by_user=False)
+
+    @property
+    def policy(self) -> Policy:
+        return self.site.policy
 
     def configure(self) -> None:
+        """Take up the site's settings. Every job must then be worked out again."""
         settings = self.site.settings
         own = [manager for manager in settings.managers if manager.name == self.name]
         self.timeout = own[0].timeout if own else _DEFAULT_TIMEOUT
-        self.staleness = min(self.timeout, _STALEST) if own and own[0].type == "WIKI" else 0
-        """How old a listing may be. The built-in adapters ask the manager itself."""
-        self.elastic = bool(own) and own[0].type == "PILOT"
-        """Whether nodes are added to suit the queue, so that too few is no lasting obstacle."""
         self.planner.outside_lasts = max(settings.nodes.sync_time, 1)
         self.table.configure(settings)
         # A reservation that floats would be taken once from each manager: the first provides it.
         first = not own or own[0] is settings.managers[0]
         self.calendar.configure([s for s in settings.standing if first or s.hosts or not s.tasks])
-        self.rebuild()
-        self.table.measure(range(len(self.table.nodes)))
+
+    def renew_policy(self, by_user: bool) -> None:
+        """Forget all that was worked out from the settings, the nodes and the reservations."""
+        site, table = self.site, self.table
+        self.intake = Intake(
+            *(self.name, site.policy, table, self.calendar, self.class_limits),
+            *(site.user_number, by_user),
+        )
+        self.priority = MauiPriority(site.settings, self.intake.profiles.all, site.fairshare)
+        self.placer = Placer(table, site.policy.plugins, self.accounting.running)
 
     def advance(self, now: int) -> None:
         """Move to `now`, before anything is changed."""
         self.now = self.planner.now = now
         self.changes += 1
         self.site.fairshare.advance(now)
-        if self.planner.holds:
-            self.planner.drop_holds()
+        if self.planner.job_reservations:
+            self.planner.drop_job_reservations()
 
-    def refresh(self) -> None:
-        """Bring reservations, and all that follows from them, up to date."""
-        if self.now >= self.calendar.valid_until:
-            for name in [n for n, r in self.calendar.administrative.items() if r.end <= self.now]:
-                del self.calendar.administrative[name]
-                self.site.journal.records[f"reservation {name}"] = None
-        if self.calendar.refresh(self.now):
-            self.intake.check_terms()
-        while self.intake.outdated:
-            self.rebuild()
-        self.placer.refresh()
+    def snapshot(self) -> "Cluster":
+        """Return a copy on which a question can book and reserve, with no effect on this one.
 
-    def rebuild(self) -> None:
-        """Work out every job again, after a change to what that depends on."""
-        site = self.site
-        self.intake = self._new_intake(self.intake.by_user)
-        self.priority = MauiPriority(site.settings, self.intake.profiles.all, site.fairshare)
-        self.placer = Placer(self.table, site.plugins)
-        for entry in list(self.entries.values()):
-            self.revise(entry, entry.reported)
+        It shares the job records and the queue, which a question only reads.
+        """
+        twin = copy(self)
+        twin.table = self.table.snapshot()
+        twin.planner, twin.promises = twin.table.planner, copy(self.promises)
+        twin.accounting = self.accounting.snapshot(twin.table)
+        twin.placer = self.placer.snapshot(twin.table, twin.accounting.running)
+        return twin
 
-    def admit(self, reported: Job) -> Entry:
-        """Work out what a job is entitled to and needs. This books nothing."""
-        return self.intake.admit(reported, self.marks.get(reported.id), self.now)
+    @cached_property
+    def trial_intake(self) -> Intake:
+        """For a snapshot: an intake for jobs that do not exist, which leaves no trace of them."""
+        return Intake(
+            *(self.name, self.policy, self.table, self.calendar, self.class_limits),
+            *(self.site.peek_user_number, self.intake.by_user),
+        )
 
-    def revise(self, entry: Entry, reported: Job) -> None:
-        """Take a new report of a job, or new settings for it, and correct the books."""
-        attached = entry.activity and entry.activity.booking
-        if attached:
-            self.books.detach(entry, self.now)
-        self.dependencies.forget(entry.job)
-        new = self.admit(reported)
-        entry.reported, entry.job, entry.standing = reported, new.job, new.standing
-        entry.shape, entry.wclimit, entry.rejection = new.shape, new.wclimit, new.rejection
-        if attached:
-            self.books.attach(entry, self.now)
-        elif entry.row >= 0 and not entry.activity:
-            self.enqueue(entry)
+    def admit(self, reported: Job) -> JobRecord:
+        return self.intake.admit(reported, self.overrides.get(reported.id), self.now)
 
-    def enqueue(self, entry: Entry) -> None:
-        """Put a waiting job in the queue, or bring its row up to date."""
-        job = entry.job
-        barrier = standing_barrier(entry, self.marks.get(job.id), self.site.settings)
-        if job.depends:
-            self.dependencies.watch(job)
-            unmet = self._unmet_dependency(entry)
-            barrier = barrier or unmet
-        if "NOQUEUE" in job.flags:
-            self.impatient[entry] = None
-        entry.barrier = barrier
-        since, marks = self._counts_from(entry), self.marks.get(job.id)
-        ready_at = max(job.start_date, entry.not_before, marks.deferred_until if marks else 0)
-        self.queue.put(entry, marks, FOREVER if barrier else min(ready_at, FOREVER - 1), since)
+    def overrides_of(self, record: JobRecord) -> Overrides:
+        job = record.reported
+        return self.overrides.get(job.id) or Overrides(self.name, job.id, job.user)
 
-    def keep_out(self, entry: Entry, until: int) -> None:
-        """Offer a waiting job to no pass before then: it may have ended, or be about to."""
-        entry.not_before = until
-        self.enqueue(entry)
+    def store_overrides(self, record: JobRecord, **changes: object) -> None:
+        self.put_overrides(replace(self.overrides_of(record), **changes))
 
-    def _counts_from(self, entry: Entry) -> int:
-        """When the job's wait began, moved on by the time that it has spent barred."""
-        job, now, new = entry.job, self.now, entry.row < 0
-        if new:
-            marks = self.marks.get(job.id)
-            stored, entry.barred_since = (
-                (marks.counts_from, marks.barred_since) if marks else (0, 0)
-            )
-            since = min(max(job.queue_time or now, stored), now)
-        else:
-            since = self.queue.get(entry, columns.SINCE)
-        if self.site.settings.priority.accrual == "ALWAYS":
-            return since
-        if new and entry.barrier:
-            entry.barred_since = entry.barred_since or since
-        elif bool(entry.barrier) != bool(entry.barred_since):
-            if entry.barred_since:
-                since += max(0, now - max(entry.barred_since, since))
-            entry.barred_since = now if entry.barrier else 0
-            marks = self.marks_of(entry)
-            self.store_marks(replace(marks, counts_from=since, barred_since=entry.barred_since))
-        return max(since, job.start_date) if job.start_date > now else min(since, now)
+    def put_overrides(self, overrides: Overrides) -> None:
+        job = overrides.job
+        self.overrides[job] = self.site.journal.records[f"marks {self.name} {job}"] = overrides
 
-    def _unmet_dependency(self, entry: Entry) -> Refusal | None:
-        def has_started(job: str) -> bool | None:
-            other = self.entries.get(job)
-            return None if other is None else bool(other.activity and other.activity.run.confirmed)
-
-        marks = self.marks_of(entry)
-        verdicts = {
-            name: self.dependencies.refusal(dependency, has_started)
-            for dependency in entry.job.depends
-            if (name := dependency_name(dependency)) not in marks.met_dependencies
-        }
-        met = marks.met_dependencies.union(name for name, wait in verdicts.items() if not wait)
-        vanished = self.dependencies.vanished(entry.job)
-        if (met, vanished) != (marks.met_dependencies, marks.vanished_dependencies):
-            self.store_marks(replace(marks, met_dependencies=met, vanished_dependencies=vanished))
-        return max(filter(None, verdicts.values()), key=lambda refusal: refusal.never, default=None)
-
-    def marks_of(self, entry: Entry) -> Marks:
-        return self.marks.get(entry.job.id) or Marks(self.name, entry.job.id, entry.reported.user)
-
-    def store_marks(self, marks: Marks) -> None:
-        self.marks[marks.job] = self.site.journal.records[f"marks {self.name} {marks.job}"] = marks
-
-    def drop_marks(self, job: str) -> None:
-        if self.marks.pop(job, None):
+    def drop_overrides(self, job: str) -> None:
+        if self.overrides.pop(job, None):
             self.site.journal.records[f"marks {self.name} {job}"] = None
 
-    def mark(self, entry: Entry, **changes: object) -> None:
-        self.store_marks(replace(self.marks_of(entry), **changes))
-        self.revise(entry, entry.reported)
+    def ready_jobs(self, by: int = 0) -> Jobs:
+        """The waiting jobs that nothing bars now, or by a later time."""
+        rows = self.queue.ready(by or self.now)
+        return Jobs(self.queue.table, self.queue.records, rows, self.now, self.table)
 
-    def columns(self, rows: Ints) -> JobColumns:
-        return JobColumns(self.queue.table, self.queue.entries, rows, self.now, self.table)
+
+def find_job(clusters: Mapping[str, Cluster], job: str) -> tuple[Cluster, JobRecord]:
+    """Look up an unfinished job by its id, or by ID@MANAGER where managers share ids."""
+    name, _, manager = job.rpartition("@")
+    every = clusters.values()
+    found = [(c, c.jobs[job]) for c in every if job in c.jobs]
+    if not found and manager in clusters and name in clusters[manager].jobs:
+        found = [(clusters[manager], clusters[manager].jobs[name])]
+    if not found:
+        # PBS users leave off the server's name.
+        stem = f"{job}."
+        found = [(c, r) for c in every for i, r in c.jobs.items() if i.startswith(stem)]
+    if not found:
+        raise NoSuchJobError(f"no unfinished job {job}")
+    if len(found) > 1:
+        choices = " or ".join(f"{record.job.id}@{cluster.name}" for cluster, record in found[:5])
+        raise SchedulerError(f"job {job} is ambiguous: write {choices}")
+    return found[0]

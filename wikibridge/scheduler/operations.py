@@ -1,83 +1,134 @@
 """What administrators and owners do to jobs and nodes. Callers check who may."""
 
+import fnmatch
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import count
 from typing import Literal
 
 import numpy as np
 from msgspec.structs import replace
 
-from wikibridge.model import Command, JobState, Requeue, Start, Suspend
+from wikibridge.control.requests import Hold
+from wikibridge.control.views import Reserved
+from wikibridge.model import Command, JobState, Start
 from wikibridge.scheduler.arrays import FOREVER
-from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.cluster import Cluster, find_job
 from wikibridge.scheduler.cycle.rules import Rules
-from wikibridge.scheduler.lifecycle import runs
+from wikibridge.scheduler.lifecycle import queueing, runs
 from wikibridge.scheduler.lifecycle.enforcement import dismiss, stop
+from wikibridge.scheduler.lifecycle.funding import Funding
 from wikibridge.scheduler.placement.placer import Attempt
 from wikibridge.scheduler.policy.barriers import timed_barrier
 from wikibridge.scheduler.policy.entitlements import DEFAULT_QOS
 from wikibridge.scheduler.policy.priority import HIGHEST
-from wikibridge.scheduler.results import SchedulerError
-from wikibridge.scheduler.scheduler import Scheduler
-from wikibridge.scheduler.state.jobs import Entry
-from wikibridge.scheduler.state.stored import AdminReservation
+from wikibridge.scheduler.queries.explanation import SETTLING, Explainer
+from wikibridge.scheduler.queries.reservations import describe_new
+from wikibridge.scheduler.results import JobName, Release, SchedulerError
+from wikibridge.scheduler.site import Site
+from wikibridge.scheduler.state.jobs import JobRecord, RunState
+from wikibridge.scheduler.state.stored import AdminReservation, Pause
 
-Hold = Literal["user", "system", "batch"]
 _FORCE = " (runjob -f overrides that)"
 
 
 class Operations:
-    """Each takes effect at `now`. Store the journal before acknowledging one."""
+    """Each takes effect at `now`. Store the journal before acknowledging one.
 
-    def __init__(self, scheduler: Scheduler, now: int) -> None:
-        self._scheduler, self._now = scheduler, now
+    One that could have changed a decision withdraws the starts concerned, if they are not yet
+    sent. The next cycle decides them again.
+    """
 
-    def _job(self, job: str) -> tuple[Cluster, Entry]:
-        cluster, entry = self._scheduler.find(job)
+    def __init__(self, site: Site, clusters: Mapping[str, Cluster], now: int) -> None:
+        self._site, self._clusters, self._now = site, clusters, now
+
+    def _cluster(self, manager: str) -> Cluster:
+        self._clusters[manager].advance(self._now)
+        return self._clusters[manager]
+
+    def _job(self, job: str, withdraw: bool = True) -> tuple[Cluster, JobRecord]:
+        cluster, record = find_job(self._clusters, job)
         cluster.advance(self._now)
-        return cluster, entry
+        if withdraw:
+            runs.withdraw(cluster, record)
+        return cluster, record
+
+    def find(self, job: str) -> JobName:
+        """Raises NoSuchJobError."""
+        cluster, record = find_job(self._clusters, job)
+        return JobName(cluster.name, record.job.id, record.reported.user)
+
+    def matching(self, glob: str, owner: str | None) -> list[JobName]:
+        """The jobs of one owner or of all whose id matches, with or without its server's name."""
+        matches = re.compile(fnmatch.translate(glob)).match
+        return [
+            JobName(cluster.name, job, record.reported.user)
+            for cluster in self._clusters.values()
+            for job, record in cluster.jobs.items()
+            if owner in (None, record.reported.user)
+            and (matches(job) or matches(job.partition(".")[0]))
+        ]
+
+    def exists(self, job: JobName) -> bool:
+        cluster = self._clusters.get(job.manager)
+        record = cluster.jobs.get(job.id) if cluster else None
+        return record is not None and record.reported.user == job.owner
+
+    def pause(self, paused: bool) -> None:
+        self._site.paused, self._site.journal.records["pause"] = paused, Pause() if paused else None
+        for manager in self._clusters if paused else ():
+            runs.withdraw_all(self._cluster(manager))
 
     def hold(self, job: str, holds: Collection[Hold], message: str = "") -> None:
         """A user hold does not replace the message of an administrator's."""
-        cluster, entry = self._job(job)
-        marks = cluster.marks_of(entry)
-        if marks.holds - {"user"} and set(holds) == {"user"}:
-            message = marks.hold_message
-        cluster.mark(entry, holds=marks.holds.union(holds), hold_message=message)
+        cluster, record = self._job(job)
+        old = cluster.overrides_of(record)
+        if old.holds - {"user"} and set(holds) == {"user"}:
+            message = old.hold_message
+        queueing.override(cluster, record, holds=old.holds.union(holds), hold_message=message)
 
-    def release(self, job: str, holds: Collection[Hold], deferral: bool) -> bool:
-        """Return whether there was anything to release."""
-        cluster, entry = self._job(job)
-        marks = cluster.marks_of(entry)
-        left = marks.holds.difference(holds)
-        if left == marks.holds and not (deferral and (marks.deferred_until or marks.refusals)):
-            return False
-        cluster.mark(entry, holds=left, hold_message=marks.hold_message if left else "")
-        if deferral or "batch" in marks.holds - left:
-            cluster.mark(entry, deferred_until=0, deferrals=0, refusals=0, refused_nodes=())
-        return left != marks.holds or (deferral and marks.deferred_until > self._now)
+    def release(self, job: str, holds: Collection[Hold], deferral: bool) -> Release:
+        cluster, record = self._job(job, withdraw=False)
+        old = cluster.overrides_of(record)
+        left = old.holds.difference(holds)
+        if left != old.holds:
+            queueing.override(
+                cluster, record, holds=left, hold_message=old.hold_message * bool(left)
+            )
+        if (deferral or "batch" in old.holds - left) and (old.deferred_until or old.refusals):
+            queueing.override(
+                cluster, record, deferred_until=0, deferrals=0, refusals=0, refused_nodes=()
+            )
+        return Release(
+            anything=left != old.holds or (deferral and old.deferred_until > self._now),
+            holds=left,
+            deferred=cluster.overrides_of(record).deferred_until > self._now,
+            held_by_manager=record.job.state is JobState.HOLD,
+            barrier=record.barrier.text if record.barrier and not record.run else "",
+        )
 
     def set_priority(self, job: str, priority: int, relative: bool = False) -> None:
         """An absolute priority outranks every calculated one; 0 clears it."""
         if abs(priority) > HIGHEST or (priority < 0 and not relative):
             raise SchedulerError(f"a priority is from {-HIGHEST if relative else 0} to {HIGHEST}")
-        cluster, entry = self._job(job)
+        cluster, record = self._job(job)
         system = None if relative or not priority else priority
-        cluster.mark(entry, system_priority=system, relative_priority=priority if relative else 0)
+        queueing.override(
+            cluster, record, system_priority=system, relative_priority=priority if relative else 0
+        )
 
     def set_qos(self, job: str, qos: str, privileged: bool) -> None:
-        cluster, entry = self._job(job)
-        allowed, _ = cluster.intake.profiles.qos_choice(entry.job, entry.profile.account)
-        defined = ("qos", qos) in self._scheduler.settings.credentials.named
-        job = entry.job.id
-        if entry.activity and not privileged:
+        cluster, record = self._job(job)
+        allowed, _ = cluster.intake.profiles.qos_choice(record.job, record.profile.account)
+        defined = ("qos", qos) in self._site.settings.credentials.named
+        job = record.job.id
+        if record.run and not privileged:
             raise SchedulerError(f"job {job} has started, so only an administrator may do this")
         if not (qos in (allowed or ()) or defined or qos == DEFAULT_QOS):
             raise SchedulerError(f"there is no QOS {qos}")
         if not privileged and allowed is not None and qos not in allowed:
             raise SchedulerError(f"job {job} may use QOS {', '.join(sorted(allowed))}, not {qos}")
-        cluster.mark(entry, qos=qos)
+        queueing.override(cluster, record, qos=qos)
 
     def run(
         self,
@@ -87,82 +138,83 @@ class Operations:
         *,
         ignore_policies: bool = False,
         ignore_reservations: bool = False,
-    ) -> tuple[str, Start]:
-        """Book a start ahead of the queue; return the manager and the command.
+    ) -> Start:
+        """Book a start ahead of the queue, and return the command.
 
         Policies are limits, holds and whatever else bars a job. Nothing overcommits a node.
         """
-        cluster, entry = self._job(job)
-        cluster.refresh()
-        job, rules = entry.job.id, Rules(cluster)
-        if not entry.activity:
-            rules.funding.move(entry)
-        if obstacle := self._obstacle(cluster, entry, None if ignore_policies else rules):
+        cluster, record = self._job(job)
+        queueing.refresh(cluster)
+        job, funding = record.job.id, Funding(cluster)
+        rules = Rules(cluster, cluster.policy, funding)
+        if not record.run:
+            funding.move(record)
+        if obstacle := self._obstacle(cluster, record, None if ignore_policies else rules):
             raise SchedulerError(f"job {job} cannot start: {obstacle}")
         if unknown := [name for name in nodes if name not in cluster.table.index]:
             raise SchedulerError(f"there is no node {unknown[0]}")
         if partition and partition not in cluster.table.values("partition"):
             raise SchedulerError(f"there is no partition {partition}")
-        attempt = cluster.placer.attempt(entry, self._now)
+        attempt = cluster.placer.attempt(record, self._now)
         if ignore_reservations:
-            attempt = Attempt(entry, self._now, cluster.planner.free)
+            attempt = Attempt(record, self._now, cluster.planner.free)
         attempt.only = cluster.table.named(nodes or cluster.table.index)
         if partition:
             attempt.only &= cluster.table.having("partition", partition)
         if not (allocation := cluster.placer.place(attempt)):
-            reason = self._scheduler.explain(cluster, entry, self._now)
+            reason = Explainer(cluster, None).explain(record)
             vague = nodes or partition or ignore_policies or not reason
             cause = reason.text if reason and not vague else "the nodes are in use or reserved"
             raise SchedulerError(f"job {job} does not fit now: {cause}")
-        if not ignore_policies and (excess := rules.node_excess(entry, allocation, hard=True)):
+        if not ignore_policies and (excess := rules.node_excess(record, allocation, hard=True)):
             raise SchedulerError(f"job {job} would pass {excess[0].name}{_FORCE}")
-        return cluster.name, runs.begin(cluster, entry, allocation, backfilled=False)
+        return runs.begin(cluster, record, allocation, backfilled=False)
 
-    def _obstacle(self, cluster: Cluster, entry: Entry, rules: Rules | None) -> str:
-        if entry.activity:
+    def _obstacle(self, cluster: Cluster, record: JobRecord, rules: Rules | None) -> str:
+        if record.run:
             return "it has been started already"
-        if entry.job.blocked or entry.job.state is JobState.HOLD:
-            return entry.job.blocked or "it is held in its resource manager"
-        barrier = entry.barrier or timed_barrier(entry, cluster.marks_of(entry), self._now)
-        if not barrier and entry.not_before > self._now:
-            return "it was seen to end or told to"
-        if rules and not barrier and (objection := rules.objection(entry, hard=True)):
+        if record.job.blocked or record.job.state is JobState.HOLD:
+            return record.job.blocked or "it is held in its resource manager"
+        barrier = record.barrier or timed_barrier(record, cluster.overrides_of(record), self._now)
+        if not barrier and record.not_before > self._now:
+            return SETTLING.text
+        if rules and not barrier and (objection := rules.objection(record, hard=True)):
             barrier = objection.refusal()
         return barrier.text + _FORCE if rules and barrier else ""
 
     def keep(self, manager: str, job: str) -> None:
         """Let a waiting job compete again, since its manager did not cancel it."""
-        cluster = self._scheduler.cluster(manager, self._now)
-        if (entry := cluster.entries.get(job)) and not entry.activity:
-            cluster.keep_out(entry, 0)
+        if manager in self._clusters and job not in self._clusters[manager].pending.missing:
+            cluster = self._cluster(manager)
+            if (record := cluster.jobs.get(job)) and not record.run:
+                queueing.keep_out(cluster, record, 0)
 
     def control(
         self, job: str, action: Literal["cancel", "suspend", "resume", "requeue"]
-    ) -> tuple[str, Command]:
-        """Return the manager and the command. A job is resumed only onto free processors."""
-        cluster, entry = self._job(job)
-        activity, name = entry.activity, entry.job.id
+    ) -> Command:
+        """Return the command to send. A job is resumed only onto free processors."""
+        cluster, record = self._job(job)
+        run, name = record.run, record.job.id
         if action == "cancel":
-            command = stop(cluster, entry, "CANCEL") if activity else dismiss(cluster, entry)
-            return cluster.name, command
-        if not activity or (action == "resume") != bool(activity.run.suspended_since):
-            state = "suspended" if action == "resume" else "running"
-            raise SchedulerError(f"job {name} is not {state}")
+            return stop(cluster, record, "CANCEL") if run else dismiss(cluster, record)
         if action != "resume":
+            if not run or run.stored.suspended_since:
+                raise SchedulerError(f"job {name} is not running")
             # What was preempted resumes by itself; what an administrator suspends must not.
-            cluster.store_marks(replace(cluster.marks_of(entry), preempted=False))
-            return cluster.name, Suspend(name) if action == "suspend" else Requeue(name)
-        _, needs = cluster.books.split_by_suspension(cluster.books.pieces_of(entry))
-        for node, amounts in needs.items():
-            if any(cluster.planner.free[row, node] < amount for row, amount in amounts.items()):
+            runs.clear_preempted(cluster, record)
+            return stop(cluster, record, "SUSPEND" if action == "suspend" else "REQUEUE")
+        if not run or run.state is not RunState.SUSPENDED:
+            raise SchedulerError(f"job {name} is not suspended")
+        for node, amounts in cluster.accounting.needs_to_resume(record).items():
+            if not cluster.planner.fits({node: amounts}):
                 busy = cluster.table.nodes[node].name
                 raise SchedulerError(f"job {name} cannot resume: {busy} is in use")
-        return cluster.name, runs.resume(cluster, entry)
+        return runs.resume(cluster, record)
 
     def deposit(self, account: str, amount: float) -> None:
         """A negative amount withdraws, but never what is spent or under a lien."""
-        site = self._scheduler.site
-        if site.plugins.banks:
+        site = self._site
+        if site.policy.plugins.banks:
             raise SchedulerError("a plugin keeps the accounts, so the built-in bank is not in use")
         if not re.fullmatch(r"\S+", account):
             raise SchedulerError("an account's name is one word")
@@ -170,33 +222,36 @@ class Operations:
             raise SchedulerError(f"account {account} has only {funds:.0f} available")
         site.ledger.deposit(account, amount)
 
-    def reserve(
-        self, wanted: AdminReservation, tasks: int = 0
-    ) -> tuple[AdminReservation, list[str]]:
+    def reserve(self, wanted: AdminReservation, tasks: int = 0) -> Reserved:
         """Reserve `wanted.nodes`, or `tasks` of them that no other reservation has.
 
-        Its name gets a number. Return it, and the running jobs that will still be in it.
+        Its name gets a number.
         """
         if not re.fullmatch(r"[\w-]{1,64}", wanted.name):
             raise SchedulerError("a reservation's name is up to 64 letters, digits, - and _")
-        cluster = self._scheduler.cluster(wanted.manager, self._now)
-        cluster.refresh()
+        cluster = self._cluster(wanted.manager)
+        runs.withdraw_all(cluster)
+        queueing.refresh(cluster)
         start, end = max(wanted.start, self._now), min(wanted.end, FOREVER)
         if end <= self._now:
             raise SchedulerError("the reservation would end in the past")
         if end <= start:
             raise SchedulerError("the reservation would end before it begins")
         nodes = self._choose_nodes(cluster, replace(wanted, start=start, end=end), tasks)
-        clusters = self._scheduler.clusters.values()
-        taken = {name for each in clusters for name in each.calendar.administrative}
+        calendars = [each.calendar for each in self._clusters.values()]
+        taken = {name for each in calendars for name in each.administrative}
+        if self._site.clock.stepped > 0:
+            # These come back if the clock is put back.
+            taken.update(name for each in calendars for name in each.lapsed)
         name = next(f"{wanted.name}.{n}" for n in count() if f"{wanted.name}.{n}" not in taken)
         reservation = replace(wanted, name=name, nodes=nodes, start=start, end=end)
-        cluster.calendar.administrative[name] = reservation
-        self._scheduler.journal.records[f"reservation {name}"] = reservation
-        cluster.calendar.invalidate()
+        for calendar in calendars:
+            calendar.lapsed.pop(name, None)
+        cluster.calendar.store(name, reservation)
+        queueing.refresh(cluster)
         occupants = (cluster.planner.occupants[cluster.table.index[node]] for node in nodes)
         inside = {b.label for bookings in occupants for b in bookings if b.end > start}
-        return reservation, sorted(inside)
+        return describe_new(cluster, reservation, sorted(inside))
 
     def _choose_nodes(
         self, cluster: Cluster, wanted: AdminReservation, tasks: int
@@ -209,7 +264,7 @@ class Operations:
             table.row(resource)
         if not tasks:
             return tuple(name for name in wanted.nodes if name in table.index)
-        level = calendar.unreserved([(wanted.start, wanted.end)], cluster.planner.fences.all)
+        level = calendar.unreserved([(wanted.start, wanted.end)], cluster.planner.windows.all)
         room = np.minimum(calendar.task_room(wanted.resources, level), 1) * (offered & table.usable)
         if room.sum() < tasks:
             raise SchedulerError(
@@ -218,11 +273,10 @@ class Operations:
         return tuple(calendar.pick(room, tasks, offered, wanted.start))
 
     def release_reservation(self, name: str) -> None:
-        for cluster in self._scheduler.clusters.values():
-            if cluster.calendar.administrative.pop(name, None):
+        for cluster in self._clusters.values():
+            if name in cluster.calendar.administrative:
                 cluster.advance(self._now)
-                cluster.calendar.invalidate()
-                self._scheduler.journal.records[f"reservation {name}"] = None
+                cluster.calendar.store(name, None)
                 return
             terms = cluster.calendar.terms.get(cluster.calendar.full_name(name))
             if terms and terms.kind != "administrative":

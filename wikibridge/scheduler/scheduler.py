@@ -1,41 +1,50 @@
 """The scheduler as the daemon and the simulator see it."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
-
-import numpy as np
+from collections.abc import Iterable, Sequence
 
 from wikibridge.config import Settings
-from wikibridge.model import Command, JobState, Outcome, Report
+from wikibridge.model import Capabilities, Command, Outcome, Report
 from wikibridge.scheduler.arrays import FOREVER, least
 from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.cycle.cycle import Round
-from wikibridge.scheduler.cycle.eligibility import accrual_matters, within_limits
-from wikibridge.scheduler.lifecycle import enforcement
-from wikibridge.scheduler.lifecycle.dependencies import Ending
-from wikibridge.scheduler.lifecycle.reports import Tracker
-from wikibridge.scheduler.lifecycle.runs import REQUEUED
-from wikibridge.scheduler.queries.explanation import Explainer
-from wikibridge.scheduler.queries.forecast import Forecast, forecast
-from wikibridge.scheduler.results import Decision, NoSuchJobError, Notice, Refusal, SchedulerError
+from wikibridge.scheduler.cycle.cycle import Cycle
+from wikibridge.scheduler.cycle.effects import DryEffects, Effects
+from wikibridge.scheduler.cycle.eligibility import accrual_matters
+from wikibridge.scheduler.lifecycle import (
+    answers,
+    clock_steps,
+    confirmation,
+    enforcement,
+    failed_starts,
+    queueing,
+    recovery,
+    reports,
+    runs,
+)
+from wikibridge.scheduler.operations import Operations
+from wikibridge.scheduler.policy.plugins import PluginCalls
+from wikibridge.scheduler.queries.questions import Questions
+from wikibridge.scheduler.results import Decision, JobsFailedError, Notice
 from wikibridge.scheduler.site import Site
-from wikibridge.scheduler.state.jobs import Entry
+from wikibridge.scheduler.state.jobs import RunState
 from wikibridge.scheduler.state.stored import (
-    AdminReservation,
+    Changes,
+    ClockReading,
+    ClusterRecord,
     FairshareWindow,
-    Marks,
-    Pause,
-    Run,
     Saved,
 )
 
 _ACCRUE_EVERY = 60
 _RECHECK_SHARED = 5
 """Another manager's job may free a limit or funds, and this manager's reports do not show that."""
-_SPARE_STANDINGS = 10_000
+_SPARE_CONTEXTS = 10_000
 
 
 class Scheduler:
-    """Reports and outcomes go in, decisions come out. It does no I/O and reads no clock."""
+    """Reports and outcomes go in, decisions come out. It does no I/O and reads no clock.
+
+    If `apply`, `decide`, `dispatch` or `settle` raises, `rebuild` that manager's cluster.
+    """
 
     def __init__(
         self,
@@ -43,259 +52,218 @@ class Scheduler:
         now: int,
         saved: Saved | None = None,
         plugins: Sequence[object] = (),
+        calls: PluginCalls | None = None,
     ) -> None:
         saved = saved or Saved()
-        records = list(saved.records)
-        self.site = Site(settings, now, records, saved.finished, plugins)
-        self.journal = self.site.journal
-        self._paused = Pause() in records
+        self._site = Site(settings, now, saved, plugins, calls or PluginCalls())
         self.clusters: dict[str, Cluster] = {}
-        self.trackers: dict[str, Tracker] = {}
-        self._explainers: dict[str, tuple[Explainer, Refusal | None]] = {}
-        self._unclaimed = [r for r in records if isinstance(r, Marks | Run | AdminReservation)]
+        """By manager. Outside this package, use only its keys."""
+        self.questions = Questions(self._site, self.clusters)
+        self._unclaimed = [record for record in saved.records if isinstance(record, ClusterRecord)]
+        """What is stored for managers that are not in the settings, in case they return."""
+        self._untold: dict[str, recovery.Listing] = {}
+        self._quarantines: dict[str, recovery.Quarantine] = {}
         for manager in settings.managers:
             self._open(manager.name, now)
 
     @property
     def settings(self) -> Settings:
-        return self.site.settings
+        return self._site.settings
 
     @property
     def paused(self) -> bool:
-        return self._paused
+        return self._site.paused
 
-    @paused.setter
-    def paused(self, paused: bool) -> None:
-        self._paused, self.journal.records["pause"] = paused, Pause() if paused else None
+    def operations(self, now: int) -> Operations:
+        return Operations(self._site, self.clusters, now)
 
-    def _open(self, manager: str, now: int) -> Cluster:
-        cluster = self.clusters[manager] = Cluster(manager, self.site, now)
+    def _open(self, manager: str, now: int, counted_until: int = 0) -> Cluster:
         own = [record for record in self._unclaimed if record.manager == manager]
+        cluster = recovery.restore(manager, self._site, now, own, counted_until)
         self._unclaimed = [record for record in self._unclaimed if record.manager != manager]
-        cluster.marks = {r.job: r for r in own if isinstance(r, Marks)}
-        reservations = (r for r in own if isinstance(r, AdminReservation))
-        cluster.calendar.administrative = {r.name: r for r in reservations}
-        self.trackers[manager] = Tracker(cluster, [r for r in own if isinstance(r, Run)])
-        vanished = {job for marks in cluster.marks.values() for job in marks.vanished_dependencies}
-        for job in self.site.recent:
-            if job.manager == manager and job.state != REQUEUED:
-                succeeded = job.state == JobState.COMPLETED and not job.exit_code
-                outcome = None if job.id in vanished else succeeded
-                cluster.dependencies.ended(job.id, Ending(outcome, job.queue_time, 0, job.end))
+        self.clusters[manager] = cluster
         return cluster
 
-    def cluster(self, manager: str, now: int) -> Cluster:
+    def _at(self, manager: str, now: int) -> Cluster:
         """The manager's cluster, moved to `now` and about to be changed."""
-        cluster = self.clusters.get(manager) or self._open(manager, now)
+        cluster = self.clusters.get(manager) or self._open(manager, now, counted_until=now)
         cluster.advance(now)
         return cluster
 
     def configure(self, settings: Settings, now: int, plugins: Sequence[object] = ()) -> None:
         wanted = [manager.name for manager in settings.managers]
-        for manager in self.settings.managers:
-            if manager.name not in wanted:
-                self._close(self.cluster(manager.name, now))
-        self.site.configure(settings, now, plugins)
-        for name in dict.fromkeys([*self.clusters, *wanted]):
-            self.cluster(name, now).configure()
+        for name in list(self.clusters):
+            runs.withdraw_all(self._at(name, now))
+            if name not in wanted:
+                self._unclaimed += recovery.dismantle(self.clusters.pop(name))
+                self._untold.pop(name, None)
+        self._site.configure(settings, now, plugins)
+        for name in wanted:
+            cluster = self._at(name, now)
+            cluster.configure()
+            queueing.revise_all(cluster)
+            cluster.table.measure(range(len(cluster.table.nodes)))
 
-    def _close(self, cluster: Cluster) -> None:
-        """What is stored for a manager that was removed waits in case it returns."""
-        for entry in cluster.started.values():
-            assert entry.activity
-            if not entry.activity.charged:
-                self._unclaimed.append(entry.activity.run)
-            cluster.books.detach(entry, cluster.now)
-        self._unclaimed += [*cluster.marks.values(), *cluster.calendar.administrative.values()]
-        del self.clusters[cluster.name], self.trackers[cluster.name]
-        self._explainers.pop(cluster.name, None)
+    def declare(self, manager: str, capabilities: Capabilities) -> None:
+        self.clusters[manager].capabilities = capabilities
 
     def apply(
         self, manager: str, report: Report, now: int, full_poll_began: int | None = None
     ) -> None:
-        """Only a full poll can show that a start with an unknown outcome did not happen."""
-        self.cluster(manager, now)
-        self.trackers[manager].apply(report, full_poll_began)
-
-    def poll_due(self, manager: str, after: int) -> int | None:
-        """When a poll can next settle a doubt that one begun at `after` could not."""
-        return self.trackers[manager].poll_due(after) if manager in self.trackers else None
-
-    def wants_full_poll(self, manager: str) -> bool:
-        return manager in self.trackers and self.trackers[manager].wants_full_poll()
-
-    def settle(self, manager: str, command: Command, outcome: Outcome, now: int) -> None:
-        self.cluster(manager, now)
-        self.trackers[manager].settle(command, outcome)
-
-    def set_unreachable(self, manager: str, problem: str) -> None:
-        if cluster := self.clusters.get(manager):
-            if cluster.problem and not problem:
-                self.trackers[manager].deferrals.lift(only_first=True)
-            cluster.problem = problem
-
-    def _standstill(self, cluster: Cluster) -> Refusal | None:
-        if cluster.problem:
-            text = f"resource manager {cluster.name} is out of reach: {cluster.problem}"
-            return Refusal("unreachable", text)
-        if self.paused:
-            return Refusal("paused", "an administrator has paused scheduling")
-        if self.settings.server.mode == "TEST":
-            return Refusal("test mode", "it would start now, but SERVERMODE is TEST")
-        return None
+        """Take what has changed. Only a full poll can show that something has not happened."""
+        cluster = self._at(manager, now)
+        if untold := self._untold.pop(manager, None):
+            untold.add(report)
+            report = untold.whole()
+        quarantine = self._quarantines.get(manager)
+        try:
+            reports.apply(
+                cluster, quarantine.screen(report) if quarantine else report, full_poll_began
+            )
+        except Exception:
+            self._untold[manager] = untold or recovery.Listing(cluster)
+            self._untold[manager].add(report)
+            raise
 
     def decide(self, manager: str, now: int) -> list[Decision]:
-        """One pass. Starts are booked at once: carry them out in order, and `settle` each."""
-        cluster = self.cluster(manager, now)
-        if cluster.problem or self.paused or not cluster.reported:
+        """Run one cycle. Starts are booked at once: `dispatch` them in order, and `settle` each."""
+        cluster, policy = self._at(manager, now), self._site.policy
+        if not self._schedules(cluster):
             return []
         cluster.queue.tidy()
-        if len(cluster.intake.standings) > 2 * len(cluster.entries) + _SPARE_STANDINGS:
+        if len(cluster.intake.contexts) > 2 * len(cluster.jobs) + _SPARE_CONTEXTS:
             self._forget_departed(now)
-        cluster.refresh()
-        acting = self.settings.server.mode != "TEST"
+        if cluster.pending.readmissions:
+            queueing.readmit_due(cluster)
+        queueing.refresh(cluster)
         decisions = list(enforcement.overruns(cluster))
-        if suspects := self.trackers[manager].changed_runs:
-            decisions += enforcement.excesses(cluster, suspects)
-        if self.site.teller.enabled and acting:
+        if cluster.pending.usage_changed:
+            decisions += enforcement.excesses(cluster)
+        if policy.teller.enabled and policy.acts:
             seconds = max(0, now - cluster.charged_at)
             for account, procs in cluster.calendar.idle_charges(now).items():
-                self.site.teller.debit(manager, "", account, procs * seconds)
-        cluster.charged_at, cluster.throttled = max(now, cluster.charged_at), False
-        ready = cluster.columns(cluster.queue.ready(now))
-        if cluster.suspended or (len(ready) and self._worth_a_pass(cluster, least(ready.procs))):
-            done = Round(cluster, ready, acting=acting).run()
-            decisions += done.decisions
-            cluster.throttled = done.throttled
+                policy.teller.debit(manager, "", account, procs * seconds)
+        cluster.charged_at = max(now, cluster.charged_at)
+        cluster.promises.throttled, cluster.promises.retry_at = False, 0
+        ready = cluster.ready_jobs()
+        suspended = cluster.in_state[RunState.SUSPENDED]
+        if suspended or (len(ready) and self._worth_a_cycle(cluster, least(ready.procs))):
+            effects = (Effects if policy.acts else DryEffects)(cluster)
+            decisions += Cycle(effects, policy, ready).run().decisions
         elif not len(ready):
             cluster.accrued_at = now
-        if cluster.impatient and acting:
+        if cluster.pending.impatient and policy.acts:
             decisions += enforcement.unqueued(cluster)
         return decisions
 
+    def _schedules(self, cluster: Cluster) -> bool:
+        return cluster.reported and not (cluster.problem or self._site.paused)
+
     def _forget_departed(self, now: int) -> None:
         """Drop what was worked out for credentials that have neither jobs nor recent usage."""
-        self.site.fairshare.forget_unused()
+        self._site.fairshare.forget_unused()
         for name in self.clusters:
-            self.cluster(name, now).rebuild()
+            queueing.revise_all(self._at(name, now))
 
-    def _worth_a_pass(self, cluster: Cluster, narrowest: int) -> bool:
+    def _worth_a_cycle(self, cluster: Cluster, narrowest: int) -> bool:
         return (
             narrowest <= cluster.table.free_procs()
             or cluster.intake.has_privileged
-            or self.settings.queue.reservation_policy == "HIGHEST"
+            or cluster.policy.keeps_reservations
             or (cluster.now >= cluster.accrued_at + _ACCRUE_EVERY and accrual_matters(cluster))
         )
 
+    def dispatch(self, manager: str, decisions: Iterable[Decision], now: int) -> list[bool]:
+        """Call just before sending. Send those that are true: the others have been withdrawn."""
+        cluster = self._at(manager, now)
+        return [answers.dispatch(cluster, decision) for decision in decisions]
+
+    def settle(self, manager: str, answered: Iterable[tuple[Command, Outcome]], now: int) -> None:
+        """Every decision needs an outcome, if only that it was not sent."""
+        cluster = self._at(manager, now)
+        for command, outcome in answered:
+            answers.settle(cluster, command, outcome)
+
+    def rebuild(self, manager: str, error: Exception, now: int) -> None:
+        """Start afresh from what would survive a restart. The next report must be a full poll."""
+        if isinstance(error, JobsFailedError):
+            self._quarantines.setdefault(manager, recovery.Quarantine()).blame(error.errors)
+        broken = self.clusters[manager]
+        if manager not in self._untold:
+            self._untold[manager] = recovery.Listing(broken)
+        self._site.fairshare.advance(now)
+        records, quarantine = recovery.dismantle(broken), self._quarantines.get(manager)
+        records = quarantine.screen_stored(records) if quarantine else records
+        cluster = recovery.restore(manager, self._site, now, records, counted_until=now)
+        cluster.capabilities, cluster.problem = broken.capabilities, broken.problem
+        self.clusters[manager] = cluster
+
+    def step_clock(self, seconds: int, reading: ClockReading) -> None:
+        """The wall clock has jumped by this much, and now stands as in `reading`."""
+        self._site.clock = self._site.journal.records["clock"] = reading
+        if seconds:
+            self._site.fairshare.step_clock(seconds)
+            for cluster in self.clusters.values():
+                clock_steps.follow_step(cluster, seconds)
+
+    def set_unreachable(self, manager: str, problem: str) -> None:
+        """Say why no job can start there, or with an empty text that they can again."""
+        if cluster := self.clusters.get(manager):
+            if cluster.problem and not problem:
+                failed_starts.lift(cluster, only_first=True)
+            cluster.problem = problem
+
     def next_wakeup(self, manager: str, now: int) -> int | None:
-        """When a pass is due even if nothing is reported."""
+        """When a cycle is due even if nothing is reported."""
         cluster = self.clusters.get(manager)
-        if cluster is None or cluster.problem or self.paused or not cluster.reported:
+        if cluster is None or not self._schedules(cluster):
             return None
+        shares_limits = cluster.promises.throttled and len(self.clusters) > 1
         soonest = min(
             cluster.queue.next_ready(now),
-            cluster.books.next_deadline,
+            cluster.accounting.next_deadline,
             cluster.calendar.valid_until,
-            now + _RECHECK_SHARED if cluster.throttled and len(self.clusters) > 1 else FOREVER,
+            cluster.promises.retry_at or FOREVER,
+            now + _RECHECK_SHARED if shares_limits else FOREVER,
+            *[moment for moment, _ in cluster.pending.readmissions.values()],
         )
         return max(soonest, now + 1) if soonest < FOREVER - 1 else None
 
-    def explainer(self, manager: str, now: int) -> Explainer:
-        """A rehearsal of the next pass: its order, its reservations and each job's reason.
+    def poll_due(self, manager: str, after: int) -> int | None:
+        """When to poll again to confirm a start or an end. A poll begun at `after` could not."""
+        return confirmation.poll_due(self.clusters[manager], after)
 
-        While it is current, the cluster's planner holds those reservations.
-        """
+    def wants_full_poll(self, manager: str) -> bool:
         cluster = self.clusters[manager]
-        standstill = self._standstill(cluster)
-        explainer, earlier = self._explainers.get(manager, (None, None))
-        current = (cluster.changes, standstill)
-        if not explainer or (explainer.changes, earlier) != current or now > explainer.now:
-            cluster.advance(max(now, cluster.now))
-            cluster.refresh()
-            explainer = Explainer(cluster, standstill)
-            self._explainers[manager] = explainer, standstill
-        return explainer
+        return not cluster.reported or confirmation.wants_full_poll(cluster)
 
-    def explain(self, cluster: Cluster, entry: Entry, now: int) -> Refusal | None:
-        return self.explainer(cluster.name, now).explain(entry)
+    def awaits_victims(self, manager: str) -> bool:
+        """Whether a preemptor is waiting for other jobs to stop."""
+        return bool(self.clusters[manager].promises.claims)
 
-    def reasons(self, manager: str, now: int) -> Iterator[tuple[str, Refusal]]:
-        """Each waiting job and why. The scheduler may be used between one and the next."""
-        cluster = self.clusters.get(manager)
-        for entry in [entry for entry in cluster.queue.entries if entry] if cluster else ():
-            if entry.row >= 0 and self.clusters.get(manager) is cluster:
-                if refusal := self.explainer(manager, now).explain(entry):
-                    yield entry.job.id, refusal
-
-    def reason(self, manager: str, job: str, now: int) -> Refusal | None:
-        """None for a job that is running or unknown."""
-        entry = self.clusters[manager].entries.get(job)
-        return self.explainer(manager, now).explain(entry) if entry else None
-
-    def held_back(self, manager: str, now: int) -> set[str]:
-        """The waiting jobs that more nodes would not help."""
-        cluster = self.clusters[manager]
-        cluster.refresh()
-        ready = cluster.columns(cluster.queue.ready(now))
-        allowed = set(ready.rows[within_limits(cluster, ready, hard=True)].tolist())
-        waiting = (entry for entry in cluster.queue.entries if entry and not entry.activity)
-        return {entry.job.id for entry in waiting if self.paused or entry.row not in allowed}
+    def has_reported(self, manager: str) -> bool:
+        return self.clusters[manager].reported
 
     def known(self, manager: str) -> tuple[list[str], list[str]]:
         """The names of the manager's nodes, and the ids of its unfinished jobs."""
+        if untold := self._untold.get(manager):
+            return untold.names()
         cluster = self.clusters[manager]
-        return list(cluster.table.index), list(cluster.entries)
+        return list(cluster.table.index), list(cluster.jobs)
+
+    def import_fairshare(self, windows: Iterable[FairshareWindow]) -> None:
+        self._site.fairshare.load(windows, imported=True)
 
     def flush(self, now: int) -> None:
         """Put in the journal what is otherwise stored only once a minute."""
-        self.site.fairshare.advance(now)
-        self.site.fairshare.save()
+        self._site.fairshare.advance(now)
+        self._site.fairshare.save()
 
-    def forecast(self, cluster: Cluster, entry: Entry, now: int) -> Generator[None, None, Forecast]:
-        return (yield from forecast(cluster, entry, self.explainer(cluster.name, now)))
-
-    def find(self, job: str) -> tuple[Cluster, Entry]:
-        """Look up an unfinished job by its id, or by ID@MANAGER where managers share ids."""
-        name, _, manager = job.rpartition("@")
-        clusters = self.clusters.values()
-        found = [(c, c.entries[job]) for c in clusters if job in c.entries]
-        if not found and manager in self.clusters and name in self.clusters[manager].entries:
-            found = [(self.clusters[manager], self.clusters[manager].entries[name])]
-        if not found:
-            # PBS users leave off the server's name.
-            stem = f"{job}."
-            found = [(c, e) for c in clusters for i, e in c.entries.items() if i.startswith(stem)]
-        if not found:
-            raise NoSuchJobError(f"no unfinished job {job}")
-        if len(found) > 1:
-            choices = " or ".join(f"{entry.job.id}@{cluster.name}" for cluster, entry in found[:5])
-            raise SchedulerError(f"job {job} is ambiguous: write {choices}")
-        return found[0]
-
-    def import_fairshare(self, windows: Iterable[FairshareWindow]) -> None:
-        self.site.fairshare.load(windows, imported=True)
+    def take_changes(self) -> Changes:
+        """Return what must be stored, in one transaction, since the last call."""
+        return self._site.journal.take()
 
     def take_notices(self) -> list[Notice]:
-        notices = self.site.notices.copy()
-        self.site.notices.clear()
+        notices = self._site.notices.copy()
+        self._site.notices.clear()
         return notices
-
-    def check_invariants(self) -> None:
-        """Recount what is kept current step by step, and compare."""
-        for cluster in self.clusters.values():
-            planner = cluster.planner
-            booked = np.zeros_like(planner.free)
-            for job, entry in cluster.entries.items():
-                assert (entry.activity is not None) == (job in cluster.started), job
-                assert entry.activity or cluster.queue.entries[entry.row] is entry, job
-                if entry.activity:
-                    assert entry.activity.booking, job
-                    for node, amounts in entry.activity.booking.pieces.items():
-                        for resource, amount in amounts.items():
-                            booked[resource, node] += amount
-            assert (planner.capacity - planner.outside - booked == planner.free).all()
-            assert cluster.started.keys() <= cluster.entries.keys()
-            assert cluster.queue.count == sum(entry.row >= 0 for entry in cluster.entries.values())
-        started = [e for cluster in self.clusters.values() for e in cluster.started.values()]
-        for meter in self.site.throttle.meters.values():
-            assert meter.sums[0] == sum(meter in entry.profile.limits.meters for entry in started)

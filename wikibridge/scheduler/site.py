@@ -1,37 +1,26 @@
-"""What all managers' jobs share: settings, plugins, limits, fairshare and the bank."""
+"""What all managers' jobs share: the policy, fairshare, the bank and the history."""
 
 from collections import deque
 from collections.abc import Sequence
 
 from wikibridge.config import Settings
-from wikibridge.scheduler.policy.backfill import built_in_backfill
-from wikibridge.scheduler.policy.bank import Ledger, Teller
-from wikibridge.scheduler.policy.distribution import Pack, RoundRobin
+from wikibridge.scheduler.policy.accounting import Accounting
+from wikibridge.scheduler.policy.bank import Ledger
 from wikibridge.scheduler.policy.fairshare import Fairshare
-from wikibridge.scheduler.policy.limits import Throttle
-from wikibridge.scheduler.policy.plugins import Plugins
-from wikibridge.scheduler.policy.recommended import Recommended
+from wikibridge.scheduler.policy.plugins import PluginCalls, Plugins
+from wikibridge.scheduler.policy.policy import Policy
 from wikibridge.scheduler.results import Notice
+from wikibridge.scheduler.state.endings import REMEMBERED_JOBS
 from wikibridge.scheduler.state.stored import (
     Balance,
+    ClockReading,
     FairshareWindow,
     FinishedJob,
     Journal,
     Lien,
-    Record,
+    Pause,
+    Saved,
 )
-
-REMEMBERED_JOBS = 20_000
-"""The finished jobs that are kept in memory, for dependencies and for plugins that learn."""
-
-
-def _built_in(settings: Settings) -> list[object]:
-    plugins: list[object] = [built_in_backfill(settings.queue)]
-    if settings.queue.policy == "RECOMMENDED":
-        plugins.append(Recommended(keep_negative=settings.priority.reject_negative))
-    if distribution := {"PACK": Pack, "ROUNDROBIN": RoundRobin}.get(settings.nodes.distribution):
-        plugins.append(distribution())
-    return plugins
 
 
 class Site:
@@ -39,38 +28,50 @@ class Site:
         self,
         settings: Settings,
         now: int,
-        records: Sequence[Record],
-        finished: Sequence[FinishedJob],
+        saved: Saved,
         plugins: Sequence[object],
+        calls: PluginCalls,
     ) -> None:
-        self.journal = Journal()
-        self.notices: list[Notice] = []
-        self._user_numbers: dict[str, int] = {}
-        self.recent = deque(finished, REMEMBERED_JOBS)
-        balances = [record for record in records if isinstance(record, Balance)]
-        self.ledger = Ledger(self.journal, balances, [r for r in records if isinstance(r, Lien)])
+        self.journal, self.calls, self.notices = Journal(), calls, calls.notices
+        self.recent = deque(saved.finished, REMEMBERED_JOBS)
+        """The latest history, for dependencies and for plugins that learn."""
+        self.paused = bool(saved.of_type(Pause))
+        self.clock = next(iter(saved.of_type(ClockReading)), ClockReading())
+        self.ledger = Ledger(self.journal, saved.of_type(Balance), saved.of_type(Lien))
         self.fairshare = Fairshare(settings.fairshare, self.journal, now)
-        self.fairshare.load([r for r in records if isinstance(r, FairshareWindow)], imported=False)
-        self.plugins = Plugins((), self.notices)
+        self.fairshare.load(saved.of_type(FairshareWindow), imported=False)
+        self.accounting: dict[str, Accounting] = {}
+        """By manager."""
+        self._user_numbers: dict[str, int] = {}
+        self._observers: Sequence[object] = ()
         self.configure(settings, now, plugins)
 
     def configure(self, settings: Settings, now: int, plugins: Sequence[object]) -> None:
-        self.settings, informed = settings, self.plugins.observers
-        self.plugins = Plugins([*_built_in(settings), *plugins], self.notices)
-        self.throttle = Throttle(settings.credentials)
-        self.teller = Teller(settings.bank, self.ledger, self.plugins)
+        self.settings, self.policy = settings, Policy(settings, plugins, self.ledger, self.calls)
         self.fairshare.configure(settings.fairshare, now)
-        targets = [credential.fs_target for credential in settings.credentials.named.values()]
-        self.has_share_caps = self.fairshare.enabled and any(t and t.kind == "cap" for t in targets)
-        known = set(map(id, informed))
-        newcomers = Plugins((p for p in self.plugins.observers if id(p) not in known), self.notices)
+        informed, self._observers = set(map(id, self._observers)), self.policy.plugins.observers
+        newcomers = Plugins((p for p in self._observers if id(p) not in informed), self.calls)
         for job in self.recent:
             self._tell(newcomers, job)
 
-    def record(self, job: FinishedJob) -> None:
+    def recount(self, now: int) -> None:
+        """Count usage afresh, after a failure may have left a change half made."""
+        self.fairshare.advance(now)
+        self.fairshare.stop_all()
+        for meter in self.policy.throttle.meters.values():
+            meter.clear()
+        for accounting in self.accounting.values():
+            accounting.recount(now)
+
+    def add_history(self, job: FinishedJob) -> None:
         self.journal.finished.append(job)
         self.recent.append(job)
-        self._tell(self.plugins, job)
+        self._tell(self.policy.plugins, job)
+
+    def retract_history(self, jobs: Sequence[FinishedJob]) -> None:
+        untrue = set(map(id, jobs))
+        self.recent = deque((job for job in self.recent if id(job) not in untrue), REMEMBERED_JOBS)
+        self.journal.retract(jobs)
 
     def _tell(self, plugins: Plugins, job: FinishedJob) -> None:
         if plugins.observers:
@@ -78,7 +79,11 @@ class Site:
 
     def user_number(self, user: str) -> int:
         """From 1. It never changes, since plugins keep figures by it."""
-        return self._user_numbers.setdefault(user, len(self._user_numbers) + 1)
+        return self._user_numbers.setdefault(user, self.peek_user_number(user))
 
-    def note(self, event: str, manager: str, job: str, **details: object) -> None:
+    def peek_user_number(self, user: str) -> int:
+        """The number that a user has, or would be given."""
+        return self._user_numbers.get(user) or len(self._user_numbers) + 1
+
+    def warn(self, event: str, manager: str, job: str, **details: object) -> None:
         self.notices.append(Notice("warning", event, {"manager": manager, "job": job, **details}))

@@ -5,6 +5,7 @@ from heapq import heappop, heappush
 
 from msgspec.structs import replace
 
+from wikibridge.errors import WikibridgeError
 from wikibridge.model import (
     DONE,
     Cancel,
@@ -17,7 +18,7 @@ from wikibridge.model import (
     Start,
     Suspend,
 )
-from wikibridge.scheduler import Scheduler
+from wikibridge.scheduler import PLUGIN_FAILED, Scheduler
 from wikibridge.scheduler.interfaces import Admission
 from wikibridge.simulator.cluster import Cluster
 from wikibridge.simulator.policies import MANAGER, Policy
@@ -27,7 +28,7 @@ from wikibridge.simulator.workload import Workload
 PATIENCE = 15 * 86400
 """How long waiting jobs get on an empty cluster: enough for any weekly reservation to pass."""
 _NEVER = 2**62
-_PASSES_PER_UPDATE = 1000
+_CYCLES_PER_UPDATE = 1000
 
 
 def simulate(
@@ -49,7 +50,7 @@ def _may_preempt(policy: Policy, jobs: Sequence[Job]) -> bool:
 
 
 class _Simulation:
-    """At each instant: completions in order of arrival, then arrivals, then one pass."""
+    """At each instant: completions in order of arrival, then arrivals, then one cycle."""
 
     def __init__(self, workload: Workload, cluster: Cluster, policy: Policy) -> None:
         self._name, self._procs, self._trace = policy.name, cluster.procs, workload.jobs
@@ -73,19 +74,19 @@ class _Simulation:
         self._scheduler.apply(MANAGER, Report(nodes=nodes), self._now)
 
     def run(self, progress: Callable[[int], None]) -> Result:
-        passes = 0
+        cycles = 0
         while True:
             self._report_events()
             self._schedule()
-            passes += 1
-            if passes % _PASSES_PER_UPDATE == 0:
+            cycles += 1
+            if cycles % _CYCLES_PER_UPDATE == 0:
                 self._clear_out()
                 progress(self._finished)
             if not self._advance():
                 break
+        self._explain_leftovers()
         self._clear_out()
         progress(len(self._jobs))
-        self._explain_leftovers()
         return Result(
             *(self._name, self._procs, self._trace, self._starts, self._ends, self._stopped),
             preemptions=self._preemptions,
@@ -116,14 +117,15 @@ class _Simulation:
             self._scheduler.apply(MANAGER, Report(jobs=changed), now)
 
     def _schedule(self) -> None:
-        """Run a pass, and another whenever one has taken jobs off their nodes."""
+        """Run a cycle, and another whenever one has taken jobs off their nodes."""
         scheduler, now = self._scheduler, self._now
         while decisions := scheduler.decide(MANAGER, now):
+            scheduler.dispatch(MANAGER, decisions, now)
+            scheduler.settle(MANAGER, [(decision.command, DONE) for decision in decisions], now)
             changed = []
             for decision in decisions:
                 command = decision.command
                 job = self._obey(command, decision.why)
-                scheduler.settle(MANAGER, command, DONE, now)
                 if job and (self._confirms_starts or not isinstance(command, Start)):
                     changed.append(job)
             if changed:
@@ -183,16 +185,17 @@ class _Simulation:
         return True
 
     def _clear_out(self) -> None:
-        """Take what the daemon would store and log. Only errors concern a simulation."""
-        self._scheduler.journal.take()
+        """Take what the daemon would store and log. Only a plugin's failure matters here."""
+        self._scheduler.take_changes()
         for notice in self._scheduler.take_notices():
-            if notice.level == "error":
-                details = ", ".join(f"{key} {value}" for key, value in notice.details.items())
-                if (note := f"{notice.event}: {details}") not in self._notes:
-                    self._notes.append(note)
+            if notice.event == PLUGIN_FAILED:
+                raise WikibridgeError(
+                    "{policy}: plugin {plugin} failed with {error} at {at}, so the results would"
+                    " not be those of the policy".format(policy=self._name, **notice.details)
+                )
 
     def _explain_leftovers(self) -> None:
-        reasons = dict(self._scheduler.reasons(MANAGER, self._now))
+        reasons = dict(self._scheduler.questions.reasons(MANAGER, self._now))
         for index, job in enumerate(self._jobs):
             if not job.state.finished:
                 reason = reasons.get(job.id)

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from wikibridge.config import ManagerSettings, Settings, parse_settings
 from wikibridge.config.parameters.policy import BankSettings
 from wikibridge.scheduler.arrays import Ints
-from wikibridge.scheduler.interfaces import Gap
-from wikibridge.scheduler.state.queue import JobColumns
+from wikibridge.scheduler.interfaces import Gap, JobColumns
 
 MANAGER = "simulation"
 NAMED = {

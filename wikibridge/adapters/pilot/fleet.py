@@ -97,7 +97,7 @@ class Fleet:
             site.blocks[shape.name] = Block(shape, opened=now, wanted=now)
             site.score.last_used = now
             self._provisioners[site].wake()
-        backoffs = [site.score.rests_until for site in self.sites if site.backing_off(now)]
+        backoffs = [site.score.backoff_until for site in self.sites if site.backing_off(now)]
         with trio.move_on_at(min([now + ROUND, *backoffs])):
             # Only new work in an empty pool is worth cutting the pause short.
             await (trio.sleep_forever() if waiting else self._woken.wait())

@@ -155,5 +155,5 @@ class Provisioner:
             block=block.shape.name,
             cause=problem,
             score=round(score.value, 2),
-            rest=round(score.rest, 1),
+            rest=round(score.delay, 1),
         )

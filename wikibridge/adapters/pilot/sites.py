@@ -82,7 +82,7 @@ class Site:
         )
 
     def backing_off(self, now: float) -> bool:
-        return now < self.score.rests_until
+        return now < self.score.backoff_until
 
     def spare(self, now: float) -> int:
         """How many more jobs it may be given now. Below a score of 0 it backs off after each."""
@@ -130,8 +130,8 @@ class Site:
             "weight": round(self.score.weight, 3),
             "jobs": self.load,
             "job_limit": self.limit,
-            "rest_s": round(self.score.rest, 1),
-            "rest_left_s": round(max(0, self.score.rests_until - now), 1),
+            "rest_s": round(self.score.delay, 1),
+            "rest_left_s": round(max(0, self.score.backoff_until - now), 1),
             "queued_blocks": sum(block.queued for block in blocks),
             "running_blocks": sum(not block.queued for block in blocks),
             "workers": sum(len(block.workers) for block in blocks),

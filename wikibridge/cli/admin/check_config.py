@@ -6,6 +6,7 @@ import sys
 
 from wikibridge.cli.client import print_json
 from wikibridge.config import load_settings, show_settings
+from wikibridge.daemon.plugins import plugin_warnings
 from wikibridge.daemon.preflight import preflight
 from wikibridge.text import printable
 
@@ -22,16 +23,19 @@ def run(args: argparse.Namespace) -> int:
     settings = load_settings(args.file or args.config)
     for warning in settings.warnings:
         print(f"warning: {warning}", file=sys.stderr)
-    preflight(settings)
+    doubts = plugin_warnings(preflight(settings))
+    for warning in doubts:
+        print(f"warning: {printable(warning)}", file=sys.stderr)
+    warnings = [*settings.warnings, *doubts]
     if args.json:
-        print_json({"settings": dict(show_settings(settings)), "warnings": settings.warnings})
+        print_json({"settings": dict(show_settings(settings)), "warnings": warnings})
     elif args.show:
         for name, value in show_settings(settings):
             print(printable(f"{name:<27} {value}".rstrip()))
     elif not os.path.exists(settings.path):
         print("there is no maui.cfg, so serve would schedule this machine with the defaults")
     else:
-        count = len(settings.warnings)
+        count = len(warnings)
         remark = f", with {count} warning{'s' * (count > 1)}" if count else ""
         print(printable(f"{settings.path} is accepted{remark}"))
     return 0

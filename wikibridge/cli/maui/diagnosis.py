@@ -180,6 +180,8 @@ def health(daemon: DaemonHealth) -> Iterator[str]:
     )
     if daemon.store_problem:
         yield f"  ALERT:  {daemon.store_problem}"
+    if daemon.dropped_log_lines:
+        yield f"  ALERT:  the log could not keep up, and has lost {daemon.dropped_log_lines} lines"
     if daemon.reload_problem:
         yield "  ALERT:  the last reload was refused:"
         yield from (f"    {line}" for line in daemon.reload_problem.split("\n"))

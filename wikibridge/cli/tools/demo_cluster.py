@@ -3,7 +3,6 @@
 import contextlib
 import os
 import secrets
-import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import NamedTuple
@@ -62,7 +61,7 @@ class DemoCluster:
 
     def rows(self) -> list[Row]:
         """Each job, with the scheduler's own account of why it waits or was started."""
-        waiting = dict(self._daemon.scheduler.reasons(NAME, int(time.time())))
+        waiting = dict(self._daemon.scheduler.questions.reasons(NAME, self._daemon.core.now()))
         log = Path(self._daemon.settings.log.file).read_bytes()
         events = map(msgspec.json.decode, log.splitlines())
         started = {event["job"]: event["why"] for event in events if event["event"] == "start"}

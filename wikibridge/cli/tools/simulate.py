@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TextIO
 
+from msgspec.structs import replace
 from rich import box
 from rich.console import Console, JustifyMethod
 from rich.markup import escape
@@ -19,7 +20,7 @@ from wikibridge.config import load_settings
 from wikibridge.config.parameters.server import SimulationSettings
 from wikibridge.daemon.database import FILE_NAME
 from wikibridge.daemon.history import read_history
-from wikibridge.daemon.plugins import load_plugins
+from wikibridge.daemon.plugins import load_plugins, plugin_warnings
 from wikibridge.errors import WikibridgeError
 from wikibridge.simulator import export, maui, report, tables
 from wikibridge.simulator.cluster import Cluster, read_cluster, suit_classes
@@ -115,7 +116,9 @@ def _policy(choice: str | Path, everything: Sequence[str | Path]) -> Policy:
     settings = load_settings(choice, keys=False)
     namesakes = sum(Path(other).name == choice.name for other in everything)
     name = choice.name if namesakes == 1 else str(choice.absolute())
-    return site_policy(name, settings, list(load_plugins(settings.server.plugins, {}).values()))
+    plugins = load_plugins(settings, {})
+    settings = replace(settings, warnings=(*settings.warnings, *plugin_warnings(plugins)))
+    return site_policy(name, settings, list(plugins.values()))
 
 
 def _check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:

@@ -171,10 +171,17 @@ def _zone(text: str, place: Place) -> str:
 
 
 def _plugins(text: str, place: Place) -> tuple[str, ...]:
-    return tuple(
-        _file(name, place) if re.search(r"\.py(:|$)", name) else name
-        for name in _words(text.replace(",", " "), place)
-    )
+    """Each plugin with the NAME=VALUE arguments that follow it, quoted as for a shell."""
+    plugins: list[list[str]] = []
+    for part in _words(text, place):
+        if not part.partition("=")[0].isidentifier() or "=" not in part:
+            names = filter(None, part.split(","))
+            plugins += [[_file(n, place) if re.search(r"\.py(:|$)", n) else n] for n in names]
+        elif plugins:
+            plugins[-1].append(part)
+        else:
+            raise ValueError(f"name the plugin before its argument {part}")
+    return tuple(_show_words(tuple(words)) for words in plugins)
 
 
 PLAIN: Mapping[object, Kind] = {
@@ -205,5 +212,5 @@ PLAIN: Mapping[object, Kind] = {
     "type": Kind("word", _type),
     "licence": Kind("word", _licence),
     "zone": Kind("IANA name", _zone),
-    "plugins": Kind("list", _plugins, _show_words),
+    "plugins": Kind("list", _plugins, " ".join),
 }

@@ -82,9 +82,13 @@ class ServerSettings(Struct, frozen=True):
     plugins: Annotated[
         Names,
         Format("plugins"),
-        Param("PLUGIN", "`module:attribute`, `file.py:attribute` or an entry point.", adds=True),
+        Param(
+            "PLUGIN",
+            "`module:attribute`, `file.py:attribute` or an entry point, and its arguments.",
+            adds=True,
+        ),
     ] = ()
-    """A .py file's path is absolute once loaded."""
+    """Each is a name and its arguments, quoted as for a shell. A .py file's path is absolute."""
 
 
 class LogSettings(Struct, frozen=True):

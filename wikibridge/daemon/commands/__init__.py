@@ -1,1 +1,1 @@
-"""The daemon's side of the client commands. Clients import only `requests` and `views`."""
+"""The daemon's side of the client commands. It checks who may, and asks the scheduler."""

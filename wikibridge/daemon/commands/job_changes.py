@@ -1,9 +1,7 @@
 """The commands that change jobs. One job's failure does not stop the others."""
 
-import fnmatch
 import re
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import trio
 
@@ -21,53 +19,32 @@ from wikibridge.control.requests import (
 from wikibridge.control.views import Result
 from wikibridge.daemon.handlers import Authority, Caller, ForbiddenError
 from wikibridge.errors import WikibridgeError
-from wikibridge.model import Cancel, Command, JobState, Outcome, Status
-from wikibridge.scheduler import Decision
-from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.operations import Operations
-from wikibridge.scheduler.results import NoSuchJobError, SchedulerError
-from wikibridge.scheduler.state.jobs import Entry
+from wikibridge.model import Cancel, Command, Outcome, Status
+from wikibridge.scheduler import Decision, JobName, NoSuchJobError, Operations, SchedulerError
 
 _ALL_HOLDS: frozenset[Hold] = frozenset(("user", "system", "batch"))
 _PATTERN = r"\*|\[\w-\w\]"
 _JOBS_PER_TURN = 200
 
 
-class _Target(NamedTuple):
-    cluster: Cluster
-    entry: Entry
-
-    @property
-    def key(self) -> str:
-        return f"{self.entry.job.id}@{self.cluster.name}"
-
-
 def _operations(caller: Caller) -> Operations:
-    return Operations(caller.daemon.scheduler, caller.daemon.core.now())
+    return caller.daemon.scheduler.operations(caller.daemon.core.now())
 
 
 def _is_operator(caller: Caller) -> bool:
     return caller.authority >= Authority.ADMIN2
 
 
-def _named(word: str, caller: Caller, patterns: bool) -> list[_Target]:
+def _named(word: str, caller: Caller, patterns: bool) -> list[JobName]:
     """ALL and patterns reach only the jobs that the caller may change."""
-    scheduler = caller.daemon.scheduler
     try:
-        return [_Target(*scheduler.find(word))]
+        return [_operations(caller).find(word)]
     except NoSuchJobError:
         if word != "ALL" and not (patterns and re.search(_PATTERN, word)):
             raise
     # A user's regular expression could keep the daemon busy for ever; a glob cannot.
     glob = "*" if word == "ALL" else word.strip("^$").replace(".*", "*")
-    matches = re.compile(fnmatch.translate(glob)).match
-    found = [
-        _Target(cluster, entry)
-        for cluster in scheduler.clusters.values()
-        for job, entry in cluster.entries.items()
-        if (_is_operator(caller) or entry.reported.user == caller.user)
-        and (matches(job) or matches(job.partition(".")[0]))
-    ]
+    found = _operations(caller).matching(glob, None if _is_operator(caller) else caller.user)
     if not found and word != "ALL":
         raise SchedulerError(f"no job that {caller.user} may change matches {word}")
     return found
@@ -75,33 +52,32 @@ def _named(word: str, caller: Caller, patterns: bool) -> list[_Target]:
 
 async def _select(
     request: JobChange, caller: Caller, results: list[Result], patterns: bool
-) -> list[_Target]:
-    targets: dict[Entry, _Target] = {}
+) -> list[JobName]:
+    targets: dict[JobName, None] = {}
     for word in dict.fromkeys(request.jobs):
         try:
-            targets |= {target.entry: target for target in _named(word, caller, patterns)}
+            targets |= dict.fromkeys(_named(word, caller, patterns))
         except SchedulerError as error:
             results.append(Result(word, False, str(error)))
         await trio.lowlevel.checkpoint()
-    return list(targets.values())
+    return list(targets)
 
 
-def _check(target: _Target, caller: Caller) -> None:
-    job = target.entry.reported
-    if target.cluster.entries.get(job.id) is not target.entry:
+def _check(job: JobName, caller: Caller) -> None:
+    if not _operations(caller).exists(job):
         raise SchedulerError(f"job {job.id} has ended")
     try:
-        caller.require_owner(job.user)
+        caller.require_owner(job.owner)
     except ForbiddenError as error:
         raise ForbiddenError(f"job {job.id}: {error}") from None
 
 
-async def _mark_each(
-    request: JobChange, caller: Caller, change: Callable[[_Target], str]
+async def _change_each(
+    request: JobChange, caller: Caller, change: Callable[[JobName], str]
 ) -> list[Result]:
     results: list[Result] = []
     for count, target in enumerate(await _select(request, caller, results, patterns=True), 1):
-        job = target.entry.job.id
+        job = target.id
         try:
             _check(target, caller)
             results.append(Result(job, True, f"job {job} {change(target)}"))
@@ -118,65 +94,66 @@ async def set_hold(request: SetHold, caller: Caller) -> list[Result]:
         caller.require(Authority.ADMIN2)
     message = f"{request.message} ({caller.user})" if request.message else f"set by {caller.user}"
 
-    def change(target: _Target) -> str:
-        _operations(caller).hold(target.key, holds, message)
+    def change(target: JobName) -> str:
+        _operations(caller).hold(target.full, holds, message)
+        job = caller.daemon.scheduler.questions.glance(target.manager, target.id)
         later = "; it has started, so that matters only if it is requeued"
-        return f"has a {' and a '.join(sorted(holds))} hold" + later * bool(target.entry.activity)
+        return f"has a {' and a '.join(sorted(holds))} hold" + later * bool(job and job.started)
 
-    return await _mark_each(request, caller, change)
+    results = await _change_each(request, caller, change)
+    await caller.await_answers({result.id for result in results if result.ok})
+    return results
 
 
 async def release_hold(request: ReleaseHold, caller: Caller) -> list[Result]:
     asked = request.holds or _ALL_HOLDS
     holds = asked if _is_operator(caller) else asked & {"user"}
 
-    def change(target: _Target) -> str:
-        cluster, entry = target
-        released = _operations(caller).release(target.key, holds, deferral="batch" in holds)
-        marks = cluster.marks_of(entry)
-        left = [f"{hold} hold" for hold in sorted(marks.holds & asked)]
-        left += ["deferral"] * ("batch" in asked and marks.deferred_until > cluster.now)
+    def change(target: JobName) -> str:
+        release = _operations(caller).release(target.full, holds, deferral="batch" in holds)
+        left = [f"{hold} hold" for hold in sorted(release.holds & asked)]
+        left += ["deferral"] * ("batch" in asked and release.deferred)
         if left:
             raise ForbiddenError(
-                f"job {entry.job.id} keeps its {' and '.join(left)}: releasing that needs ADMIN2"
+                f"job {target.id} keeps its {' and '.join(left)}: releasing that needs ADMIN2"
             )
-        if entry.job.state is JobState.HOLD and not released:
+        if release.held_by_manager and not release.anything:
             raise SchedulerError(
-                f"job {entry.job.id} is held in resource manager {cluster.name}: release it there"
+                f"job {target.id} is held in resource manager {target.manager}: release it there"
             )
-        still = f", but {entry.barrier.text}" if entry.barrier and not entry.activity else ""
-        return ("is released" if released else "had no such hold") + still
+        still = f", but {release.barrier}" if release.barrier else ""
+        return ("is released" if release.anything else "had no such hold") + still
 
-    return await _mark_each(request, caller, change)
+    return await _change_each(request, caller, change)
 
 
 async def set_priority(request: SetPriority, caller: Caller) -> list[Result]:
-    def change(target: _Target) -> str:
-        _operations(caller).set_priority(target.key, request.priority, request.relative)
+    def change(target: JobName) -> str:
+        _operations(caller).set_priority(target.full, request.priority, request.relative)
         if not request.priority:
             return "has its calculated priority again"
         if request.relative:
             return f"has its priority adjusted by {request.priority:+}"
         return f"has system priority {request.priority}"
 
-    return await _mark_each(request, caller, change)
+    return await _change_each(request, caller, change)
 
 
 async def set_qos(request: SetQos, caller: Caller) -> list[Result]:
-    def change(target: _Target) -> str:
-        _operations(caller).set_qos(target.key, request.qos, _is_operator(caller))
+    def change(target: JobName) -> str:
+        _operations(caller).set_qos(target.full, request.qos, _is_operator(caller))
         return f"has QOS {request.qos}"
 
-    return await _mark_each(request, caller, change)
+    return await _change_each(request, caller, change)
 
 
 async def _send_each(
-    request: JobChange, caller: Caller, done: str, decide: Callable[[_Target], Command]
+    request: JobChange, caller: Caller, done: str, decide: Callable[[JobName], Command]
 ) -> list[Result]:
     results: list[Result] = []
-    by_manager: dict[str, list[_Target]] = {}
+    by_manager: dict[str, list[JobName]] = {}
     for target in await _select(request, caller, results, patterns=False):
-        by_manager.setdefault(target.cluster.name, []).append(target)
+        by_manager.setdefault(target.manager, []).append(target)
     for manager, targets in by_manager.items():
         results += await _send(manager, targets, caller, done, decide)
     return results
@@ -184,10 +161,10 @@ async def _send_each(
 
 async def _send(
     manager: str,
-    targets: list[_Target],
+    targets: list[JobName],
     caller: Caller,
     done: str,
-    decide: Callable[[_Target], Command],
+    decide: Callable[[JobName], Command],
 ) -> list[Result]:
     results: dict[str, Result] = {}
     commands: list[Command] = []
@@ -197,22 +174,22 @@ async def _send(
             try:
                 _check(target, caller)
                 commands.append(decide(target))
-                yield Decision(commands[-1], f"asked for by {caller.user}")
+                yield Decision(commands[-1], f"asked for by {caller.user}", by_hand=True)
             except WikibridgeError as error:
-                results[target.entry.job.id] = Result(target.entry.job.id, False, str(error))
+                results[target.id] = Result(target.id, False, str(error))
 
     try:
         if not (loop := caller.daemon.managers.get(manager)):
             raise SchedulerError(f"resource manager {manager} has been removed")
         outcomes = await loop.carry_out(lambda: list(prepare()))
     except WikibridgeError as error:
-        jobs = (target.entry.job.id for target in targets)
+        jobs = (target.id for target in targets)
         return [Result(job, False, f"job {job}: {error}") for job in jobs]
     for command, outcome in zip(commands, outcomes, strict=True):
         if isinstance(command, Cancel) and outcome.status in (Status.REFUSED, Status.UNSENT):
             _operations(caller).keep(manager, command.job)
         results[command.job] = _result(command.job, done, outcome)
-    return [results[target.entry.job.id] for target in targets]
+    return [results[target.id] for target in targets]
 
 
 def _result(job: str, done: str, outcome: Outcome) -> Result:
@@ -223,30 +200,30 @@ def _result(job: str, done: str, outcome: Outcome) -> Result:
 
 
 async def cancel_jobs(request: CancelJobs, caller: Caller) -> list[Result]:
-    def decide(target: _Target) -> Command:
-        return _operations(caller).control(target.key, "cancel")[1]
+    def decide(target: JobName) -> Command:
+        return _operations(caller).control(target.full, "cancel")
 
     return await _send_each(request, caller, "cancelled", decide)
 
 
 async def control_jobs(request: ControlJobs, caller: Caller) -> list[Result]:
-    def decide(target: _Target) -> Command:
-        return _operations(caller).control(target.key, request.action)[1]
+    def decide(target: JobName) -> Command:
+        return _operations(caller).control(target.full, request.action)
 
     return await _send_each(request, caller, request.action.removesuffix("e") + "ed", decide)
 
 
 async def run_job(request: RunJob, caller: Caller) -> list[Result]:
-    def decide(target: _Target) -> Command:
+    def decide(target: JobName) -> Command:
         operations = _operations(caller)
         if request.clear:
-            operations.release(target.key, (), deferral=True)
+            operations.release(target.full, (), deferral=True)
         return operations.run(
-            target.key,
+            target.full,
             request.nodes,
             request.partition,
             ignore_policies=request.ignore_policies,
             ignore_reservations=request.ignore_reservations,
-        )[1]
+        )
 
     return await _send_each(request, caller, "started", decide)

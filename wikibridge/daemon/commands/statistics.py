@@ -5,7 +5,6 @@ from msgspec.structs import replace
 
 from wikibridge.control.requests import ShowStatistics
 from wikibridge.control.views import Statistics
-from wikibridge.daemon.commands.priorities import target_of
 from wikibridge.daemon.handlers import Caller
 from wikibridge.daemon.history import query_history
 
@@ -47,18 +46,5 @@ async def show_statistics(request: ShowStatistics, caller: Caller) -> list[Stati
     rows = {} if by else {"": Statistics("")}
     for name, *figures in ended:
         rows[name] = replace(Statistics(name), **dict(zip(_FIGURES, figures, strict=True)))
-    now = core.now()
-    for cluster in core.scheduler.clusters.values():
-        for entry in cluster.entries.values():
-            name = entry.profile.names.get(by, "") if by else ""
-            row = rows.get(name) or rows.setdefault(name, Statistics(name))
-            if entry.activity:
-                row.running_jobs += 1
-                row.running_procs += entry.activity.procs
-                row.running_work += entry.activity.procs * max(entry.end - now, 0)
-            else:
-                row.waiting_jobs += 1
-                row.waiting_work += entry.shape.procs * entry.wclimit
-    for row in rows.values():
-        row.target = target_of(core.settings, by, row.name) if by and row.name else ""
+    core.scheduler.questions.add_unfinished(rows, by, core.now())
     return sorted(rows.values(), key=lambda row: (-row.dedicated, -row.running_procs, row.name))

@@ -7,33 +7,23 @@ from typing import Any
 import trio
 
 from wikibridge.config import ConfigError, change_parameter, show_settings
-from wikibridge.control import requests
+from wikibridge.control import requests, views
 from wikibridge.control.server import Q
-from wikibridge.daemon.commands import (
-    bank,
-    job_changes,
-    jobs,
-    nodes,
-    priorities,
-    queue,
-    reservations,
-    statistics,
-    windows,
-)
+from wikibridge.daemon.commands import job_changes, jobs, reservations, statistics
 from wikibridge.daemon.handlers import Authority, Caller, Handler
-from wikibridge.scheduler import Scheduler
+from wikibridge.scheduler import Questions
 
 FIRST_REPORT_WAIT = 5
 _ROWS_PER_PAGE = 500
 
 Answer = Callable[[Q, Caller], Awaitable[object]]
-View = Callable[[Scheduler, Q, int], Any]
+View = Callable[[Questions, Q, int], Any]
 """Takes the time as well, and changes nothing."""
 
 
 def _is_starting(caller: Caller) -> bool:
     daemon = caller.daemon
-    if all(cluster.reported for cluster in daemon.scheduler.clusters.values()):
+    if all(map(daemon.scheduler.has_reported, daemon.scheduler.clusters)):
         return False
     health = daemon.health()
     young = 0 <= daemon.core.now() - health.since < FIRST_REPORT_WAIT
@@ -53,22 +43,22 @@ def _once_reported(answer: Answer[Q]) -> Answer[Q]:
 
 def _whole(view: View[Q]) -> Answer[Q]:
     async def answer(request: Q, caller: Caller) -> object:
-        return view(caller.daemon.scheduler, request, caller.daemon.core.now())
+        return view(caller.daemon.scheduler.questions, request, caller.daemon.core.now())
 
     return answer
 
 
 def _paged(view: View[Q]) -> Answer[Q]:
     async def answer(request: Q, caller: Caller) -> None:
-        for page in view(caller.daemon.scheduler, request, caller.daemon.core.now()):
+        for page in view(caller.daemon.scheduler.questions, request, caller.daemon.core.now()):
             await caller.send(page)
 
     return answer
 
 
 def _listed(view: View[Q], size: int = _ROWS_PER_PAGE) -> Answer[Q]:
-    def pages(scheduler: Scheduler, request: Q, now: int) -> Iterator[list[object]]:
-        rows = view(scheduler, request, now)
+    def pages(questions: Questions, request: Q, now: int) -> Iterator[list[object]]:
+        rows = view(questions, request, now)
         while page := list(islice(rows, size)):
             yield page
 
@@ -90,9 +80,21 @@ async def _control(request: requests.ControlScheduler, caller: Caller) -> Iterab
         return await caller.daemon.reload()
     if request.action == "stop":
         caller.daemon.stop()
-    else:
-        caller.daemon.scheduler.paused = request.action == "pause"
+        return []
+    caller.daemon.scheduler.operations(caller.daemon.core.now()).pause(request.action == "pause")
+    if request.action == "pause":
+        await caller.await_answers()
     return []
+
+
+async def _deposit(request: requests.Deposit, caller: Caller) -> views.Account:
+    scheduler = caller.daemon.scheduler
+    scheduler.operations(caller.daemon.core.now()).deposit(request.account, request.amount)
+    return scheduler.questions.accounts([request.account])[0]
+
+
+async def _show_config(request: requests.ShowConfig, caller: Caller) -> dict[str, str]:
+    return dict(show_settings(caller.daemon.settings, request.everything))
 
 
 def _look(request: type[Q], answer: Answer[Q]) -> Handler[Q]:
@@ -110,22 +112,19 @@ def _govern(request: type[Q], answer: Answer[Q]) -> Handler[Q]:
 
 def handlers() -> list[Handler[Any]]:
     return [
-        _look(requests.ShowUsage, _whole(lambda s, _, __: queue.usage(s))),
-        _look(requests.ShowQueue, _paged(queue.queue_pages)),
+        _look(requests.ShowUsage, _whole(lambda ask, _, __: ask.usage())),
+        _look(requests.ShowQueue, _paged(Questions.queue)),
         _look(requests.CheckJob, jobs.check_job),
         _look(requests.ShowStart, jobs.show_start),
-        _look(requests.ShowNodes, _listed(lambda s, q, now: nodes.node_rows(s, now, q.node))),
-        _look(requests.ShowReservations, _listed(reservations.reservation_rows)),
-        _look(requests.ShowBackfill, _listed(windows.offers, size=1)),
-        _look(requests.ShowPriorities, _listed(lambda s, _, now: priorities.priority_rows(s, now))),
-        _look(requests.ShowWeights, _whole(lambda s, _, __: priorities.weights(s))),
-        _look(requests.ShowFairshare, _whole(lambda s, _, now: priorities.fairshare_table(s, now))),
+        _look(requests.ShowNodes, _listed(lambda ask, query, now: ask.nodes(now, query.node))),
+        _look(requests.ShowReservations, _listed(Questions.reservations)),
+        _look(requests.ShowBackfill, _listed(Questions.offers, size=1)),
+        _look(requests.ShowPriorities, _listed(lambda ask, _, now: ask.priorities(now))),
+        _look(requests.ShowWeights, _whole(lambda ask, _, __: ask.weights())),
+        _look(requests.ShowFairshare, _whole(lambda ask, _, now: ask.fairshare(now))),
         _look(requests.ShowStatistics, statistics.show_statistics),
-        Handler(
-            requests.ShowConfig,
-            _whole(lambda s, q, _: dict(show_settings(s.settings, q.everything))),
-        ),
-        Handler(requests.ShowBalances, bank.show_balances),
+        Handler(requests.ShowConfig, _show_config),
+        Handler(requests.ShowBalances, _whole(lambda ask, query, _: ask.accounts(query.accounts))),
         _change(requests.CancelJobs, job_changes.cancel_jobs),
         _change(requests.SetHold, job_changes.set_hold),
         _change(requests.ReleaseHold, job_changes.release_hold),
@@ -135,7 +134,7 @@ def handlers() -> list[Handler[Any]]:
         _change(requests.ControlJobs, job_changes.control_jobs, Authority.ADMIN2),
         _change(requests.SetReservation, reservations.set_reservation),
         _change(requests.ReleaseReservations, reservations.release_reservations),
-        _govern(requests.Deposit, bank.deposit),
+        _govern(requests.Deposit, _deposit),
         _govern(requests.ChangeParameter, _change_parameter),
         _govern(requests.ControlScheduler, _control),
     ]

@@ -18,13 +18,14 @@ from wikibridge.text import printable
 _MANAGER_FIGURES = (
     ("polls", "polls_total", "Polls."),
     ("failed_polls", "failed_polls_total", "Polls that got no usable answer."),
-    ("passes", "passes_total", "Scheduling passes."),
+    ("passes", "passes_total", "Scheduling cycles."),
     ("starts", "starts_total", "Jobs started."),
     ("failed_starts", "failed_starts_total", "Starts that failed."),
+    ("rebuilds", "rebuilds_total", "Times that a bug made the scheduler rebuild its view."),
     ("poll_seconds", "last_poll_seconds", "How long the latest poll took."),
-    ("pass_seconds", "last_pass_seconds", "How long the latest pass took."),
+    ("pass_seconds", "last_pass_seconds", "How long the latest cycle took."),
     ("last_report", "last_report_timestamp_seconds", "When it last reported; 0 for never."),
-    ("score", "score", "Falls with each failed start. Below 0 the manager is rested."),
+    ("score", "score", "Falls with each failed start. Below 0 the manager backs off."),
 )
 _SITE_FIGURES = (
     ("score", "score", "The site's score."),
@@ -79,13 +80,14 @@ def _daemon(overview: Overview) -> Iterator[Metric]:
     yield _family("build_info", "The version.", ("version",), [((overview.version,), 1)])
     yield _single("healthy", "1 if /health answers 200.", overview.well)
     yield _single("paused", "1 if scheduling is paused.", overview.paused)
+    yield _single("dropped_log_lines_total", "Lines that the log lost.", overview.dropped_log_lines)
     yield _single("processors", "Of the nodes that are up or hold jobs.", overview.usage.procs)
     yield _single("processors_used", "Processors that jobs hold.", overview.usage.active_procs)
 
 
 def _managers(managers: Sequence[ManagerHealth]) -> Iterator[Metric]:
     up = (((each.name,), each.state == "up") for each in managers)
-    yield _family("manager_up", "1 if it answers and is not being rested.", ("manager",), up)
+    yield _family("manager_up", "1 if it answers and is not backing off.", ("manager",), up)
     for field, name, text in _MANAGER_FIGURES:
         figures = (((each.name,), getattr(each, field)) for each in managers)
         yield _family(f"manager_{name}", text, ("manager",), figures)

@@ -10,7 +10,6 @@ import trio
 from msgspec import Struct
 
 from wikibridge.control.views import Usage
-from wikibridge.daemon.commands.queue import usage
 from wikibridge.daemon.health import ManagerHealth
 from wikibridge.daemon.service import Daemon
 from wikibridge.daemon.status.pacing import Pacer, Snapshot, Steps
@@ -36,6 +35,7 @@ class Overview(Struct):
     history: list[tuple[int, float]]
     """The share of processors in use, once a minute."""
     managers: list[ManagerHealth]
+    dropped_log_lines: int
 
 
 class Sources:
@@ -68,17 +68,17 @@ class Sources:
     async def _sample(self) -> None:
         while True:
             await trio.sleep(_SAMPLE_EVERY)
-            used = usage(self.daemon.scheduler)
+            used = self.daemon.scheduler.questions.usage()
             share = round(used.active_procs / max(used.procs, 1), 3)
             self._history.append((self.daemon.core.now(), share))
 
     def _read_overview(self, scheduler: Scheduler, now: int) -> Steps[Overview]:
         yield
-        health, used, clusters = self.daemon.health(), usage(scheduler), scheduler.clusters.values()
+        health, used = self.daemon.health(), scheduler.questions.usage()
         # The cause may quote the settings, so only the log and `diagnose` give it.
         if health.reload_problem:
             used.warnings.append("the last reload was refused: `diagnose` says why")
-        running = sum(len(cluster.started) for cluster in clusters)
+        running, waiting = scheduler.questions.job_counts()
         return Overview(
             time=now,
             name=scheduler.settings.server.name,
@@ -88,7 +88,8 @@ class Sources:
             paused=health.paused,
             usage=used,
             running=running,
-            waiting=sum(len(cluster.entries) for cluster in clusters) - running,
+            waiting=waiting,
             history=list(self._history),
             managers=health.managers,
+            dropped_log_lines=health.dropped_log_lines,
         )

@@ -7,9 +7,6 @@ from msgspec import Struct
 
 from wikibridge.control.requests import ShowQueue
 from wikibridge.control.views import JobRow, NodeRow, Share
-from wikibridge.daemon.commands.nodes import node_rows
-from wikibridge.daemon.commands.priorities import fairshare_table
-from wikibridge.daemon.commands.queue import queue_pages
 from wikibridge.daemon.status.pacing import Steps
 from wikibridge.daemon.status.paging import Table
 from wikibridge.scheduler import Scheduler
@@ -34,7 +31,7 @@ class Queue(Struct):
 def read_queue(scheduler: Scheduler, now: int) -> Steps[Queue]:
     queue = Queue(Table(now, _job_text), Counter(), 0)
     groups: dict[str, str] = {}
-    for page in queue_pages(scheduler, ShowQueue(), now):
+    for page in scheduler.questions.queue(ShowQueue(), now):
         for row in page:
             if row.section == "active":
                 row.nodes = row.nodes[:_NAMED]
@@ -93,7 +90,7 @@ class Nodes(Struct):
 
 def read_nodes(scheduler: Scheduler, now: int) -> Steps[Nodes]:
     nodes = Nodes(Table(now, _node_text), Counter(), [])
-    for row in node_rows(scheduler, now):
+    for row in scheduler.questions.nodes(now):
         line = _node_line(row)
         nodes.table.add(line, line.state)
         nodes.counts[line.manager, line.state] += 1
@@ -139,7 +136,7 @@ def read_shares(scheduler: Scheduler, now: int) -> Steps[Table[Share]]:
     """The heaviest users first. It is empty if fairshare is off."""
     table: Table[Share] = Table(now, lambda share: share.name)
     if scheduler.settings.fairshare.policy != "NONE":
-        shares = fairshare_table(scheduler, now).shares
+        shares = scheduler.questions.fairshare(now).shares
         yield
         for share in sorted(shares, key=lambda share: -share.percent):
             table.add(share, share.kind)

@@ -8,12 +8,10 @@ from msgspec import Meta, Struct
 
 from wikibridge.control.requests import ShowReservations
 from wikibridge.control.views import ReservationRow
-from wikibridge.daemon.commands.reservations import reservation_rows
 from wikibridge.daemon.status.pacing import Steps
 from wikibridge.daemon.status.paging import Selection, last_page_at_most, matching
-from wikibridge.scheduler import Scheduler
-from wikibridge.scheduler.arrays import FOREVER, Ints
-from wikibridge.scheduler.planner.demand import PROCS
+from wikibridge.scheduler import FOREVER, Scheduler
+from wikibridge.scheduler.arrays import Ints
 
 KINDS = ("running", "backfilled", "priority", "administrative", "standing")
 """Where two claim one processor, as a job in a reservation does, the earlier kind counts."""
@@ -171,15 +169,14 @@ class Timeline(Struct):
 def read_timeline(scheduler: Scheduler, now: int) -> Steps[Timeline]:
     lanes: list[Lane] = []
     places: dict[str, dict[str, int]] = {}
-    for name, cluster in list(scheduler.clusters.items()):
-        sizes, usable = cluster.planner.capacity[PROCS].tolist(), cluster.table.usable.tolist()
-        nodes = cluster.table.index
-        places[name] = {node: place for place, node in enumerate(nodes, len(lanes))}
-        lanes += [Lane(node, name, sizes[index], usable[index]) for node, index in nodes.items()]
+    for name in list(scheduler.clusters):
+        nodes = scheduler.questions.node_sizes(name)
+        places[name] = {node: place for place, (node, _, _) in enumerate(nodes, len(lanes))}
+        lanes += [Lane(node, name, procs, usable) for node, procs, usable in nodes]
         yield
     claims: list[Claim] = []
     cells = array("q")
-    for row in reservation_rows(scheduler, ShowReservations(), now):
+    for row in scheduler.questions.reservations(ShowReservations(), now):
         claim, place = _claim(scheduler, row, now), places.get(row.manager, {})
         number, kind = len(claims), KINDS.index(claim.kind)
         for node, procs in row.procs.items():
@@ -200,12 +197,11 @@ def _claim(scheduler: Scheduler, row: ReservationRow, now: int) -> Claim:
         claim.kind = "standing" if row.kind == "standing" else "administrative"
         return claim
     claim.kind = "priority" if row.start > now else "running"
-    cluster = scheduler.clusters.get(row.manager)
-    if entry := cluster and cluster.entries.get(row.id):
-        claim.name, claim.user = entry.job.name, entry.job.user
-        if not entry.activity:
+    if glance := scheduler.questions.glance(row.manager, row.id):
+        claim.name, claim.user = glance.job.name, glance.job.user
+        if not glance.started:
             claim.kind = "priority"
-        elif entry.activity.run.backfilled:
+        elif glance.backfilled:
             claim.kind = "backfilled"
     return claim
 

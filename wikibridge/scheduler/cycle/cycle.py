@@ -1,167 +1,175 @@
-"""One scheduling pass: start jobs by priority, reserve for the blocked, then backfill."""
+"""One scheduling cycle: start jobs by priority, reserve for the blocked, then backfill."""
 
 from collections.abc import Callable, Container
 
 import numpy as np
 
-from wikibridge.model import Cancel, Resume
-from wikibridge.scheduler.arrays import Ints, Mask, least
-from wikibridge.scheduler.cluster import Cluster
+from wikibridge.model import Resume
+from wikibridge.scheduler.arrays import FOREVER, Ints, Mask, least
 from wikibridge.scheduler.cycle import preemption
+from wikibridge.scheduler.cycle.effects import Effects
 from wikibridge.scheduler.cycle.eligibility import Eligibility, within_limits
-from wikibridge.scheduler.cycle.moves import Moves, RehearsedMoves
-from wikibridge.scheduler.cycle.pruning import Headroom, Sieve
-from wikibridge.scheduler.cycle.reserving import Reserver
+from wikibridge.scheduler.cycle.pruning import Headroom, Pruner
+from wikibridge.scheduler.cycle.reserving import ReservationBudget, Reserver
 from wikibridge.scheduler.cycle.rules import Rules
-from wikibridge.scheduler.cycle.turns import Turns
 from wikibridge.scheduler.interfaces import Gap
-from wikibridge.scheduler.lifecycle.enforcement import ASK_AGAIN_AFTER, dismiss
+from wikibridge.scheduler.lifecycle.enforcement import ASK_AGAIN_AFTER
 from wikibridge.scheduler.placement.placer import Attempt
 from wikibridge.scheduler.planner.demand import PROCS
-from wikibridge.scheduler.results import Decision, Refusal
+from wikibridge.scheduler.policy.policy import Policy
+from wikibridge.scheduler.results import Decision, JobsFailedError, Refusal
 from wikibridge.scheduler.state import queue
-from wikibridge.scheduler.state.jobs import Entry, Lane
-from wikibridge.scheduler.state.queue import JobColumns
+from wikibridge.scheduler.state.credentials import QueueClass
+from wikibridge.scheduler.state.jobs import JobRecord, RunState
+from wikibridge.scheduler.state.queue import Jobs
 from wikibridge.scheduler.state.requests import Allocation
 
 _CLAIM_LASTS = 10 * ASK_AGAIN_AFTER
 
 
-class Round:
-    """A pass that is not `acting` changes nothing but the planner's holds."""
-
-    def __init__(self, cluster: Cluster, ready: JobColumns, *, acting: bool) -> None:
-        self.cluster, self.now, self._acting = cluster, cluster.now, acting
+class Cycle:
+    def __init__(self, effects: Effects, policy: Policy, ready: Jobs) -> None:
+        cluster = self.cluster = effects.cluster
+        self.now, self._effects, self._policy = cluster.now, effects, policy
         self._placer, self._planner = cluster.placer, cluster.planner
-        self._settings = cluster.site.settings.queue
-        self.eligibility = Eligibility(cluster, ready)
-        self.rules, self.turns = Rules(cluster), Turns(cluster)
-        self._moves = (Moves if acting else RehearsedMoves)(cluster, self.rules.funding)
-        self._reserver = Reserver(cluster)
+        self._promises = cluster.promises
+        self.eligibility = Eligibility(cluster, policy, ready)
+        self.rules = Rules(cluster, policy, effects.funding)
+        self.budget, self._reserver = ReservationBudget(cluster, policy), Reserver(cluster)
         self.decisions: list[Decision] = []
-        self.started: dict[Entry, None] = {}
+        self.started: dict[JobRecord, None] = {}
         self.reserved = self._reserver.reserved
-        self.preempting: dict[Entry, list[Entry]] = {}
-        self.refused_after_move: dict[Entry, Refusal] = {}
+        self.preempting: dict[JobRecord, list[JobRecord]] = {}
+        self.refused_after_move: dict[JobRecord, Refusal] = {}
         """Jobs that only their other account can pay for, and what stops them there."""
-        self.throttled = False
         self._free = self.free_before = cluster.table.free_procs()
-        self._undecided = np.ones(len(cluster.queue.entries), np.bool_)
+        self._undecided = np.ones(len(cluster.queue.records), np.bool_)
         self._narrowest: int | None = None
         self._victims: preemption.Victims | None = None
-        self._unheld = preemption.awaiting_resumption(cluster) if cluster.suspended else {}
-        """Suspended jobs for whose return nothing is held yet."""
-        self._keeps = self._settings.reservation_policy == "HIGHEST"
+        self._at_hand: JobRecord | None = None
+        self._any_suspended = bool(cluster.in_state[RunState.SUSPENDED])
+        self._to_resume = preemption.awaiting_resumption(cluster) if self._any_suspended else {}
+        """Suspended jobs for whose return nothing is reserved yet."""
         # Reservations matter only to jobs that could start, unless they are to be shown or kept.
-        self._thorough = not acting or cluster.intake.has_privileged or self._keeps
+        self._thorough = (
+            effects.plans_everything or cluster.intake.has_privileged or policy.keeps_reservations
+        )
 
-    def run(self) -> "Round":
-        cluster = self.cluster
-        promised = cluster.claims or cluster.keep_reserving or self._unheld
-        if promised or cluster.intake.has_privileged:
+    def run(self) -> "Cycle":
+        """Raises JobsFailedError, naming the job that was being tried."""
+        try:
+            self._decide()
+        except Exception as error:
+            if self._at_hand is None:
+                raise
+            raise JobsFailedError({self._at_hand.reported: error}) from error
+        self._effects.finish(self.eligibility)
+        self._reserver.save(bool(self.started), not (self._any_suspended or self.preempting))
+        return self
+
+    def _decide(self) -> None:
+        intake, promises, backfills = self.cluster.intake, self._promises, self._policy.backfills
+        if promises.claims or promises.keep_reserving or self._to_resume or intake.has_privileged:
             self._honour_promises()
         soft = Headroom()
         if self._by_priority(soft, hard=False):
-            backfills = self._settings.backfill != "NONE"
             if backfills:
                 self._backfill(soft, hard=False)
-            if cluster.site.throttle.has_soft:
+            if intake.profiles.has_soft:
                 (self._backfill if backfills else self._by_priority)(Headroom(), hard=True)
-        self._moves.finish()
-        if self._acting:
-            self.eligibility.stall_the_rest()
-            self._reserver.save(bool(self.started), not (cluster.suspended or self.preempting))
-        return self
 
     def _honour_promises(self) -> None:
         """Preemptors get what they cleared, then suspended jobs, then RESERVEALWAYS and HIGHEST."""
-        cluster, jobs = self.cluster, self.eligibility.jobs
+        cluster, jobs, promises = self.cluster, self.eligibility.jobs, self._promises
         eligible = np.zeros(len(self._undecided), np.bool_)
         eligible[jobs.rows] = True
 
-        def still_due(entry: Entry) -> bool:
-            if entry.row < 0 or not (eligible[entry.row] and self._undecided[entry.row]):
+        def still_due(record: JobRecord) -> bool:
+            if record.row < 0 or not (eligible[record.row] and self._undecided[record.row]):
                 return False
-            return not self.rules.objection(entry, hard=False)
+            self._at_hand = record
+            return not self.rules.objection(record, hard=False)
 
-        claims = {e: t for e, t in cluster.claims.items() if t > self.now and still_due(e)}
-        holders = dict.fromkeys(filter(still_due, cluster.keep_reserving)) if self._keeps else {}
-        if self._acting:
-            cluster.claims, cluster.keep_reserving = dict(claims), holders
-        for entry in filter(still_due, claims):
-            if not self._try(entry, "preemption", hard=False)[0]:
-                self._preempt(entry)
-        for entry, needs in list(self._unheld.items()):
-            if preemption.may_resume(cluster, entry, needs):
-                self._moves.resume(entry, self._unheld.pop(entry))
+        claims = {r: t for r, t in promises.claims.items() if t > self.now and still_due(r)}
+        keeping = promises.keep_reserving if self._policy.keeps_reservations else {}
+        holders = dict.fromkeys(filter(still_due, keeping))
+        promises.claims, promises.keep_reserving = claims, holders
+        for record in filter(still_due, claims):
+            if not self._try(record, "preemption", hard=False)[0]:
+                self._preempt(record)
+        for record, needs in list(self._to_resume.items()):
+            if preemption.may_resume(cluster, record, needs):
+                self._effects.resume(record, self._to_resume.pop(record))
                 why = "its processors are free again"
-                self.decisions.append(Decision(Resume(entry.job.id), why))
+                self.decisions.append(Decision(Resume(record.job.id), why))
                 self._free = cluster.table.free_procs()
-        privileged = self._in_lanes(jobs, lambda lane: lane.always_reserves).nonzero()[0].tolist()
-        for entry in filter(still_due, [*holders, *map(jobs.entry, privileged)]):
-            if self._placer.feasible(entry) and not self._try(entry, "priority", hard=False)[0]:
-                self._reserve(entry)
+        privileged = self._in_classes(jobs, lambda each: each.always_reserves).nonzero()[0].tolist()
+        for record in filter(still_due, [*holders, *map(jobs.record, privileged)]):
+            if self._placer.feasible(record) and not self._try(record, "priority", hard=False)[0]:
+                self._reserve(record)
 
-    def _in_lanes(self, jobs: JobColumns, test: Callable[[Lane], bool]) -> Mask:
-        lanes = np.array([test(lane) for lane in self.cluster.intake.lanes], np.bool_)
-        return lanes.take(jobs.column(queue.LANE))
+    def _in_classes(self, jobs: Jobs, test: Callable[[QueueClass], bool]) -> Mask:
+        queue_classes = np.array(
+            [test(queue_class) for queue_class in self.cluster.intake.queue_classes], np.bool_
+        )
+        return queue_classes.take(jobs.column(queue.QUEUE_CLASS))
 
-    def _hold_for_suspended(self) -> None:
-        preemption.hold_for_suspended(self.cluster, self._unheld.values())
-        self._unheld = {}
+    def _reserve_for_suspended(self) -> None:
+        preemption.reserve_for_suspended(self.cluster, self._to_resume.values())
+        self._to_resume = {}
         self._placer.refresh()
 
     def _by_priority(self, headroom: Headroom, hard: bool) -> bool:
         """Return False once it is certain that nothing more can start."""
-        turns, sieve = self.turns, Sieve(self.eligibility.jobs, headroom)
-        for entry in sieve:
-            lane = entry.standing.lane
-            if not turns.is_open(lane):
-                if not any(map(turns.is_open, self.cluster.intake.lanes)):
+        budget, pruner = self.budget, Pruner(self.eligibility.jobs, headroom)
+        for record in pruner:
+            queue_class = record.context.queue_class
+            if not budget.is_open(queue_class):
+                if not any(map(budget.is_open, self.cluster.intake.queue_classes)):
                     break
-                sieve.keep(lambda jobs: self._in_lanes(jobs, turns.is_open))
-            elif not self._undecided[entry.row]:
-                if entry in self.reserved and not hard:
-                    turns.reserved(lane)
-            elif self._allowed(entry, sieve, hard):
-                if self._unheld and not lane.preempts:
-                    self._hold_for_suspended()
-                why = "backfill" if self.reserved or turns.closed else "priority"
-                decided, attempt = self._try(entry, why, hard, turns.closed_to(lane))
+                pruner.keep(lambda jobs: self._in_classes(jobs, budget.is_open))
+            elif not self._undecided[record.row]:
+                if record in self.reserved and not hard:
+                    budget.reserved(queue_class)
+            elif self._allowed(record, pruner, hard):
+                if self._to_resume and not queue_class.preempts:
+                    self._reserve_for_suspended()
+                why = "backfill" if self.reserved or budget.closed else "priority"
+                decided, attempt = self._try(record, why, hard, budget.closed_to(queue_class))
                 if decided or (attempt and attempt.throttled):
                     continue
                 if not (self._thorough or self._anything_fits()):
                     return False
-                self._blocked(entry, sieve)
+                self._blocked(record, pruner)
         return True
 
-    def _blocked(self, entry: Entry, sieve: Sieve) -> None:
-        lane, tasks = entry.standing.lane, entry.shape.sizes[0]
-        if not self._placer.feasible(entry):
-            shortest = entry.wclimit if self._placer.length_matters(entry) else 0
-            sieve.drop_like(entry, tasks, shortest)
+    def _blocked(self, record: JobRecord, pruner: Pruner) -> None:
+        queue_class, tasks = record.context.queue_class, record.shape.sizes.tasks
+        if not self._placer.feasible(record):
+            shortest = record.wclimit if self._placer.length_matters(record) else 0
+            pruner.drop_like(record, tasks, 0, shortest)
             return
-        if lane.preempts and self._preempt(entry):
+        if queue_class.preempts and self._preempt(record):
             return
         # A plugin's choice of nodes, or a MAXNODE, may fall differently for a job that is alike.
-        typical = not (self.cluster.site.plugins.node_choices or entry.profile.limits.node_caps)
-        if self.turns.may_reserve(lane):
-            if self._reserve(entry):
-                self.turns.reserved(lane)
+        typical = not (self._policy.plugins.choose_nodes or record.profile.limits.node_caps)
+        if self.budget.may_reserve(queue_class):
+            if self._reserve(record):
+                self.budget.reserved(queue_class)
             elif typical:
-                sieve.drop_like(entry, tasks, entry.wclimit)
+                pruner.drop_like(record, tasks, 0, record.wclimit)
             return
         # A job that waits for its own reservation keeps nobody else waiting.
-        confined = entry.standing.confined_to is not None
+        confined = record.context.confined_to is not None
         if not confined:
-            self.turns.close(entry)
-        if typical and (confined or lane.preempts):
-            sieve.drop_like(entry, tasks, self._shortest_alike(entry))
+            self.budget.close(record)
+        if typical and (confined or queue_class.preempts):
+            pruner.drop_like(record, tasks, *self._shortest_alike(record))
 
-    def _shortest_alike(self, entry: Entry) -> int:
-        if entry.standing.confined_to is not None:
-            return entry.wclimit
-        return self._planner.shortest_alike(entry.wclimit, entry.standing.access)
+    def _shortest_alike(self, record: JobRecord) -> tuple[int, int]:
+        if record.context.confined_to is not None:
+            return record.duration, record.wclimit
+        return self._planner.shortest_alike(record.duration, record.wclimit, record.context.access)
 
     def _anything_fits(self) -> bool:
         if self._narrowest is None:
@@ -169,54 +177,56 @@ class Round:
             self._narrowest = least(jobs.procs.compress(self._undecided.take(jobs.rows)))
         return self._narrowest <= self._free
 
-    def _allowed(self, entry: Entry, sieve: Sieve, hard: bool) -> bool:
-        objection = self.rules.objection(entry, hard)
-        if objection is None:
+    def _allowed(self, record: JobRecord, pruner: Pruner, hard: bool) -> bool:
+        self._at_hand, promises = record, self._promises
+        if (objection := self.rules.objection(record, hard)) is None:
             return True
-        if objection.unfunded and self.cluster.site.settings.bank.failure_action == "CANCEL":
-            self._undecided[entry.row] = False
-            command = dismiss(self.cluster, entry) if self._acting else Cancel(entry.job.id)
-            self.decisions.append(Decision(command, objection.refusal().text))
+        if objection.unfunded and self._policy.cancels_unfunded:
+            self._undecided[record.row] = False
+            self.decisions.append(Decision(self._effects.dismiss(record), objection.refusal().text))
         elif objection.metric is not None:
-            self.throttled = True
-            sieve.over_limit(entry, objection.metric, objection.room)
+            promises.throttled = True
+            pruner.over_limit(record, objection.metric, objection.room)
+        elif objection.retry_at:
+            promises.retry_at = min(promises.retry_at or FOREVER, objection.retry_at)
         return False
 
     def _backfill(self, headroom: Headroom, hard: bool) -> None:
-        cluster, jobs = self.cluster, self.eligibility.jobs
+        cluster, jobs, self._at_hand = self.cluster, self.eligibility.jobs, None
         fits = self._undecided.take(jobs.rows) & (jobs.procs <= self._free)
-        if not all(lane.backfills for lane in cluster.intake.lanes):
-            fits &= self._in_lanes(jobs, lambda lane: lane.backfills)
-        if self._settings.backfill_depth and cluster.site.throttle.meters:
+        if not all(queue_class.backfills for queue_class in cluster.intake.queue_classes):
+            fits &= self._in_classes(jobs, lambda queue_class: queue_class.backfills)
+        if self._policy.backfill_depth and cluster.intake.profiles.has_limits:
             # Jobs at their limits must not use up the depth, whether or not any was tried yet.
             fits &= within_limits(cluster, jobs, hard)
         elif headroom:
             fits &= headroom.allows(jobs)
-        positions = fits.nonzero()[0][: self._settings.backfill_depth or None]
+        positions = fits.nonzero()[0][: self._policy.backfill_depth or None]
         if not len(positions):
             return
-        if self._unheld:
-            self._hold_for_suspended()
+        if self._to_resume:
+            self._reserve_for_suspended()
         chosen, before = jobs.subset(positions), len(self.started)
-        if len(positions) > 1 or len(cluster.site.plugins.backfills) > 1:
-            chosen = cluster.site.plugins.backfill(chosen, Gap(self._free, self._windows))
-        self._fill(Sieve(chosen, headroom), hard)
-        if self._acting and cluster.site.settings.priority.bypass.weight:
-            overtakers = np.isin(jobs.rows, [entry.row for entry in list(self.started)[before:]])
-            cluster.queue.table[queue.BYPASS, jobs.rows] += overtakers[::-1].cumsum()[::-1]
+        if len(positions) > 1 or len(self._policy.plugins.backfills) > 1:
+            gap, running = Gap(self._free, self._windows), cluster.accounting.running
+            chosen = self._policy.plugins.backfill(chosen, gap, running)
+        self._fill(Pruner(chosen, headroom), hard)
+        if self._policy.weighs_bypass:
+            overtakers = np.isin(jobs.rows, [record.row for record in list(self.started)[before:]])
+            self._effects.bypassed(jobs.rows, overtakers[::-1].cumsum()[::-1])
 
-    def _fill(self, sieve: Sieve, hard: bool) -> None:
-        for entry in sieve:
-            if entry.shape.totals[0] > self._free:
+    def _fill(self, pruner: Pruner, hard: bool) -> None:
+        for record in pruner:
+            if record.shape.procs > self._free:
                 if not self._free:
                     break
-                sieve.keep(lambda jobs: jobs.procs <= self._free)
-            elif self._undecided[entry.row] and self._allowed(entry, sieve, hard):
-                decided, attempt = self._try(entry, "backfill", hard)
+                pruner.keep(lambda jobs: jobs.procs <= self._free)
+            elif self._undecided[record.row] and self._allowed(record, pruner, hard):
+                decided, attempt = self._try(record, "backfill", hard)
                 if not decided and attempt and not (attempt.vetoed or attempt.throttled):
-                    tasks = min(entry.shape.sizes[0], attempt.most_tasks + 1)
-                    lone = len(entry.shape.needs) == 1
-                    sieve.drop_like(entry, tasks if lone else 0, self._shortest_alike(entry))
+                    tasks = min(record.shape.sizes.tasks, attempt.most_tasks + 1)
+                    lone = len(record.shape.needs) == 1
+                    pruner.drop_like(record, tasks if lone else 0, *self._shortest_alike(record))
 
     def _windows(self) -> Ints:
         idle = (self._planner.free[PROCS] > 0) & self.cluster.table.usable
@@ -225,63 +235,64 @@ class Round:
         return np.unique(np.append(claims, limits) if limits else claims)
 
     def find(
-        self, entry: Entry, hard: bool, closed: Container[str] = ()
+        self, record: JobRecord, hard: bool, closed: Container[str] = ()
     ) -> tuple[Allocation | None, Attempt]:
         """Nodes on which the job could start now."""
         cluster, placer = self.cluster, self._placer
-        attempt, allocation = placer.attempt(entry, self.now), None
-        if (marks := cluster.marks.get(entry.job.id)) and marks.refused_nodes:
-            elsewhere = ~cluster.table.named(marks.refused_nodes)
-            allocation = placer.place(Attempt(entry, self.now, attempt.level, elsewhere), closed)
+        attempt, allocation = placer.attempt(record, self.now), None
+        if (overrides := cluster.overrides.get(record.job.id)) and overrides.refused_nodes:
+            elsewhere = ~cluster.table.named(overrides.refused_nodes)
+            allocation = placer.place(Attempt(record, self.now, attempt.level, elsewhere), closed)
         if not allocation:
-            attempt.window = (entry.standing.kind, self._shortest_alike(entry))
+            attempt.obstacles = (record.context.kind, self._shortest_alike(record))
             allocation = placer.place(attempt, closed)
-        if allocation and (excess := self.rules.node_excess(entry, allocation, hard)):
+        if allocation and (excess := self.rules.node_excess(record, allocation, hard)):
             fewer = self.rules.nodes_within(excess[0], attempt, hard)
-            allocation = placer.place(Attempt(entry, self.now, attempt.level, fewer), closed)
-            if not allocation or self.rules.node_excess(entry, allocation, hard):
-                allocation, attempt.throttled, self.throttled = None, excess, True
+            allocation = placer.place(Attempt(record, self.now, attempt.level, fewer), closed)
+            if not allocation or self.rules.node_excess(record, allocation, hard):
+                allocation, attempt.throttled, self._promises.throttled = None, excess, True
         return allocation, attempt
 
     def _try(
-        self, entry: Entry, why: str, hard: bool, closed: Container[str] = ()
+        self, record: JobRecord, why: str, hard: bool, closed: Container[str] = ()
     ) -> tuple[bool, Attempt | None]:
         """Start the job if it fits. Return whether this pass is done with it."""
-        if entry.shape.totals[0] > self._free:
+        if record.shape.procs > self._free:
             return False, None
-        if self.cluster.site.teller.enabled and self._moves.change_account(entry):
-            objection = self.rules.objection(entry, hard)
-            if refusal := entry.barrier or (objection and objection.refusal()):
-                self.refused_after_move[entry], self._undecided[entry.row] = refusal, False
+        job = record
+        if self._policy.teller.enabled and (moved := self._effects.change_account(record)):
+            job, objection = moved, self.rules.objection(moved, hard)
+            if refusal := moved.barrier or (objection and objection.refusal()):
+                self.refused_after_move[record], self._undecided[record.row] = refusal, False
                 return True, None
-        allocation, attempt = self.find(entry, hard, closed)
+        allocation, attempt = self.find(job, hard, closed)
         if not allocation:
             return False, attempt
-        start = self._moves.start(entry, allocation, backfilled=why == "backfill")
-        self.decisions.append(Decision(start, why))
-        assert entry.activity
-        self.started[entry] = None
-        self._free -= entry.activity.procs
-        self._undecided[entry.row], self._narrowest = False, None
+        booked = self.cluster.accounting.procs
+        self.decisions.append(
+            Decision(self._effects.start(job, allocation, why == "backfill"), why)
+        )
+        self.started[record] = None
+        self._free -= self.cluster.accounting.procs - booked
+        self._undecided[record.row], self._narrowest = False, None
         return True, attempt
 
-    def _reserve(self, entry: Entry) -> bool:
-        if not self._reserver.reserve(entry):
+    def _reserve(self, record: JobRecord) -> bool:
+        if not self._reserver.reserve(record):
             return False
-        self._undecided[entry.row] = False
-        if self._acting and self._keeps:
-            self.cluster.keep_reserving[entry] = None
+        self._undecided[record.row] = False
+        if self._policy.keeps_reservations and record not in self._promises.keep_reserving:
+            self._promises.keep_reserving = self._promises.keep_reserving | {record: None}
         return True
 
-    def _preempt(self, entry: Entry) -> bool:
-        cluster = self.cluster
-        self._victims = self._victims or preemption.Victims(cluster, self.rules)
-        if not (choice := self._victims.choose(entry, self.eligibility.priority(entry) or 0)):
+    def _preempt(self, record: JobRecord) -> bool:
+        if self._victims is None:
+            self._victims = preemption.Victims(self.cluster, self.rules, self._policy.preemption)
+        if not (choice := self._victims.choose(record, self.eligibility.priority(record) or 0)):
             return False
-        self.preempting[entry], allocation = choice
-        self._undecided[entry.row] = False
-        self._reserver.hold(entry, self._placer.booking(entry, self.now, allocation))
-        if self._acting:
-            cluster.claims[entry] = self.now + _CLAIM_LASTS
-            self.decisions += preemption.evict(cluster, self.preempting[entry], entry)
+        self.preempting[record], allocation = choice
+        self._undecided[record.row] = False
+        self._reserver.keep(record, self._placer.booking(record, self.now, allocation))
+        self._promises.claims = self._promises.claims | {record: self.now + _CLAIM_LASTS}
+        self.decisions += self._effects.evict(self.preempting[record], record)
         return True

@@ -6,13 +6,13 @@ import numpy as np
 
 from wikibridge.scheduler.arrays import Floats, Ints, Mask
 from wikibridge.scheduler.state import queue
-from wikibridge.scheduler.state.jobs import Entry
-from wikibridge.scheduler.state.queue import JobColumns
+from wikibridge.scheduler.state.jobs import JobRecord
+from wikibridge.scheduler.state.queue import Jobs
 
 _ROWS_PER_TRY = 3200
-"""Sifting this many rows takes about as long as trying one job."""
+"""Pruning this many rows takes about as long as trying one job."""
 
-_AMOUNTS: tuple[Callable[[JobColumns], int | Ints | Floats], ...] = (
+_AMOUNTS: tuple[Callable[[Jobs], int | Ints | Floats], ...] = (
     lambda jobs: 1,
     lambda jobs: jobs.procs,
     lambda jobs: jobs.nodes,
@@ -44,7 +44,7 @@ class Headroom:
             room = self._room[metric] = np.concatenate((room, np.full(2 * profiles, np.inf)))
         return room
 
-    def allows(self, jobs: JobColumns) -> Mask:
+    def allows(self, jobs: Jobs) -> Mask:
         profiles, allowed = jobs.column(queue.PROFILE), np.ones(len(jobs), np.bool_)
         for metric in list(self._room):
             room = self._wide(metric, int(profiles.max(initial=0)) + 1)
@@ -52,20 +52,20 @@ class Headroom:
         return allowed
 
 
-class Sieve:
-    def __init__(self, jobs: JobColumns, headroom: Headroom) -> None:
+class Pruner:
+    def __init__(self, jobs: Jobs, headroom: Headroom) -> None:
         self._jobs, self._next, self.headroom = jobs, 0, headroom
         self._refusals = 0
         self._wasted = 0
         if headroom:
             self.keep(headroom.allows)
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[JobRecord]:
         while self._next < len(self._jobs.rows):
             self._next += 1
-            yield self._jobs.entry(self._next - 1)
+            yield self._jobs.record(self._next - 1)
 
-    def keep(self, test: Callable[[JobColumns], Mask]) -> int:
+    def keep(self, test: Callable[[Jobs], Mask]) -> int:
         """Return how many were dropped."""
         rest = self._jobs.after(self._next)
         if not len(rest):
@@ -73,30 +73,32 @@ class Sieve:
         self._jobs, self._next = rest.subset(test(rest).nonzero()[0]), 0
         return len(rest) - len(self._jobs)
 
-    def over_limit(self, entry: Entry, metric: int, room: float) -> None:
-        self.headroom.note(entry.standing.profile.number, metric, room)
+    def over_limit(self, record: JobRecord, metric: int, room: float) -> None:
+        self.headroom.note(record.context.profile.number, metric, room)
         self._refusals += 1
-        # Sift for many profiles at once, and the more of them the longer the queue.
+        # Prune for many profiles at once, and the more of them the longer the queue.
         if self._refusals >= 4 + (len(self._jobs) - self._next) // 200:
             self._refusals = 0
             self.keep(self.headroom.allows)
 
-    def drop_like(self, entry: Entry, tasks: int, duration: int) -> None:
-        """Drop the jobs that ask for at least what this one failed to get."""
+    def drop_like(self, record: JobRecord, tasks: int, duration: int, wclimit: int) -> None:
+        """Drop the jobs of this one's kind and sizes that are at least as wide and as long."""
         if self._wasted > 0:
             self._wasted -= 1
             return
         cost = (len(self._jobs) - self._next) // _ROWS_PER_TRY
 
-        def unlike(jobs: JobColumns) -> Mask:
-            like: Mask = jobs.column(queue.KIND) == entry.shape.kind ^ entry.standing.kind
-            for column, least in enumerate((tasks, *entry.shape.sizes[1:]), queue.SIZES):
+        def unlike(jobs: Jobs) -> Mask:
+            like: Mask = jobs.column(queue.KIND) == record.shape.kind ^ record.context.kind
+            for column, least in enumerate(record.shape.sizes._replace(tasks=tasks), queue.SIZES):
                 # Every job has at least one task and one processor, and no less than 0 of the rest.
                 if least > (column <= queue.SIZES + 1):
                     like &= jobs.column(column) >= least
             if duration > 1:
-                like &= jobs.wclimit >= duration
+                like &= jobs.duration >= duration
+            if wclimit > 1:
+                like &= jobs.wclimit >= wclimit
             return ~like
 
-        # Where jobs have little in common, sifting costs more than it saves: do it less often.
+        # Where jobs have little in common, pruning costs more than it saves: do it less often.
         self._wasted = cost - self.keep(unlike)

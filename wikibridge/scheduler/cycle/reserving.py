@@ -1,42 +1,106 @@
-"""The reservations that one pass makes for blocked jobs."""
+"""The job reservations that one cycle makes for blocked jobs, and how many it may make."""
 
-from wikibridge.scheduler.cluster import Cluster
+from collections.abc import Collection
+
+from wikibridge.scheduler.cluster import Cluster, Plan
 from wikibridge.scheduler.placement.earliest import earliest
+from wikibridge.scheduler.placement.zones import partitions_of
 from wikibridge.scheduler.planner.planner import Booking
-from wikibridge.scheduler.state.jobs import Entry, Plan
+from wikibridge.scheduler.policy.policy import Policy
+from wikibridge.scheduler.state.credentials import QueueClass
+from wikibridge.scheduler.state.jobs import JobRecord
 
 
 class Reserver:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self.reserved: dict[Entry, Booking] = {}
+        self.reserved: dict[JobRecord, Booking] = {}
         self._reused = 0
 
-    def reserve(self, entry: Entry) -> bool:
+    def reserve(self, record: JobRecord) -> bool:
         cluster = self._cluster
-        booking = self._as_before(entry) or earliest(cluster.placer, entry, cluster.now + 1)
+        booking = self._as_before(record) or earliest(cluster.placer, record, cluster.now + 1)
         if booking:
-            self.hold(entry, booking)
+            self.keep(record, booking)
         return booking is not None
 
-    def hold(self, entry: Entry, booking: Booking) -> None:
-        self._cluster.planner.hold(booking)
+    def keep(self, record: JobRecord, booking: Booking) -> None:
+        self._cluster.planner.reserve(booking)
         self._cluster.placer.refresh()
-        self.reserved[entry] = booking
+        self.reserved[record] = booking
 
     def save(self, started_any: bool, reusable: bool) -> None:
         """Offer these reservations to the next pass, unless the stored ones still stand."""
         if started_any or len(self.reserved) > self._reused:
-            holds = [(e, e.shape, e.standing, booking) for e, booking in self.reserved.items()]
-            self._cluster.plan = Plan(self._cluster.planner.stamp, holds if reusable else ())
+            made = tuple([(r, r.shape, r.context, booking) for r, booking in self.reserved.items()])
+            self._cluster.promises.plan = Plan(
+                self._cluster.planner.stamp, made if reusable else ()
+            )
 
-    def _as_before(self, entry: Entry) -> Booking | None:
+    def _as_before(self, record: JobRecord) -> Booking | None:
         """The last pass's reservation, if all that led up to it is still the same."""
-        plan, planner = self._cluster.plan, self._cluster.planner
-        if self._reused == len(planner.holds) < len(plan.holds) and plan.stamp == planner.stamp:
-            owner, shape, standing, booking = plan.holds[self._reused]
-            same = (owner, shape, standing) == (entry, entry.shape, entry.standing)
-            if same and planner.now < booking.start == booking.end - entry.wclimit:
+        plan, planner = self._cluster.promises.plan, self._cluster.planner
+        if (
+            self._reused == len(planner.job_reservations) < len(plan.reservations)
+            and plan.stamp == planner.stamp
+        ):
+            owner, shape, context, booking = plan.reservations[self._reused]
+            same = (owner, shape, context) == (record, record.shape, record.context)
+            if same and planner.now < booking.start == booking.end - record.wclimit:
                 self._reused += 1
                 return booking
         return None
+
+
+class ReservationBudget:
+    """The job reservations left to give, partition by partition.
+
+    Once a blocked job goes without one, its partitions are closed: only backfill may pass it.
+    """
+
+    def __init__(self, cluster: Cluster, policy: Policy) -> None:
+        self._cluster, self._policy = cluster, policy
+        self._given: dict[tuple[str, int], int] = {}
+        self._partitions: dict[QueueClass, list[str]] = {}
+        self.closed: dict[str, JobRecord] = {}
+        """Partitions, and the job that closed each."""
+
+    def partitions(self, queue_class: QueueClass) -> list[str]:
+        if (names := self._partitions.get(queue_class)) is None:
+            placer = self._cluster.placer
+            names = placer.cached(queue_class, lambda: partitions_of(queue_class, placer.table))
+            self._partitions[queue_class] = names
+        return names
+
+    def may_reserve(self, queue_class: QueueClass) -> bool:
+        if queue_class.bucket is None or not self._policy.reserves:
+            return False
+        depth = self._policy.reservation_depths[queue_class.bucket]
+        for partition in self.partitions(queue_class):
+            if self._given.get((partition, queue_class.bucket), 0) < depth:
+                return True
+        return False
+
+    def reserved(self, queue_class: QueueClass) -> None:
+        if queue_class.bucket is not None:
+            for partition in self.partitions(queue_class):
+                key = (partition, queue_class.bucket)
+                self._given[key] = self._given.get(key, 0) + 1
+
+    def close(self, record: JobRecord) -> None:
+        for partition in self.partitions(record.context.queue_class):
+            self.closed.setdefault(partition, record)
+
+    def closed_to(self, queue_class: QueueClass) -> Collection[str]:
+        """The partitions in which such a job's turn has passed."""
+        return (
+            ()
+            if not self.closed or queue_class.preempts or self.may_reserve(queue_class)
+            else self.closed
+        )
+
+    def is_open(self, queue_class: QueueClass) -> bool:
+        closed = self.closed_to(queue_class)
+        return not closed or any(
+            partition not in closed for partition in self.partitions(queue_class)
+        )

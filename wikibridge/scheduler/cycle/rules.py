@@ -9,10 +9,11 @@ from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.pruning import PES
 from wikibridge.scheduler.lifecycle.funding import Funding, lien_for
 from wikibridge.scheduler.placement.placer import Attempt
-from wikibridge.scheduler.policy.limits import JOB, NODE, PS, Cap
+from wikibridge.scheduler.policy.policy import Policy
 from wikibridge.scheduler.results import Refusal
-from wikibridge.scheduler.state.jobs import Entry
+from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.requests import Allocation
+from wikibridge.scheduler.state.usage import JOB, PS, Cap
 
 
 class Objection(NamedTuple):
@@ -22,54 +23,57 @@ class Objection(NamedTuple):
     metric: int | None = None
     room: float = 0
     unfunded: bool = False
+    retry_at: int = 0
 
 
 class Rules:
     """Good for one pass."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._site = cluster, cluster.site
-        self._usage = self._site.fairshare.usage() if self._site.has_share_caps else None
-        self.funding = Funding(cluster)
+    def __init__(self, cluster: Cluster, policy: Policy, funding: Funding) -> None:
+        self._cluster, self._policy, self._funding = cluster, policy, funding
+        self._accounting, self._fairshare = cluster.accounting, cluster.site.fairshare
+        self._usage = self._fairshare.usage() if policy.has_share_caps else None
 
-    def objection(self, entry: Entry, hard: bool) -> Objection | None:
-        cluster, limits = self._cluster, entry.standing.profile.limits
-        if limits.node_caps and (objection := self._too_wide(entry)):
+    def objection(self, record: JobRecord, hard: bool) -> Objection | None:
+        cluster, limits = self._cluster, record.context.profile.limits
+        if limits.node_caps and (objection := self._too_wide(record)):
             return objection
-        if limits.active and (objection := self._over_limit(entry, hard)):
+        if limits.active and (objection := self._over_limit(record, hard)):
             return objection
-        if entry.job.end_date and cluster.now + entry.wclimit > entry.job.end_date:
+        if record.job.end_date and cluster.now + record.wclimit > record.job.end_date:
             text = "it could not run for its whole limit before its end date"
             return Objection(lambda: Refusal("end date", text, never=True))
-        if self._usage is not None and (objection := self._over_share(entry, self._usage)):
+        if self._usage is not None and (objection := self._over_share(record, self._usage)):
             return objection
-        if self._site.teller.enabled and (objection := self._unfunded(entry)):
+        if self._policy.teller.enabled and (objection := self._unfunded(record)):
             return objection
-        if refusal := self._site.plugins.check(entry.job, cluster.now):
-            return Objection(lambda: refusal)
+        if refusal := self._policy.plugins.check(record.job, cluster.now, self._accounting.running):
+            return Objection(lambda: refusal, retry_at=refusal.retry_at)
         return None
 
-    def _over_limit(self, entry: Entry, hard: bool) -> Objection | None:
-        amounts = self._cluster.books.amounts(entry)
-        if not (excess := entry.standing.profile.limits.exceeded(amounts, self._cluster.now, hard)):
-            return None
-        cap, room = excess
-        limit, amount = cap.hard if hard else cap.soft, amounts[cap.metric]
-        return Objection(lambda: cap.refusal(amount, limit - room, limit), cap.metric, room)
+    def _over_limit(self, record: JobRecord, hard: bool) -> Objection | None:
+        amounts = self._accounting.amounts(record)
+        for cap in record.context.profile.limits.active:
+            if (amount := amounts[cap.metric]) > (room := self._accounting.room(cap, hard)):
+                limit = cap.hard if hard else cap.soft
+                return Objection(
+                    partial(cap.refusal, amount, limit - room, limit), cap.metric, room
+                )
+        return None
 
-    def _too_wide(self, entry: Entry) -> Objection | None:
+    def _too_wide(self, record: JobRecord) -> Objection | None:
         """A job that names no number of nodes, and would pass MAXNODE even on the largest."""
-        if entry.shape.totals[1]:
+        if record.shape.totals.nodes:
             return None
         largest = int(self._cluster.table.size("procs").max(initial=0))
-        fewest = -(-entry.shape.procs // largest) if largest else 0
-        cap = min(entry.profile.limits.node_caps, key=lambda cap: cap.hard)
+        fewest = -(-record.shape.procs // largest) if largest else 0
+        cap = min(record.profile.limits.node_caps, key=lambda cap: cap.hard)
         return Objection(lambda: cap.refusal(fewest, 0, cap.hard)) if fewest > cap.hard else None
 
-    def _over_share(self, entry: Entry, usage: Floats) -> Objection | None:
-        for kind, name in entry.profile.members:
-            target = entry.profile.settings[kind].fs_target
-            index = self._site.fairshare.keys.get(f"{kind}:{name}", len(usage))
+    def _over_share(self, record: JobRecord, usage: Floats) -> Objection | None:
+        for kind, name in record.profile.members:
+            target = record.profile.settings[kind].fs_target
+            index = self._fairshare.keys.get(f"{kind}:{name}", len(usage))
             if target and target.kind == "cap" and index < len(usage) and usage[0]:
                 unit, scale = ("", 1) if target.absolute else ("%", 100 / usage[0])
                 if (share := usage[index] * scale) >= target.percent:
@@ -78,8 +82,8 @@ class Rules:
                     return Objection(partial(Refusal, "FSTARGET", text), JOB)
         return None
 
-    def _unfunded(self, entry: Entry) -> Objection | None:
-        (account, funds), needed = self.funding.payer(entry), lien_for(self._cluster, entry)
+    def _unfunded(self, record: JobRecord) -> Objection | None:
+        (account, funds), needed = self._funding.payer(record), lien_for(self._cluster, record)
         if funds is None:
             silent = Refusal("bank", "the bank does not answer")
             return Objection(lambda: silent, JOB, unfunded=True)
@@ -87,28 +91,29 @@ class Rules:
             return None
         whose = f"account {account} has {funds:.0f}" if account else "it names no account"
         refusal = Refusal("bank", f"it needs a lien of {needed:.0f} processor-seconds and {whose}")
-        metric = PES if self._site.teller.by_equivalents else PS
+        metric = PES if self._policy.teller.by_equivalents else PS
         return Objection(lambda: refusal, metric, funds, unfunded=True)
 
     def node_excess(
-        self, entry: Entry, allocation: Allocation, hard: bool
+        self, record: JobRecord, allocation: Allocation, hard: bool
     ) -> tuple[Cap, int] | None:
         """For a job that asks for no number of nodes: a MAXNODE that these nodes would pass."""
-        if entry.shape.totals[1] or not entry.standing.profile.limits.node_caps:
+        if record.shape.totals.nodes or not record.context.profile.limits.node_caps:
             return None
         nodes = {(self._cluster.name, node) for _, node, _ in allocation}
-        for cap in entry.standing.profile.limits.node_caps:
-            more = len([node for node in nodes if node not in cap.meter.nodes])
-            if cap.meter.used(NODE, self._cluster.now) + more > (cap.hard if hard else cap.soft):
+        for cap in record.context.profile.limits.node_caps:
+            more = len([node for node in nodes if node not in self._accounting.meter(cap).nodes])
+            if more > self._accounting.room(cap, hard):
                 return cap, more
         return None
 
     def nodes_within(self, cap: Cap, attempt: Attempt, hard: bool) -> Mask:
         """The nodes that count against the limit already, and the roomiest that it still allows."""
-        cluster, entry = self._cluster, attempt.entry
-        within = cluster.table.mask(node for name, node in cap.meter.nodes if name == cluster.name)
-        others = (cluster.placer.suitable(entry) & ~within).nonzero()[0]
-        room = cluster.placer.room(attempt, entry.shape.needs[0], others)
-        spare = (cap.hard if hard else cap.soft) - cap.meter.used(NODE, cluster.now)
+        cluster, record = self._cluster, attempt.record
+        counted = self._accounting.meter(cap).nodes
+        within = cluster.table.mask(node for name, node in counted if name == cluster.name)
+        others = (cluster.placer.suitable(record) & ~within).nonzero()[0]
+        room = cluster.placer.room(attempt, record.shape.needs[0], others)
+        spare = self._accounting.room(cap, hard)
         within[others.take((-room).argsort(kind="stable")[: max(0, int(spare))])] = True
         return within

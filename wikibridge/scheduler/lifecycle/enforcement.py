@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from wikibridge.model import Cancel, Command, JobState, Requeue, Resume, Suspend
+from wikibridge.model import Cancel, Command, Requeue, Resume, Suspend
 from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.lifecycle import runs
+from wikibridge.scheduler.lifecycle import queueing, runs
 from wikibridge.scheduler.results import Decision
-from wikibridge.scheduler.state.jobs import Entry
+from wikibridge.scheduler.state.jobs import JobRecord, Run, RunState, Stop, StopAction
 from wikibridge.scheduler.state.queue import READY_AT
 from wikibridge.text import format_duration
 
@@ -15,101 +15,117 @@ ASK_AGAIN_AFTER = 120
 """How long a job that was told to stop may take over it."""
 
 
-def stop(cluster: Cluster, entry: Entry, action: str, wallclock: bool = False) -> Command:
-    assert entry.activity
-    entry.activity.stopping_since = cluster.now
+def stop(
+    cluster: Cluster, record: JobRecord, action: StopAction, wallclock: bool = False
+) -> Command:
+    assert record.run
+    record.run.stop = Stop(action, cluster.now)
     if action == "SUSPEND":
-        return Suspend(entry.job.id)
-    return Requeue(entry.job.id) if action == "REQUEUE" else Cancel(entry.job.id, wallclock)
+        return Suspend(record.job.id)
+    return Requeue(record.job.id) if action == "REQUEUE" else Cancel(record.job.id, wallclock)
 
 
-def dismiss(cluster: Cluster, entry: Entry) -> Cancel:
-    """Cancel a waiting job. No pass may start it before a report can show it gone."""
-    cluster.keep_out(entry, cluster.now + ASK_AGAIN_AFTER)
-    return Cancel(entry.job.id)
+def is_leaving(run: Run, now: int) -> bool:
+    return run.stop is not None and now < run.stop.asked_at + ASK_AGAIN_AFTER
+
+
+def evict(cluster: Cluster, victim: JobRecord, preemptor: JobRecord) -> Decision:
+    cluster.store_overrides(victim, preempted=True)
+    command = stop(cluster, victim, cluster.policy.preemption)
+    return Decision(command, f"preempted by job {preemptor.job.id}")
+
+
+def dismiss(cluster: Cluster, record: JobRecord) -> Cancel:
+    """Cancel a waiting job. No cycle may start it before a report can show it gone."""
+    queueing.keep_out(cluster, record, max(record.not_before, cluster.now + ASK_AGAIN_AFTER))
+    return Cancel(record.job.id)
 
 
 def unqueued(cluster: Cluster) -> Iterator[Decision]:
-    """After a pass: the NOQUEUE jobs that had their chance in it."""
-    for entry in list(cluster.impatient):
-        if entry.activity or entry.row < 0 or "NOQUEUE" not in entry.job.flags:
-            del cluster.impatient[entry]
-        elif cluster.queue.get(entry, READY_AT) <= cluster.now and entry not in cluster.claims:
-            yield Decision(dismiss(cluster, entry), "it asked not to queue, and cannot start now")
+    """After a cycle: the NOQUEUE jobs that had their chance in it."""
+    impatient, claims = cluster.pending.impatient, cluster.promises.claims
+    for job in sorted(impatient):
+        record = cluster.jobs.get(job)
+        if not record or record.run or record.row < 0 or "NOQUEUE" not in record.job.flags:
+            impatient.remove(job)
+        elif cluster.queue.get(record, READY_AT) <= cluster.now and record not in claims:
+            yield Decision(dismiss(cluster, record), "it asked not to queue, and cannot start now")
 
 
-def _may_ask_at(entry: Entry) -> int:
-    assert entry.activity
-    asked = entry.activity.stopping_since
-    return max(asked + ASK_AGAIN_AFTER if asked else 0, entry.activity.spared_until)
+def _may_ask_at(run: Run) -> int:
+    return max(run.stop.asked_at + ASK_AGAIN_AFTER if run.stop else 0, run.spared_until)
 
 
 def overruns(cluster: Cluster) -> Iterator[Decision]:
     """Looks through the running jobs only when one of them is due."""
-    now, settings = cluster.now, cluster.site.settings
-    if now < cluster.books.next_deadline:
+    now, policy = cluster.now, cluster.policy
+    if now < cluster.accounting.next_deadline:
         return
-    action = "CANCEL" if settings.jobs.overrun_action == "CANCEL" else settings.queue.preempt
+    action = "CANCEL" if policy.jobs.overrun_action == "CANCEL" else policy.preemption
     soonest = FOREVER
-    for entry in cluster.started.values():
-        activity = entry.activity
-        assert activity
-        if activity.resume_again_at and entry.job.state is JobState.SUSPENDED:
-            if activity.resume_again_at <= now:
-                activity.resume_again_at = 0
-                yield Decision(Resume(entry.job.id), "the answer to its resumption was lost")
-            soonest = min(soonest, activity.resume_again_at or FOREVER)
-        if (due := entry.end) <= now:
-            due = _overdue(cluster, entry)
+    for record in cluster.started.values():
+        run, due = record.run, record.end
+        assert run
+        assert run.booking
+        if run.resume_again_at and run.state is RunState.RESUMING:
+            if run.resume_again_at <= now:
+                run.resume_again_at = 0
+                yield Decision(Resume(record.job.id), "the answer to its resumption was lost")
+            soonest = min(soonest, run.resume_again_at or FOREVER)
+        if (planned_end := run.booking.end) < due:
+            if planned_end <= now:
+                runs.amend(cluster, record)
+            else:
+                due = planned_end
         if due <= now:
-            limit, over = format_duration(entry.wclimit), format_duration(now - entry.end)
+            due = _overdue(cluster, record, run)
+        if due <= now:
+            limit, over = format_duration(record.wclimit), format_duration(now - record.end)
             why = f"it is {over} past its limit of {limit}"
-            yield Decision(stop(cluster, entry, action, wallclock=True), why)
+            yield Decision(stop(cluster, record, action, wallclock=True), why)
             due = now + ASK_AGAIN_AFTER
         soonest = min(soonest, due)
-    cluster.books.next_deadline = soonest
+    cluster.accounting.next_deadline = soonest
 
 
-def _overdue(cluster: Cluster, entry: Entry) -> int:
+def _overdue(cluster: Cluster, record: JobRecord, run: Run) -> int:
     """When to act on a job that has reached its limit."""
-    activity, profile = entry.activity, entry.profile
-    assert activity
-    if activity.run.suspended_since:
+    if run.stored.suspended_since:
         return FOREVER
-    if activity.doubted_since or not activity.run.confirmed:
+    if run.state is not RunState.RUNNING and run.state is not RunState.RESUMING:
         return cluster.now + ASK_AGAIN_AFTER
-    if not (entry.job.wclimit or profile.default_wclimit):
-        # Nobody set this limit: it serves for planning, and is no ground for ending the job.
-        more = cluster.now - entry.end + entry.wclimit
-        runs.amend(cluster, entry, extension=activity.run.extension + more)
-        return entry.end
-    grace = cluster.site.settings.jobs.max_overrun if profile.overrun is None else profile.overrun
-    return FOREVER if grace < 0 else max(entry.end + grace + 1, _may_ask_at(entry))
+    if not record.has_kill_limit:
+        more = cluster.now - record.end + record.wclimit
+        runs.amend(cluster, record, extension=run.stored.extension + more)
+        return record.end
+    own = record.profile.overrun
+    grace = cluster.policy.jobs.max_overrun if own is None else own
+    return FOREVER if grace < 0 else max(record.end + grace + 1, _may_ask_at(run))
 
 
-def excesses(cluster: Cluster, suspects: set[str]) -> Iterator[Decision]:
+def excesses(cluster: Cluster) -> Iterator[Decision]:
     """RESOURCELIMITPOLICY. A job stays among the suspects while it is over."""
-    now = cluster.now
+    now, suspects = cluster.now, cluster.pending.usage_changed
     for job in sorted(suspects):
-        entry = cluster.started.get(job)
-        if not entry or not entry.activity or entry.activity.run.suspended_since:
+        record = cluster.started.get(job)
+        if not record or not record.run or record.run.stored.suspended_since:
             suspects.discard(job)
             continue
-        procs, _, memory, disk, swap = entry.shape.totals
+        asked, run = record.shape.totals, record.run
         use = {
-            "PROC": (entry.job.used_procs, procs),
-            "MEM": (entry.job.used_memory, memory),
-            "DISK": (entry.job.used_disk, disk),
-            "SWAP": (entry.job.used_swap, swap),
+            "PROC": (record.job.used_procs, asked.procs),
+            "MEM": (record.job.used_memory, asked.memory),
+            "DISK": (record.job.used_disk, asked.disk),
+            "SWAP": (record.job.used_swap, asked.swap),
         }
-        limits = cluster.site.settings.jobs.resource_limits
+        limits = cluster.policy.jobs.resource_limits
         broken = [limit for limit in limits if use[limit.resource][0] > use[limit.resource][1] > 0]
-        entry.activity.over_limit_since = (entry.activity.over_limit_since or now) if broken else 0
+        run.over_limit_since = (run.over_limit_since or now) if broken else 0
         if not broken:
             suspects.discard(job)
         for limit in broken:
             grace = limit.grace if limit.policy == "EXTENDEDVIOLATION" else 0
-            if now >= max(entry.activity.over_limit_since + grace, _may_ask_at(entry)):
-                used, asked = use[limit.resource]
-                why = f"it uses {used} of {limit.resource} and asked for {asked}"
-                yield Decision(stop(cluster, entry, limit.action), why)
+            if now >= max(run.over_limit_since + grace, _may_ask_at(run)):
+                used, allowed = use[limit.resource]
+                why = f"it uses {used} of {limit.resource} and asked for {allowed}"
+                yield Decision(stop(cluster, record, limit.action), why)

@@ -1,211 +1,245 @@
-"""The life of a run, from the decision to start to the charge.
-
-A start's nodes stay booked until it is refused, or a report shows what became of it.
-"""
+"""A run's beginning, changes and end, with the booking, lien and stored record that go with it."""
 
 from operator import attrgetter
 
 from msgspec.structs import replace
 
-from wikibridge.model import Job, JobState, Placement, Resume, Share, Start, Status
+from wikibridge.model import Job, JobState, Resume, Share, Start
 from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.lifecycle import queueing
 from wikibridge.scheduler.lifecycle.funding import lien_for
-from wikibridge.scheduler.state.jobs import Activity, Entry
+from wikibridge.scheduler.lifecycle.transitions import Event, move
+from wikibridge.scheduler.planner.planner import Pieces
+from wikibridge.scheduler.policy.accounting import running_job
+from wikibridge.scheduler.state.endings import REQUEUED
+from wikibridge.scheduler.state.jobs import JobRecord, Run, RunState
 from wikibridge.scheduler.state.requests import Allocation
-from wikibridge.scheduler.state.stored import FinishedJob, Run
+from wikibridge.scheduler.state.stored import FinishedJob, StoredRun
 
-REQUEUED = "Requeued"
 _CLOCK_SLACK = 2
 _booked_part = attrgetter(
-    *("requests", "wclimit", "suspended_for", "flags", "node_access"),
+    *("requests", "wclimit", "suspended_for", "flags", "node_access", "quotas"),
     *("user", "group", "account", "qos", "job_class"),
 )
 
 
-def placement_of(cluster: Cluster, allocation: Allocation) -> Placement:
+def planned_run(
+    cluster: Cluster, record: JobRecord, allocation: Allocation, backfilled: bool
+) -> Run:
     nodes = cluster.table.nodes
-    return tuple([Share(nodes[node].name, tasks, request) for request, node, tasks in allocation])
+    shares = tuple([Share(nodes[node].name, tasks, request) for request, node, tasks in allocation])
+    return Run(StoredRun(cluster.name, record.reported, shares, cluster.now, backfilled=backfilled))
 
 
-def begin(cluster: Cluster, entry: Entry, allocation: Allocation, backfilled: bool) -> Start:
-    """Book a start that is about to be sent."""
-    placement = placement_of(cluster, allocation)
-    run = Run(cluster.name, entry.reported, placement, cluster.now, backfilled=backfilled)
-    adopt(cluster, entry, run)
-    cluster.queue.set_aside(entry)
-    _take_lien(cluster, entry)
-    return Start(entry.job.id, placement)
+def begin(cluster: Cluster, record: JobRecord, allocation: Allocation, backfilled: bool) -> Start:
+    """Book a start that has been decided. Every start comes through here, whoever chose it."""
+    pieces = record.shape.pieces(allocation, cluster.planner.capacity)
+    if not cluster.planner.fits(pieces):
+        raise AssertionError(f"the start of job {record.job.id} would overcommit a node")
+    run = planned_run(cluster, record, allocation, backfilled)
+    adopt(cluster, record, run, Event.DECIDE, cluster.now, pieces)
+    cluster.queue.set_aside(record)
+    take_lien(cluster, record)
+    return Start(record.job.id, run.stored.placement)
 
 
-def _take_lien(cluster: Cluster, entry: Entry) -> None:
-    if (teller := cluster.site.teller).enabled:
-        teller.lien(cluster.name, entry.job.id, entry.profile.account, lien_for(cluster, entry))
+def adopt(
+    cluster: Cluster,
+    record: JobRecord,
+    run: Run,
+    event: Event,
+    counted_from: int,
+    pieces: Pieces | None = None,
+) -> Run:
+    """Give the job a run, book it and store it. Fairshare counts it from `counted_from`."""
+    record.run = run
+    move(cluster, record, event)
+    cluster.accounting.attach(record, run, counted_from, pieces)
+    _save(cluster, run)
+    return run
 
 
-def adopt(cluster: Cluster, entry: Entry, run: Run, charged: bool = False) -> Activity:
-    activity = entry.activity = Activity(run, charged=charged)
-    cluster.started[entry.job.id] = entry
-    if run.suspended_since:
-        cluster.suspended[entry.job.id] = entry
-    cluster.books.attach(entry, run.start)
-    _save(cluster, activity)
-    return activity
+def take_lien(cluster: Cluster, record: JobRecord) -> None:
+    if (teller := cluster.policy.teller).enabled:
+        teller.lien(cluster.name, record.job.id, record.profile.account, lien_for(cluster, record))
 
 
-def _save(cluster: Cluster, activity: Activity) -> None:
-    if not activity.charged:
-        cluster.site.journal.records[f"run {cluster.name} {activity.run.job.id}"] = activity.run
+def _save(cluster: Cluster, run: Run) -> None:
+    cluster.site.journal.records[f"run {cluster.name} {run.stored.job.id}"] = run.stored
 
 
-def amend(cluster: Cluster, entry: Entry, **changes: object) -> None:
-    assert entry.activity
-    cluster.books.detach(entry, cluster.now)
-    entry.activity.run = replace(entry.activity.run, **changes)
-    cluster.books.attach(entry, cluster.now)
-    _save(cluster, entry.activity)
+def amend(cluster: Cluster, record: JobRecord, **changes: object) -> None:
+    """Change the stored run, and book it again."""
+    run = record.run
+    assert run
+    cluster.accounting.detach(record, run, cluster.now)
+    run.stored = replace(run.stored, **changes)
+    cluster.accounting.attach(record, run, cluster.now)
+    _save(cluster, run)
 
 
-def set_suspended(cluster: Cluster, entry: Entry, suspended: bool) -> None:
-    assert entry.activity
-    run, now = entry.activity.run, cluster.now
-    if suspended and not run.suspended_since:
-        amend(cluster, entry, suspended_since=now)
-        cluster.suspended[entry.job.id] = entry
-        entry.activity.stopping_since = 0
-    elif run.suspended_since and not suspended:
-        paused = run.suspended_for + max(0, now - run.suspended_since)
-        amend(cluster, entry, suspended_since=0, suspended_for=paused)
-        del cluster.suspended[entry.job.id]
+def note_accepted(cluster: Cluster, record: JobRecord, run: Run) -> None:
+    if not run.accepted:
+        run.accepted = True
+        cluster.queue.remove(record)
+        if (plugins := cluster.policy.plugins).start_observers:
+            plugins.job_started(running_job(record, run))
 
 
-def resume(cluster: Cluster, entry: Entry) -> Resume:
+def follow_suspension(cluster: Cluster, record: JobRecord, event: Event) -> None:
+    """Move the run, and give up or take back its processors if that suspends or resumes it."""
+    run, now = record.run, cluster.now
+    assert run
+    move(cluster, record, event)
+    suspended_since = run.stored.suspended_since
+    if run.state is RunState.SUSPENDED and not suspended_since:
+        amend(cluster, record, suspended_since=now)
+        run.stop = None
+    elif suspended_since and run.state is not RunState.SUSPENDED:
+        paused = run.stored.suspended_for + max(0, now - suspended_since)
+        amend(cluster, record, suspended_since=0, suspended_for=paused)
+
+
+def resume(cluster: Cluster, record: JobRecord) -> Resume:
     """Book a resumption that is about to be sent."""
-    assert entry.activity
-    entry.activity.resuming = True
-    set_suspended(cluster, entry, False)
-    return Resume(entry.job.id)
+    follow_suspension(cluster, record, Event.RESUME)
+    return Resume(record.job.id)
 
 
-def observe(cluster: Cluster, entry: Entry, job: Job, charged: bool) -> bool:
-    """Take a report that the job is running or suspended. Return whether it moved."""
-    now, activity, moved = cluster.now, entry.activity, True
-    cluster.queue.remove(entry)
-    if activity:
-        moved = _follow(cluster, entry, activity, job)
+def observe(cluster: Cluster, record: JobRecord, job: Job) -> bool:
+    """Take a report that the job is running or suspended. Return whether its nodes are news."""
+    now, run, moved = cluster.now, record.run, True
+    if run:
+        moved = _follow(cluster, record, run, job)
     else:
-        cluster.revise(entry, job)
-        run = Run(cluster.name, job, job.placement, min(job.start_time or now, now), confirmed=True)
-        activity = adopt(cluster, entry, run, charged)
-        if not charged:
-            _take_lien(cluster, entry)
-    if activity.doubted_since:
-        # Its limit could not be enforced while it was in doubt.
-        cluster.books.next_deadline = min(cluster.books.next_deadline, entry.end)
-    activity.doubted_since = 0
-    if job.state is JobState.RUNNING and (activity.resuming or activity.run.suspended_since):
-        activity.resuming, activity.resume_again_at = False, 0
-        if cluster.marks_of(entry).preempted:
-            cluster.mark(entry, preempted=False)
-    set_suspended(cluster, entry, job.state is JobState.SUSPENDED and not activity.resuming)
+        cluster.queue.remove(record)
+        queueing.revise(cluster, record, job)
+        start = min(max(job.start_time or now, cluster.earliest_start), now)
+        run = Run(StoredRun(cluster.name, job, job.placement, start, confirmed=True))
+        adopt(cluster, record, run, Event.SEEN_RUNNING, start)
+        take_lien(cluster, record)
+    running = job.state is JobState.RUNNING
+    if run.state is not RunState.RUNNING:
+        # Its limit could not be enforced until now.
+        cluster.accounting.next_deadline = min(cluster.accounting.next_deadline, record.end)
+        if running and (run.state is RunState.RESUMING or run.stored.suspended_since):
+            run.resume_again_at = 0
+            clear_preempted(cluster, record)
+    follow_suspension(cluster, record, Event.SEEN_RUNNING if running else Event.SEEN_SUSPENDED)
+    note_accepted(cluster, record, run)
     return moved
 
 
-def _follow(cluster: Cluster, entry: Entry, activity: Activity, job: Job) -> bool:
-    """Correct the books of a known run. Return whether it moved."""
-    run, old = activity.run, entry.reported
-    moved = bool(job.placement) and set(job.placement) != set(run.placement)
+def clear_preempted(cluster: Cluster, record: JobRecord) -> None:
+    if (overrides := cluster.overrides.get(record.job.id)) and overrides.preempted:
+        cluster.store_overrides(record, preempted=False)
+
+
+def _follow(cluster: Cluster, record: JobRecord, run: Run, job: Job) -> bool:
+    """Correct the accounting of a known run. Return whether it moved."""
+    before, old = run.stored, record.reported
+    moved = bool(job.placement) and set(job.placement) != set(before.placement)
     # An earlier start than ours is the manager's clock; a later one is a real delay.
-    late = run.start + _CLOCK_SLACK < job.start_time <= cluster.now
-    activity.run = replace(run, job=job, confirmed=True)
-    if _booked_part(old) != _booked_part(job) or cluster.site.plugins.admissions:
-        cluster.revise(entry, job)
+    late = before.start + _CLOCK_SLACK < job.start_time <= cluster.now
+    late = late and job.start_time != before.job.start_time
+    run.stored = replace(before, job=job, confirmed=True)
+    if _booked_part(old) != _booked_part(job) or cluster.policy.plugins.admissions:
+        queueing.revise(cluster, record, job)
     else:
-        entry.reported = entry.job = job
-    if moved or late or (not run.confirmed and activity.procs > entry.shape.procs):
-        start = job.start_time if late else run.start
-        amend(cluster, entry, placement=job.placement or run.placement, start=start)
-    if _count_cpu_time(cluster, entry, job.cpu_seconds - run.job.cpu_seconds):
+        record.reported = record.job = job
+    if moved or late or (not before.confirmed and run.procs > record.shape.procs):
+        start = job.start_time if late else before.start
+        amend(cluster, record, placement=job.placement or before.placement, start=start)
+    if _count_cpu_time(cluster, record, job.cpu_seconds - before.job.cpu_seconds):
         # Otherwise a restart would count it again.
-        _save(cluster, activity)
+        _save(cluster, run)
     return moved
 
 
-def _count_cpu_time(cluster: Cluster, entry: Entry, seconds: int) -> bool:
-    counts = seconds > 0 and cluster.site.settings.fairshare.policy == "UTILIZEDPS"
+def _count_cpu_time(cluster: Cluster, record: JobRecord, seconds: int) -> bool:
+    counts = seconds > 0 and cluster.site.fairshare.settings.policy == "UTILIZEDPS"
     if counts:
-        cluster.site.fairshare.change(entry.profile, 0, cluster.now, seconds)
+        cluster.site.fairshare.change(record.profile, 0, cluster.now, seconds)
     return counts
 
 
-def _drop(cluster: Cluster, entry: Entry, until: int, charge: float) -> None:
-    job, site = entry.job.id, cluster.site
-    cluster.books.detach(entry, until)
-    entry.activity = None
-    del cluster.started[job]
-    cluster.suspended.pop(job, None)
+def _drop(cluster: Cluster, record: JobRecord, event: Event, until: int, charge: float) -> None:
+    job, site = record.job.id, cluster.site
+    assert record.run
+    cluster.accounting.detach(record, record.run, until)
+    move(cluster, record, event)
     site.journal.records[f"run {cluster.name} {job}"] = None
-    if site.teller.enabled or site.ledger.liens:
-        site.teller.debit(cluster.name, job, entry.profile.account, charge)
+    if site.policy.teller.enabled or site.ledger.liens:
+        site.policy.teller.debit(cluster.name, job, record.profile.account, charge)
 
 
-def undo(cluster: Cluster, entry: Entry) -> None:
-    """The job did not start after all."""
-    assert entry.activity
-    _drop(cluster, entry, entry.activity.run.start, 0)
-    cluster.enqueue(entry)
+def undo(cluster: Cluster, record: JobRecord) -> None:
+    """The job did not start after all, and waits again."""
+    assert record.run
+    _drop(cluster, record, Event.UNDO, record.run.stored.start, 0)
+    queueing.enqueue(cluster, record)
 
 
-def close(cluster: Cluster, entry: Entry, last: Job, state: str) -> None:
-    """End the job's run, if it had one: release its nodes, charge it and record it."""
-    now, activity, job = cluster.now, entry.activity, entry.job
+def withdraw(cluster: Cluster, record: JobRecord) -> None:
+    """Take back the job's start, if that is decided but not yet sent."""
+    if record.run and record.run.state is RunState.DECIDED:
+        undo(cluster, record)
+
+
+def withdraw_all(cluster: Cluster) -> None:
+    for record in list(cluster.in_state[RunState.DECIDED].values()):
+        undo(cluster, record)
+
+
+def close(cluster: Cluster, record: JobRecord, last: Job, state: str) -> FinishedJob:
+    """End the job's run, if it had one: release its nodes, charge it and add it to the history."""
+    withdraw(cluster, record)
+    now, run, job = cluster.now, record.run, record.job
     end = min(last.completion_time or now, now)
     ran_unseen = max(job.queue_time, 1) <= last.start_time < last.completion_time
-    if activity is None and state != REQUEUED and ran_unseen:
-        run = Run(cluster.name, last, (), min(last.start_time, now), confirmed=True)
-        activity = adopt(cluster, entry, run)
-    start, charge, procs, nodes, backfilled = 0, 0.0, entry.shape.procs, 0, False
-    if activity:
-        run = activity.run
-        proven = run.confirmed or last.start_time or activity.outcome is Status.DONE
-        if activity.charged or (state == JobState.REMOVED and not proven):
-            _drop(cluster, entry, run.start, 0)
-            if activity.charged:
-                return
+    if run is None and state != REQUEUED and ran_unseen:
+        run = Run(StoredRun(cluster.name, last, (), min(last.start_time, now), confirmed=True))
+        adopt(cluster, record, run, Event.SEEN_RUNNING, run.stored.start)
+    start, charge, procs, nodes, backfilled = 0, 0.0, record.shape.procs, 0, False
+    if run:
+        stored = run.stored
+        if state == JobState.REMOVED and not (stored.confirmed or last.start_time or run.accepted):
+            _drop(cluster, record, Event.END, stored.start, 0)
         else:
-            start, end = run.start, end if end >= run.start else max(now, run.start)
-            procs, backfilled = activity.procs, run.backfilled
-            nodes = len({share.node for share in run.placement})
-            charge = _price(cluster, entry, last, state, end)
-            _count_cpu_time(cluster, entry, last.cpu_seconds - run.job.cpu_seconds)
-            _drop(cluster, entry, end, charge)
-    cluster.site.record(
-        FinishedJob(
-            *(cluster.name, job.id, state, job.user, job.group),
-            *(entry.profile.account, job.job_class, entry.profile.names["qos"]),
-            procs=procs,
-            nodes=nodes,
-            memory=entry.shape.totals[2],
-            wclimit=entry.wclimit,
-            queue_time=job.queue_time,
-            start=start,
-            end=end,
-            exit_code=last.exit_code,
-            backfilled=backfilled,
-            charge=charge,
-            name=job.name,
-            failure=dict(last.extra).get("FAILURE", "") if last.extra else "",
-        )
+            start, end = stored.start, end if end >= stored.start else max(now, stored.start)
+            procs, backfilled = run.procs, stored.backfilled
+            nodes = len({share.node for share in stored.placement})
+            charge = _price(cluster, record, last, state, end)
+            _count_cpu_time(cluster, record, last.cpu_seconds - stored.job.cpu_seconds)
+            _drop(cluster, record, Event.END, end, charge)
+    finished = FinishedJob(
+        *(cluster.name, job.id, state, job.user, job.group),
+        *(record.profile.account, job.job_class, record.profile.names["qos"]),
+        procs=procs,
+        nodes=nodes,
+        memory=record.shape.totals.memory,
+        wclimit=record.wclimit,
+        queue_time=job.queue_time,
+        start=start,
+        end=end,
+        exit_code=last.exit_code,
+        backfilled=backfilled,
+        charge=charge,
+        name=job.name,
+        failure=dict(last.extra).get("FAILURE", "") if last.extra else "",
     )
+    cluster.site.add_history(finished)
+    return finished
 
 
-def _price(cluster: Cluster, entry: Entry, last: Job, state: str, end: int) -> float:
-    assert entry.activity
-    if not (teller := cluster.site.teller).enabled:
+def _price(cluster: Cluster, record: JobRecord, last: Job, state: str, end: int) -> float:
+    assert record.run
+    if not (teller := cluster.policy.teller).enabled:
         return 0.0
-    run, procs = entry.activity.run, entry.activity.procs
-    suspended_for = max(run.suspended_for, last.suspended_for)
-    seconds = max(0, (run.suspended_since or end) - run.start - suspended_for)
-    success = state == JobState.COMPLETED or seconds >= entry.wclimit
-    equivalents = max(procs, cluster.books.equivalents(entry))
-    cpu_seconds = max(last.cpu_seconds, run.job.cpu_seconds)
+    stored, procs = record.run.stored, record.run.procs
+    suspended_for = max(stored.suspended_for, last.suspended_for)
+    seconds = max(0, (stored.suspended_since or end) - stored.start - suspended_for)
+    success = state == JobState.COMPLETED or seconds >= record.wclimit
+    equivalents = max(procs, cluster.accounting.equivalents(record))
+    cpu_seconds = max(last.cpu_seconds, stored.job.cpu_seconds)
     return teller.price(procs, equivalents, seconds, cpu_seconds, success)

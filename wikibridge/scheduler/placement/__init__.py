@@ -1,1 +1,9 @@
-"""The scheduler's placement."""
+"""Fits one job on nodes.
+
+The `Placer` takes what the planner says is free for the job's span, and tries each of the job's
+`zones` in turn: a partition, a reservation or a node set that the job must stay within. In a zone
+it keeps the nodes that match the request and have room, has them ranked (`ranking`), and shares
+out the tasks. `earliest` repeats that at later times, for a reservation or an estimate.
+
+It books nothing. What depends only on the nodes is cached until they change.
+"""

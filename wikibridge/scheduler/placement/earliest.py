@@ -6,53 +6,55 @@ from wikibridge.scheduler.arrays import Ints
 from wikibridge.scheduler.placement.placer import Placer
 from wikibridge.scheduler.placement.zones import Zone
 from wikibridge.scheduler.planner.planner import Booking
-from wikibridge.scheduler.state.jobs import Entry
+from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.requests import Need
 
 
-def earliest(placer: Placer, entry: Entry, not_before: int) -> Booking | None:
+def earliest(placer: Placer, record: JobRecord, not_before: int) -> Booking | None:
     found = [
         booking
-        for zone in placer.lasting_zones(entry)
-        if (booking := _earliest_in(placer, entry, zone, max(not_before, zone.not_before)))
+        for zone in placer.lasting_zones(record)
+        if (booking := _earliest_in(placer, record, zone, max(not_before, zone.not_before)))
     ]
     return min(found, key=lambda booking: booking.start, default=None)
 
 
-def _earliest_in(placer: Placer, entry: Entry, zone: Zone, start: int) -> Booking | None:
+def _earliest_in(placer: Placer, record: JobRecord, zone: Zone, start: int) -> Booking | None:
     """The sweep is exact for most requests; for the rest it is a bound to search on from."""
-    for need in entry.shape.needs:
-        if (bound := _sweep(placer, entry, need, zone, start)) is None:
+    for need in record.shape.needs:
+        if (bound := _sweep(placer, record, need, zone, start)) is None:
             return None
         start = bound
-    if found := _at(placer, entry, zone, start):
+    if found := _at(placer, record, zone, start):
         return found
     usable = zone.nodes & placer.table.usable
-    later = placer.planner.changes(usable, entry.wclimit, entry.standing.access)
+    later = placer.planner.changes(usable, record.wclimit, record.context.access)
     times = later[later > start].tolist()
     # Stride ahead to some time that works, then bisect back.
     position, failed = 0, -1
-    while position < len(times) and not (found := _at(placer, entry, zone, times[position])):
+    while position < len(times) and not (found := _at(placer, record, zone, times[position])):
         failed, position = position, max(position + 1, min(2 * position, len(times) - 1))
     while found and position - failed > 1:
         middle = (position + failed) // 2
-        if sooner := _at(placer, entry, zone, times[middle]):
+        if sooner := _at(placer, record, zone, times[middle]):
             found, position = sooner, middle
         else:
             failed = middle
     return found
 
 
-def _at(placer: Placer, entry: Entry, zone: Zone, start: int) -> Booking | None:
-    if start + entry.wclimit > zone.end_by:
+def _at(placer: Placer, record: JobRecord, zone: Zone, start: int) -> Booking | None:
+    if start + record.wclimit > zone.end_by:
         return None
-    attempt = placer.attempt(entry, start)
+    attempt = placer.attempt(record, start)
     attempt.sparing = placer.planner.free
     allocation = placer.place_in(attempt, zone)
-    return placer.booking(entry, start, allocation) if allocation else None
+    return placer.booking(record, start, allocation) if allocation else None
 
 
-def _sweep(placer: Placer, entry: Entry, need: Need, zone: Zone, not_before: int) -> int | None:
+def _sweep(
+    placer: Placer, record: JobRecord, need: Need, zone: Zone, not_before: int
+) -> int | None:
     planner = placer.planner
     least, most = (0, 0) if need.plain else _useful_room(placer, need)
 
@@ -64,7 +66,7 @@ def _sweep(placer: Placer, entry: Entry, need: Need, zone: Zone, not_before: int
         return useful * (fits >= least)
 
     usable, tasks = placer.matching(need.match) & zone.nodes, need.request.tasks
-    return planner.earliest(usable, room, tasks, not_before, entry.wclimit, entry.standing.access)
+    return planner.earliest(usable, room, tasks, not_before, record.wclimit, record.context.access)
 
 
 def _useful_room(placer: Placer, need: Need) -> tuple[int, int | Ints]:

@@ -7,16 +7,17 @@ from typing import TypeVar, cast
 import numpy as np
 
 from wikibridge.scheduler.arrays import FOREVER, PLENTY, Ints, Mask
+from wikibridge.scheduler.interfaces import Running
 from wikibridge.scheduler.placement.ranking import Ranker, busy_first
 from wikibridge.scheduler.placement.zones import Zone, zones_of
 from wikibridge.scheduler.planner.planner import Booking, Vacancy
 from wikibridge.scheduler.policy.distribution import choose, fill
-from wikibridge.scheduler.policy.limits import Cap
 from wikibridge.scheduler.policy.node_choice import fixed_order
 from wikibridge.scheduler.policy.plugins import Plugins
-from wikibridge.scheduler.state.jobs import Entry
+from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.nodes import NodeTable
 from wikibridge.scheduler.state.requests import Allocation, Match, Need
+from wikibridge.scheduler.state.usage import Cap
 
 T = TypeVar("T")
 _CACHED_CELLS = 4_000_000
@@ -27,14 +28,14 @@ _LOOK_AHEAD = 8
 class Attempt:
     """One try at placing a job, and what a failure showed."""
 
-    entry: Entry
+    record: JobRecord
     start: int
     """FOREVER asks only whether it could fit, so preferences among nodes play no part."""
     level: Ints
     """What is free throughout its run."""
     only: Mask | None = None
-    window: Hashable = None
-    """Equal for the attempts of one pass that face the same holds and fences."""
+    obstacles: Hashable = None
+    """Equal for the attempts of one pass that face the same reservations."""
     sparing: Ints | None = None
     """What is free now, and so is best left out of a later start."""
     most_tasks: int = 0
@@ -46,21 +47,29 @@ class Attempt:
 
 
 class Placer:
-    def __init__(self, table: NodeTable, plugins: Plugins, *, all_up: bool = False) -> None:
+    def __init__(
+        self, table: NodeTable, plugins: Plugins, running: Running, *, all_up: bool = False
+    ) -> None:
         self._all_up = all_up
         self._usable = table.usable
         self.table, self.planner, self._plugins = table, table.planner, plugins
-        self._ranker = Ranker(table, plugins)
-        self._versions = (-1, self.planner.fences)
+        self._ranker = Ranker(table, plugins, running)
+        self._versions = (-1, self.planner.windows)
         self._cache: dict[Hashable, object] = {}
         self._feasible: dict[Hashable, bool] = {}
         self._shortlists: dict[Hashable, Ints] = {}
 
+    def snapshot(self, table: NodeTable, running: Running) -> "Placer":
+        """Return a placer for a snapshot of the table. The two share what they find out."""
+        twin = Placer(table, self._plugins, running)
+        twin._versions, twin._cache, twin._feasible = self._versions, self._cache, self._feasible
+        return twin
+
     def refresh(self) -> None:
-        """Call when anything may have come free, or holds have changed."""
+        """Call when anything may have come free, or job reservations have changed."""
         self._shortlists = {}
-        if self._versions != (self.table.version, self.planner.fences):
-            self._versions = (self.table.version, self.planner.fences)
+        if self._versions != (self.table.version, self.planner.windows):
+            self._versions = (self.table.version, self.planner.windows)
             self._cache, self._feasible = {}, {}
             table = self.table
             self._usable = table.present if self._all_up else table.usable
@@ -72,11 +81,11 @@ class Placer:
             value = self._cache[key] = make()
         return cast("T", value)
 
-    def zones(self, entry: Entry) -> list[Zone]:
-        standing = entry.standing
-        confinement = None if standing.confined_to is None else standing.kind
-        key = (standing.lane, confinement, entry.shape.node_set)
-        return self.cached(key, lambda: zones_of(entry, self.table))
+    def zones(self, record: JobRecord) -> list[Zone]:
+        context = record.context
+        confinement = None if context.confined_to is None else context.kind
+        key = (context.queue_class, confinement, record.shape.node_set)
+        return self.cached(key, lambda: zones_of(record, self.table))
 
     def suited(self, match: Match) -> Mask:
         """The nodes that meet every condition, up or not."""
@@ -87,10 +96,10 @@ class Placer:
     def matching(self, match: Match) -> Mask:
         return self.cached(match, lambda: self.suited(match) & self._usable)
 
-    def suitable(self, entry: Entry) -> Mask:
+    def suitable(self, record: JobRecord) -> Mask:
         """The nodes that are up, and on which some task of the job might go."""
-        within = np.logical_or.reduce([self.table.mask(()), *(z.nodes for z in self.zones(entry))])
-        matching = np.logical_or.reduce([self.matching(need.match) for need in entry.shape.needs])
+        within = np.logical_or.reduce([self.table.mask(()), *(z.nodes for z in self.zones(record))])
+        matching = np.logical_or.reduce([self.matching(need.match) for need in record.shape.needs])
         mask: Mask = within & matching
         return mask
 
@@ -102,16 +111,19 @@ class Placer:
 
         return self.cached((match, zone), ranked)
 
-    def attempt(self, entry: Entry, start: int, vacancy: Vacancy | None = None) -> Attempt:
-        end, access = start + entry.wclimit, entry.standing.access
-        return Attempt(entry, start, self.planner.available(start, end, access, vacancy))
+    def attempt(self, record: JobRecord, start: int, vacancy: Vacancy | None = None) -> Attempt:
+        """A start now is planned on the job's duration, and a later one on its limit."""
+        planner, limit = self.planner, start + record.wclimit
+        end = start + record.duration if start <= planner.now else limit
+        level = planner.available(start, end, record.context.access, vacancy, limit)
+        return Attempt(record, start, level)
 
     def place(self, attempt: Attempt, closed: Container[str] = ()) -> Allocation | None:
         """Place the job in the first zone that has room, outside the closed partitions."""
-        entry = attempt.entry
-        end = attempt.start + entry.wclimit
-        zones = self.zones(entry)
-        if len(zones) > 1 and entry.shape.node_set:
+        record = attempt.record
+        end = attempt.start + record.wclimit
+        zones = self.zones(record)
+        if len(zones) > 1 and record.shape.node_set:
             zones = self._by_fit(attempt, zones)
         for zone in zones:
             in_time = zone.not_before <= attempt.start and end <= zone.end_by
@@ -121,7 +133,7 @@ class Placer:
         return None
 
     def _by_fit(self, attempt: Attempt, zones: list[Zone]) -> list[Zone]:
-        settings, shape = self.table.settings.nodes, attempt.entry.shape
+        settings, shape = self.table.settings.nodes, attempt.record.shape
         sign = {"BESTFIT": 1, "WORSTFIT": -1}.get(settings.set_priority)
         if not sign or (shape.node_set and shape.node_set.policy == "FIRSTOF"):
             return zones
@@ -133,7 +145,7 @@ class Placer:
         return sorted(zones, key=size)
 
     def place_in(self, attempt: Attempt, zone: Zone) -> Allocation | None:
-        needs = attempt.entry.shape.needs
+        needs = attempt.record.shape.needs
         if len(needs) == 1:
             shares = self._shares(attempt, needs[0], zone)
             return [(0, node, tasks) for node, tasks in shares.items()] if shares else None
@@ -142,7 +154,7 @@ class Placer:
         level, allocation = attempt.level.copy(), []
         for need in sorted(needs, key=lambda need: self._latitude(need, zone)):
             only = unused if need.request.nodes else attempt.only
-            part = Attempt(attempt.entry, attempt.start, level, only, sparing=attempt.sparing)
+            part = Attempt(attempt.record, attempt.start, level, only, sparing=attempt.sparing)
             shares = self._shares(part, need, zone)
             attempt.vetoed |= part.vetoed
             if not shares:
@@ -171,15 +183,15 @@ class Placer:
         jobs = table.column("user jobs", lambda _, config: config.max_jobs_per_user or PLENTY)
         procs = table.column("user procs", lambda _, config: config.max_procs_per_user or PLENTY)
         if attempt.start <= self.planner.now:
-            own_jobs, own_procs = self.planner.held_by(attempt.entry.standing.access.owner)
+            own_jobs, own_procs = self.planner.held_by(attempt.record.context.access.owner)
             jobs, procs = jobs - own_jobs, np.maximum(procs - own_procs, 0)
         return (procs // need.request.procs * (jobs > 0)).astype(np.int64)
 
     def _shares(self, attempt: Attempt, need: Need, zone: Zone) -> dict[int, int] | None:
-        request, entry = need.request, attempt.entry
-        ranks = self._ranker.matters(entry)
+        request, record = need.request, attempt.record
+        ranks = self._ranker.matters(record)
         # Within a pass nodes only fill up, so those found full need no second look.
-        key = attempt.window and (attempt.window, need.match, need.demand, zone)
+        key = attempt.obstacles and (attempt.obstacles, need.match, need.demand, zone)
         nodes = self._shortlists.get(key)
         if nodes is None:
             nodes = self.candidates(need.match, zone)
@@ -199,8 +211,8 @@ class Placer:
         attempt.most_tasks = max(attempt.most_tasks, total)
         if total < request.tasks:
             return None
-        if ranks and attempt.start < FOREVER and (len(nodes) > 1 or self._plugins.node_choices):
-            nodes, room = self._ranker.rank(entry, need.request, attempt.start, nodes, room)
+        if ranks and attempt.start < FOREVER and (len(nodes) > 1 or self._plugins.choose_nodes):
+            nodes, room = self._ranker.rank(record, need.request, attempt.start, nodes, room)
             attempt.vetoed |= len(nodes) < len(roomy)
         if attempt.sparing is not None and len(nodes) > 1:
             free = attempt.sparing.take(nodes, axis=1)
@@ -221,7 +233,7 @@ class Placer:
             shares = choose(request, spaces, self.hosts(need))
         if shares and self._plugins.distributions and not (request.hosts or request.tasks_per_node):
             chosen = [spaces[node] for node in shares]
-            if counts := self._plugins.distribute(attempt.entry.job, request, chosen):
+            if counts := self._plugins.distribute(attempt.record.job, request, chosen):
                 return dict(zip(shares, counts, strict=True))
         return shares
 
@@ -230,33 +242,33 @@ class Placer:
         named = enumerate(need.request.hosts, 1)
         return {self.table.index.get(name, -place): tasks for place, (name, tasks) in named}
 
-    def booking(self, entry: Entry, start: int, allocation: Allocation) -> Booking:
-        pieces = entry.shape.pieces(allocation, self.planner.capacity)
-        return Booking(entry.job.id, start, start + entry.wclimit, pieces, entry.standing.access)
+    def booking(self, record: JobRecord, start: int, allocation: Allocation) -> Booking:
+        pieces = record.shape.pieces(allocation, self.planner.capacity)
+        return Booking(record.job.id, start, start + record.wclimit, pieces, record.context.access)
 
-    def feasible(self, entry: Entry) -> bool:
+    def feasible(self, record: JobRecord) -> bool:
         """Whether the job would fit if nothing else ran on the nodes that are up."""
         # A reservation's period runs out by the second; for a node's life a minute will do.
-        now = self.planner.now // (60 if entry.standing.confined_to is None else 1)
-        when = (entry.wclimit, now) if self.length_matters(entry) else None
-        key = (entry.shape.kind, entry.shape.sizes, entry.standing.kind, when)
+        now = self.planner.now // (60 if record.context.confined_to is None else 1)
+        when = (record.wclimit, now) if self.length_matters(record) else None
+        key = (record.shape.kind, record.shape.sizes, record.context.kind, when)
         if (fits := self._feasible.get(key)) is None:
             if len(self._feasible) > 200_000:
                 self._feasible.clear()
-            level = self.planner.lasting(entry.wclimit, entry.standing.access)
-            fits = self._feasible[key] = self.fits_anywhere(Attempt(entry, FOREVER, level))
+            level = self.planner.lasting(record.wclimit, record.context.access)
+            fits = self._feasible[key] = self.fits_anywhere(Attempt(record, FOREVER, level))
         return fits
 
-    def length_matters(self, entry: Entry) -> bool:
+    def length_matters(self, record: JobRecord) -> bool:
         """Whether a shorter job might be feasible where this one is not."""
-        return self.planner.fences.endless or entry.standing.confined_to is not None
+        return self.planner.windows.endless or record.context.confined_to is not None
 
     def fits_anywhere(self, attempt: Attempt) -> bool:
-        return any(self.place_in(attempt, zone) for zone in self.lasting_zones(attempt.entry))
+        return any(self.place_in(attempt, zone) for zone in self.lasting_zones(attempt.record))
 
-    def lasting_zones(self, entry: Entry) -> Iterator[Zone]:
+    def lasting_zones(self, record: JobRecord) -> Iterator[Zone]:
         """The zones that the job would wait for, and that last long enough for it."""
-        for zone in self.zones(entry):
+        for zone in self.zones(record):
             start = max(zone.not_before, self.planner.now)
-            if not zone.preferred and start + entry.wclimit <= zone.end_by:
+            if not zone.preferred and start + record.wclimit <= zone.end_by:
                 yield zone

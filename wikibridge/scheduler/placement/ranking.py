@@ -4,55 +4,71 @@ import numpy as np
 
 from wikibridge.model import Request
 from wikibridge.scheduler.arrays import PLENTY, Ints
-from wikibridge.scheduler.interfaces import NodeChoice, NodeOffer
+from wikibridge.scheduler.interfaces import NodeOffer, Running
 from wikibridge.scheduler.planner.windows import Access
 from wikibridge.scheduler.policy.node_choice import TightestInTime, built_in_choice
-from wikibridge.scheduler.policy.plugins import Plugins
-from wikibridge.scheduler.state.jobs import Entry
+from wikibridge.scheduler.policy.plugins import Fault, Plugins, rank_by_score
+from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.nodes import NodeTable
 from wikibridge.scheduler.state.requests import Need
 
 
 class Ranker:
-    """Affinity to a reservation counts most, then plugins, then the allocation policy."""
+    """Affinity to a reservation counts most, then plugins' scores, then the allocation policy.
 
-    def __init__(self, table: NodeTable, plugins: Plugins) -> None:
-        self._table, self._planner, self._plugins = table, table.planner, plugins
-        own = built_in_choice(table)
-        self._all = [own, *plugins.node_choices] if own else plugins.node_choices
-        self._needs_claims = isinstance(own, TightestInTime)
+    A plugin that chooses a set of nodes has the last word.
+    """
 
-    def _choices(self) -> list[NodeChoice]:
-        if self._needs_claims and not (self._planner.holds or self._planner.fences.all):
-            return self._plugins.node_choices
-        return self._all
+    def __init__(self, table: NodeTable, plugins: Plugins, running: Running) -> None:
+        self._table, self._planner = table, table.planner
+        self._plugins, self._running = plugins, running
+        self._built_in = built_in_choice(table)
+        self._needs_claims = isinstance(self._built_in, TightestInTime)
 
-    def matters(self, entry: Entry) -> bool:
-        return bool(entry.standing.access.grants or self._choices())
+    def _built_in_matters(self) -> bool:
+        if self._needs_claims:
+            return bool(self._planner.job_reservations or self._planner.windows.all)
+        return self._built_in is not None
+
+    def matters(self, record: JobRecord) -> bool:
+        grants = record.context.access.grants
+        return bool(grants) or self._plugins.choose_nodes or self._built_in_matters()
 
     def rank(
-        self, entry: Entry, request: Request, start: int, nodes: Ints, room: Ints
+        self, record: JobRecord, request: Request, start: int, nodes: Ints, room: Ints
     ) -> tuple[Ints, Ints]:
         """The nodes and their room, the best first, less those that a plugin rules out."""
-        end, access = start + entry.wclimit, entry.standing.access
+        end, access, plugins = start + record.wclimit, record.context.access, self._plugins
         affinity = self._affinity(access, start, end)
-        for choice in self._choices():
-            pull = affinity.take(nodes)
-            offer = NodeOffer(entry.job, request, start, end, nodes, room, pull, self._table)
-            if (scores := self._plugins.score_nodes(choice, offer)) is not None:
-                order = (-scores).argsort(kind="stable")[: np.count_nonzero(scores > -np.inf)]
-                nodes, room = nodes.take(order), room.take(order)
+
+        def offer() -> NodeOffer:
+            return NodeOffer(
+                *(record.job, request, start, end, nodes.copy(), room.copy()),
+                *(affinity.take(nodes), self._running, self._table.nodes.__getitem__),
+            )
+
+        def keep(positions: Ints | Fault) -> None:
+            nonlocal nodes, room
+            if not isinstance(positions, Fault):
+                nodes, room = nodes.take(positions), room.take(positions)
+
+        if self._built_in and self._built_in_matters():
+            keep(rank_by_score(self._built_in, offer()))
+        for scorer in plugins.node_scores:
+            keep(plugins.rank_nodes(scorer, offer()))
         if access.grants:
-            order = (-affinity.take(nodes)).argsort(kind="stable")
-            nodes, room = nodes.take(order), room.take(order)
+            keep((-affinity.take(nodes)).argsort(kind="stable"))
+        for chooser in plugins.node_sets:
+            if len(nodes):
+                keep(plugins.choose_node_set(chooser, offer()))
         return nodes, room
 
     def _affinity(self, access: Access, start: int, end: int) -> Ints:
-        affinity, fences = np.zeros(len(self._table.nodes), np.int64), self._planner.fences
+        affinity, windows = np.zeros(len(self._table.nodes), np.int64), self._planner.windows
         if access.grants:
-            pull = fences.terms(access)[1] * (fences.overlap(start, end) > 0)
-            affinity[fences.node[pull > 0]] = 1
-            affinity[fences.node[pull < 0]] = -1
+            pull = windows.terms(access)[1] * (windows.overlap(start, end) > 0)
+            affinity[windows.node[pull > 0]] = 1
+            affinity[windows.node[pull < 0]] = -1
         return affinity
 
 

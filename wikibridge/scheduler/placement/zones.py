@@ -6,7 +6,8 @@ import numpy as np
 
 from wikibridge.model import NodeSet
 from wikibridge.scheduler.arrays import FOREVER, Mask
-from wikibridge.scheduler.state.jobs import Entry, Lane
+from wikibridge.scheduler.state.credentials import QueueClass
+from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.nodes import NodeTable
 
 
@@ -21,32 +22,34 @@ class Zone:
     """A node set that the job would like, but does not wait for."""
 
 
-def partitions_of(lane: Lane, table: NodeTable) -> list[str]:
+def partitions_of(queue_class: QueueClass, table: NodeTable) -> list[str]:
     allowed = [
-        p for p in table.values("partition") if lane.partitions is None or p in lane.partitions
+        p
+        for p in table.values("partition")
+        if queue_class.partitions is None or p in queue_class.partitions
     ]
-    return sorted(allowed, key=lambda name: name != lane.first_partition)
+    return sorted(allowed, key=lambda name: name != queue_class.first_partition)
 
 
-def zones_of(entry: Entry, table: NodeTable) -> list[Zone]:
+def zones_of(record: JobRecord, table: NodeTable) -> list[Zone]:
     """In the order in which to try them."""
-    standing = entry.standing
-    names = partitions_of(standing.lane, table)
+    context = record.context
+    names = partitions_of(context.queue_class, table)
     zones = [Zone(table.having("partition", name), name) for name in names]
-    if standing.lane.spans and zones:
+    if context.queue_class.spans and zones:
         zones = [Zone(np.logical_or.reduce([zone.nodes for zone in zones]), "")]
-    if standing.confined_to is not None:
+    if context.confined_to is not None:
         zones = [
-            Zone(zone.nodes & table.mask(fence.nodes), zone.partition, fence.start, fence.end)
-            for fence in table.planner.fences.all
-            if standing.confined_to in ("", fence.name) and standing.access.admitted(fence.name)
+            Zone(zone.nodes & table.mask(window.nodes), zone.partition, window.start, window.end)
+            for window in table.planner.windows.all
+            if context.confined_to in ("", window.name) and context.access.admitted(window.name)
             for zone in zones
         ]
-    if entry.shape.node_set:
+    if record.shape.node_set:
         optional = not table.settings.nodes.set_delay
         within = [
             Zone(zone.nodes & nodes, zone.partition, zone.not_before, zone.end_by, optional)
-            for nodes in _node_sets(entry.shape.node_set, table)
+            for nodes in _node_sets(record.shape.node_set, table)
             for zone in zones
         ]
         zones = within + zones if optional else within

@@ -1,1 +1,12 @@
-"""The scheduler's planner."""
+"""What is free, where and when. It knows spans and amounts, and nothing of jobs.
+
+Each manager has one `Planner`: a matrix of resources by nodes, and three things that take from it.
+
+- A *booking* is what a started job holds now.
+- A *job reservation* keeps a later start open for a blocked job. Each cycle makes its own.
+- A *reservation window* is one period of a standing or administrative reservation. It keeps out
+  the jobs that it does not admit.
+
+Backfill, `showstart` and `showbf` all come down to two questions: what is free throughout a span
+(`available`), and when enough first will be (`earliest`).
+"""

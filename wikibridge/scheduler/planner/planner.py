@@ -1,16 +1,17 @@
-"""What is free, where, between which times. It knows spans and amounts, and nothing of jobs."""
+"""The timeline of one manager's resources."""
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from wikibridge.scheduler.arrays import FOREVER, PLENTY, Ints, Mask, row_views, widened
+from wikibridge.scheduler.arrays import FOREVER, PLENTY, Ints, Mask, grown, row_views
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.sweep import Steps, first_fit
-from wikibridge.scheduler.planner.windows import Access, Fence, Fences
+from wikibridge.scheduler.planner.windows import Access, ReservationWindow, ReservationWindows
 
 Pieces: TypeAlias = dict[int, dict[int, int]]
 """By node and then by resource, an amount."""
@@ -36,11 +37,7 @@ class Vacancy(NamedTuple):
 
 
 class Planner:
-    """Matrices have a row for each resource and a column for each node.
-
-    Three things take resources: bookings, which are running now; holds, which keep a later
-    start open for a waiting job; and fences, which keep out the jobs that they do not admit.
-    """
+    """Matrices have a row for each resource and a column for each node."""
 
     def __init__(self) -> None:
         self.now = 0
@@ -56,35 +53,45 @@ class Planner:
         self.one_user: Mask = np.zeros(0, np.bool_)
         """The nodes that hold only one user's jobs at a time."""
         self.occupants: list[dict[Booking, None]] = []
-        self.fences = Fences((), 1)
-        self.holds: list[Booking] = []
+        self.windows = ReservationWindows((), 1)
+        self.job_reservations: list[Booking] = []
         self._running: Ints = np.zeros((_AMOUNTS + 1, 0), np.int64)
         self._spare_slots: list[int] = []
         self._slots_used = 0
-        self._held: Ints
+        self._reserved: Ints
         self._slack: Ints
-        """For each held piece, what is still free on its node at the moment it begins."""
-        self._hold_starts: list[int] = []
-        self._holds_on: dict[int, list[int]] = {}
-        self._windows: dict[int, Ints] = {}
+        """For each reserved piece, what is still free on its node at the moment it begins."""
+        self._reservation_starts: list[int] = []
+        self._reserved_on: dict[int, list[int]] = {}
+        self._levels: dict[int, Ints] = {}
+        self._is_snapshot = False
+        self._window_use = self.windows.amount.copy()
+        """For each piece of a window, how much of it admitted jobs hold."""
         self.resize(1, 0)
 
+    def snapshot(self) -> "Planner":
+        """Return a copy, without job reservations, that can be changed while this one is not."""
+        twin = copy(self)
+        twin._is_snapshot, twin._window_use = True, self._window_use.copy()
+        twin.occupants, twin._spare_slots = self.occupants.copy(), self._spare_slots.copy()
+        twin.resize(*self.free.shape)
+        return twin
+
     def resize(self, resources: int, nodes: int) -> None:
-        """Make room for more resources or nodes. This drops the holds."""
+        """Make room for more resources or nodes. This drops the job reservations."""
         rows, columns = resources - len(self.free), nodes - self.free.shape[1]
         self.capacity, self.free, self.outside = (
-            np.pad(matrix, ((0, rows), (0, columns)))
-            for matrix in (self.capacity, self.free, self.outside)
+            grown(matrix, rows, columns) for matrix in (self.capacity, self.free, self.outside)
         )
-        self._running = np.pad(self._running, ((0, rows), (0, 0)))
+        self._running = grown(self._running, rows, 0)
         self._free_cells, self._running_cells = row_views(self.free), row_views(self._running)
         self._capacity_cells = row_views(self.capacity)
         self._outside_cells = row_views(self.outside)
         self.occupants += [{} for _ in range(columns)]
-        self._no_holds: Ints = np.zeros((_AMOUNTS + resources, 0), np.int64)
-        self.drop_holds()
+        self._none_reserved: Ints = np.zeros((_AMOUNTS + resources, 0), np.int64)
+        self.drop_job_reservations()
         if rows:
-            self.set_fences(self.fences.all)
+            self.set_windows(self.windows.all)
 
     def booked(self, resource: int, node: int) -> int:
         taken = self._capacity_cells[resource][node] - self._free_cells[resource][node]
@@ -104,17 +111,27 @@ class Planner:
             self._free_cells[resource][node] = unbooked - outside
             self.version += 1
 
-    def set_fences(self, fences: Sequence[Fence]) -> None:
-        self.fences = Fences(fences, len(self.free))
-        for node in {n for fence in fences if fence.amounts for n in fence.nodes.tolist()}:
-            for booking in self.occupants[node]:
-                self.fences.count_use(node, booking.pieces[node], booking.end, booking.access, 1)
+    def set_windows(self, windows: Sequence[ReservationWindow]) -> None:
+        self.windows = ReservationWindows(windows, len(self.free))
+        used = self._window_use = np.zeros_like(self.windows.amount)
+        for node in {n for window in windows if window.amounts for n in window.nodes.tolist()}:
+            for each in self.occupants[node]:
+                self.windows.count_use(used, node, each.pieces[node], each.end, each.access, 1)
         self.version += 1
 
     @property
     def stamp(self) -> tuple[int, int, int]:
         """While this stays the same, so does every answer about a time after now."""
         return self.version, self._booked, self.now if self._outside_count else 0
+
+    def fits(self, pieces: Pieces) -> bool:
+        """Whether all of these amounts are free now."""
+        free = self._free_cells
+        for node, amounts in pieces.items():
+            for resource, amount in amounts.items():
+                if not 0 <= amount <= free[resource][node]:
+                    return False
+        return True
 
     def book(self, booking: Booking) -> None:
         self._booked += 1
@@ -127,6 +144,9 @@ class Planner:
             cells[_OWNER][slot], cells[_PRIVATE][slot] = owner, private
             for resource, amount in amounts.items():
                 cells[_AMOUNTS + resource][slot] = amount
+            if self._is_snapshot:
+                # The original still has this node's set.
+                self.occupants[node] = self.occupants[node].copy()
             self.occupants[node][booking] = None
             self._take(node, amounts, booking, 1)
 
@@ -144,7 +164,7 @@ class Planner:
 
     def _new_slot(self) -> int:
         if self._slots_used == self._running.shape[1]:
-            self._running = widened(self._running, 2 * self._slots_used + 16)
+            self._running = grown(self._running, 0, self._slots_used + 16)
             self._running_cells = row_views(self._running)
         self._slots_used += 1
         return self._slots_used - 1
@@ -152,16 +172,18 @@ class Planner:
     def _take(self, node: int, amounts: dict[int, int], booking: Booking, sign: int) -> None:
         for resource, amount in amounts.items():
             self._free_cells[resource][node] -= sign * amount
-        if self.holds:
-            self._windows.clear()
-            for piece in self._holds_on.get(node, ()):
-                if self._held[_START, piece] < max(booking.end, self.now + 1):
+        if self.job_reservations:
+            self._levels.clear()
+            for piece in self._reserved_on.get(node, ()):
+                if self._reserved[_START, piece] < max(booking.end, self.now + 1):
                     for resource, amount in amounts.items():
                         self._slack[resource, piece] -= sign * amount
-        if self.fences.all:
-            self.fences.count_use(node, amounts, booking.end, booking.access, sign)
+        if self.windows.all:
+            self.windows.count_use(
+                self._window_use, node, amounts, booking.end, booking.access, sign
+            )
 
-    def hold(self, booking: Booking) -> None:
+    def reserve(self, booking: Booking) -> None:
         """Keep these resources free from `booking.start`."""
         resources = range(len(self.free))
         head = (booking.start, booking.end, booking.access.owner, booking.access.private)
@@ -173,38 +195,47 @@ class Planner:
             np.int64,
         ).T
         slack = self._free_at(booking.start).take(columns[_NODE], axis=1) - columns[_AMOUNTS:]
-        for piece, (node, amounts) in enumerate(booking.pieces.items(), self._held.shape[1]):
-            earlier = self._holds_on.setdefault(node, [])
+        for piece, (node, amounts) in enumerate(booking.pieces.items(), self._reserved.shape[1]):
+            earlier = self._reserved_on.setdefault(node, [])
             for other in earlier:
-                if booking.start <= self._held[_START, other] < booking.end:
+                if booking.start <= self._reserved[_START, other] < booking.end:
                     for resource, amount in amounts.items():
                         self._slack[resource, other] -= amount
             earlier.append(piece)
-        self._held = np.concatenate((self._held, columns), axis=1)
+        self._reserved = np.concatenate((self._reserved, columns), axis=1)
         self._slack = np.concatenate((self._slack, slack), axis=1)
-        self.holds.append(booking)
-        insort(self._hold_starts, booking.start)
-        self._windows.clear()
+        self.job_reservations.append(booking)
+        insort(self._reservation_starts, booking.start)
+        self._levels.clear()
 
-    def drop_holds(self) -> None:
-        self.holds, self._hold_starts, self._holds_on, self._windows = [], [], {}, {}
-        self._held = self._no_holds
-        self._slack = self._no_holds[_AMOUNTS:]
+    def drop_job_reservations(self) -> None:
+        self.job_reservations, self._reservation_starts, self._reserved_on, self._levels = (
+            [],
+            [],
+            {},
+            {},
+        )
+        self._reserved = self._none_reserved
+        self._slack = self._none_reserved[_AMOUNTS:]
 
     def available(
-        self, start: int, end: int, access: Access, vacancy: Vacancy | None = None
+        self, start: int, end: int, access: Access, vacancy: Vacancy | None = None, limit: int = 0
     ) -> Ints:
-        """The least that is free at any moment of the span. Do not write to the result."""
+        """The least that is free at any moment of the span. Do not write to the result.
+
+        `limit` is the latest that the job may end, if that is after its planned `end`. It may
+        then delay another job, but it must not run into a reservation window.
+        """
         if vacancy:
             level = self._least(self._free_at(start) + vacancy.amounts, start, end)
         else:
-            level = self.unheld(start, end)
-        if self.fences.all:
-            pieces = self.fences.in_the_way(start, end, access).nonzero()[0]
+            level = self.unreserved(start, end)
+        if self.windows.all:
+            pieces = self.windows.in_the_way(start, limit or end, access).nonzero()[0]
             if len(pieces):
-                kept = self.fences.amount.take(pieces, axis=1)
+                kept = self.windows.amount.take(pieces, axis=1)
                 if start <= self.now:
-                    kept = np.maximum(kept - self.fences.used.take(pieces, axis=1), 0)
+                    kept = np.maximum(kept - self._window_use.take(pieces, axis=1), 0)
                 level = self._less(level, pieces, kept)
         if access.owner:
             level, others = (
@@ -214,23 +245,23 @@ class Planner:
             level[PROCS, others[_NODE, (others[_START] < end) & (others[_END] > start)]] = 0
         return level
 
-    def unheld(self, start: int, end: int) -> Ints:
+    def unreserved(self, start: int, end: int) -> Ints:
         """As `available`, for a job that every fence admits."""
         if start > self.now:
             return self._least(self._free_at(start), start, end)
-        count = bisect_left(self._hold_starts, end)
+        count = bisect_left(self._reservation_starts, end)
         if not count:
             return self.free
-        if count not in self._windows:
-            self._windows[count] = self._least(self.free, start, end)
-        return self._windows[count]
+        if count not in self._levels:
+            self._levels[count] = self._least(self.free, start, end)
+        return self._levels[count]
 
     def _least(self, level: Ints, start: int, end: int) -> Ints:
-        if not self.holds:
+        if not self.job_reservations:
             return level
-        begins = self._held[_START]
+        begins = self._reserved[_START]
         pieces = ((begins >= start) & (begins < end)).nonzero()[0]
-        level, nodes = level.copy(), self._held[_NODE].take(pieces)
+        level, nodes = level.copy(), self._reserved[_NODE].take(pieces)
         for resource in range(len(level)):
             np.minimum.at(level[resource], nodes, self._slack[resource].take(pieces))
         return level
@@ -242,9 +273,9 @@ class Planner:
             self._add(level, running.compress(running[_END] <= time, axis=1), np.add)
             if self._outside_count and time >= self.now + self.outside_lasts:
                 level += self.outside
-        if self.holds:
-            active = (self._held[_START] <= time) & (self._held[_END] > time)
-            self._add(level, self._held.compress(active, axis=1), np.subtract)
+        if self.job_reservations:
+            active = (self._reserved[_START] <= time) & (self._reserved[_END] > time)
+            self._add(level, self._reserved.compress(active, axis=1), np.subtract)
         return level
 
     @staticmethod
@@ -254,21 +285,21 @@ class Planner:
 
     def lasting(self, duration: int, access: Access) -> Ints:
         """The nodes' sizes, less the fences that will never open to such a job."""
-        if not self.fences.endless:
+        if not self.windows.endless:
             return self.capacity
-        barred = self.fences.in_the_way(self.now, self.now + duration, access)
-        pieces = (barred & (self.fences.end >= FOREVER)).nonzero()[0]
-        return self._less(self.capacity, pieces, self.fences.amount.take(pieces, axis=1))
+        barred = self.windows.in_the_way(self.now, self.now + duration, access)
+        pieces = (barred & (self.windows.end >= FOREVER)).nonzero()[0]
+        return self._less(self.capacity, pieces, self.windows.amount.take(pieces, axis=1))
 
     def _less(self, level: Ints, pieces: Ints, kept: Ints) -> Ints:
-        level, nodes = level.copy(), self.fences.node.take(pieces)
+        level, nodes = level.copy(), self.windows.node.take(pieces)
         for row, amounts in zip(level, kept, strict=True):
             np.subtract.at(row, nodes, amounts)
         return level
 
     def _strangers(self, access: Access, leaving: Iterable[Booking] = ()) -> Ints:
-        """The pieces, running or held, with which this job may not share a node."""
-        pieces = np.concatenate((self._running[:, : self._slots_used], self._held), axis=1)
+        """The pieces, running or reserved, with which this job may not share a node."""
+        pieces = np.concatenate((self._running[:, : self._slots_used], self._reserved), axis=1)
         pieces[_OWNER, [slot for booking in leaving for slot in booking.slots]] = 0
         foreign = (pieces[_OWNER] != 0) & (pieces[_OWNER] != access.owner)
         private = (pieces[_PRIVATE] != 0) | access.private | self.one_user.take(pieces[_NODE])
@@ -283,26 +314,27 @@ class Planner:
         procs = np.bincount(own[_NODE], own[_AMOUNTS + PROCS], size).astype(np.int64)
         return np.bincount(own[_NODE], minlength=size), procs
 
-    def shortest_alike(self, duration: int, access: Access) -> int:
-        """The shortest job that, starting now, meets all that one of `duration` does."""
-        end, edge = self.now + duration, self.now
-        if access.grants and access.timed:
-            return duration
-        for starts in (self._hold_starts, self.fences.starts):
-            if starts and (count := bisect_left(starts, end)):
-                edge = max(edge, starts[count - 1])
-        return edge - self.now + 1
+    def shortest_alike(self, duration: int, wclimit: int, access: Access) -> tuple[int, int]:
+        """The least duration and limit of a job that, starting now, meets all that this does."""
+        now, starts = self.now, self._reservation_starts
+        count = bisect_left(starts, now + duration) if starts else 0
+        duration = max(starts[count - 1] - now, 0) + 1 if count else 1
+        if not (access.grants and access.timed):
+            starts = self.windows.starts
+            count = bisect_left(starts, now + wclimit) if starts else 0
+            wclimit = max(starts[count - 1] - now, 0) + 1 if count else 1
+        return duration, wclimit
 
     def next_claims(self, after: int) -> Ints:
-        """For each node, when a hold or fence next needs what is free on it now."""
+        """For each node, when a reservation next needs what is free on it now."""
         first = np.full(self.free.shape[1], FOREVER, np.int64)
-        if self.holds:
-            node, start = self._held[_NODE], self._held[_START]
+        if self.job_reservations:
+            node, start = self._reserved[_NODE], self._reserved[_START]
             bites = (start >= after) & (self._slack[PROCS] < self.free[PROCS].take(node))
             np.minimum.at(first, node[bites], start[bites])
-        if self.fences.all:
-            coming = self.fences.start >= after
-            np.minimum.at(first, self.fences.node[coming], self.fences.start[coming])
+        if self.windows.all:
+            coming = self.windows.start >= after
+            np.minimum.at(first, self.windows.node[coming], self.windows.start[coming])
         return first
 
     def earliest(
@@ -334,14 +366,19 @@ class Planner:
             nodes = self.outside.max(axis=0).nonzero()[0]
             ends = np.full(len(nodes), self.now + self.outside_lasts)
             parts.append(Steps(nodes, ends, self.outside.take(nodes, axis=1)))
-        if self.holds:
-            span(self._held[_NODE], self._held[_START], self._held[_END], self._held[_AMOUNTS:])
-        if (fences := self.fences).all:
-            allowed = fences.terms(access)[0]
-            barred = np.minimum(fences.end - fences.start, duration) > allowed
-            start = (fences.start + allowed)[barred]
-            end = np.where(fences.end < FOREVER, fences.end - allowed, FOREVER)[barred]
-            span(fences.node[barred], start, np.maximum(end, start + 1), fences.amount[:, barred])
+        if self.job_reservations:
+            span(
+                self._reserved[_NODE],
+                self._reserved[_START],
+                self._reserved[_END],
+                self._reserved[_AMOUNTS:],
+            )
+        if (windows := self.windows).all:
+            allowed = windows.terms(access)[0]
+            barred = np.minimum(windows.end - windows.start, duration) > allowed
+            start = (windows.start + allowed)[barred]
+            end = np.where(windows.end < FOREVER, windows.end - allowed, FOREVER)[barred]
+            span(windows.node[barred], start, np.maximum(end, start + 1), windows.amount[:, barred])
         if access.owner:
             others = self._strangers(access)
             others[_AMOUNTS + PROCS] = PLENTY

@@ -1,4 +1,4 @@
-"""Nodes set aside for a time, and who may cross into them."""
+"""Reservation windows: nodes set aside for a time, and who may use them."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -12,7 +12,7 @@ from wikibridge.scheduler.planner.demand import PROCS
 _MOST_CACHED = 2048
 
 
-class Fence(Struct, frozen=True):
+class ReservationWindow(Struct, frozen=True):
     """One period of a reservation. The periods of one name never overlap."""
 
     name: str
@@ -57,32 +57,31 @@ class Access(Struct, frozen=True, cache_hash=True, dict=True):
         return name in self.by_name
 
 
-class Fences:
+class ReservationWindows:
     """Every fence, cut into one piece for each node and laid out in columns."""
 
-    def __init__(self, fences: Sequence[Fence], resources: int) -> None:
-        self.all = sorted(fences, key=lambda fence: fence.start)
-        self.starts = sorted({fence.start for fence in fences})
-        self.endless = any(fence.end >= FOREVER for fence in fences)
-        sizes = [len(fence.nodes) for fence in self.all]
+    def __init__(self, windows: Sequence[ReservationWindow], resources: int) -> None:
+        self.all = sorted(windows, key=lambda window: window.start)
+        self.starts = sorted({window.start for window in windows})
+        self.endless = any(window.end >= FOREVER for window in windows)
+        sizes = [len(window.nodes) for window in self.all]
         self.owner: Ints = np.repeat(np.arange(len(sizes)), sizes)
         self.node: Ints = np.concatenate([np.zeros(0, np.int64), *(f.nodes for f in self.all)])
-        self.start = self._spread([fence.start for fence in self.all])
-        self.end = self._spread([fence.end for fence in self.all])
+        self.start = self._spread([window.start for window in self.all])
+        self.end = self._spread([window.end for window in self.all])
         self.amount: Ints = np.zeros((resources, len(self.node)), np.int64)
-        self.used = np.zeros_like(self.amount)
-        self._partial: dict[int, list[tuple[int, Fence]]] = {}
+        self._partial: dict[int, list[tuple[int, ReservationWindow]]] = {}
         self._by_access: dict[Access, tuple[Ints, Ints]] = {}
         last_end: dict[str, int] = {}
         previous_ends, first = [], 0
-        for fence, size in zip(self.all, sizes, strict=True):
-            previous_ends.append(last_end.get(fence.name, 0) if fence.amounts else 0)
-            last_end[fence.name] = fence.end
-            for resource, amounts in fence.kept.items():
+        for window, size in zip(self.all, sizes, strict=True):
+            previous_ends.append(last_end.get(window.name, 0) if window.amounts else 0)
+            last_end[window.name] = window.end
+            for resource, amounts in window.kept.items():
                 self.amount[resource, first : first + size] = amounts
-            if fence.amounts:
-                for piece, node in enumerate(fence.nodes.tolist(), first):
-                    self._partial.setdefault(node, []).append((piece, fence))
+            if window.amounts:
+                for piece, node in enumerate(window.nodes.tolist(), first):
+                    self._partial.setdefault(node, []).append((piece, window))
             first += size
         self._previous_end = self._spread(previous_ends)
 
@@ -94,7 +93,7 @@ class Fences:
         if (terms := self._by_access.get(access)) is None:
             if len(self._by_access) >= _MOST_CACHED:
                 self._by_access.clear()
-            found = [access.by_name.get(fence.name) for fence in self.all]
+            found = [access.by_name.get(window.name) for window in self.all]
             terms = self._by_access[access] = (
                 self._spread([grant.overlap if grant else 0 for grant in found]),
                 self._spread([grant.affinity if grant else 0 for grant in found]),
@@ -110,10 +109,10 @@ class Fences:
         return (self.overlap(start, end) > self.terms(access)[0]) & (self._previous_end <= start)
 
     def count_use(
-        self, node: int, amounts: dict[int, int], end: int, access: Access, sign: int
+        self, used: Ints, node: int, amounts: dict[int, int], end: int, access: Access, sign: int
     ) -> None:
-        """A job that is admitted to a partial fence draws on the fenced share first."""
-        for piece, fence in self._partial.get(node, ()):
-            if end > fence.start and access.admitted(fence.name):
+        """Add a job to `used`: one that a partial window admits draws on that share first."""
+        for piece, window in self._partial.get(node, ()):
+            if end > window.start and access.admitted(window.name):
                 for resource, amount in amounts.items():
-                    self.used[resource, piece] += sign * amount
+                    used[resource, piece] += sign * amount

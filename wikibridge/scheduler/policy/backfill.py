@@ -7,13 +7,12 @@ import numpy as np
 
 from wikibridge.config.parameters.policy import QueueSettings
 from wikibridge.scheduler.arrays import Floats, Ints
-from wikibridge.scheduler.interfaces import Backfill, Gap
-from wikibridge.scheduler.state.queue import JobColumns
+from wikibridge.scheduler.interfaces import Backfill, Gap, JobColumns
 
 
 def _window(jobs: JobColumns, gap: Gap) -> Ints:
     """The number of the first gap that is long enough for each job."""
-    return gap.windows().searchsorted(jobs.wclimit)
+    return gap.windows().searchsorted(jobs.duration)
 
 
 def _worth(jobs: JobColumns, metric: str) -> Floats:
@@ -24,7 +23,7 @@ def _worth(jobs: JobColumns, metric: str) -> Floats:
         size = jobs.equivalents
     elif metric == "NODES":
         size = size * np.maximum(jobs.nodes, 1)
-    return size * jobs.wclimit if metric.endswith("SECONDS") else size
+    return size * jobs.duration if metric.endswith("SECONDS") else size
 
 
 class FirstFit:

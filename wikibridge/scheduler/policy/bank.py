@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from wikibridge.config.parameters.policy import BankSettings
 from wikibridge.scheduler.interfaces import Bank
-from wikibridge.scheduler.policy.plugins import Plugins
+from wikibridge.scheduler.policy.plugins import Fault, Plugins
 from wikibridge.scheduler.state.stored import Balance, Journal, Lien
 
 
@@ -68,18 +68,20 @@ class Teller:
 
     def funds(self, account: str) -> float | None:
         """None if the bank fails, and JFACTION says that this stops jobs."""
-        funds = self._plugins.guarded(self._bank, lambda: float(self._bank.funds(account)))
-        return math.inf if funds is None and self.settings.failure_action == "NONE" else funds
+        funds = self._plugins.call(self._bank, lambda: float(self._bank.funds(account)))
+        if isinstance(funds, Fault):
+            return math.inf if self.settings.failure_action == "NONE" else None
+        return funds
 
     def fallback(self, account: str) -> str:
         name = self.settings.fallback_account
         return account + name[1:] if name.startswith("+") else name
 
     def lien(self, manager: str, job: str, account: str, amount: float) -> None:
-        self._plugins.guarded(self._bank, self._bank.lien, manager, job, account, amount)
+        self._plugins.call(self._bank, self._bank.lien, manager, job, account, amount)
 
     def debit(self, manager: str, job: str, account: str, amount: float) -> None:
-        self._plugins.guarded(self._bank, self._bank.debit, manager, job, account, amount)
+        self._plugins.call(self._bank, self._bank.debit, manager, job, account, amount)
 
     def price(
         self, procs: int, equivalents: float, seconds: int, cpu_seconds: int, success: bool

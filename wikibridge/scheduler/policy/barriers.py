@@ -2,46 +2,48 @@
 
 from collections.abc import Iterator
 
-from wikibridge.config import Settings
+from wikibridge.config.parameters.policy import JobSettings
 from wikibridge.model import JobState
 from wikibridge.scheduler.results import Refusal
-from wikibridge.scheduler.state.jobs import Entry
-from wikibridge.scheduler.state.stored import Marks
+from wikibridge.scheduler.state.jobs import JobRecord
+from wikibridge.scheduler.state.stored import Overrides
 from wikibridge.text import format_duration
 
 _UNITS = {"WC": "", "PROC": " processors", "NODE": " nodes", "PS": " processor-seconds"}
 
 
-def standing_barrier(entry: Entry, marks: Marks | None, settings: Settings) -> Refusal | None:
+def lasting_barrier(
+    record: JobRecord, overrides: Overrides | None, settings: JobSettings
+) -> Refusal | None:
     """One that only a change to the job or to the settings can lift."""
-    job = entry.job
+    job = record.job
     if job.blocked:
         return Refusal("manager", job.blocked)
-    if refusal := entry.rejection or entry.standing.profile.refusal or _too_big(entry, settings):
+    if refusal := record.rejection or record.context.profile.refusal or _too_big(record, settings):
         return refusal
     if job.state is JobState.HOLD:
         return Refusal("hold", "it is held in its resource manager")
-    if marks and marks.holds:
-        holds = " and a ".join(sorted(marks.holds))
-        cause = f": {marks.hold_message}" if marks.hold_message else ""
+    if overrides and overrides.holds:
+        holds = " and a ".join(sorted(overrides.holds))
+        cause = f": {overrides.hold_message}" if overrides.hold_message else ""
         return Refusal("hold", f"it has a {holds} hold{cause}")
-    if len(job.requests) > 1 and not settings.jobs.multi_request:
+    if len(job.requests) > 1 and not settings.multi_request:
         text = f"it makes {len(job.requests)} requests and ENABLEMULTIREQJOBS is off"
         return Refusal("ENABLEMULTIREQJOBS", text, never=True)
-    if not settings.jobs.multi_node and (nodes := entry.shape.totals[1]) > 1:
+    if not settings.multi_node and (nodes := record.shape.totals.nodes) > 1:
         text = f"it needs {nodes} nodes and ENABLEMULTINODEJOBS is off"
         return Refusal("ENABLEMULTINODEJOBS", text, never=True)
     return None
 
 
-def _too_big(entry: Entry, settings: Settings) -> Refusal | None:
-    profile = entry.standing.profile
+def _too_big(record: JobRecord, settings: JobSettings) -> Refusal | None:
+    profile = record.context.profile
     if profile.size_bounds is None:
-        profile.size_bounds = tuple(bound for bound in _bounds(entry, settings) if bound[2])
+        profile.size_bounds = tuple(bound for bound in _bounds(record, settings) if bound[2])
     if not profile.size_bounds:
         return None
-    procs, nodes = entry.shape.totals[:2]
-    sizes = {"WC": entry.wclimit, "PROC": procs, "NODE": nodes, "PS": procs * entry.wclimit}
+    procs, nodes = record.shape.procs, record.shape.totals.nodes
+    sizes = {"WC": record.wclimit, "PROC": procs, "NODE": nodes, "PS": procs * record.wclimit}
     for rule, metric, bound, whose in profile.size_bounds:
         size = sizes[metric]
         if size < bound if rule == "MINPROC" else size > bound:
@@ -51,9 +53,9 @@ def _too_big(entry: Entry, settings: Settings) -> Refusal | None:
     return None
 
 
-def _bounds(entry: Entry, settings: Settings) -> Iterator[tuple[str, str, int, str]]:
+def _bounds(record: JobRecord, settings: JobSettings) -> Iterator[tuple[str, str, int, str]]:
     """The rule, the metric, the bound (0 for none) and whose it is."""
-    profile, jobs = entry.standing.profile, settings.jobs
+    profile, jobs = record.context.profile, settings
     overrides = {
         m: o.hard for (scope, m), o in profile.settings["qos"].overrides.items() if scope == "job"
     }
@@ -75,12 +77,12 @@ def _bounds(entry: Entry, settings: Settings) -> Iterator[tuple[str, str, int, s
         yield "MAXNODEPERJOB", "NODE", own.max_nodes_per_job, whose
 
 
-def timed_barrier(entry: Entry, marks: Marks | None, now: int) -> Refusal | None:
+def timed_barrier(record: JobRecord, overrides: Overrides | None, now: int) -> Refusal | None:
     """One that lifts by itself."""
-    if marks and marks.deferred_until > now:
-        wait = format_duration(marks.deferred_until - now)
-        return Refusal("deferred", f"it is deferred for another {wait}: {marks.defer_message}")
-    if entry.job.start_date > now:
-        wait = format_duration(entry.job.start_date - now)
+    if overrides and overrides.deferred_until > now:
+        wait = format_duration(overrides.deferred_until - now)
+        return Refusal("deferred", f"it is deferred for another {wait}: {overrides.defer_message}")
+    if record.job.start_date > now:
+        wait = format_duration(record.job.start_date - now)
         return Refusal("start date", f"its start date is {wait} away")
     return None

@@ -1,49 +1,18 @@
-"""What a job's credentials entitle it to: QOS, partitions, flags and limits."""
+"""Works out what a job's credentials entitle it to: QOS, partitions, flags and limits."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 
 from wikibridge.config import Settings
-from wikibridge.config.parameters.credentials import AccessList, Credential, CredentialKind, Member
+from wikibridge.config.parameters.credentials import AccessList, Credential, CredentialKind
 from wikibridge.model import ClassLimits, Job
-from wikibridge.scheduler.policy.limits import Limits, Throttle
+from wikibridge.scheduler.policy.limits import Throttle
 from wikibridge.scheduler.results import Refusal
-from wikibridge.scheduler.state.stored import Marks
+from wikibridge.scheduler.state.credentials import Profile
+from wikibridge.scheduler.state.stored import Overrides
 
 DEFAULT_QOS = "DEFAULT"
 _OWN_FLAGS = frozenset({"PREEMPTEE", "RESTARTABLE", "DEDICATED", "ADVRES", "NOBF", "NORESERVATION"})
 """The flags that a job may give itself: none of them is a privilege."""
-
-
-@dataclass(slots=True, eq=False)
-class Profile:
-    """Shared by all jobs with the same credentials."""
-
-    number: int
-    user_number: int
-    names: dict[CredentialKind, str]
-    """Only the kinds that the job has."""
-    settings: dict[CredentialKind, Credential]
-    flags: frozenset[str]
-    only_reservation: str
-    partitions: frozenset[str] | None
-    """None for all."""
-    first_partition: str
-    class_priority: int
-    limits: Limits
-    refusal: Refusal | None
-    overrun: int | None
-    default_wclimit: int
-    size_bounds: tuple[tuple[str, str, int, str], ...] | None = None
-    """Filled in on first use."""
-
-    @property
-    def account(self) -> str:
-        return self.names.get("account", "")
-
-    @property
-    def members(self) -> Iterable[Member]:
-        return self.names.items()
 
 
 def _combine(start: set[str] | None, lists: Iterable[AccessList | None]) -> set[str] | None:
@@ -71,12 +40,14 @@ class Profiles:
         user_number: Callable[[str], int],
     ) -> None:
         self.all: list[Profile] = []
+        self.has_limits = self.has_soft = self.has_idle = False
+        """Whether any of them has a limit, a soft one, and one on idle jobs."""
         self._manager, self._credentials, self._throttle = manager, settings.credentials, throttle
         self._queues, self._user_number = queues, user_number
         self._known: dict[tuple[object, ...], Profile] = {}
 
-    def of(self, job: Job, marks: Marks | None = None) -> Profile:
-        granted_qos, moved_to = (marks.qos, marks.account) if marks else ("", "")
+    def of(self, job: Job, overrides: Overrides | None = None) -> Profile:
+        granted_qos, moved_to = (overrides.qos, overrides.account) if overrides else ("", "")
         key = (
             *(job.user, job.group, job.account, job.job_class, job.qos, job.flags),
             *(job.partitions, granted_qos, moved_to),
@@ -84,6 +55,9 @@ class Profiles:
         if (profile := self._known.get(key)) is None:
             profile = self._known[key] = self._build(job, granted_qos, moved_to)
             self.all.append(profile)
+            self.has_limits |= bool(profile.limits.meters)
+            self.has_soft |= any(cap.soft < cap.hard for cap in profile.limits.active)
+            self.has_idle |= bool(profile.limits.idle)
         return profile
 
     def _holders(self, job: Job, account: str) -> dict[CredentialKind, str]:
@@ -106,7 +80,8 @@ class Profiles:
         choices = [*defaults, DEFAULT_QOS, *sorted(allowed or ())]
         return allowed, next((q for q in choices if allowed is None or q in allowed), DEFAULT_QOS)
 
-    def _account(self, job: Job) -> tuple[str, Refusal | None]:
+    def account_of(self, job: Job) -> tuple[str, Refusal | None]:
+        """The job's own account, and a refusal if its user may not use that."""
         holders = [*self._settings(self._holders(job, "")).values(), self._credentials.system]
         defaults = [holder.account_default for holder in holders if holder.account_default]
         if not job.account:
@@ -135,7 +110,7 @@ class Profiles:
         return usable, Refusal("PLIST", text, never=True)
 
     def _build(self, job: Job, granted_qos: str, moved_to: str) -> Profile:
-        account, refusal = (moved_to, None) if moved_to else self._account(job)
+        account, refusal = (moved_to, None) if moved_to else self.account_of(job)
         allowed, qos = self.qos_choice(job, account)
         if granted_qos or (job.qos and (allowed is None or job.qos in allowed)):
             qos = granted_qos or job.qos

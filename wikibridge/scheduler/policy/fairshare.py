@@ -6,7 +6,7 @@ import numpy as np
 
 from wikibridge.config.parameters.priority import FairshareSettings
 from wikibridge.scheduler.arrays import Floats, Ints
-from wikibridge.scheduler.policy.entitlements import Profile
+from wikibridge.scheduler.state.credentials import Profile
 from wikibridge.scheduler.state.stored import FairshareWindow, Journal
 
 TOTAL = "total"
@@ -110,6 +110,23 @@ class Fairshare:
                 self._roll(until)
         if now >= self._saved_at + _SAVE_EVERY:
             self.save()
+
+    def step_clock(self, seconds: int) -> None:
+        """Move the windows along with the clock, so that none ages and no usage is invented."""
+        self._accrued_at += seconds
+        self._counted_from += seconds
+        self._saved_at += seconds
+        shift = round(seconds / self.settings.interval) * self.settings.interval
+        stored = [start for start, usage in self.windows.items() if usage.any()]
+        self._journal.records |= {f"fairshare {start}": None for start in stored}
+        self.windows = {start + shift: usage for start, usage in self.windows.items()}
+        self._roll(self._accrued_at)
+        for start in self.windows.keys() & {start + shift for start in stored}:
+            self._save(start)
+
+    def stop_all(self) -> None:
+        """Let no more usage accrue, until `change` adds rates again."""
+        self._rate[:] = 0
 
     def save(self) -> None:
         if self.enabled:

@@ -1,17 +1,18 @@
 """Works out what each job is entitled to and needs. Alike jobs share the answer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from wikibridge.model import ClassLimits, Job
 from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.planner.windows import Access
-from wikibridge.scheduler.policy.entitlements import Profile, Profiles
-from wikibridge.scheduler.site import Site
-from wikibridge.scheduler.state.jobs import Entry, Lane, Standing
+from wikibridge.scheduler.policy.entitlements import Profiles
+from wikibridge.scheduler.policy.policy import Policy
+from wikibridge.scheduler.state.credentials import JobContext, Profile, QueueClass
+from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.nodes import NodeTable
 from wikibridge.scheduler.state.requests import Shapes
 from wikibridge.scheduler.state.reservations import Calendar
-from wikibridge.scheduler.state.stored import Marks
+from wikibridge.scheduler.state.stored import Overrides
 
 _LONGEST_JOB = FOREVER >> 6
 _PREEMPTING = frozenset({"PREEMPTOR", "RESTARTPREEMPT"})
@@ -23,62 +24,67 @@ class Intake:
     def __init__(
         self,
         manager: str,
-        site: Site,
+        policy: Policy,
         table: NodeTable,
         calendar: Calendar,
         class_limits: Mapping[str, ClassLimits],
+        user_number: Callable[[str], int],
         by_user: bool,
     ) -> None:
-        settings = site.settings
-        self._site, self._calendar = site, calendar
-        self.by_user = by_user or table.vocabulary.by_user or settings.nodes.access == "SINGLEUSER"
+        settings = self._settings = table.settings
+        self._plugins, self._calendar = policy.plugins, calendar
+        classes = (credential.node_access for credential in settings.credentials.named.values())
+        private = "SINGLEUSER" in (settings.nodes.access, *classes)
+        self.by_user = by_user or private or table.vocabulary.by_user
         """Whether the planner must know whose each job is. That costs time, so it is rare."""
         self.outdated = False
         """Every job must be worked out again."""
-        self.profiles = Profiles(manager, settings, site.throttle, class_limits, site.user_number)
-        self.standings: dict[tuple[Profile, str, bool], Standing] = {}
-        self.lanes: dict[Lane, int] = {}
+        self.profiles = Profiles(manager, settings, policy.throttle, class_limits, user_number)
+        self.contexts: dict[tuple[Profile, str, bool], JobContext] = {}
+        self.queue_classes: dict[QueueClass, int] = {}
         self.has_privileged = False
         """Whether any job may preempt, or reserve out of turn."""
         self._shapes = Shapes(settings, table)
 
-    def admit(self, reported: Job, marks: Marks | None, now: int) -> Entry:
-        site, job, rejection = self._site, reported, None
-        if site.plugins.admissions:
-            job, rejection = site.plugins.admit(reported)
-        profile = self.profiles.of(job, marks)
+    def admit(self, reported: Job, overrides: Overrides | None, now: int) -> JobRecord:
+        """Work out a record for the job. This books nothing."""
+        plugins, job, rejection = self._plugins, reported, None
+        if plugins.admissions:
+            job, rejection = plugins.admit(reported)
+        profile = self.profiles.of(job, overrides)
         shape = self._shapes.of(job, "DEDICATED" in profile.flags)
         key = (profile, job.reservation, shape.private)
-        if (standing := self.standings.get(key)) is None:
-            standing = self.standings[key] = self._standing(*key)
-        wclimit = job.wclimit or profile.default_wclimit or site.settings.jobs.default_wclimit
+        if (context := self.contexts.get(key)) is None:
+            context = self.contexts[key] = self._context(*key)
+        wclimit = job.wclimit or profile.default_wclimit or self._settings.jobs.default_wclimit
         wclimit = min(max(wclimit, 1), _LONGEST_JOB)
-        return Entry(reported, job, standing, shape, wclimit, rejection, now)
+        duration = plugins.plan_duration(job, wclimit) if plugins.durations else wclimit
+        return JobRecord(reported, job, context, shape, wclimit, duration, rejection, now)
 
     def check_terms(self) -> None:
         """Call when reservations have changed whom they admit."""
-        for key, standing in self.standings.items():
-            if self._standing(*key).kind != standing.kind:
+        for key, context in self.contexts.items():
+            if self._context(*key).kind != context.kind:
                 self.outdated = True
                 return
 
-    def _standing(self, profile: Profile, reservation: str, private: bool) -> Standing:
+    def _context(self, profile: Profile, reservation: str, private: bool) -> JobContext:
         if private and not self.by_user:
             self.by_user = self.outdated = True
-        flags, lane = profile.flags, self._lane(profile)
+        flags, queue_class = profile.flags, self._queue_class(profile)
         asked_for = self._calendar.full_name(reservation or profile.only_reservation)
         grants = self._calendar.grants(profile, asked_for)
         access = Access(grants, profile.user_number if self.by_user else 0, private)
         confined_to = asked_for if asked_for or flags & {"USERESERVED", "ADVRES"} else None
-        self.has_privileged |= lane.preempts or lane.always_reserves
-        number = self.lanes.setdefault(lane, len(self.lanes))
-        kind = hash((access, confined_to, lane, flags & _PREEMPTING))
-        return Standing(profile, access, confined_to, lane, number, kind)
+        self.has_privileged |= queue_class.preempts or queue_class.always_reserves
+        number = self.queue_classes.setdefault(queue_class, len(self.queue_classes))
+        kind = hash((access, confined_to, queue_class, flags & _PREEMPTING))
+        return JobContext(profile, access, confined_to, queue_class, number, kind)
 
-    def _lane(self, profile: Profile) -> Lane:
-        flags, buckets = profile.flags, self._site.settings.queue.buckets
+    def _queue_class(self, profile: Profile) -> QueueClass:
+        flags, buckets = profile.flags, self._settings.queue.buckets
         takers = (i for i, b in enumerate(buckets) if not b.qos or profile.names["qos"] in b.qos)
-        return Lane(
+        return QueueClass(
             profile.partitions,
             profile.first_partition,
             spans="SPAN" in flags,

@@ -35,33 +35,41 @@ def _load(table: NodeTable) -> Floats:
     return table.column("load", lambda node, _: node.load)
 
 
-class TightestInTime:
+class _OnTable:
+    """A built-in policy reads the columns of the nodes, which a plugin is not given."""
+
+    def __init__(self, table: NodeTable) -> None:
+        self._table = table
+
+
+class TightestInTime(_OnTable):
     """LASTAVAILABLE: the nodes whose next reservation follows the job most closely."""
 
     def score_nodes(self, offer: NodeOffer) -> Ints:
-        return -offer.table.planner.next_claims(offer.end).take(offer.indices)
+        return -self._table.planner.next_claims(offer.end).take(offer.indices)
 
 
-class MostIdle:
+class MostIdle(_OnTable):
     """CPULOAD. Today's load says nothing about a later start."""
 
     def score_nodes(self, offer: NodeOffer) -> Floats:
-        table, planner = offer.table, offer.table.planner
+        table, planner = self._table, self._table.planner
         if offer.start > planner.now:
             return np.zeros(len(offer.indices))
         idle: Floats = np.minimum(table.size("procs") - _load(table), planner.free[PROCS])
         return idle.take(offer.indices)
 
 
-class ByFormula:
+class ByFormula(_OnTable):
     """PRIORITY: each node's PRIORITYF."""
 
-    def __init__(self, formulas: list[Formula]) -> None:
+    def __init__(self, table: NodeTable, formulas: list[Formula]) -> None:
+        super().__init__(table)
         self._numbers = {formula: number for number, formula in enumerate(dict.fromkeys(formulas))}
 
     def score_nodes(self, offer: NodeOffer) -> Floats:
         scores = self._variable("PRIORITY", offer) + 100 * self._variable("PREF", offer)
-        numbers = offer.table.column(
+        numbers = self._table.column(
             "formula", lambda _, config: self._numbers[config.formula] if config.formula else -1
         ).take(offer.indices)
         for formula, number in self._numbers.items():
@@ -72,7 +80,7 @@ class ByFormula:
         return scores
 
     def _variable(self, name: str, offer: NodeOffer) -> Floats:
-        table, planner, indices = offer.table, offer.table.planner, offer.indices
+        table, planner, indices = self._table, self._table.planner, offer.indices
         match name:
             case "RESAFFINITY":
                 return offer.affinity.astype(np.float64)
@@ -114,11 +122,11 @@ def _best_run(offer: NodeOffer, order: Ints, position: Floats) -> Floats:
     return scores
 
 
-class Balanced:
+class Balanced(_OnTable):
     """MAXBALANCE: the nodes with the least spread of speed."""
 
     def score_nodes(self, offer: NodeOffer) -> Floats:
-        speed = speeds(offer.table).take(offer.indices)
+        speed = speeds(self._table).take(offer.indices)
         order = speed.argsort(kind="stable")
         return _best_run(offer, order, speed.take(order))
 
@@ -135,11 +143,11 @@ def built_in_choice(table: NodeTable) -> NodeChoice | None:
     """The part of the policy that depends on the job or the moment."""
     match table.settings.nodes.allocation:
         case "LASTAVAILABLE":
-            return TightestInTime()
+            return TightestInTime(table)
         case "CPULOAD":
-            return MostIdle()
+            return MostIdle(table)
         case "MAXBALANCE":
-            return Balanced()
+            return Balanced(table)
         case "CONTIGUOUS":
             return Contiguous()
         case "PRIORITY":
@@ -147,5 +155,5 @@ def built_in_choice(table: NodeTable) -> NodeChoice | None:
             for name in {name for formula in formulas for name in formula.names}:
                 if name.startswith("A"):
                     table.row(_SIZES[name[1:]])
-            return ByFormula(formulas)
+            return ByFormula(table, formulas)
     return None

@@ -1,97 +1,164 @@
-"""Sorts plugins by what they do, and keeps their faults from spreading."""
+"""Calls plugins, and keeps their faults from spreading."""
 
+import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import ParamSpec, TypeVar
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar
 
 import msgspec
 import numpy as np
 from msgspec.structs import astuple, replace
 from numpy.typing import ArrayLike
 
-from wikibridge.model import Job, Request
+from wikibridge.model import Counts, Job, Request
 from wikibridge.scheduler import interfaces
-from wikibridge.scheduler.arrays import FOREVER, Floats
+from wikibridge.scheduler.arrays import FOREVER, Floats, Ints
+from wikibridge.scheduler.interfaces import JobColumns, NodeOffer, Running
 from wikibridge.scheduler.results import Notice, Refusal
-from wikibridge.scheduler.state.queue import JobColumns
+from wikibridge.scheduler.state.queue import Jobs
 from wikibridge.scheduler.state.stored import FinishedJob
 
 P = ParamSpec("P")
 T = TypeVar("T")
+FAILED = "plugin failed"
+"""The event in the log, and the rule of a job that waits for that reason."""
 _MOST_FAULTS = 1000
+_LONGEST_CAUSE = 200
+
+
+class PluginInterrupted(BaseException):
+    """Raised inside a plugin that hangs. It is no Exception, so that the plugin lets it pass."""
+
+
+@dataclass(slots=True)
+class Fault:
+    """Stands for the answer of a plugin that raised, or that answered nonsense."""
+
+    plugin: str
+    error: str
+
+    def refusal(self) -> Refusal:
+        return Refusal(FAILED, f"plugin {self.plugin} failed: {self.error[:_LONGEST_CAUSE]}")
+
+
+def plugin_name(plugin: object) -> str:
+    return f"{type(plugin).__module__}.{type(plugin).__qualname__}"
+
+
+class PluginCalls:
+    """Every call of a plugin goes through here, where another thread can see one that hangs."""
+
+    def __init__(self) -> None:
+        self.current: tuple[object] | None = None
+        """The plugin that is being called, in a new tuple for each call."""
+        self.suspended: set[int] = set()
+        """The ids of plugins that have hung. Calls of them fail at once."""
+        self.notices: list[Notice] = []
+        self._faults: set[tuple[str, str]] = set()
+
+    def call(
+        self, plugin: object, hook: Callable[P, T], *args: P.args, **kwargs: P.kwargs
+    ) -> T | Fault:
+        if self.suspended and id(plugin) in self.suspended:
+            return Fault(plugin_name(plugin), "it hung, and is left alone for a while")
+        try:
+            try:
+                self.current = (plugin,)
+                return hook(*args, **kwargs)
+            finally:
+                self.current = None
+        except (Exception, SystemExit, PluginInterrupted) as error:
+            self.current = None
+            return self._note(plugin_name(plugin), error)
+
+    def _note(self, name: str, error: BaseException) -> Fault:
+        """Log each place of failure once."""
+        trace = error.__traceback__
+        while trace and trace.tb_next:
+            trace = trace.tb_next
+        place = f"{trace.tb_frame.f_code.co_filename}:{trace.tb_lineno}" if trace else ""
+        if (name, place) not in self._faults and len(self._faults) < _MOST_FAULTS:
+            self._faults.add((name, place))
+            details: dict[str, object] = {"plugin": name, "error": repr(error), "at": place}
+            self.notices.append(Notice("error", FAILED, details))
+        return Fault(name, repr(error))
 
 
 class Plugins:
-    """A plugin that raises or answers nonsense is noted once, and its answer left out."""
+    """A hook that guards a start makes its job wait if it fails. Other failures are left out."""
 
-    def __init__(self, plugins: Iterable[object], notices: list[Notice]) -> None:
-        every = list(plugins)
+    def __init__(self, plugins: Iterable[object], calls: PluginCalls) -> None:
+        every, self.call = list(plugins), calls.call
         self.admissions = [p for p in every if isinstance(p, interfaces.Admission)]
+        self.durations = [p for p in every if isinstance(p, interfaces.Duration)]
         self.priorities = [p for p in every if isinstance(p, interfaces.Priority)]
-        self.rules = [p for p in every if isinstance(p, interfaces.Rule)]
-        self.node_choices = [p for p in every if isinstance(p, interfaces.NodeChoice)]
+        self.rules = [(p, _wants_running(p)) for p in every if isinstance(p, interfaces.Rule)]
+        self.node_scores = [p for p in every if isinstance(p, interfaces.NodeChoice)]
+        self.node_sets = [p for p in every if isinstance(p, interfaces.NodeSetChoice)]
+        self.choose_nodes = bool(self.node_scores or self.node_sets)
         self.distributions = [p for p in every if isinstance(p, interfaces.Distribution)]
         self.backfills = [p for p in every if isinstance(p, interfaces.Backfill)]
+        self.start_observers = [p for p in every if isinstance(p, interfaces.StartObserver)]
         self.observers = [p for p in every if isinstance(p, interfaces.Observer)]
         self.banks = [p for p in every if isinstance(p, interfaces.Bank)]
-        self._notices = notices
-        self._faults: set[tuple[str, str]] = set()
-
-    def guarded(
-        self, plugin: object, call: Callable[P, T], *args: P.args, **kwargs: P.kwargs
-    ) -> T | None:
-        try:
-            return call(*args, **kwargs)
-        except (Exception, SystemExit) as error:
-            name = f"{type(plugin).__module__}.{type(plugin).__qualname__}"
-            trace = error.__traceback__
-            while trace and trace.tb_next:
-                trace = trace.tb_next
-            place = f"{trace.tb_frame.f_code.co_filename}:{trace.tb_lineno}" if trace else ""
-            if (name, place) not in self._faults and len(self._faults) < _MOST_FAULTS:
-                self._faults.add((name, place))
-                details: dict[str, object] = {"plugin": name, "error": repr(error), "at": place}
-                self._notices.append(Notice("error", "plugin failed", details))
-            return None
 
     def admit(self, job: Job) -> tuple[Job, Refusal | None]:
         for plugin in self.admissions:
-            answer = self.guarded(plugin, _admit, plugin, job)
-            if isinstance(answer, Refusal):
-                return job, answer
-            job = answer or job
+            answer = self.call(plugin, _admit, plugin, job)
+            if not isinstance(answer, Job):
+                return job, answer.refusal() if isinstance(answer, Fault) else answer
+            job = answer
         return job, None
 
-    def prioritize(self, jobs: JobColumns, priority: Floats) -> Floats:
+    def plan_duration(self, job: Job, wclimit: int) -> int:
+        """The last plugin that has an answer decides."""
+        for plugin in reversed(self.durations):
+            if isinstance(seconds := self.call(plugin, _plan_duration, plugin, job), int):
+                return min(max(seconds, 1), wclimit)
+        return wclimit
+
+    def prioritize(self, jobs: Jobs, priority: Floats, running: Running) -> Floats:
         for plugin in self.priorities:
-            answer = self.guarded(plugin, _prioritize, plugin, jobs, priority.copy())
-            priority = priority if answer is None else answer
+            answer = self.call(plugin, _prioritize, plugin, jobs, priority.copy(), running)
+            priority = priority if isinstance(answer, Fault) else answer
         return priority
 
-    def check(self, job: Job, now: int) -> Refusal | None:
-        for plugin in self.rules:
-            if refusal := self.guarded(plugin, _check, plugin, job, now):
-                return refusal
+    def check(self, job: Job, now: int, running: Running) -> Refusal | None:
+        for plugin, wants_running in self.rules:
+            more = {"running": running} if wants_running else {}
+            if answer := self.call(plugin, _check, plugin, job, now, more):
+                return answer.refusal() if isinstance(answer, Fault) else answer
         return None
 
-    def score_nodes(
-        self, plugin: interfaces.NodeChoice, offer: interfaces.NodeOffer
-    ) -> Floats | None:
-        return self.guarded(plugin, lambda: _numbers(plugin.score_nodes(offer), len(offer.indices)))
+    def rank_nodes(self, plugin: interfaces.NodeChoice, offer: NodeOffer) -> Ints | Fault:
+        return self.call(plugin, rank_by_score, plugin, offer)
+
+    def choose_node_set(self, plugin: interfaces.NodeSetChoice, offer: NodeOffer) -> Ints | Fault:
+        return self.call(plugin, _choose_nodes, plugin, offer)
 
     def distribute(self, job: Job, request: Request, room: Sequence[int]) -> list[int] | None:
         plugin = self.distributions[-1]
-        return self.guarded(plugin, _distribute, plugin, job, request, tuple(room))
+        answer = self.call(plugin, _distribute, plugin, job, request, tuple(room))
+        return None if isinstance(answer, Fault) else answer
 
-    def backfill(self, jobs: JobColumns, gap: interfaces.Gap) -> JobColumns:
+    def backfill(self, jobs: Jobs, gap: interfaces.Gap, running: Running) -> Jobs:
         """The last backfill policy that works decides."""
         for plugin in reversed(self.backfills):
-            if (chosen := self.guarded(plugin, _backfill, plugin, jobs, gap)) is not None:
+            if isinstance(chosen := self.call(plugin, _backfill, plugin, jobs, gap, running), Jobs):
                 return chosen
         return jobs
 
+    def job_started(self, job: interfaces.RunningJob) -> None:
+        for plugin in self.start_observers:
+            self.call(plugin, plugin.job_started, job)
+
     def job_finished(self, job: FinishedJob, user: int) -> None:
         for plugin in self.observers:
-            self.guarded(plugin, plugin.job_finished, job, user)
+            self.call(plugin, plugin.job_finished, job, user)
+
+
+def _wants_running(rule: interfaces.Rule) -> bool:
+    return callable(rule.check) and "running" in inspect.signature(rule.check).parameters
 
 
 # Each of these asks a plugin, and raises if the scheduler could not safely use the answer.
@@ -102,7 +169,7 @@ def _admit(plugin: interfaces.Admission, job: Job) -> Job | Refusal:
     if not isinstance(answer, Job | Refusal):
         raise TypeError("admit must return a Job or a Refusal")
     if isinstance(answer, Refusal):
-        return _in_words(answer)
+        return _checked(answer)
     if answer is job:
         return job
     amended = msgspec.convert(msgspec.to_builtins(answer), Job)
@@ -111,18 +178,63 @@ def _admit(plugin: interfaces.Admission, job: Job) -> Job | Refusal:
     changed = [new for old, new in zip(astuple(job), astuple(amended), strict=True) if new != old]
     if not all(0 <= figure < FOREVER for figure in _figures(tuple(changed))):
         raise ValueError("admit gave a negative or huge number")
+    requests = tuple(map(_no_smaller, amended.requests, job.requests))
     # What the job is and where it runs remain the manager's word.
-    return replace(amended, id=job.id, state=job.state, placement=job.placement)
+    return replace(amended, id=job.id, state=job.state, placement=job.placement, requests=requests)
 
 
-def _prioritize(plugin: interfaces.Priority, jobs: JobColumns, priority: Floats) -> Floats:
-    return _numbers(plugin.prioritize(jobs, priority), len(jobs))
+def _no_smaller(amended: Request, reported: Request) -> Request:
+    """A task takes what its manager gives it, so booking less would overcommit the node."""
+    if amended == reported:
+        return reported
+
+    def most(new: Counts, old: Counts) -> Counts:
+        return tuple(dict(sorted(new + old)).items())
+
+    amounts = ("procs", "memory", "disk", "swap", "node_memory", "all_memory")
+    return replace(
+        amended,
+        gres=most(amended.gres, reported.gres),
+        node_gres=most(amended.node_gres, reported.node_gres),
+        **{name: max(getattr(amended, name), getattr(reported, name)) for name in amounts},
+    )
 
 
-def _check(plugin: interfaces.Rule, job: Job, now: int) -> Refusal | None:
-    if not isinstance(answer := plugin.check(job, now), Refusal | None):
+def _plan_duration(plugin: interfaces.Duration, job: Job) -> int | None:
+    return None if (seconds := plugin.plan_duration(job)) is None else int(min(seconds, FOREVER))
+
+
+def _prioritize(
+    plugin: interfaces.Priority, jobs: Jobs, priority: Floats, running: Running
+) -> Floats:
+    return _numbers(plugin.prioritize(JobColumns(jobs, running), priority), len(jobs))
+
+
+def _check(plugin: Any, job: Job, now: int, more: dict[str, Running]) -> Refusal | None:
+    if not isinstance(answer := plugin.check(job, now, **more), Refusal | None):
         raise TypeError("check must return a Refusal or None")
-    return answer and _in_words(answer)
+    return answer and _checked(answer)
+
+
+def rank_by_score(plugin: interfaces.NodeChoice, offer: NodeOffer) -> Ints:
+    """Return the positions of the nodes that may be used, the best first."""
+    count = len(offer.indices)
+    scores = _numbers(plugin.score_nodes(offer), count)
+    return (-scores).argsort(kind="stable")[: np.count_nonzero(scores > -np.inf)]
+
+
+def _choose_nodes(plugin: interfaces.NodeSetChoice, offer: NodeOffer) -> Ints:
+    offered = np.arange(len(offer.indices))
+    if (answer := plugin.choose_nodes(offer)) is None:
+        return offered
+    positions = np.asarray(answer)
+    if not positions.size:
+        return offered[:0]
+    # Indexing takes a mask too, and refuses anything that is out of range or not whole.
+    chosen: Ints = offered[positions]
+    if chosen.ndim != 1 or len(np.unique(chosen)) < len(chosen):
+        raise ValueError("choose_nodes must return a list of positions, each only once")
+    return chosen
 
 
 def _distribute(
@@ -135,21 +247,24 @@ def _distribute(
     return counts
 
 
-def _backfill(plugin: interfaces.Backfill, jobs: JobColumns, gap: interfaces.Gap) -> JobColumns:
-    return jobs.subset(np.asarray(plugin.backfill(jobs, gap), np.int64).ravel())
+def _backfill(
+    plugin: interfaces.Backfill, jobs: Jobs, gap: interfaces.Gap, running: Running
+) -> Jobs:
+    positions = plugin.backfill(JobColumns(jobs, running), gap)
+    return jobs.subset(np.asarray(positions, np.int64).ravel())
 
 
 def _numbers(answer: ArrayLike, count: int) -> Floats:
-    numbers = np.asarray(answer, np.float64)
+    numbers = np.array(answer, np.float64)
     if numbers.shape != (count,) or np.isnan(numbers).any():
         raise ValueError(f"expected {count} numbers")
     return numbers
 
 
-def _in_words(refusal: Refusal) -> Refusal:
+def _checked(refusal: Refusal) -> Refusal:
     if not (isinstance(refusal.rule, str) and isinstance(refusal.text, str)):
         raise TypeError("a Refusal's rule and text are strings")
-    return refusal
+    return replace(refusal, never=bool(refusal.never), retry_at=int(min(refusal.retry_at, FOREVER)))
 
 
 def _figures(value: object) -> set[int]:

@@ -11,10 +11,10 @@ from wikibridge.config import Settings
 from wikibridge.config.parameters.credentials import CredentialKind
 from wikibridge.config.parameters.priority import OFF, ON, Factor
 from wikibridge.scheduler.arrays import Floats, Ints, Mask
-from wikibridge.scheduler.policy.entitlements import Profile
 from wikibridge.scheduler.policy.fairshare import Fairshare
 from wikibridge.scheduler.state import queue
-from wikibridge.scheduler.state.queue import JobColumns
+from wikibridge.scheduler.state.credentials import Profile
+from wikibridge.scheduler.state.queue import Jobs
 
 HIGHEST = 1_000_000_000
 """Calculated priorities stop here; system priorities begin here."""
@@ -75,9 +75,7 @@ class MauiPriority:
             if (names := [n for n in every if getattr(weights, n).weight or n in self._by_qos])
         }
 
-    def total(
-        self, jobs: JobColumns, over_soft: Mask | None = None, ran: Ints | None = None
-    ) -> Floats:
+    def total(self, jobs: Jobs, over_soft: Mask | None = None, ran: Ints | None = None) -> Floats:
         """`ran` is the seconds that each has run, for jobs that have started."""
         priority = np.zeros(len(jobs))
         for _, value, _ in self.breakdown(jobs, over_soft, ran):
@@ -85,7 +83,7 @@ class MauiPriority:
         return np.maximum(priority, 1, out=priority) if self.floor else priority
 
     def breakdown(
-        self, jobs: JobColumns, over_soft: Mask | None = None, ran: Ints | None = None
+        self, jobs: Jobs, over_soft: Mask | None = None, ran: Ints | None = None
     ) -> Iterator[tuple[str, Values, dict[str, Values]]]:
         """Each component in use, what it adds, and its weighted subcomponents."""
         for component, names in self.used.items():
@@ -97,9 +95,7 @@ class MauiPriority:
             first, *others = parts.values()
             yield component, _weighted(sum(others, first), getattr(self.weights, component)), parts
 
-    def _value(
-        self, name: str, jobs: JobColumns, over_soft: Mask | None, ran: Ints | None
-    ) -> Values:
+    def _value(self, name: str, jobs: Jobs, over_soft: Mask | None, ran: Ints | None) -> Values:
         match name:
             case "queue_time":
                 return jobs.waited / 60
@@ -136,7 +132,7 @@ class MauiPriority:
             self._arrays[name] = np.array(values, np.float64)
         return self._arrays[name]
 
-    def _of_qos(self, jobs: JobColumns, setting: str) -> Floats:
+    def _of_qos(self, jobs: Jobs, setting: str) -> Floats:
         values = self._each(setting, lambda profile: getattr(profile.settings["qos"], setting))
         return values.take(jobs.column(queue.PROFILE))
 
@@ -174,7 +170,7 @@ def _nearness(target: Floats, value: Values) -> Values:
     return np.where(target > 0, np.maximum(target - value, _NEAREST) ** -2 + beyond, 0)
 
 
-def _usage(name: str, jobs: JobColumns, ran: Ints) -> Values:
+def _usage(name: str, jobs: Jobs, ran: Ints) -> Values:
     seconds = ran.astype(np.float64)
     match name:
         case "consumed":
@@ -186,7 +182,7 @@ def _usage(name: str, jobs: JobColumns, ran: Ints) -> Values:
     return seconds
 
 
-def with_adjustments(jobs: JobColumns, priority: Floats) -> Floats:
+def with_adjustments(jobs: Jobs, priority: Floats) -> Floats:
     """Apply what `setspri` has set."""
     system = jobs.column(queue.SYSTEM_PRIORITY)
     own = np.minimum(priority + jobs.column(queue.RELATIVE_PRIORITY), HIGHEST - 1)

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wikibridge.scheduler.arrays import Floats, Ints
-from wikibridge.scheduler.interfaces import Gap
-from wikibridge.scheduler.state.queue import JobColumns
+from wikibridge.scheduler.interfaces import Gap, JobColumns
 from wikibridge.scheduler.state.stored import FinishedJob
 
 POINTS = 60

@@ -11,11 +11,12 @@ from wikibridge.scheduler.cycle.eligibility import priorities
 from wikibridge.scheduler.placement.earliest import earliest
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.planner import Booking
-from wikibridge.scheduler.policy.limits import PS, WC, Cap
+from wikibridge.scheduler.queries.dry_run import catch_up
 from wikibridge.scheduler.queries.explanation import Explainer
 from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state import queue
-from wikibridge.scheduler.state.jobs import Entry
+from wikibridge.scheduler.state.jobs import JobRecord
+from wikibridge.scheduler.state.usage import PS, WC, Cap
 
 _PLANNED_JOBS = 24
 _JOBS_PER_STEP = 2000
@@ -55,59 +56,57 @@ class _Limits:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._pools: dict[tuple[object, int], _Pool] = {}
-        self._running: dict[object, list[Entry]] = {}
-        for entry in cluster.started.values():
-            for meter in entry.profile.limits.meters:
-                self._running.setdefault(meter, []).append(entry)
-        self._ends = {entry: entry.end for entry in cluster.started.values()}
+        self._running: dict[object, list[JobRecord]] = {}
+        for record in cluster.started.values():
+            for meter in record.profile.limits.meters:
+                self._running.setdefault(meter, []).append(record)
+        self._ends = {record: record.end for record in cluster.started.values()}
 
-    def _amount(self, entry: Entry, cap: Cap, seconds: int) -> float:
-        amount = self._cluster.books.amounts(entry)[cap.metric]
-        return amount * seconds / entry.wclimit if cap.metric in (PS, WC) else amount
+    def _amount(self, record: JobRecord, cap: Cap, seconds: int) -> float:
+        amount = self._cluster.accounting.amounts(record)[cap.metric]
+        return amount * seconds / record.wclimit if cap.metric in (PS, WC) else amount
 
-    def claims(self, entry: Entry) -> list[tuple[_Pool, float]]:
+    def claims(self, record: JobRecord) -> list[tuple[_Pool, float]]:
         claims = []
-        for cap in entry.profile.limits.active:
+        for cap in record.profile.limits.active:
             if (key := (cap.meter, cap.metric)) not in self._pools:
                 ends = ((other, self._ends[other]) for other in self._running.get(cap.meter, ()))
                 now = self._cluster.now
                 running = [(end, self._amount(other, cap, end - now)) for other, end in ends]
                 self._pools[key] = _Pool(cap.hard, running)
-            claims.append((self._pools[key], self._amount(entry, cap, entry.wclimit)))
+            claims.append((self._pools[key], self._amount(record, cap, record.wclimit)))
         return claims
 
 
 def forecast(
-    cluster: Cluster, entry: Entry, explainer: Explainer
+    live: Cluster, record: JobRecord, explainer: Explainer
 ) -> Generator[None, None, Forecast]:
     """Pauses now and then, so that a long queue holds up nothing else.
 
     A few jobs ahead are planned on nodes. Many are counted as processors, taken in turn.
     """
-    now, reason = cluster.now, explainer.explain(entry)
-    if entry.activity:
-        run = entry.activity.run
+    cluster, now, reason = explainer.snapshot, explainer.now, explainer.explain(record)
+    if record.run:
+        run = record.run.stored
         nodes = tuple(share.node for share in run.placement)
         return Forecast(run.start, reason.text if reason else "it is running", nodes=nodes)
     assert reason
-    if _unknowable(cluster, entry, reason):
+    if _unknowable(cluster, record, reason):
         return Forecast(None, reason.text)
-    rehearsal = explainer.rehearsal
-    if entry in rehearsal.started or entry in rehearsal.preempting:
+    dry_run = explainer.dry_run
+    if record in dry_run.started or record in dry_run.preempting:
         return Forecast(now, reason.text)
-    ahead = _jobs_ahead(cluster, entry)
-    if booking := rehearsal.reserved.get(entry):
+    ahead = _jobs_ahead(cluster, record)
+    if booking := dry_run.reserved.get(record):
         return Forecast(booking.start, "it has a reservation", len(ahead), _names(cluster, booking))
 
-    cluster.advance(now)
-    on_nodes = len(ahead) <= _PLANNED_JOBS
-    start = yield from _turn(cluster, entry, ahead, bool(rehearsal.eligibility.refusal(entry)))
-    if cluster.entries.get(entry.job.id) is not entry:
+    on_nodes, shut_out = len(ahead) <= _PLANNED_JOBS, bool(dry_run.eligibility.refusal(record))
+    start, cluster = yield from _turn(live, record, ahead, shut_out)
+    if cluster.jobs.get(record.job.id) is not record:
         return Forecast(None, "it has ended")
-    if entry.activity:
-        return Forecast(entry.activity.run.start, "it has just been started")
-    booking = earliest(cluster.placer, entry, max(start, cluster.now))
-    cluster.advance(cluster.now)
+    if record.run:
+        return Forecast(record.run.stored.start, "it has just been started")
+    booking = earliest(cluster.placer, record, max(start, cluster.now))
     if not booking:
         return Forecast(None, reason.text, len(ahead))
     basis = f"an estimate that counts running jobs, limits and the {len(ahead)} waiting ahead of it"
@@ -115,18 +114,19 @@ def forecast(
 
 
 def _turn(
-    cluster: Cluster, entry: Entry, ahead: list[tuple[Entry, int]], shut_out: bool
-) -> Generator[None, None, int]:
-    """The time before which the jobs ahead, and limits, leave the job no chance."""
+    live: Cluster, record: JobRecord, ahead: list[tuple[JobRecord, int]], shut_out: bool
+) -> Generator[None, None, tuple[int, Cluster]]:
+    """The time before which the jobs ahead and limits leave no chance, and the snapshot then."""
+    cluster = live.snapshot()
     now, limits, on_nodes = cluster.now, _Limits(cluster), len(ahead) <= _PLANNED_JOBS
-    ready = max(now, cluster.queue.get(entry, queue.READY_AT))
-    processors = _processors(cluster, entry)
-    passes = entry.standing.lane.backfills and cluster.site.settings.queue.backfill != "NONE"
-    in_line = {cap.meter for cap in entry.profile.limits.idle if shut_out}
+    ready = max(now, cluster.queue.get(record, queue.READY_AT))
+    processors = _processors(cluster, record)
+    passes = record.context.queue_class.backfills and cluster.policy.backfills
+    in_line = {cap.meter for cap in record.profile.limits.idle if shut_out}
     rivalry: dict[object, float] = {}
     for place, (other, ready_at) in enumerate(ahead, 1):
-        if (kind := (other.shape, other.standing.kind)) not in rivalry:
-            rivalry[kind] = _rivalry(cluster, entry, other)
+        if (kind := (other.shape, other.context.kind)) not in rivalry:
+            rivalry[kind] = _rivalry(cluster, record, other)
         claims, procs = limits.claims(other), other.shape.procs * rivalry[kind]
         start = max([now, ready_at, *(pool.opens(amount) for pool, amount in claims)])
         crowded = processors.opens(procs)
@@ -134,7 +134,7 @@ def _turn(
             start = max(start, crowded)
         elif booking := earliest(cluster.placer, other, start):
             start = booking.start
-            cluster.planner.hold(booking)
+            cluster.planner.reserve(booking)
         if (procs and not passes) or not in_line.isdisjoint(other.profile.limits.meters):
             ready = max(ready, start)
         for pool, amount in (*claims, (processors, procs)):
@@ -142,14 +142,13 @@ def _turn(
         if not on_nodes and not place % _JOBS_PER_STEP:
             yield
             # Anything may have changed meanwhile, even the number of nodes.
-            cluster.advance(cluster.now)
-            cluster.refresh()
-    start = max([ready, *(pool.opens(amount) for pool, amount in limits.claims(entry))])
-    return start if on_nodes else max(start, processors.opens(entry.shape.procs))
+            cluster = catch_up(live, live.now).snapshot()
+    start = max([ready, *(pool.opens(amount) for pool, amount in limits.claims(record))])
+    return start if on_nodes else max(start, processors.opens(record.shape.procs)), cluster
 
 
-def _processors(cluster: Cluster, entry: Entry) -> _Pool:
-    planner, usable = cluster.planner, cluster.placer.suitable(entry)
+def _processors(cluster: Cluster, record: JobRecord) -> _Pool:
+    planner, usable = cluster.planner, cluster.placer.suitable(record)
     running = [
         (max(booking.end, cluster.now), booking.pieces[node].get(PROCS, 0))
         for node in usable.nonzero()[0].tolist()
@@ -158,11 +157,11 @@ def _processors(cluster: Cluster, entry: Entry) -> _Pool:
     return _Pool(int(planner.capacity[PROCS].dot(usable)), running)
 
 
-def _rivalry(cluster: Cluster, entry: Entry, other: Entry) -> float:
+def _rivalry(cluster: Cluster, record: JobRecord, other: JobRecord) -> float:
     """The part of the other job that is likely to land on nodes that suit this one."""
     if not cluster.placer.feasible(other):
         return 0
-    ours, theirs = cluster.placer.suitable(entry), cluster.placer.suitable(other)
+    ours, theirs = cluster.placer.suitable(record), cluster.placer.suitable(other)
     return float((theirs & ours).sum() / max(theirs.sum(), 1))
 
 
@@ -170,19 +169,19 @@ def _names(cluster: Cluster, booking: Booking) -> tuple[str, ...]:
     return tuple(cluster.table.nodes[node].name for node in booking.pieces)
 
 
-def _unknowable(cluster: Cluster, entry: Entry, reason: Refusal) -> bool:
-    if reason.never or reason.rule in _OPEN_ENDED or entry.barrier:
+def _unknowable(cluster: Cluster, record: JobRecord, reason: Refusal) -> bool:
+    if reason.never or reason.rule in _OPEN_ENDED or record.barrier:
         return True
-    by_plugin = cluster.site.plugins.check(entry.job, cluster.now)
-    return bool(by_plugin) or not cluster.placer.feasible(entry)
+    by_plugin = cluster.policy.plugins.check(record.job, cluster.now, cluster.accounting.running)
+    return bool(by_plugin) or not cluster.placer.feasible(record)
 
 
-def _jobs_ahead(cluster: Cluster, entry: Entry) -> list[tuple[Entry, int]]:
+def _jobs_ahead(cluster: Cluster, record: JobRecord) -> list[tuple[JobRecord, int]]:
     """Those of higher priority that nothing bars, each with the time at which it is ready."""
-    horizon = max(cluster.now, cluster.queue.get(entry, queue.READY_AT))
-    jobs = cluster.columns(cluster.queue.ready(horizon))
+    horizon = max(cluster.now, cluster.queue.get(record, queue.READY_AT))
+    jobs = cluster.ready_jobs(horizon)
     ordered = jobs.subset((-priorities(cluster, jobs)[1]).argsort(kind="stable"))
-    ahead = ordered.subset(np.arange((ordered.rows == entry.row).argmax()))
-    entries = [cluster.queue.entries[row] for row in ahead.rows.tolist()]
+    ahead = ordered.subset(np.arange((ordered.rows == record.row).argmax()))
+    entries = [cluster.queue.records[row] for row in ahead.rows.tolist()]
     times = ahead.column(queue.READY_AT).tolist()
     return [(other, at) for other, at in zip(entries, times, strict=True) if other]

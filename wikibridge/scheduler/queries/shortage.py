@@ -7,9 +7,10 @@ from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.placement.placer import Attempt, Placer
 from wikibridge.scheduler.planner.demand import PROCS, Demand
 from wikibridge.scheduler.results import Refusal
-from wikibridge.scheduler.state.jobs import Entry
+from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.nodes import ABSENT
 from wikibridge.scheduler.state.requests import Need
+from wikibridge.scheduler.state.reservations import NODE_BACKOFF
 from wikibridge.text import counted, format_duration
 
 _NOUNS = {
@@ -43,8 +44,8 @@ def lack(
 
     `state` says what the attempt's level is: "free", or "in all".
     """
-    entry = attempt.entry
-    for need in entry.shape.needs:
+    record = attempt.record
+    for need in record.shape.needs:
         groups = [(placer.matching(need.match) & nodes).nonzero()[0] for nodes in within]
         nodes = max(groups, key=lambda nodes: (placer.room(attempt, need, nodes).sum(), len(nodes)))
         if words := _lack_of(cluster, attempt, need, nodes, state):
@@ -52,11 +53,11 @@ def lack(
             if len(within) > 1:
                 text += f" in the best of {len(within)} partitions or node sets"
                 text += ", which it may not span"
-            several = len(entry.shape.needs) > 1
+            several = len(record.shape.needs) > 1
             return rule, f"in its request {need.index + 1}, {text}" if several else text
-    if len(entry.shape.needs) == 1:
+    if len(record.shape.needs) == 1:
         return "nodes", "its tasks cannot be spread over the nodes as it asks"
-    return "resources", f"its {len(entry.shape.needs)} requests do not all fit at once"
+    return "resources", f"its {len(record.shape.needs)} requests do not all fit at once"
 
 
 def _lack_of(
@@ -106,16 +107,16 @@ def _wrong_shape(cluster: Cluster, need: Need, room: dict[int, int]) -> tuple[st
     return None
 
 
-def impossibility(cluster: Cluster, entry: Entry) -> Refusal:
+def impossibility(cluster: Cluster, record: JobRecord) -> Refusal:
     """Why a job would not fit even if nothing else ran."""
-    table, placer, standing = cluster.table, cluster.placer, entry.standing
+    table, placer, context = cluster.table, cluster.placer, record.context
     present = table.present
     if not present.any():
         return Refusal("nodes", "its resource manager has no nodes")
-    if not (zones := list(placer.lasting_zones(entry))):
-        return _no_zone(cluster, entry)
+    if not (zones := list(placer.lasting_zones(record))):
+        return _no_zone(cluster, record)
     within = np.logical_or.reduce([zone.nodes for zone in zones])
-    for need in entry.shape.needs:
+    for need in record.shape.needs:
         left, narrowed = present & within, bool((present & ~within).any())
         for words, mask in need.match.tests(table):
             if not (left & mask).any():
@@ -123,69 +124,73 @@ def impossibility(cluster: Cluster, entry: Entry) -> Refusal:
                 return Refusal("node match", f"no node{among} {words}", never=True)
             narrowed |= bool((left & ~mask).any())
             left = left & mask
-    whole = Attempt(entry, FOREVER, cluster.planner.capacity)
+    whole = Attempt(record, FOREVER, cluster.planner.capacity)
     if placer.fits_anywhere(whole):
         reserved = Refusal("reservation", "its nodes are reserved")
-        return in_the_way(cluster, entry, endless=True) or reserved
+        return in_the_way(cluster, record, endless=True) or reserved
     down = present & within & ~table.usable
-    hopeful = placer.cached("all up", lambda: Placer(table, cluster.site.plugins, all_up=True))
+    hopeful = Placer(table, cluster.policy.plugins, cluster.accounting.running, all_up=True)
     hopeful.refresh()
     if down.any() and hopeful.fits_anywhere(whole):
-        return _nodes_down(cluster, entry, down)
+        return _nodes_down(cluster, record, down)
     rule, text = lack(cluster, hopeful, whole, [zone.nodes for zone in zones], "in all")
-    return Refusal(rule, text, never=standing.confined_to is None and not cluster.elastic)
+    return Refusal(
+        rule, text, never=context.confined_to is None and not cluster.capabilities.elastic
+    )
 
 
-def _nodes_down(cluster: Cluster, entry: Entry, down: Mask) -> Refusal:
-    suited = np.logical_or.reduce([cluster.placer.suited(need.match) for need in entry.shape.needs])
+def _nodes_down(cluster: Cluster, record: JobRecord, down: Mask) -> Refusal:
+    suited = np.logical_or.reduce(
+        [cluster.placer.suited(need.match) for need in record.shape.needs]
+    )
     nodes = [cluster.table.nodes[index] for index in (suited & down).nonzero()[0].tolist()]
     names = ", ".join(f"{node.name} is {node.state}" for node in nodes[:3])
     more = f", and {len(nodes) - 3} more" if len(nodes) > 3 else ""
     return Refusal("nodes down", f"it needs nodes that are not up: {names}{more}")
 
 
-def _no_zone(cluster: Cluster, entry: Entry) -> Refusal:
-    standing, name = entry.standing, entry.standing.confined_to
-    allowed = standing.lane.partitions
+def _no_zone(cluster: Cluster, record: JobRecord) -> Refusal:
+    context, name = record.context, record.context.confined_to
+    allowed = context.queue_class.partitions
     if name and name not in cluster.calendar.terms:
         text = f"it asks for reservation {name}, which does not exist"
         return Refusal("reservation", text, never=True)
-    if name and not standing.access.admitted(name):
+    if name and not context.access.admitted(name):
         return Refusal("reservation", f"reservation {name} does not admit it", never=True)
     if allowed is not None and allowed.isdisjoint(cluster.table.values("partition")):
         text = f"no node is in partition {' or '.join(sorted(allowed))}"
         return Refusal("partition", text, never=True)
     if name is None:
         return Refusal("node set", "no node is in any of its node sets", never=True)
-    period = f"coming period of {format_duration(entry.wclimit)} for it"
+    period = f"coming period of {format_duration(record.wclimit)} for it"
     if name:
         return Refusal("reservation", f"reservation {name} has no {period}")
     return Refusal("reservation", f"it must run in a reservation, and none has a {period}")
 
 
-def in_the_way(cluster: Cluster, entry: Entry, endless: bool = False) -> Refusal | None:
+def in_the_way(cluster: Cluster, record: JobRecord, endless: bool = False) -> Refusal | None:
     """The reservation that keeps the job off the most of the idle nodes that suit it."""
-    planner, fences, now = cluster.planner, cluster.planner.fences, cluster.now
-    pieces = fences.in_the_way(now, now + entry.wclimit, entry.standing.access)
-    pieces &= fences.end >= FOREVER if endless else planner.free[PROCS].take(fences.node) > 0
-    pieces &= cluster.placer.suitable(entry).take(fences.node)
+    planner, windows, now = cluster.planner, cluster.planner.windows, cluster.now
+    pieces = windows.in_the_way(now, now + record.wclimit, record.context.access)
+    pieces &= windows.end >= FOREVER if endless else planner.free[PROCS].take(windows.node) > 0
+    pieces &= cluster.placer.suitable(record).take(windows.node)
     if not pieces.any():
         return None
-    counts = np.bincount(fences.owner[pieces])
-    fence, nodes = fences.all[counts.argmax()], counted(int(counts.max()), "node")
-    if fence.name not in cluster.calendar.terms:
-        if fence.start <= now < fence.end < FOREVER:
-            return Refusal("node rest", f"it needs {nodes} left to rest after failed starts")
-        left, limit = format_duration(max(fence.start - now, 0)), format_duration(entry.wclimit)
+    counts = np.bincount(windows.owner[pieces])
+    window, nodes = windows.all[counts.argmax()], counted(int(counts.max()), "node")
+    if window.name not in cluster.calendar.terms:
+        if window.name == NODE_BACKOFF:
+            return Refusal("node rest", f"it needs {nodes} left alone for now, after failed starts")
+        left, limit = format_duration(max(window.start - now, 0)), format_duration(record.wclimit)
         text = f"it may run for {limit}, and the nodes that suit it end in {left}"
         return Refusal("node lifetime", text)
-    if fence.start > now:
-        when = f"from {format_duration(fence.start - now)} ahead, within its limit"
-    elif fence.end < FOREVER:
-        when = f"for another {format_duration(fence.end - now)}"
+    if window.start > now:
+        when = f"from {format_duration(window.start - now)} ahead, within its limit"
+    elif window.end < FOREVER:
+        when = f"for another {format_duration(window.end - now)}"
     else:
         when = "for good"
-    grant = entry.standing.access.by_name.get(fence.name)
+    grant = record.context.access.by_name.get(window.name)
     door = f"admits it for only {format_duration(grant.overlap)}" if grant else "does not admit it"
-    text = f"reservation {fence.name} keeps {nodes} {when}, and {door}"
+    text = f"reservation {window.name} keeps {nodes} {when}, and {door}"
     return Refusal("reservation", text, never=endless)

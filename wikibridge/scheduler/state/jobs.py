@@ -1,85 +1,87 @@
-"""A job together with all that the scheduler has worked out or done about it."""
+"""A job, with all that the scheduler has worked out or done about it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from enum import StrEnum
+from typing import Literal
 
-from msgspec import Struct
-
-from wikibridge.model import Job, Status
+from wikibridge.model import Job
 from wikibridge.scheduler.planner.planner import Booking
-from wikibridge.scheduler.planner.windows import Access
-from wikibridge.scheduler.policy.entitlements import Profile
-from wikibridge.scheduler.policy.limits import Use
 from wikibridge.scheduler.results import Refusal
+from wikibridge.scheduler.state.credentials import JobContext, Profile
 from wikibridge.scheduler.state.requests import Shape
-from wikibridge.scheduler.state.stored import Run
+from wikibridge.scheduler.state.stored import FinishedJob, StoredRun
+from wikibridge.scheduler.state.usage import Use
+
+StopAction = Literal["CANCEL", "REQUEUE", "SUSPEND"]
 
 
-class Lane(Struct, frozen=True, cache_hash=True):
-    """The jobs that take their turn together: where they may run, and how they reserve."""
+class RunState(StrEnum):
+    """Where a run stands. Its nodes are booked in every state but the first and the last."""
 
-    partitions: frozenset[str] | None
-    first_partition: str
-    spans: bool
-    bucket: int | None
-    """Its RESERVATIONDEPTH; None if it never reserves."""
-    always_reserves: bool
-    preempts: bool
-    backfills: bool
+    WAITING = "waiting"
+    """The job has no run: it has not been started, or its start came to nothing."""
+    DECIDED = "decided"
+    """Its start is decided but not yet sent, and so can still be withdrawn."""
+    SENT = "sent"
+    """The start is on its way."""
+    ACCEPTED = "accepted"
+    """The manager said yes, and no report has shown the job running yet."""
+    UNCONFIRMED = "unconfirmed"
+    """It may be running: the start got no answer, or a report says otherwise than we believed."""
+    RUNNING = "running"
+    SUSPENDED = "suspended"
+    RESUMING = "resuming"
+    """It was told to resume, so a report that it is suspended is stale."""
+    MISSING = "missing"
+    """A listing left it out, and that is not yet believed."""
+    ENDED = "ended"
+
+
+@dataclass(slots=True)
+class Stop:
+    """A request that a job give up its nodes, which no report has shown carried out yet."""
+
+    action: StopAction
+    asked_at: int
+    delivered: bool = False
 
 
 @dataclass(slots=True, eq=False)
-class Standing:
-    """Shared by the jobs that have the same credentials and the same access to nodes."""
+class Run:
+    """One start of a job, from the decision until it ends or proves not to have happened."""
 
-    profile: Profile
-    access: Access
-    confined_to: str | None
-    """The reservation that it must run in; empty for any that admits it; None if free."""
-    lane: Lane
-    lane_number: int
-    kind: int
-    """Equal for jobs that a pass treats alike, but for their limits and shapes."""
-
-
-@dataclass(slots=True, eq=False)
-class Activity:
-    """A run, from the decision to start until the job ends or is known not to have started."""
-
-    run: Run
+    stored: StoredRun
+    """The part that survives a restart."""
+    state: RunState = RunState.WAITING
+    since: int = 0
+    """When it entered that state."""
+    accepted: bool = False
+    """The manager has agreed to the start, or has reported the job running."""
+    stop: Stop | None = None
+    spared_until: int = 0
+    """The manager refused to stop or resume it, so it is not asked again before this."""
+    resume_again_at: int = 0
+    over_limit_since: int = 0
+    """Since when it has used more than it asked for."""
+    # What usage accounting has counted for it, to be taken off again.
     procs: int = 0
     booking: Booking | None = None
     counted: Use | None = None
-    """What it has added to its meters, to be taken off again."""
     rate: float = 0.0
     """Its fairshare usage each second."""
-    outcome: Status | None = None
-    """Of the start; None while that is on its way."""
-    doubted_since: int = 0
-    """From when the manager, which ought to show it running, shows it waiting or is silent."""
-    stopping_since: int = 0
-    """When it was last told to give up its nodes."""
-    spared_until: int = 0
-    """The manager refused to stop it, so it is not asked again before this."""
-    requeued: bool = False
-    """The manager was asked to requeue it, so a report that it waits needs no second opinion."""
-    resuming: bool = False
-    """It was told to resume, so a report that it is suspended is stale."""
-    resume_again_at: int = 0
-    over_limit_since: int = 0
-    charged: bool = False
-    """This run has ended once already: the report that revived it is stale."""
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
+class JobRecord:
     reported: Job
     job: Job
     """As admission plugins left it."""
-    standing: Standing
+    context: JobContext
     shape: Shape
     wclimit: int
+    """Its limit, or SYSTEMDEFAULTJOBWALLTIME if nobody set one. Limits and liens count this."""
+    duration: int
+    """How long it is planned to run: `wclimit`, unless a plugin expects less."""
     rejection: Refusal | None = None
     """An admission plugin's."""
     first_seen: int = 0
@@ -89,24 +91,26 @@ class Entry:
     """What keeps it from being considered at all."""
     barred_since: int = 0
     not_before: int = 0
-    """It was seen to end or told to, so reports that it waits are not believed until then."""
-    activity: Activity | None = None
+    """It may have ended, or be about to, so no cycle may start it before this."""
+    run: Run | None = None
+    earlier_end: FinishedJob | None = None
+    """How its manager once said that it had ended, before it reported it running again."""
 
     @property
     def profile(self) -> Profile:
-        return self.standing.profile
+        return self.context.profile
+
+    @property
+    def has_kill_limit(self) -> bool:
+        """Whether somebody set its limit. A default serves only for planning."""
+        return bool(self.job.wclimit or self.context.profile.default_wclimit)
 
     @property
     def end(self) -> int:
         """When a started job reaches its limit."""
-        assert self.activity
-        run = self.activity.run
-        suspended_for = max(run.suspended_for, self.job.suspended_for)
-        return run.start + self.wclimit + run.extension + suspended_for
+        assert self.run
+        return self.end_of(self.run.stored)
 
-
-class Plan(NamedTuple):
-    """The reservations of a pass, in order, and the planner's stamp at its end."""
-
-    stamp: tuple[int, ...] = ()
-    holds: Sequence[tuple[Entry, Shape, Standing, Booking]] = ()
+    def end_of(self, stored: StoredRun) -> int:
+        suspended_for = max(stored.suspended_for, self.job.suspended_for)
+        return stored.start + self.wclimit + stored.extension + suspended_for

@@ -1,7 +1,9 @@
 """One manager's nodes, with the site's settings applied, in columns."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from copy import copy
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -54,7 +56,7 @@ class NodeTable:
         self.version = 0
         """Rises when a node appears, changes its fixed part, or goes up or down."""
         self.totals = dict.fromkeys(SIZES, 0.0)
-        self.procs_per_unit = [0.0, 0.0, 0.0]
+        self.procs_per_mb = dict.fromkeys(("memory", "disk", "swap"), 0.0)
         """The processors that one MB of memory, of disk and of swap is worth."""
         self._reported: list[Node] = []
         self._capacities: list[list[int]] = []
@@ -62,9 +64,16 @@ class NodeTable:
         self._watched: tuple[int, int] | None = None
         self._free_procs: tuple[object, int] = (None, 0)
         self._vacant: list[int] = []
-        self._columns: dict[str, Floats] = {}
-        self._traits: dict[tuple[str, str], list[int]] | None = None
-        self._host_lists: dict[tuple[str, ...], Mask] = {}
+        self._memo: dict[Hashable, Any] = {}
+        """What follows from the nodes' fixed parts. Snapshots share it, so it is replaced whole."""
+
+    def snapshot(self) -> "NodeTable":
+        """Return a copy on a snapshot of the planner. Jobs may add rows to it."""
+        twin = copy(self)
+        twin.planner, twin.resources = self.planner.snapshot(), self.resources.copy()
+        twin.nodes, twin.configs = self.nodes.copy(), self.configs.copy()
+        twin.index, twin._capacities = self.index.copy(), self._capacities.copy()
+        return twin
 
     def configure(self, settings: Settings) -> None:
         self.settings = settings
@@ -91,13 +100,13 @@ class NodeTable:
             changed.append(known)
         self._vacant += leaving
         if leaving or len(self.index) != count:
-            self._host_lists.clear()
             self.present = self.mask(self.index.values())
         if reshaped:
             self._reshape(reshaped)
         elif flipped:
             self._count_usable()
-        self._columns.pop("load", None)
+        if "load" in self._memo:
+            self._memo = {key: value for key, value in self._memo.items() if key != "load"}
         return changed + leaving, flipped + leaving
 
     def _add(self, node: Node) -> int:
@@ -141,10 +150,10 @@ class NodeTable:
         self.vocabulary = Vocabulary(frozenset(counted), classes, by_user)
         self.planner.resize(len(self.resources), len(self.nodes))
         self.planner.one_user = np.array([c.access == "SINGLEUSER" for c in self.configs], np.bool_)
-        self._columns, self._traits = {}, None
+        self._memo = {}
         self.totals = {name: float(self.size(name).sum()) for name in SIZES}
-        procs, *others = self.totals.values()
-        self.procs_per_unit = [procs / total if total else 0.0 for total in others]
+        procs, totals = self.totals["procs"], self.totals
+        self.procs_per_mb = {n: totals[n] and procs / totals[n] for n in self.procs_per_mb}
         self._count_usable()
         self.measure(index for index, _ in nodes)
 
@@ -161,7 +170,7 @@ class NodeTable:
             self.resources[resource] = len(self.resources)
             self.planner.resize(len(self.resources), len(self.nodes))
             for index, capacity in enumerate(self._capacities):
-                capacity.append(self._size(index, resource))
+                self._capacities[index] = [*capacity, self._size(index, resource)]
             self.measure(range(len(self.nodes)), self.resources[resource])
         return self.resources[resource]
 
@@ -227,9 +236,10 @@ class NodeTable:
 
     def column(self, name: str, read: Callable[[Node, NodeConfig], float]) -> Floats:
         """A figure of every node, kept under `name` until nodes change."""
-        if name not in self._columns:
-            self._columns[name] = np.array(list(map(read, self.nodes, self.configs)), np.float64)
-        return self._columns[name]
+        if name not in self._memo:
+            self._memo[name] = np.array(list(map(read, self.nodes, self.configs)), np.float64)
+        figures: Floats = self._memo[name]
+        return figures
 
     def size(self, resource: str) -> Floats:
         return self.column(resource, lambda node, _: getattr(node, resource))
@@ -243,8 +253,9 @@ class NodeTable:
         return [value for kind, value in self._by_trait() if kind == trait]
 
     def _by_trait(self) -> dict[tuple[str, str], list[int]]:
-        if self._traits is None:
-            self._traits = {}
+        traits: dict[tuple[str, str], list[int]] | None = self._memo.get("traits")
+        if traits is None:
+            traits = {}
             for index in sorted(self.index.values()):
                 node = self.nodes[index]
                 for trait in (
@@ -257,8 +268,9 @@ class NodeTable:
                     ("memory", str(node.memory)),
                     ("procspeed", str(self.configs[index].proc_speed)),
                 ):
-                    self._traits.setdefault(trait, []).append(index)
-        return self._traits
+                    traits.setdefault(trait, []).append(index)
+            self._memo["traits"] = traits
+        return traits
 
     def mask(self, indices: Iterable[int]) -> Mask:
         mask = np.zeros(len(self.nodes), np.bool_)
@@ -270,18 +282,24 @@ class NodeTable:
 
     def listed(self, patterns: tuple[str, ...]) -> Mask:
         """The nodes that a HOSTLIST setting selects."""
-        if patterns not in self._host_lists:
-            self._host_lists[patterns] = self.named(match_hosts(patterns, self.index))
-        return self._host_lists[patterns]
+        if patterns not in self._memo:
+            self._memo[patterns] = self.named(match_hosts(patterns, self.index))
+        mask: Mask = self._memo[patterns]
+        return mask
 
     def busy_percent(self) -> Floats:
         """The share of the time since the first call for which each node has held jobs."""
         now, count = self.planner.now, len(self.nodes)
         first, last = self._watched or (now, now)
+        first, last = min(first, now), min(last, now)
         self._busy = np.pad(self._busy, (0, count - len(self._busy)))
         self._busy += (now - last) * (self.planner.free[PROCS] < self.planner.capacity[PROCS])
         self._watched = (first, now)
         return 100 * self._busy / max(now - first, 1)
+
+    def reported(self) -> list[Node]:
+        """The nodes as their manager last described them."""
+        return [self._reported[index] for index in self.index.values()]
 
     def free_procs(self) -> int:
         if self._free_procs[0] != (stamp := self.planner.stamp):

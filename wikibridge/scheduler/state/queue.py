@@ -1,16 +1,14 @@
 """The waiting jobs, in columns, in order of arrival."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 
 import numpy as np
 
-from wikibridge.model import Job
-from wikibridge.scheduler.arrays import FOREVER, Floats, Ints, least, row_views, widened
-from wikibridge.scheduler.state.jobs import Entry
+from wikibridge.scheduler.arrays import FOREVER, Floats, Ints, grown, least, row_views
+from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.nodes import NodeTable
-from wikibridge.scheduler.state.requests import SIZE_COUNT
-from wikibridge.scheduler.state.stored import Marks
+from wikibridge.scheduler.state.requests import Sizes
+from wikibridge.scheduler.state.stored import Overrides
 
 (
     READY_AT,
@@ -20,102 +18,108 @@ from wikibridge.scheduler.state.stored import Marks
     RELATIVE_PRIORITY,
     PROFILE,
     USER,
-    LANE,
+    QUEUE_CLASS,
     KIND,
     WCLIMIT,
+    DURATION,
     PROCS,
     NODES,
     MEMORY,
     DISK,
     SWAP,
     SIZES,
-) = range(16)
-WIDTH = SIZES + SIZE_COUNT
+) = range(17)
+WIDTH = SIZES + len(Sizes._fields)
 
 
 def row_of(
-    entry: Entry, marks: Marks | None, ready_at: int, since: int, bypass: int
+    record: JobRecord, overrides: Overrides | None, ready_at: int, since: int, bypass: int
 ) -> tuple[int, ...]:
-    standing, shape = entry.standing, entry.shape
-    system, relative = (marks.system_priority, marks.relative_priority) if marks else (None, 0)
+    context, shape = record.context, record.shape
+    system, relative = (
+        (overrides.system_priority, overrides.relative_priority) if overrides else (None, 0)
+    )
     return (
         *(ready_at, since, bypass, -1 if system is None else system, relative),
-        *(standing.profile.number, standing.profile.user_number, standing.lane_number),
-        *(shape.kind ^ standing.kind, entry.wclimit, *shape.totals, *shape.sizes),
+        *(context.profile.number, context.profile.user_number, context.class_number),
+        *(shape.kind ^ context.kind, record.wclimit, record.duration),
+        *shape.totals,
+        *shape.sizes,
     )
 
 
 class Queue:
     def __init__(self) -> None:
-        self.entries: list[Entry | None] = []
+        self.records: list[JobRecord | None] = []
         self.table: Ints = np.zeros((WIDTH, 0), np.int64)
         self.count = 0
         self.adjusted = False
         """Whether any job has ever had its priority set by hand."""
         self._cells = row_views(self.table)
 
-    def put(self, entry: Entry, marks: Marks | None, ready_at: int, since: int) -> None:
+    def put(
+        self, record: JobRecord, overrides: Overrides | None, ready_at: int, since: int
+    ) -> None:
         bypass = 0
-        if entry.row < 0:
-            entry.row = len(self.entries)
-            if entry.row == self.table.shape[1]:
-                self._use(widened(self.table, entry.row * 3 // 2 + 64))
-            self.entries.append(entry)
+        if record.row < 0:
+            record.row = len(self.records)
+            if record.row == self.table.shape[1]:
+                self._use(grown(self.table, 0, record.row // 2 + 64))
+            self.records.append(record)
             self.count += 1
         else:
-            bypass = self._cells[BYPASS][entry.row]
-        self.table[:, entry.row] = row_of(entry, marks, ready_at, since, bypass)
-        if marks and (marks.system_priority is not None or marks.relative_priority):
+            bypass = self._cells[BYPASS][record.row]
+        self.table[:, record.row] = row_of(record, overrides, ready_at, since, bypass)
+        if overrides and (overrides.system_priority is not None or overrides.relative_priority):
             self.adjusted = True
 
     def _use(self, table: Ints) -> None:
         self.table, self._cells = table, row_views(table)
 
-    def get(self, entry: Entry, column: int) -> int:
-        return self._cells[column][entry.row]
+    def get(self, record: JobRecord, column: int) -> int:
+        return self._cells[column][record.row]
 
-    def set_aside(self, entry: Entry) -> None:
+    def set_aside(self, record: JobRecord) -> None:
         """Keep the job's place, but offer it to no pass."""
-        self._cells[READY_AT][entry.row] = FOREVER
+        self._cells[READY_AT][record.row] = FOREVER
 
-    def remove(self, entry: Entry) -> None:
-        if entry.row >= 0:
-            self.set_aside(entry)
-            self.entries[entry.row], entry.row = None, -1
+    def remove(self, record: JobRecord) -> None:
+        if record.row >= 0:
+            self.set_aside(record)
+            self.records[record.row], record.row = None, -1
             self.count -= 1
 
     def tidy(self) -> None:
         """Close the gaps once they are many. This renumbers the rows."""
-        if len(self.entries) > self.count * 3 // 2 + 256:
-            live = [entry for entry in self.entries if entry]
-            kept = self.table.take([entry.row for entry in live], axis=1)
-            self._use(widened(kept, len(live) * 3 // 2 + 320))
-            for row, entry in enumerate(live):
-                entry.row = row
-            self.entries = list(live)
+        if len(self.records) > self.count * 3 // 2 + 256:
+            live = [record for record in self.records if record]
+            kept = self.table.take([record.row for record in live], axis=1)
+            self._use(grown(kept, 0, len(live) // 2 + 320))
+            for row, record in enumerate(live):
+                record.row = row
+            self.records = list(live)
 
     def ready(self, now: int) -> Ints:
-        return (self.table[READY_AT, : len(self.entries)] <= now).nonzero()[0]
+        return (self.table[READY_AT, : len(self.records)] <= now).nonzero()[0]
 
     def next_ready(self, now: int) -> int:
-        times = self.table[READY_AT, : len(self.entries)]
+        times = self.table[READY_AT, : len(self.records)]
         return least(times.compress(times > now))
 
 
-class JobColumns:
-    """Some jobs, as one array for each of their figures. Do not write to the arrays."""
+class Jobs:
+    """Some rows of the queue. Each figure is a new array, with an element for each job."""
 
     def __init__(
         self,
         table: Ints,
-        entries: Sequence[Entry | None],
+        records: Sequence[JobRecord | None],
         rows: Ints,
         now: int,
         nodes: NodeTable,
     ) -> None:
-        self._table, self._entries, self.rows = table, entries, rows
-        self.now = now
-        self._nodes = nodes
+        self._table, self._records, self._nodes = table, records, nodes
+        self.rows, self.now = rows, now
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -124,32 +128,26 @@ class JobColumns:
         values: Ints = self._table[column].take(self.rows)
         return values
 
-    def subset(self, positions: Ints) -> "JobColumns":
-        rows = self.rows.take(positions)
-        return JobColumns(self._table, self._entries, rows, self.now, self._nodes)
+    def subset(self, positions: Ints) -> "Jobs":
+        return Jobs(self._table, self._records, self.rows.take(positions), self.now, self._nodes)
 
-    def after(self, count: int) -> "JobColumns":
-        rows = self.rows[count:]
-        return JobColumns(self._table, self._entries, rows, self.now, self._nodes)
+    def after(self, count: int) -> "Jobs":
+        return Jobs(self._table, self._records, self.rows[count:], self.now, self._nodes)
 
-    def entry(self, position: int) -> Entry:
-        entry = self._entries[self.rows.item(position)]
-        assert entry
-        return entry
+    def record(self, position: int) -> JobRecord:
+        record = self._records[self.rows.item(position)]
+        assert record
+        return record
 
-    @cached_property
-    def jobs(self) -> list[Job]:
-        """The jobs themselves. On a long queue the arrays are far quicker."""
-        return [entry.job for row in self.rows.tolist() if (entry := self._entries[row])]
+    def records(self) -> list[JobRecord]:
+        return [record for row in self.rows.tolist() if (record := self._records[row])]
 
     @property
-    def cluster_size(self) -> Mapping[str, float]:
-        """The procs, memory, disk and swap of all the manager's nodes."""
-        return self._nodes.totals
+    def cluster_size(self) -> dict[str, float]:
+        return self._nodes.totals.copy()
 
     @property
     def waited(self) -> Ints:
-        """Seconds in the queue, as JOBPRIOACCRUALPOLICY counts them."""
         seconds = self.now - self.column(SINCE)
         np.maximum(seconds, 0, out=seconds)
         return seconds
@@ -159,29 +157,29 @@ class JobColumns:
         return self.column(WCLIMIT)
 
     @property
+    def duration(self) -> Ints:
+        return self.column(DURATION)
+
+    @property
     def procs(self) -> Ints:
         return self.column(PROCS)
 
     @property
     def nodes(self) -> Ints:
-        """0 for a job that asked for no number of nodes."""
         return self.column(NODES)
 
     @property
     def memory(self) -> Ints:
-        """MB in all."""
         return self.column(MEMORY)
 
     @property
     def user(self) -> Ints:
-        """A small number for each user, as given to `Observer.job_finished`."""
         return self.column(USER)
 
     @property
     def equivalents(self) -> Floats:
-        """The largest share of any of the cluster's resources, in processors."""
         most = self.procs.astype(np.float64)
-        for column, per_unit in zip((MEMORY, DISK, SWAP), self._nodes.procs_per_unit, strict=True):
-            if per_unit:
-                np.maximum(most, self.column(column) * per_unit, out=most)
+        for column, name in ((MEMORY, "memory"), (DISK, "disk"), (SWAP, "swap")):
+            if worth := self._nodes.procs_per_mb[name]:
+                np.maximum(most, self.column(column) * worth, out=most)
         return most

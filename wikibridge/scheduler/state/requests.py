@@ -4,7 +4,7 @@ import operator
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Struct
@@ -21,7 +21,6 @@ from wikibridge.scheduler.state.nodes import NodeTable
 Allocation: TypeAlias = list[tuple[int, int, int]]
 """The request, the node's index and the number of tasks."""
 
-SIZE_COUNT = 8
 _MOST_SHAPES = 20_000
 _LARGEST_TOTAL = 1 << 60
 """Products of a job's figures may not fit in the queue's columns."""
@@ -89,20 +88,40 @@ class Need:
     """Its tasks may go anywhere that they fit, in any numbers."""
 
 
+class Totals(NamedTuple):
+    """What a job asks for in all. Memory, disk and swap are in MB."""
+
+    procs: int
+    nodes: int
+    """0 if it asked for no number of them."""
+    memory: int
+    disk: int
+    swap: int
+
+
+class Sizes(NamedTuple):
+    """The figures of a request by which it only gets harder to place."""
+
+    tasks: int
+    procs: int
+    memory: int
+    disk: int
+    swap: int
+    node_memory: int
+    least_memory: int
+    least_disk: int
+
+
 @dataclass(slots=True, eq=False)
 class Shape:
     needs: tuple[Need, ...]
     node_set: NodeSet | None
     private: bool
-    totals: tuple[int, ...]
-    """Processors, nodes (0 if it asked for no number), memory, disk and swap."""
+    totals: Totals
+    procs: int
     kind: int
-    sizes: tuple[int, ...]
+    sizes: Sizes
     """If a job does not fit, neither does one of the same kind with no smaller size."""
-
-    @property
-    def procs(self) -> int:
-        return self.totals[0]
 
     def pieces(self, allocation: Allocation, capacity: Ints) -> Pieces:
         """What the job takes from each node."""
@@ -116,7 +135,7 @@ class Shape:
         return pieces
 
 
-def _sizes(request: Request) -> tuple[tuple[int, ...], Request]:
+def _sizes(request: Request) -> tuple[Sizes, Request]:
     """Split a request into the numbers by which it only gets harder to place, and the rest."""
     least = {"memory": 0, "disk": 0}
     others = []
@@ -136,7 +155,7 @@ def _sizes(request: Request) -> tuple[tuple[int, ...], Request]:
         node_memory=0,
         bounds=tuple(others),
     )
-    return (*numbers, request.node_memory, least["memory"], least["disk"]), rest
+    return Sizes(*numbers, request.node_memory, least["memory"], least["disk"]), rest
 
 
 def _consistent(request: Request, multi_node: bool) -> Request:
@@ -159,7 +178,7 @@ def _consistent(request: Request, multi_node: bool) -> Request:
     return replace(request, tasks=tasks, procs=procs, nodes=nodes, more_nodes=more, hosts=hosts)
 
 
-def _totals(requests: list[Request]) -> tuple[int, ...]:
+def _totals(requests: list[Request]) -> Totals:
     totals = (
         sum(r.tasks * r.procs for r in requests),
         sum(r.nodes for r in requests),
@@ -167,7 +186,7 @@ def _totals(requests: list[Request]) -> tuple[int, ...]:
         sum(r.tasks * r.disk for r in requests),
         sum(r.tasks * r.swap for r in requests),
     )
-    return tuple(min(total, _LARGEST_TOTAL) for total in totals)
+    return Totals._make(min(total, _LARGEST_TOTAL) for total in totals)
 
 
 class Shapes:
@@ -207,11 +226,13 @@ class Shapes:
         sizes, rest = _sizes(requests[0])
         node_set = job.node_set or self._node_set
         several = tuple(requests) if len(requests) > 1 else ()
+        totals = _totals(requests)
         return Shape(
             needs=needs,
             node_set=None if any(request.hosts for request in requests) else node_set,
             private=access == "SINGLEUSER",
-            totals=_totals(requests),
+            totals=totals,
+            procs=totals.procs,
             kind=hash((rest, several, job.job_class, job.class_slots, access, node_set)),
             sizes=sizes,
         )

@@ -12,12 +12,15 @@ from wikibridge.model import Counts, ManagerReservation
 from wikibridge.scheduler.arrays import FOREVER, Ints, Mask
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.periods import next_midnight, periods
-from wikibridge.scheduler.planner.windows import Fence, Grant
-from wikibridge.scheduler.policy.entitlements import Profile
+from wikibridge.scheduler.planner.windows import Grant, ReservationWindow
+from wikibridge.scheduler.state.credentials import Profile
 from wikibridge.scheduler.state.nodes import NodeTable
-from wikibridge.scheduler.state.stored import AdminReservation
+from wikibridge.scheduler.state.stored import AdminReservation, Journal
 
 _AFFINITY = {"+": 1, "=": 0, "-": -1}
+_KEEP_LAPSED = 7 * 86400
+"""How long a reservation that has ended stays stored, in case the clock is put back."""
+NODE_BACKOFF = "(back-off after failed starts)"
 _KINDS = ("user", "group", "account", "class", "qos", "flag")
 
 
@@ -84,14 +87,17 @@ def _admin_terms(r: AdminReservation) -> Terms:
 
 
 class Calendar:
-    """Keeps one planner's fences current."""
+    """Turns one manager's reservations into its planner's windows, and keeps those current."""
 
-    def __init__(self, table: NodeTable) -> None:
-        self._table = table
+    def __init__(self, table: NodeTable, journal: Journal) -> None:
+        self._table, self._journal = table, journal
         self.standing: Sequence[StandingReservation] = ()
         self.administrative: dict[str, AdminReservation] = {}
+        self.lapsed: dict[str, AdminReservation] = {}
+        self.lapsed_at: dict[str, int] = {}
+        """The administrative reservations that have ended, and when each was found so."""
         self.managers: Sequence[ManagerReservation] = ()
-        self.rests: dict[int, int] = {}
+        self.backing_off: dict[str, int] = {}
         """Nodes whose starts keep failing, and until when each is left alone."""
         self.terms: dict[str, Terms] = {}
         self._by_member: dict[tuple[str, str], list[str]] = {}
@@ -102,30 +108,48 @@ class Calendar:
     def invalidate(self) -> None:
         self.valid_until = 0
 
+    def store(self, name: str, reservation: AdminReservation | None) -> None:
+        """Add an administrative reservation, or with None remove it."""
+        for table in (self.administrative, self.lapsed, self.lapsed_at):
+            table.pop(name, None)
+        if reservation:
+            self.administrative[name] = reservation
+        self._journal.records[f"reservation {name}"] = reservation
+        self.invalidate()
+
+    def _sort_out_lapsed(self, now: int) -> None:
+        every = self.administrative | self.lapsed
+        self.administrative = {name: each for name, each in every.items() if each.end > now}
+        self.lapsed = {name: each for name, each in every.items() if each.end <= now}
+        self.lapsed_at = {name: self.lapsed_at.get(name, now) for name in self.lapsed}
+        for name in [name for name, at in self.lapsed_at.items() if at + _KEEP_LAPSED < now]:
+            self.store(name, None)
+
     def refresh(self, now: int) -> bool:
         """Return whether the terms of any reservation changed."""
         table = self._table
         if now < self.valid_until and self._table_version == table.version:
             return False
         self._table_version = table.version
-        self.rests = {node: until for node, until in self.rests.items() if until > now}
-        fences, terms = self._of_nodes(), []
+        self._sort_out_lapsed(now)
+        self.backing_off = {node: until for node, until in self.backing_off.items() if until > now}
+        windows, terms = self._of_nodes(), []
         for own in self.managers:
             terms.append(Terms(own.name, "manager", by_name=True))
             end = min(own.end or FOREVER, FOREVER)
-            fences.append(Fence(own.name, own.start, end, self._indices(own.nodes)))
+            windows.append(ReservationWindow(own.name, own.start, end, self._indices(own.nodes)))
         for admin in self.administrative.values():
             terms.append(_admin_terms(admin))
             nodes = self._indices(admin.nodes)
             amounts = self._amounts(admin.resources, np.ones(len(nodes), np.int64))
-            fences.append(Fence(admin.name, admin.start, admin.end, nodes, amounts))
+            windows.append(ReservationWindow(admin.name, admin.start, admin.end, nodes, amounts))
         self.valid_until = FOREVER
         if self.standing:
             terms += map(_standing_terms, self.standing)
-            self._add_standing(fences, now)
-        fences = [fence for fence in fences if fence.end > now and len(fence.nodes)]
-        table.planner.set_fences(fences)
-        edges = [edge for fence in fences for edge in (fence.start, fence.end) if edge > now]
+            self._add_standing(windows, now)
+        windows = [window for window in windows if window.end > now and len(window.nodes)]
+        table.planner.set_windows(windows)
+        edges = [edge for window in windows for edge in (window.start, window.end) if edge > now]
         ends = [admin.end for admin in self.administrative.values()]
         self.valid_until = min([self.valid_until, *edges, *ends])
         return self._set_terms({each.name: each for each in terms})
@@ -155,16 +179,16 @@ class Calendar:
         numbered = (name for name in self.terms if name.partition(".")[0] == asked_for)
         return next(numbered, asked_for)
 
-    def _of_nodes(self) -> list[Fence]:
-        """What no job may cross: the end of a node's life, and a rest."""
+    def _of_nodes(self) -> list[ReservationWindow]:
+        """What no job may cross: the end of a node's life, and its back-off."""
         ends = self._table.column("until", lambda node, _: node.available_until).astype(np.int64)
-        fences = [
-            Fence("(end of node)", int(end), FOREVER, (ends == end).nonzero()[0])
+        windows = [
+            ReservationWindow("(end of node)", int(end), FOREVER, (ends == end).nonzero()[0])
             for end in np.unique(ends[ends > 0])
         ]
-        return fences + [
-            Fence("(rest after failed starts)", 0, until, np.array([node]))
-            for node, until in self.rests.items()
+        return windows + [
+            ReservationWindow(NODE_BACKOFF, 0, until, self._indices([node]))
+            for node, until in self.backing_off.items()
         ]
 
     def _indices(self, names: Iterable[str]) -> Ints:
@@ -176,7 +200,7 @@ class Calendar:
             return None
         return {self._table.row(name): tasks * amount for name, amount in resources}
 
-    def _add_standing(self, fences: list[Fence], now: int) -> None:
+    def _add_standing(self, windows: list[ReservationWindow], now: int) -> None:
         name = self._table.settings.server.timezone
         zone = ZoneInfo(name) if name else None
         self.valid_until = next_midnight(now, zone)
@@ -184,14 +208,20 @@ class Calendar:
         # Those that name their nodes go first, so that the floating ones can avoid them.
         for standing in sorted(self.standing, key=lambda s: (not s.hosts, -s.priority)):
             if spans := periods(standing, now, zone):
-                shares = chosen[standing] = self._shares(standing, spans, fences)
+                shares = chosen[standing] = self._shares(standing, spans, windows)
                 nodes, tasks = self._indices(shares), np.array([*shares.values()], np.int64)
                 amounts = self._amounts(standing.resources, tasks)
-                fences += [Fence(standing.name, start, end, nodes, amounts) for start, end in spans]
+                windows += [
+                    ReservationWindow(standing.name, start, end, nodes, amounts)
+                    for start, end in spans
+                ]
         self._chosen = chosen
 
     def _shares(
-        self, standing: StandingReservation, spans: list[tuple[int, int]], others: list[Fence]
+        self,
+        standing: StandingReservation,
+        spans: list[tuple[int, int]],
+        others: list[ReservationWindow],
     ) -> dict[str, int]:
         """Tasks by node. A floating reservation stays where it is while those nodes are up."""
         table = self._table
@@ -220,14 +250,18 @@ class Calendar:
         room *= anywhere & (room >= standing.tasks_per_node)
         return self.pick(room, standing.tasks, suitable, spans[0][0])
 
-    def unreserved(self, spans: Sequence[tuple[int, int]], fences: Iterable[Fence]) -> Ints:
+    def unreserved(
+        self, spans: Sequence[tuple[int, int]], windows: Iterable[ReservationWindow]
+    ) -> Ints:
         """The nodes' sizes, less what these fences keep during any of the spans."""
         level, seen = self._table.planner.capacity.copy(), set()
-        for fence in fences:
-            if fence.name not in seen and any(s < fence.end and fence.start < e for s, e in spans):
-                seen.add(fence.name)
-                for row, amount in fence.kept.items():
-                    level[row, fence.nodes] -= amount
+        for window in windows:
+            if window.name not in seen and any(
+                s < window.end and window.start < e for s, e in spans
+            ):
+                seen.add(window.name)
+                for row, amount in window.kept.items():
+                    level[row, window.nodes] -= amount
         return level
 
     def task_room(self, resources: Counts, level: Ints) -> Ints:
@@ -244,7 +278,7 @@ class Calendar:
     def pick(self, room: Ints, tasks: int, first: Mask, start: int) -> dict[str, int]:
         """Take up to `tasks`: the `first` nodes, then those that jobs will have left by `start`."""
         table, planner = self._table, self._table.planner
-        busy = planner.capacity[PROCS] - planner.unheld(start, start + 1)[PROCS]
+        busy = planner.capacity[PROCS] - planner.unreserved(start, start + 1)[PROCS]
         listed = np.arange(len(room))
         order = np.lexsort((-listed, table.size("memory"), busy > 0, ~first))
         taken = (tasks - room[order].cumsum() + room[order]).clip(0, room[order])
@@ -261,10 +295,10 @@ class Calendar:
         """By account, the processors that its reservations keep idle."""
         idle: dict[str, int] = {}
         planner = self._table.planner
-        for fence in planner.fences.all:
-            terms = self.terms.get(fence.name)
-            if terms and terms.charge_account and fence.start <= now < fence.end:
-                free = np.maximum(planner.free[PROCS].take(fence.nodes), 0)
-                kept = np.minimum(free, fence.amounts.get(PROCS, 0)) if fence.amounts else free
+        for window in planner.windows.all:
+            terms = self.terms.get(window.name)
+            if terms and terms.charge_account and window.start <= now < window.end:
+                free = np.maximum(planner.free[PROCS].take(window.nodes), 0)
+                kept = np.minimum(free, window.amounts.get(PROCS, 0)) if window.amounts else free
                 idle[terms.charge_account] = idle.get(terms.charge_account, 0) + int(kept.sum())
         return idle

@@ -3,15 +3,17 @@
 These types are the stored format: a field may be added with a default, never renamed or removed.
 """
 
-from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
+from typing import TypeAlias, TypeVar
 
 from msgspec import Struct
 
 from wikibridge.model import Job, Placement
 
+R = TypeVar("R")
 
-class Marks(Struct, frozen=True, tag=True, omit_defaults=True):
+
+class Overrides(Struct, frozen=True, tag="Marks", omit_defaults=True):
     """What commands and refusals have set on a job."""
 
     manager: str
@@ -33,14 +35,16 @@ class Marks(Struct, frozen=True, tag=True, omit_defaults=True):
     refused_nodes: tuple[str, ...] = ()
     met_dependencies: frozenset[str] = frozenset()
     vanished_dependencies: frozenset[str] = frozenset()
-    """The jobs that it waits for, and that left no exit status."""
+    """Only in state of version 1: the jobs that it waits for, and that left no exit status."""
     preempted: bool = False
     counts_from: int = 0
     """When its wait began, for priority, once a hold or the like has interrupted that."""
     barred_since: int = 0
+    awaited_jobs: frozenset[str] = frozenset()
+    """Those of its dependencies that were unfinished. One that is gone after a restart ended."""
 
 
-class Run(Struct, frozen=True, tag=True, omit_defaults=True):
+class StoredRun(Struct, frozen=True, tag="Run", omit_defaults=True):
     """A job that has been started, or may have been, and is not yet charged."""
 
     manager: str
@@ -104,6 +108,29 @@ class Pause(Struct, frozen=True, tag=True):
     """Present while an administrator has scheduling stopped."""
 
 
+class StoredEnding(Struct, frozen=True, tag=True):
+    """How a job ended, where its history does not tell all that its dependents need."""
+
+    manager: str
+    job: str
+    succeeded: bool | None
+    queue_time: int
+    attempts: int
+    noticed: int
+    vanished: bool
+
+
+class ClockReading(Struct, frozen=True, tag=True):
+    """How the wall clock stood to the monotonic one, to find a step made while no daemon ran."""
+
+    boot: str = ""
+    """Names the boot of the machine. Readings of different boots cannot be compared."""
+    offset: float = 0.0
+    """The wall clock less the monotonic one."""
+    stepped: int = 0
+    """The sum of all steps during this boot. A clock that went forward may still be wrong."""
+
+
 class FinishedJob(Struct, frozen=True, omit_defaults=True):
     """One run of a job, or a job that ended without running (`start` is 0)."""
 
@@ -131,7 +158,8 @@ class FinishedJob(Struct, frozen=True, omit_defaults=True):
     """Why it failed, if its manager says."""
 
 
-Record: TypeAlias = Marks | Run | AdminReservation | FairshareWindow | Balance | Lien | Pause
+ClusterRecord: TypeAlias = Overrides | StoredRun | AdminReservation | StoredEnding
+Record: TypeAlias = ClusterRecord | FairshareWindow | Balance | Lien | Pause | ClockReading
 
 
 class Changes(Struct, frozen=True):
@@ -146,8 +174,11 @@ class Changes(Struct, frozen=True):
 class Saved(Struct, frozen=True):
     """What a store gives back: every record, and the latest finished jobs, oldest first."""
 
-    records: Iterable[Record] = ()
+    records: Sequence[Record] = ()
     finished: Sequence[FinishedJob] = ()
+
+    def of_type(self, kind: type[R]) -> list[R]:
+        return [record for record in self.records if isinstance(record, kind)]
 
 
 class Journal:
@@ -156,8 +187,15 @@ class Journal:
     def __init__(self) -> None:
         self.records: dict[str, Record | None] = {}
         self.finished: list[FinishedJob] = []
+        self._retracted: list[FinishedJob] = []
+
+    def retract(self, jobs: Sequence[FinishedJob]) -> None:
+        """Take finished jobs out of the history again."""
+        untrue, pending = set(map(id, jobs)), set(map(id, self.finished))
+        self.finished = [job for job in self.finished if id(job) not in untrue]
+        self._retracted += [job for job in jobs if id(job) not in pending]
 
     def take(self) -> Changes:
-        changes = Changes(self.records, self.finished)
-        self.records, self.finished = {}, []
+        changes = Changes(self.records, self.finished, self._retracted)
+        self.records, self.finished, self._retracted = {}, [], []
         return changes

@@ -1,7 +1,7 @@
 """What a new job could have at once, found by trying jobs that do not exist."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 from msgspec.structs import replace
@@ -9,30 +9,33 @@ from msgspec.structs import replace
 from wikibridge.control.requests import ShowBackfill
 from wikibridge.control.views import FreeNode, Offer, Window
 from wikibridge.model import Bound, Job, Request
-from wikibridge.scheduler import Scheduler
 from wikibridge.scheduler.arrays import Ints
-from wikibridge.scheduler.policy.barriers import standing_barrier
+from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.cycle.cycle import Cycle
+from wikibridge.scheduler.cycle.effects import DryEffects
+from wikibridge.scheduler.policy.barriers import lasting_barrier
+from wikibridge.scheduler.queries.dry_run import catch_up
 from wikibridge.scheduler.results import SchedulerError
-from wikibridge.scheduler.state.jobs import Entry
+from wikibridge.scheduler.state.jobs import JobRecord
 
 MOST_WINDOWS = 12
 UNLIMITED = 10 * 365 * 86400
 """What a job of this length could have is said to have no time limit."""
 
 
-def offers(scheduler: Scheduler, query: ShowBackfill, now: int) -> Iterator[Offer]:
+def offers(clusters: Mapping[str, Cluster], query: ShowBackfill, now: int) -> Iterator[Offer]:
     """One for each partition. The scheduler may be used between one and the next."""
     places = [
         (name, partition)
-        for name, cluster in scheduler.clusters.items()
+        for name, cluster in clusters.items()
         for partition in cluster.table.values("partition")
         if query.partition in ("", "ALL", partition)
     ]
     if query.partition and not places:
         raise SchedulerError(f"there is no partition {query.partition}")
     for manager, partition in places:
-        if manager in scheduler.clusters:
-            yield _Probe(scheduler, manager, partition, query, now).offer()
+        if manager in clusters:
+            yield _Probe(catch_up(clusters[manager], now), partition, query).offer()
 
 
 def _largest(least: int, most: int, holds: Callable[[int], bool]) -> int:
@@ -45,11 +48,9 @@ def _largest(least: int, most: int, holds: Callable[[int], bool]) -> int:
 class _Probe:
     """Asks the rules and the planner that a pass asks, about a job at the back of the queue."""
 
-    def __init__(
-        self, scheduler: Scheduler, manager: str, partition: str, query: ShowBackfill, now: int
-    ) -> None:
-        self._scheduler, self._query, self._partition = scheduler, query, partition
-        self._cluster = scheduler.cluster(manager, now)
+    def __init__(self, cluster: Cluster, partition: str, query: ShowBackfill) -> None:
+        effects = DryEffects(cluster)
+        self._cluster, self._query, self._partition = effects.cluster, query, partition
         self._request = Request(
             memory=query.task_memory,
             features=(frozenset(query.features),) if query.features else (),
@@ -64,47 +65,50 @@ class _Probe:
             qos=query.qos,
             partitions=(partition,),
         )
-        # The first job to need a resource makes the planner drop its holds: let that come first.
-        self._cluster.refresh()
-        self._entry(1, 1)
-        self._rehearsal = scheduler.explainer(manager, now).rehearsal
+        # The first job to need a resource makes the planner drop its job reservations.
+        self._record(1, 1)
+        self._cluster.placer.refresh()
+        self._dry_run = Cycle(effects, cluster.policy, cluster.ready_jobs()).run()
 
-    def _entry(self, procs: int, duration: int) -> Entry:
+    def _record(self, procs: int, duration: int) -> JobRecord:
         requests = (replace(self._request, tasks=procs),)
-        return self._cluster.admit(replace(self._job, requests=requests, wclimit=duration))
+        job = replace(self._job, requests=requests, wclimit=duration)
+        record = self._cluster.trial_intake.admit(job, None, self._cluster.now)
+        record.duration = record.wclimit
+        return record
 
     def _room(self, duration: int) -> Ints:
         """The processors on each node, in the best of the groups that a job must stay within."""
-        cluster, entry = self._cluster, self._entry(1, duration)
-        placer, need, now = cluster.placer, entry.shape.needs[0], cluster.now
-        room = placer.room(placer.attempt(entry, now), need, np.arange(len(cluster.table.nodes)))
+        cluster, record = self._cluster, self._record(1, duration)
+        placer, need, now = cluster.placer, record.shape.needs[0], cluster.now
+        room = placer.room(placer.attempt(record, now), need, np.arange(len(cluster.table.nodes)))
         room = room * placer.matching(need.match)
-        zones = [z for z in placer.zones(entry) if z.not_before <= now <= z.end_by - duration]
+        zones = [z for z in placer.zones(record) if z.not_before <= now <= z.end_by - duration]
         return max((room * zone.nodes for zone in zones), key=np.sum, default=room * 0)
 
     def _obstacle(self, procs: int, duration: int) -> str:
-        entry = self._entry(procs, duration)
-        barrier = standing_barrier(entry, None, self._scheduler.settings)
+        record = self._record(procs, duration)
+        barrier = lasting_barrier(record, None, self._cluster.policy.jobs)
         if barrier and barrier.rule != "MINPROC":
             return barrier.text
-        if objection := self._rehearsal.rules.objection(entry, hard=True):
+        if objection := self._dry_run.rules.objection(record, hard=True):
             return objection.refusal().text
-        if refusal := self._rehearsal.eligibility.idle_refusal(entry):
+        if refusal := self._dry_run.eligibility.idle_refusal(record):
             return refusal.text
         if self._room(duration).sum() < procs:
             return "the nodes that suit such a job are busy, down or reserved"
-        if entry.profile.limits.node_caps and not self._rehearsal.find(entry, hard=True)[0]:
+        if record.profile.limits.node_caps and not self._dry_run.find(record, hard=True)[0]:
             return "a MAXNODE limit allows no more nodes"
         return ""
 
     def _standstill(self) -> str:
         if self._cluster.problem:
             return f"resource manager {self._cluster.name}: {self._cluster.problem}"
-        if self._scheduler.paused:
+        if self._cluster.site.paused:
             return "scheduling is paused"
-        lane, turns = self._entry(1, 1).standing.lane, self._rehearsal.turns
-        backfills = lane.backfills and self._scheduler.settings.queue.backfill != "NONE"
-        if backfills or not (ahead := turns.closed.get(self._partition)):
+        queue_class, budget = self._record(1, 1).context.queue_class, self._dry_run.budget
+        backfills = queue_class.backfills and self._cluster.policy.backfills
+        if backfills or not (ahead := budget.closed.get(self._partition)):
             return ""
         return f"job {ahead.job.id} is waiting, and no backfill may pass it"
 
@@ -123,8 +127,8 @@ class _Probe:
                 return
             length = self._longest(width, shortest)
             nodes = min(width, int(np.count_nonzero(self._room(length))))
-            too_narrow = standing_barrier(
-                self._entry(width, length), None, self._scheduler.settings
+            too_narrow = lasting_barrier(
+                self._record(width, length), None, self._cluster.policy.jobs
             )
             if nodes >= self._query.nodes and not too_narrow:
                 yield Window(width, nodes, length if length < UNLIMITED else None)

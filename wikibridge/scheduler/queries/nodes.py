@@ -5,21 +5,23 @@ from collections.abc import Iterator
 import numpy as np
 
 from wikibridge.control.views import NodeRow, Resource
-from wikibridge.scheduler import Scheduler
 from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.planner.demand import PROCS
+from wikibridge.scheduler.queries.dry_run import DryRuns
 from wikibridge.scheduler.results import SchedulerError
 from wikibridge.scheduler.state.nodes import DEFAULT_PARTITION, SIZES
 
 
-def node_rows(scheduler: Scheduler, now: int, only: str = "") -> Iterator[NodeRow]:
+def node_rows(dry_runs: DryRuns, now: int, only: str = "") -> Iterator[NodeRow]:
     """The scheduler may be used between one row and the next. `only` may lack its domain."""
     found = False
-    for name in list(scheduler.clusters):
-        if not (cluster := scheduler.clusters.get(name)):
+    for name in list(dry_runs.clusters):
+        if not (cluster := dry_runs.clusters.get(name)):
             continue
+        explainer = dry_runs.of(cluster, now)
+        cluster, reserved = explainer.snapshot, explainer.dry_run.reserved.values()
         table, planner = cluster.table, cluster.planner
-        reserved = scheduler.explainer(name, now).rehearsal.reserved.values()
-        claims = np.bincount(planner.fences.node, minlength=len(table.nodes))
+        claims = np.bincount(planner.windows.node, minlength=len(table.nodes))
         for booking in reserved:
             claims[list(booking.pieces)] += 1
         for node, index in list(table.index.items()):
@@ -49,7 +51,7 @@ def _row(cluster: Cluster, index: int, claims: int) -> NodeRow:
     state, procs = node.state.value, resources["procs"]
     if node.state.usable and procs.dedicated:
         state = "Running" if procs.available else "Busy"
-    rests_until = cluster.calendar.rests.get(index, 0)
+    rests_until = cluster.calendar.backing_off.get(node.name, 0)
     return NodeRow(
         name=node.name,
         manager=cluster.name,
@@ -69,3 +71,9 @@ def _row(cluster: Cluster, index: int, claims: int) -> NodeRow:
         rests_until=rests_until if rests_until > cluster.now else 0,
         note=node.note,
     )
+
+
+def node_sizes(cluster: Cluster) -> list[tuple[str, int, bool]]:
+    """Each node's name and processors, and whether it is up."""
+    sizes, usable = cluster.planner.capacity[PROCS].tolist(), cluster.table.usable.tolist()
+    return [(node, sizes[index], usable[index]) for node, index in cluster.table.index.items()]

@@ -8,16 +8,16 @@ import numpy as np
 from wikibridge.config import Settings
 from wikibridge.control.requests import Credential
 from wikibridge.control.views import Component, FairshareTable, PriorityRow, Share
-from wikibridge.scheduler import Scheduler
 from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.queries.dry_run import DryRuns
 from wikibridge.scheduler.state import queue
 
 _TARGET_MARKS = {"target": "", "floor": "+", "ceiling": "-", "cap": "%"}
 
 
-def weights(scheduler: Scheduler) -> list[Component]:
+def weights(dry_runs: DryRuns) -> list[Component]:
     """Every manager has the same."""
-    for cluster in scheduler.clusters.values():
+    for cluster in dry_runs.clusters.values():
         factors = cluster.priority.weights
         return [
             Component(
@@ -28,15 +28,15 @@ def weights(scheduler: Scheduler) -> list[Component]:
     return []
 
 
-def priority_rows(scheduler: Scheduler, now: int) -> Iterator[PriorityRow]:
+def priority_rows(dry_runs: DryRuns, now: int) -> Iterator[PriorityRow]:
     """Of the eligible jobs, in order. The scheduler may be used between one and the next."""
-    for name in list(scheduler.clusters):
-        if cluster := scheduler.clusters.get(name):
-            yield from _rows(scheduler, cluster, now)
+    for name in list(dry_runs.clusters):
+        if cluster := dry_runs.clusters.get(name):
+            yield from _rows(dry_runs, cluster, now)
 
 
-def _rows(scheduler: Scheduler, cluster: Cluster, now: int) -> Iterator[PriorityRow]:
-    eligibility = scheduler.explainer(cluster.name, now).rehearsal.eligibility
+def _rows(dry_runs: DryRuns, cluster: Cluster, now: int) -> Iterator[PriorityRow]:
+    eligibility = dry_runs.of(cluster, now).dry_run.eligibility
     jobs, over_soft = eligibility.jobs, eligibility.over_soft
     if over_soft is not None:
         over_soft = over_soft.take(eligibility.ready.rows.searchsorted(jobs.rows))
@@ -49,13 +49,13 @@ def _rows(scheduler: Scheduler, cluster: Cluster, now: int) -> Iterator[Priority
     )
     priorities = eligibility.ordered_priorities()
     other = priorities - sum(total for _, total, _ in breakdown)
-    for place, job in enumerate(jobs.jobs):
+    for place, record in enumerate(jobs.records()):
         components = [
             Component(name, total.item(place), {p: v.item(place) for p, v in parts.items()})
             for name, total, parts in breakdown
         ]
         yield PriorityRow(
-            *(job.id, cluster.name, priorities.item(place), by_hand.item(place), components),
+            *(record.job.id, cluster.name, priorities.item(place), by_hand.item(place), components),
             other=round(other.item(place), 6),
         )
 
@@ -67,8 +67,8 @@ def target_of(settings: Settings, kind: Credential, name: str) -> str:
     return f"{target.percent:.2f}{'^' if target.absolute else _TARGET_MARKS[target.kind]}"
 
 
-def fairshare_table(scheduler: Scheduler, now: int) -> FairshareTable:
-    fairshare, settings = scheduler.site.fairshare, scheduler.settings
+def fairshare_table(dry_runs: DryRuns, now: int) -> FairshareTable:
+    fairshare, settings = dry_runs.site.fairshare, dry_runs.site.settings
     fairshare.advance(now)
     percents, own = fairshare.percents(), settings.fairshare
     by_age: dict[int, list[float]] = {}
@@ -79,8 +79,8 @@ def fairshare_table(scheduler: Scheduler, now: int) -> FairshareTable:
     members = {(key.partition(":")[0], key.partition(":")[2]) for key in used}
     named = settings.credentials.named.items()
     members |= {key for key, each in named if each.fs_target and key[1] != "DEFAULT"}
-    for cluster in scheduler.clusters.values():
-        for profile in {entry.standing.profile for entry in cluster.entries.values()}:
+    for cluster in dry_runs.clusters.values():
+        for profile in {record.context.profile for record in cluster.jobs.values()}:
             members.update(profile.members)
     shares = []
     for kind in get_args(Credential):

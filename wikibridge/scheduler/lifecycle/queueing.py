@@ -1,0 +1,143 @@
+"""Keeps each job's record and its row in the queue true to its reports and to the settings."""
+
+from wikibridge.model import Job
+from wikibridge.net.backoff import backoff
+from wikibridge.scheduler.arrays import FOREVER
+from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.lifecycle.dependencies import unmet_dependency
+from wikibridge.scheduler.policy.barriers import lasting_barrier
+from wikibridge.scheduler.policy.plugins import FAILED
+from wikibridge.scheduler.state.jobs import JobRecord
+from wikibridge.scheduler.state.queue import SINCE
+
+_FIRST_READMISSION, _LONGEST_READMISSION = 2, 300
+
+
+def add(cluster: Cluster, job: Job) -> JobRecord:
+    """Make the record of a job that is new. It is neither queued nor booked yet."""
+    if (overrides := cluster.overrides.get(job.id)) and overrides.owner != job.user:
+        cluster.drop_overrides(job.id)
+    cluster.pending.orphaned_overrides.pop(job.id, None)
+    record = cluster.jobs[job.id] = cluster.admit(job)
+    return record
+
+
+def remove(cluster: Cluster, record: JobRecord) -> None:
+    """Forget a job that has no run."""
+    job, pending = record.job.id, cluster.pending
+    del cluster.jobs[job]
+    cluster.queue.remove(record)
+    cluster.dependents.forget(job)
+    cluster.failed_starts.in_a_row.discard(job)
+    pending.missing.pop(job, None)
+    pending.revived.pop(job, None)
+
+
+def revise(cluster: Cluster, record: JobRecord, reported: Job) -> None:
+    """Take a new report of a job, or new settings for it, and correct the accounting."""
+    new, run = cluster.admit(reported), record.run
+    if run:
+        cluster.accounting.detach(record, run, cluster.now)
+    record.reported, record.job, record.context = reported, new.job, new.context
+    record.shape, record.rejection = new.shape, new.rejection
+    record.wclimit, record.duration = new.wclimit, new.duration
+    if run:
+        cluster.accounting.attach(record, run, cluster.now)
+    elif record.row >= 0:
+        enqueue(cluster, record)
+
+
+def override(cluster: Cluster, record: JobRecord, **changes: object) -> None:
+    """Change a job's overrides, and all that follows from them."""
+    cluster.store_overrides(record, **changes)
+    revise(cluster, record, record.reported)
+
+
+def enqueue(cluster: Cluster, record: JobRecord) -> None:
+    """Put a waiting job in the queue, or bring its row up to date."""
+    job, pending = record.job, cluster.pending
+    barrier = lasting_barrier(record, cluster.overrides.get(job.id), cluster.policy.jobs)
+    if job.depends:
+        unmet = unmet_dependency(cluster, record)
+        barrier = barrier or unmet
+    else:
+        cluster.dependents.forget(job.id)
+    if "NOQUEUE" in job.flags:
+        pending.impatient.add(job.id)
+    if record.rejection or pending.readmissions:
+        _plan_readmission(cluster, record)
+    record.barrier = barrier
+    since, overrides = _counts_from(cluster, record), cluster.overrides.get(job.id)
+    ready_at = max(job.start_date, record.not_before, overrides.deferred_until if overrides else 0)
+    cluster.queue.put(record, overrides, FOREVER if barrier else min(ready_at, FOREVER - 1), since)
+
+
+def keep_out(cluster: Cluster, record: JobRecord, until: int) -> None:
+    """Offer a waiting job to no cycle before then: it may have ended, or be about to."""
+    record.not_before = until
+    enqueue(cluster, record)
+
+
+def tell_dependents(cluster: Cluster, job: str) -> None:
+    for other in cluster.dependents.of(job):
+        if (record := cluster.jobs[other]).row >= 0 and not record.run:
+            enqueue(cluster, record)
+
+
+def _counts_from(cluster: Cluster, record: JobRecord) -> int:
+    """When the job's wait began, moved on by the time that it has spent barred."""
+    job, now, new = record.job, cluster.now, record.row < 0
+    if new:
+        overrides = cluster.overrides.get(job.id)
+        record.barred_since = overrides.barred_since if overrides else 0
+        since = min(max(job.queue_time or now, overrides.counts_from if overrides else 0), now)
+    else:
+        since = cluster.queue.get(record, SINCE)
+    if cluster.policy.accrual == "ALWAYS":
+        return since
+    if new and record.barrier:
+        record.barred_since = record.barred_since or since
+    elif bool(record.barrier) != bool(record.barred_since):
+        if record.barred_since:
+            since += max(0, now - max(record.barred_since, since))
+        record.barred_since = now if record.barrier else 0
+        cluster.store_overrides(record, counts_from=since, barred_since=record.barred_since)
+    return max(since, job.start_date) if job.start_date > now else min(since, now)
+
+
+def _plan_readmission(cluster: Cluster, record: JobRecord) -> None:
+    """Admission plugins are asked again at the time that they name, and after they have failed."""
+    due, job, rejection = cluster.pending.readmissions, record.job.id, record.rejection
+    moment, failures = due.pop(job, (0, 0))
+    if rejection and rejection.rule == FAILED:
+        if moment <= cluster.now:
+            failures += 1
+            moment = cluster.now + int(backoff(failures, _FIRST_READMISSION, _LONGEST_READMISSION))
+        due[job] = moment, failures
+    elif rejection and rejection.retry_at:
+        due[job] = max(rejection.retry_at, cluster.now + 1), 0
+
+
+def readmit_due(cluster: Cluster) -> None:
+    due = cluster.pending.readmissions
+    for job in [job for job, (moment, _) in due.items() if moment <= cluster.now]:
+        if (record := cluster.jobs.get(job)) and record.row >= 0 and not record.run:
+            revise(cluster, record, record.reported)
+        else:
+            del due[job]
+
+
+def refresh(cluster: Cluster) -> None:
+    """Bring reservations, and all that follows from them, up to date."""
+    if cluster.calendar.refresh(cluster.now):
+        cluster.intake.check_terms()
+    while cluster.intake.outdated:
+        revise_all(cluster)
+    cluster.placer.refresh()
+
+
+def revise_all(cluster: Cluster) -> None:
+    """Work out every job again, after a change to what that depends on."""
+    cluster.renew_policy(cluster.intake.by_user)
+    for record in list(cluster.jobs.values()):
+        revise(cluster, record, record.reported)

@@ -1,0 +1,97 @@
+"""One unfinished job, as `checkjob` describes it."""
+
+import numpy as np
+from msgspec.structs import asdict
+
+from wikibridge.control.views import JobDetail, RequestView
+from wikibridge.model import Request
+from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.queries.explanation import Explainer
+from wikibridge.scheduler.queries.listing import job_row
+from wikibridge.scheduler.state import queue
+from wikibridge.scheduler.state.jobs import JobRecord
+
+
+def job_detail(explainer: Explainer, record: JobRecord, verbose: bool) -> JobDetail:
+    cluster, job = explainer.snapshot, record.job
+    overrides = cluster.overrides_of(record)
+    eligibility, waits = explainer.dry_run.eligibility, not record.run
+    eligible = waits and bool((eligibility.jobs.rows == record.row).any())
+    priority = eligibility.priority(record) if waits else None
+    row = job_row(cluster, explainer, record, priority if eligible else None)
+    row.priority = priority
+    allocation: dict[str, int] = {}
+    for share in record.run.stored.placement if record.run else ():
+        allocation[share.node] = allocation.get(share.node, 0) + share.tasks
+    until, partitions = record.barred_since or cluster.now, record.profile.partitions
+    return JobDetail(
+        **asdict(row),
+        requests=[_request_view(request) for request in job.requests],
+        allocation=allocation,
+        eligible_for=max(0, until - cluster.queue.get(record, queue.SINCE)) if waits else 0,
+        start_date=job.start_date,
+        holds=sorted(overrides.holds),
+        flags=sorted(record.profile.flags),
+        partitions=None if partitions is None else sorted(partitions),
+        reservation=record.context.confined_to or "",
+        depends=[f"{each.kind}:{each.job}" for each in job.depends],
+        system_priority=overrides.system_priority,
+        equivalents=cluster.accounting.equivalents(record),
+        bypass=cluster.queue.get(record, queue.BYPASS) if waits else 0,
+        attempts=job.attempts,
+        extra=dict(job.extra),
+        availability=_availability(cluster, record) if verbose and waits else {},
+    )
+
+
+def _request_view(request: Request) -> RequestView:
+    per_task = {name: getattr(request, name) for name in ("procs", "memory", "disk", "swap")}
+    per_node = {"memory": request.node_memory, **dict(request.node_gres)}
+    conditions = {
+        "Features": " or ".join(":".join(sorted(names)) for names in request.features),
+        "Opsys": request.os,
+        "Arch": request.arch,
+        "Network": request.network,
+        "Node sizes": ", ".join(f"{b.resource} {b.comparison} {b.amount}" for b in request.bounds),
+        "HostList": "".join(f"[{name}:{tasks}]" for name, tasks in request.hosts),
+        "Excluded": ",".join(sorted(request.excluded_hosts)),
+    }
+    return RequestView(
+        request.tasks,
+        request.nodes,
+        request.tasks_per_node,
+        {name: amount for name, amount in (per_task | dict(request.gres)).items() if amount},
+        {name: amount for name, amount in per_node.items() if amount},
+        {name: text for name, text in conditions.items() if text},
+    )
+
+
+def _availability(cluster: Cluster, record: JobRecord) -> dict[str, str]:
+    """For the job's first request, the first test that each node fails."""
+    table, planner, placer, now = cluster.table, cluster.planner, cluster.placer, cluster.now
+    need, everywhere, end = record.shape.needs[0], np.arange(len(table.nodes)), now + record.wclimit
+    nowhere, names = table.mask(()), list(table.resources)
+    zones = np.logical_or.reduce([nowhere, *(zone.nodes for zone in placer.zones(record))])
+    tests = [("is not up", table.usable)]
+    tests += [(f"is not one that {words}", mask) for words, mask in need.match.tests(table)]
+    tests.append(("is outside its partitions, node sets or reservation", zones))
+    for row, amount in (*need.demand.per_task, *need.demand.per_node):
+        tests.append((f"has too little {names[row]} in all", planner.capacity[row] >= amount))
+        tests.append((f"has too little {names[row]} free", planner.free[row] >= amount))
+    for words, level in (
+        ("is in use, and the job needs it whole", planner.free),
+        ("is reserved for a job ahead", planner.unreserved(now, now + record.duration)),
+    ):
+        tests.append((words, need.demand.room(level, everywhere, planner.capacity) > 0))
+    fits = placer.room(placer.attempt(record, now), need, everywhere) > 0
+    barring = planner.windows.in_the_way(now, end, record.context.access)
+    for owner in np.unique(planner.windows.owner[barring]).tolist():
+        window = planner.windows.all[owner]
+        tests.append(
+            (f"is in reservation {window.name}", fits | ~table.mask(window.nodes.tolist()))
+        )
+    tests.append(("is closed to this user by its access policy", fits))
+    verdicts = np.full(len(table.nodes), "has room", object)
+    for words, passes in reversed(tests):
+        verdicts[~passes] = words
+    return {name: verdicts[index] for name, index in table.index.items()}

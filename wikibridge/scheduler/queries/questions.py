@@ -1,0 +1,162 @@
+"""Every question that the daemon can ask. Each that depends on the time is given it."""
+
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+
+from wikibridge.control import requests, views
+from wikibridge.scheduler.cluster import Cluster, find_job
+from wikibridge.scheduler.cycle.eligibility import within_limits
+from wikibridge.scheduler.queries import listing, nodes, offers, priorities, reservations
+from wikibridge.scheduler.queries.dry_run import DryRuns, catch_up
+from wikibridge.scheduler.queries.forecast import forecast
+from wikibridge.scheduler.queries.job_detail import job_detail
+from wikibridge.scheduler.results import Glance, Refusal, SchedulerError
+from wikibridge.scheduler.site import Site
+from wikibridge.scheduler.state.stored import AdminReservation, Balance
+
+
+class Questions:
+    """The scheduler may be used between the steps of any iterator that these return."""
+
+    def __init__(self, site: Site, clusters: Mapping[str, Cluster]) -> None:
+        self._site, self._clusters = site, clusters
+        self.dry_runs = DryRuns(site, clusters)
+
+    def reason(self, manager: str, job: str, now: int) -> Refusal | None:
+        """Why the job waits. None for one that is running or unknown."""
+        cluster = self._clusters[manager]
+        record = cluster.jobs.get(job)
+        return self.dry_runs.of(cluster, now).explain(record) if record else None
+
+    def reasons(self, manager: str, now: int) -> Iterator[tuple[str, Refusal]]:
+        """Each waiting job, and why it waits."""
+        cluster = self._clusters.get(manager)
+        for record in list(filter(None, cluster.queue.records)) if cluster else ():
+            if record.row >= 0 and self._clusters.get(manager) is cluster:
+                if refusal := self.reason(manager, record.job.id, now):
+                    yield record.job.id, refusal
+
+    def held_back(self, manager: str, now: int) -> set[str]:
+        """The waiting jobs that more nodes would not help."""
+        cluster = catch_up(self._clusters[manager], now)
+        ready = cluster.ready_jobs()
+        allowed = set(ready.rows[within_limits(cluster, ready, hard=True)].tolist())
+        waiting = (record for record in cluster.queue.records if record and not record.run)
+        return {r.job.id for r in waiting if self._site.paused or r.row not in allowed}
+
+    def job(self, name: str, now: int, verbose: bool = False) -> views.JobDetail:
+        """Raises NoSuchJobError. `verbose` adds why each node can or cannot take the job."""
+        cluster, record = find_job(self._clusters, name)
+        return job_detail(self.dry_runs.of(cluster, now), record, verbose)
+
+    def start(self, name: str, now: int) -> Generator[None, None, views.Estimate]:
+        """Estimate when the job will start. The generator returns the answer."""
+        cluster, record = find_job(self._clusters, name)
+        found = yield from forecast(cluster, record, self.dry_runs.of(cluster, now))
+        return views.Estimate(
+            id=record.job.id,
+            procs=record.shape.procs,
+            wclimit=record.wclimit,
+            start=found.start,
+            basis=found.basis,
+            jobs_ahead=found.jobs_ahead,
+            started=bool(record.run),
+            partition=listing.partition_of(cluster, found.nodes),
+            nodes=found.nodes,
+        )
+
+    def glance(self, manager: str, job: str) -> Glance | None:
+        """None unless the job is unfinished. This needs no dry run."""
+        cluster = self._clusters.get(manager)
+        if not (record := cluster.jobs.get(job) if cluster else None):
+            return None
+        run = record.run
+        return Glance(record.job, bool(run), bool(run and run.stored.backfilled))
+
+    def job_counts(self) -> tuple[int, int]:
+        """How many jobs have started, and how many wait."""
+        started = sum(len(cluster.started) for cluster in self._clusters.values())
+        return started, sum(len(cluster.jobs) for cluster in self._clusters.values()) - started
+
+    def usage(self) -> views.Usage:
+        return listing.usage(self.dry_runs)
+
+    def queue(self, query: requests.ShowQueue, now: int) -> Iterator[list[views.JobRow]]:
+        return listing.queue_pages(self.dry_runs, query, now)
+
+    def nodes(self, now: int, only: str = "") -> Iterator[views.NodeRow]:
+        return nodes.node_rows(self.dry_runs, now, only)
+
+    def node_sizes(self, manager: str) -> list[tuple[str, int, bool]]:
+        return nodes.node_sizes(self._clusters[manager]) if manager in self._clusters else []
+
+    def nodes_with(
+        self, manager: str, names: Iterable[str], features: Iterable[str], partition: str
+    ) -> list[str]:
+        """Those of the nodes that have the features and, if one is given, the partition."""
+        table = self._clusters[manager].table
+        suits = table.named(names)
+        for feature in features:
+            suits &= table.having("feature", feature)
+        if partition:
+            suits &= table.having("partition", partition)
+        return [table.nodes[node].name for node in suits.nonzero()[0].tolist()]
+
+    def reservations(
+        self, query: requests.ShowReservations, now: int
+    ) -> Iterator[views.ReservationRow]:
+        return reservations.reservation_rows(self.dry_runs, query, now)
+
+    def made_reservations(self) -> dict[str, AdminReservation]:
+        """Those that `setres` has made, and that have not ended."""
+        calendars = (cluster.calendar for cluster in self._clusters.values())
+        return {name: made for each in calendars for name, made in each.administrative.items()}
+
+    def offers(self, query: requests.ShowBackfill, now: int) -> Iterator[views.Offer]:
+        return offers.offers(self._clusters, query, now)
+
+    def priorities(self, now: int) -> Iterator[views.PriorityRow]:
+        return priorities.priority_rows(self.dry_runs, now)
+
+    def weights(self) -> list[views.Component]:
+        return priorities.weights(self.dry_runs)
+
+    def fairshare(self, now: int) -> views.FairshareTable:
+        return priorities.fairshare_table(self.dry_runs, now)
+
+    def add_unfinished(
+        self, rows: dict[str, views.Statistics], by: requests.Credential | None, now: int
+    ) -> None:
+        """Add the running and waiting jobs, and fairshare targets, to statistics by credential."""
+        for cluster in self._clusters.values():
+            for record in cluster.jobs.values():
+                name = record.profile.names.get(by, "") if by else ""
+                row = rows.get(name) or rows.setdefault(name, views.Statistics(name))
+                if record.run:
+                    row.running_jobs += 1
+                    row.running_procs += record.run.procs
+                    row.running_work += record.run.procs * max(record.end - now, 0)
+                else:
+                    row.waiting_jobs += 1
+                    row.waiting_work += record.shape.procs * record.wclimit
+        for row in rows.values():
+            row.target = (
+                priorities.target_of(self._site.settings, by, row.name) if by and row.name else ""
+            )
+
+    def accounts(self, names: Sequence[str] = ()) -> list[views.Account]:
+        """The named accounts of the built-in bank, or all."""
+        ledger = self._site.ledger
+        known = {*ledger.balances, *ledger.promised}
+        if unknown := [name for name in names if name not in known]:
+            raise SchedulerError(f"the bank has no account {unknown[0]}: a deposit opens one")
+        liens: dict[str, dict[str, float]] = {}
+        for lien in ledger.liens.values():
+            liens.setdefault(lien.account, {})[lien.job] = lien.amount
+        balances = (ledger.balances.get(name) or Balance(name) for name in names or sorted(known))
+        return [
+            views.Account(
+                *(each.account, each.deposited, each.spent, ledger.promised.get(each.account, 0)),
+                *(ledger.funds(each.account), liens.get(each.account, {})),
+            )
+            for each in balances
+        ]

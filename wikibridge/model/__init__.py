@@ -22,10 +22,12 @@ from wikibridge.model.jobs import (
     Dependency,
     Job,
     JobState,
+    Layout,
     NodeSet,
     Placement,
     Request,
     Share,
+    Sharing,
 )
 from wikibridge.model.nodes import Node, NodeState
 from wikibridge.model.reports import Capabilities, ClassLimits, ManagerReservation, Quota, Report
@@ -42,6 +44,7 @@ __all__ = [
     "Dependency",
     "Job",
     "JobState",
+    "Layout",
     "ManagerReservation",
     "Node",
     "NodeSet",
@@ -54,6 +57,7 @@ __all__ = [
     "Requeue",
     "Resume",
     "Share",
+    "Sharing",
     "Start",
     "Status",
     "Suspend",

@@ -64,6 +64,8 @@ class Request(Struct, frozen=True, gc=False, cache_hash=True):
     """
     other_hosts: bool = False
     excluded_hosts: frozenset[str] = frozenset()
+    task_group: int = 0
+    """A node takes any multiple of this many tasks, and none of another request; 0 for no rule."""
 
 
 class Share(Struct, frozen=True, gc=False):
@@ -76,6 +78,11 @@ class Share(Struct, frozen=True, gc=False):
     procs: int = 0
     """What the manager really allocated here in all, where it says; 0 means as requested."""
     memory: int = 0
+    amounts: Counts = ()
+    """For a job with a `Layout`: all that it takes here of procs, memory, swap and `gres:NAME`.
+
+    A task that draws on several nodes counts in the `tasks` of one. Empty means as requested.
+    """
 
 
 Placement: TypeAlias = tuple[Share, ...]
@@ -93,6 +100,40 @@ class NodeSet(Struct, frozen=True, gc=False):
     policy: Literal["ONEOF", "ANYOF", "FIRSTOF"]
     attribute: Literal["FEATURE", "MEMORY", "PROCSPEED", "NETWORK", "ARCH"]
     values: tuple[str, ...] = ()
+
+
+Sharing: TypeAlias = Literal[
+    "", "ignore_excl", "default_excl", "default_exclhost", "force_excl", "force_exclhost"
+]
+"""A node's own say in whether jobs share it, or its host."""
+
+
+class Layout(Struct, frozen=True, gc=False):
+    """How a job's tasks lie on hosts, where a host may consist of several nodes.
+
+    A task may draw on several nodes of one host, and may need no processor. Of its request's
+    rules for spreading, only `hosts` still holds.
+    """
+
+    arrangement: Literal["free", "pack", "scatter", "vscatter"] = "free"
+    """Anywhere; all on one host; each on a host of its own; each within a node of its own."""
+    sharing: Literal["", "shared", "excl", "exclhost"] = ""
+    """The last two keep other jobs off its nodes, or off its hosts."""
+    groups: tuple[str, ...] = ()
+    """It stays on nodes that have one feature `NAME=value` in common, for one of these names."""
+    ungrouped: bool = False
+    """The nodes that have no such feature count as a group too."""
+    outgrows_groups: bool = False
+    """If it would not fit in any group even alone, it may go anywhere."""
+
+    def excludes(self, node: Sharing) -> Literal["", "excl", "exclhost"]:
+        """Say what the job keeps to itself when it uses a node that has this setting."""
+        if node == "ignore_excl":
+            return ""
+        said = node if node.startswith("force") or not self.sharing else self.sharing
+        if said.endswith("exclhost") or self.sharing == "exclhost":
+            return "exclhost"
+        return "excl" if said.endswith("excl") else ""
 
 
 class Job(Struct, frozen=True, gc=False):
@@ -125,7 +166,7 @@ class Job(Struct, frozen=True, gc=False):
     preferred_features: tuple[str, ...] = ()
     """The PREF variable of PRIORITYF is 1 on a node that has any of these."""
     flags: frozenset[str] = frozenset()
-    """Maui's job flags in upper case, such as RESTARTABLE."""
+    """Maui's job flags in upper case, such as RESTARTABLE; NOREQUEUE forbids requeueing."""
     blocked: str = ""
     """Why the manager cannot start this waiting job, in words for its owner."""
     start_time: int = 0
@@ -147,6 +188,7 @@ class Job(Struct, frozen=True, gc=False):
     """The fields that have no place above, by their Wiki names, for people and plugins."""
     quotas: Counts = ()
     """What the whole job holds of each `Quota` while it runs."""
+    layout: Layout | None = None
 
     @property
     def tasks(self) -> int:

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from wikibridge.model.jobs import Counts
+from wikibridge.model.jobs import Counts, Sharing
 
 
 class NodeState(StrEnum):
@@ -53,3 +53,6 @@ class Node(Struct, frozen=True, gc=False):
     """Why it is down or drained."""
     extra: tuple[tuple[str, str], ...] = ()
     """The fields that have no place above, by their Wiki names, for people and plugins."""
+    host: str = ""
+    """This and the next matter to jobs with a `Layout`. Empty if it is a host by itself."""
+    sharing: Sharing = ""

@@ -4,17 +4,27 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from wikibridge.model.jobs import Job
+from wikibridge.model.jobs import Job, Placement
 from wikibridge.model.nodes import Node
 
 
 class ManagerReservation(Struct, frozen=True):
-    """Whole nodes that the manager itself keeps for the jobs that name this reservation."""
+    """Nodes that the manager itself keeps for the jobs that name this reservation.
+
+    One that recurs is listed once for each period.
+    """
 
     name: str
     nodes: tuple[str, ...]
     start: int
     end: int
+    parts: Placement = ()
+    """The `amounts` kept on those of its nodes that it does not keep whole."""
+    request: Job | None = None
+    """What it asks for, while it has no nodes yet.
+
+    The scheduler grants it with a `Start` for this job's id, and denies it with a `Cancel`.
+    """
 
 
 class ClassLimits(Struct, frozen=True):

@@ -101,6 +101,8 @@ NODE_FIELDS = Table(
     Field("AVAILABLEUNTIL", 0, 0, v.TIME, "available_until", _RECORD),
     Field("SILENT", 0, 0, v.TRUTH, "state", _INDIRECT),
     Field("MESSAGE", 0, 0, v.TEXT, "note", _RECORD, ("CAT",)),
+    Field("ONHOST", 0, 0, v.TEXT, "host", _RECORD),
+    Field("SHARING", 0, 0, v.SHARING, "sharing", _RECORD),
 )
 
 JOB_FIELDS = Table(
@@ -171,6 +173,8 @@ JOB_FIELDS = Table(
     Field("RBOUNDS", 0, 0, v.BOUNDS, "bounds", _REQUEST),
     Field("OTHERHOSTS", 0, 0, v.TRUTH, "other_hosts", _REQUEST),
     Field("EXCLUDE_HOSTLIST", 0, 0, v.HOSTS, "excluded_hosts", _REQUEST),
+    Field("TASKGROUP", 0, 0, v.COUNT, "task_group", _REQUEST),
+    Field("LAYOUT", 0, 0, v.LAYOUT, "layout", _RECORD),
     Field("SHARES", 0, 0, v.SHARES, "placement", _INDIRECT),
     Field("DEPEND", 0, 0, v.DEPENDENCIES, "depends", _RECORD),
     Field("NACCESSPOLICY", 0, 0, v.ACCESS, "node_access", _RECORD),

@@ -4,7 +4,17 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, get_args, get_type_hints
 
-from wikibridge.model import Bound, Counts, Dependency, JobState, NodeSet, NodeState, Share
+from wikibridge.model import (
+    Bound,
+    Counts,
+    Dependency,
+    JobState,
+    Layout,
+    Node,
+    NodeSet,
+    NodeState,
+    Share,
+)
 from wikibridge.model.jobs import Placement
 from wikibridge.protocol import limits
 from wikibridge.protocol.escapes import escape, escape_list, protect, unprotect
@@ -79,6 +89,8 @@ _read_comparison = choice({word: word for word in (">=", ">", "==", "!=", "<", "
 _read_resource = _literal(Bound, "resource")
 _read_set_policy = _literal(NodeSet, "policy")
 _read_set_attribute = _literal(NodeSet, "attribute")
+_read_arrangement = _literal(Layout, "arrangement")
+_read_layout_sharing = _literal(Layout, "sharing")
 _read_dependency_kind = _literal(
     Dependency,
     "kind",
@@ -172,29 +184,53 @@ def _write_node_set(node_set: NodeSet) -> str:
     return _write_names((node_set.policy, node_set.attribute, *node_set.values))
 
 
+def _read_layout(text: str) -> Layout:
+    arrangement, *items = read_names(text) or ("",)
+    switches = ("ungrouped", "outgrows_groups")
+    groups = tuple(item.removeprefix("group=") for item in items if item.startswith("group="))
+    rest = [item for item in items if not item.startswith("group=") and item not in switches]
+    sharing = _read_layout_sharing(":".join(rest))
+    return Layout(_read_arrangement(arrangement), sharing, groups, *(s in items for s in switches))
+
+
+def _write_layout(layout: Layout) -> str:
+    items = [layout.arrangement, layout.sharing, *(f"group={name}" for name in layout.groups)]
+    items += ["ungrouped"] * layout.ungrouped + ["outgrows_groups"] * layout.outgrows_groups
+    return _write_names(filter(None, items))
+
+
 def _read_shares(text: str) -> Placement:
     shares = []
     for item in text.split(":"):
         node, *numbers = item.split(",")
-        if len(numbers) != 4 or not 0 < len(unprotect(node)) <= limits.MAX_ID_LENGTH:
+        if (
+            len(numbers) < 4
+            or len(numbers) % 2
+            or not 0 < len(unprotect(node)) <= limits.MAX_ID_LENGTH
+        ):
             raise ValueError("not a list of <node>,<tasks>,<request>,<processors>,<memory>")
         tasks, request, procs = map(read_count, numbers[:3])
-        shares.append(Share(unprotect(node), tasks, request, procs, read_size(numbers[3])))
+        amounts = zip(map(unprotect, numbers[4::2]), map(read_size, numbers[5::2]), strict=True)
+        memory = read_size(numbers[3])
+        shares.append(Share(unprotect(node), tasks, request, procs, memory, tuple(amounts)))
     if sum(share.tasks for share in shares) > limits.MAX_COUNT:
         raise ValueError(f"more than {limits.MAX_COUNT} tasks")
     return tuple(shares)
 
 
 def _write_shares(shares: Placement) -> str:
-    return escape_list(
-        ":".join(f"{protect(s.node)},{s.tasks},{s.request},{s.procs},{s.memory}" for s in shares)
+    items = (
+        f"{protect(s.node)},{s.tasks},{s.request},{s.procs},{s.memory}"
+        + "".join(f",{protect(name)},{amount}" for name, amount in s.amounts)
+        for s in shares
     )
+    return escape_list(":".join(items))
 
 
 def needs_shares(placement: Placement) -> bool:
     """Whether a placement says more than its task list does."""
     for share in placement:
-        if share.request or share.procs or share.memory or not share.tasks:
+        if share.request or share.procs or share.memory or share.amounts or not share.tasks:
             return True
     return len(placement) > 1 and len({share.node for share in placement}) < len(placement)
 
@@ -250,6 +286,8 @@ CLASSES = Format("classes", _counts(read_count), _write_classes)
 BOUNDS = Format("bounds", _read_bounds, _write_bounds)
 DEPENDENCIES = Format("dependencies", _read_dependencies, _write_dependencies)
 NODE_SET = Format("node set", _read_node_set, _write_node_set)
+LAYOUT = Format("layout", _read_layout, _write_layout)
+SHARING = Format("sharing", _literal(Node, "sharing"), str)
 SHARES = Format("shares", _read_shares, _write_shares)
 # A short range can stand for many hosts, so these stay text until past the caches.
 TASKS = Format("task list", str, lambda tasks: escape_list(format_task_list(tasks)))

@@ -189,6 +189,8 @@ class Job(Struct, frozen=True, gc=False):
     quotas: Counts = ()
     """What the whole job holds of each `Quota` while it runs."""
     layout: Layout | None = None
+    nice: int = 0
+    """Taken off its priority: its owner lets others go first."""
 
     @property
     def tasks(self) -> int:

@@ -181,7 +181,7 @@ JOB_FIELDS = Table(
     Field("RNODESET", 0, 0, v.NODE_SET, "node_set", _RECORD),
     Field("PREFFEATURES", 0, 0, v.NAMES, "preferred_features", _RECORD),
     Field("ATTEMPTS", 0, 0, v.COUNT, "attempts", _RECORD),
-    Field("EXITCODE", 0, 0, v.EXIT_CODE, "exit_code", _RECORD),
+    Field("EXITCODE", 0, 0, v.SIGNED, "exit_code", _RECORD),
     Field("CPUTIME", 0, 0, v.TOTAL, "cpu_seconds", _RECORD),
     Field("UPROCS", 0, 0, v.REAL, "used_procs", _RECORD),
     Field("UMEM", 0, 0, v.SIZE, "used_memory", _RECORD),
@@ -190,4 +190,5 @@ JOB_FIELDS = Table(
     Field("BLOCKED", 0, 0, v.TEXT, "blocked", _RECORD),
     Field("JOBNAME", 0, 0, v.TEXT, "name", _RECORD),
     Field("QUOTAS", 0, 0, v.RESOURCES, "quotas", _RECORD),
+    Field("NICE", 0, 0, v.SIGNED, "nice", _RECORD),
 )

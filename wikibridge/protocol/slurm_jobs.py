@@ -61,7 +61,7 @@ def _identity(fields: Fields) -> Job:
         values.JOB_STATE.read(fields["STATE"]),
         intern(fields.get("UNAME", "")),
         intern(fields.get("GNAME", "")),
-        exit_code=values.EXIT_CODE.read(fields["EXITCODE"]) if "EXITCODE" in fields else None,
+        exit_code=values.SIGNED.read(fields["EXITCODE"]) if "EXITCODE" in fields else None,
     )
 
 

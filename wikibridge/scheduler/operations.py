@@ -158,7 +158,9 @@ class Operations:
         attempt = cluster.placer.attempt(record, self._now)
         if ignore_reservations:
             attempt = Attempt(record, self._now, cluster.planner.free)
-        attempt.only = cluster.table.named(nodes or cluster.table.index)
+        attempt.only = cluster.table.named(
+            () if attempt.short_of_quota else nodes or cluster.table.index
+        )
         if partition:
             attempt.only &= cluster.table.having("partition", partition)
         if not (allocation := cluster.placer.place(attempt)):

@@ -153,6 +153,7 @@ class Cycle:
             return
         # A plugin's choice of nodes, or a MAXNODE, may fall differently for a job that is alike.
         typical = not (self._policy.plugins.choose_nodes or record.profile.limits.node_caps)
+        typical = typical and not self._planner.quotas.changes(record.job.quotas)
         if self.budget.may_reserve(queue_class):
             if self._reserve(record):
                 self.budget.reserved(queue_class)
@@ -187,6 +188,8 @@ class Cycle:
         elif objection.metric is not None:
             promises.throttled = True
             pruner.over_limit(record, objection.metric, objection.room)
+        elif objection.by_quota:
+            pruner.drop_same_quotas(record)
         elif objection.retry_at:
             promises.retry_at = min(promises.retry_at or FOREVER, objection.retry_at)
         return False
@@ -223,7 +226,9 @@ class Cycle:
                 pruner.keep(lambda jobs: jobs.procs <= self._free)
             elif self._undecided[record.row] and self._allowed(record, pruner, hard):
                 decided, attempt = self._try(record, "backfill", hard)
-                if not decided and attempt and not (attempt.vetoed or attempt.throttled):
+                if attempt and attempt.short_of_quota:
+                    pruner.drop_same_quotas(record, record.duration)
+                elif not decided and attempt and not (attempt.vetoed or attempt.throttled):
                     tasks = min(record.shape.sizes.tasks, attempt.most_tasks + 1)
                     lone = len(record.shape.needs) == 1
                     pruner.drop_like(record, tasks if lone else 0, *self._shortest_alike(record))
@@ -240,6 +245,8 @@ class Cycle:
         """Nodes on which the job could start now."""
         cluster, placer = self.cluster, self._placer
         attempt, allocation = placer.attempt(record, self.now), None
+        if attempt.short_of_quota:
+            return None, attempt
         if (overrides := cluster.overrides.get(record.job.id)) and overrides.refused_nodes:
             elsewhere = ~cluster.table.named(overrides.refused_nodes)
             allocation = placer.place(Attempt(record, self.now, attempt.level, elsewhere), closed)

@@ -46,6 +46,7 @@ class Victims:
             record
             for record in cluster.started.values()
             if not record.profile.flags.isdisjoint(("PREEMPTEE", "RESTARTABLE"))
+            and not (method == "REQUEUE" and "NOREQUEUE" in record.job.flags)
             and record.run
             and record.run.state is RunState.RUNNING
             and record.run.spared_until <= now

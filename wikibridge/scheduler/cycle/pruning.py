@@ -83,10 +83,6 @@ class Pruner:
 
     def drop_like(self, record: JobRecord, tasks: int, duration: int, wclimit: int) -> None:
         """Drop the jobs of this one's kind and sizes that are at least as wide and as long."""
-        if self._wasted > 0:
-            self._wasted -= 1
-            return
-        cost = (len(self._jobs) - self._next) // _ROWS_PER_TRY
 
         def unlike(jobs: Jobs) -> Mask:
             like: Mask = jobs.column(queue.KIND) == record.shape.kind ^ record.context.kind
@@ -100,5 +96,16 @@ class Pruner:
                 like &= jobs.wclimit >= wclimit
             return ~like
 
+        self._drop(unlike)
+
+    def drop_same_quotas(self, record: JobRecord, duration: int = 0) -> None:
+        """Drop the jobs that draw what this one does, for at least as long."""
+        quotas = hash(record.job.quotas)
+        self._drop(lambda jobs: (jobs.column(queue.QUOTAS) != quotas) | (jobs.duration < duration))
+
+    def _drop(self, keep: Callable[[Jobs], Mask]) -> None:
         # Where jobs have little in common, pruning costs more than it saves: do it less often.
-        self._wasted = cost - self.keep(unlike)
+        if self._wasted > 0:
+            self._wasted -= 1
+        else:
+            self._wasted = (len(self._jobs) - self._next) // _ROWS_PER_TRY - self.keep(keep)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from wikibridge.model import Quota
 from wikibridge.scheduler.arrays import Floats, Mask
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.pruning import PES
@@ -24,6 +25,20 @@ class Objection(NamedTuple):
     room: float = 0
     unfunded: bool = False
     retry_at: int = 0
+    by_quota: bool = False
+
+
+def quota_refusal(quota: Quota, amount: int, used: int) -> Refusal:
+    if amount > quota.size:
+        return Refusal(
+            quota.rule, f"it needs {amount} and {quota.name} is {quota.size}", never=True
+        )
+    if used + amount <= quota.size:
+        return Refusal(quota.rule, f"what is free of {quota.name} is reserved for a job ahead")
+    text = (
+        f"{quota.name} is {quota.size}: running jobs hold {used}, and this one needs {amount} more"
+    )
+    return Refusal(quota.rule, text)
 
 
 class Rules:
@@ -39,6 +54,8 @@ class Rules:
         if limits.node_caps and (objection := self._too_wide(record)):
             return objection
         if limits.active and (objection := self._over_limit(record, hard)):
+            return objection
+        if record.job.quotas and (objection := self._over_quota(record)):
             return objection
         if record.job.end_date and cluster.now + record.wclimit > record.job.end_date:
             text = "it could not run for its whole limit before its end date"
@@ -59,6 +76,16 @@ class Rules:
                 return Objection(
                     partial(cap.refusal, amount, limit - room, limit), cap.metric, room
                 )
+        return None
+
+    def _over_quota(self, record: JobRecord) -> Objection | None:
+        """A planned quota is waited for as nodes are, unless it can never be enough."""
+        quotas = self._cluster.planner.quotas
+        for name, amount in record.job.quotas:
+            if quota := quotas.listed.get(name):
+                used = 0 if quota.planned else quotas.used.get(name, 0)
+                if used + amount > quota.size:
+                    return Objection(partial(quota_refusal, quota, amount, used), by_quota=True)
         return None
 
     def _too_wide(self, record: JobRecord) -> Objection | None:

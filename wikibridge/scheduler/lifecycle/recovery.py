@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from wikibridge.model import ClassLimits, Job, ManagerReservation, Report
+from wikibridge.model import Job, Report
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.lifecycle import failed_starts, queueing, runs
 from wikibridge.scheduler.lifecycle.transitions import Event
@@ -79,8 +79,11 @@ class Listing:
         self._nodes = {node.name: node for node in cluster.table.reported()}
         listed = cluster.jobs.keys() - cluster.pending.missing.keys() if cluster.reported else ()
         self._jobs = {job: r.reported for job, r in cluster.jobs.items() if job in listed}
-        self._reservations: Sequence[ManagerReservation] = cluster.calendar.managers
-        self._class_limits: Sequence[ClassLimits] = list(cluster.class_limits.values())
+        self._lists = Report(
+            reservations=cluster.calendar.managers,
+            class_limits=list(cluster.class_limits.values()),
+            quotas=list(cluster.planner.quotas.listed.values()),
+        )
 
     def add(self, report: Report) -> None:
         for name in report.gone_nodes:
@@ -91,17 +94,15 @@ class Listing:
             # How a job ended must still be told, though its manager has forgotten it since.
             if name in self._jobs and not self._jobs[name].state.finished:
                 del self._jobs[name]
-        if report.reservations is not None:
-            self._reservations = report.reservations
-        if report.class_limits is not None:
-            self._class_limits = report.class_limits
+        lists = {name: new for name, new in asdict(report).items() if new is not None}
+        self._lists = replace(self._lists, **lists)
 
     def names(self) -> tuple[list[str], list[str]]:
         return list(self._nodes), [i for i, job in self._jobs.items() if not job.state.finished]
 
     def whole(self) -> Report:
         nodes, jobs = list(self._nodes.values()), list(self._jobs.values())
-        return Report(nodes, jobs, (), (), self._reservations, self._class_limits)
+        return replace(self._lists, nodes=nodes, jobs=jobs, gone_nodes=(), gone_jobs=())
 
 
 class Quarantine:

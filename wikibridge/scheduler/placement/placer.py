@@ -42,6 +42,8 @@ class Attempt:
     """The most room that any zone had."""
     vetoed: bool = False
     """A plugin ruled out nodes, so the failure says nothing about other jobs."""
+    short_of_quota: bool = False
+    """No node is on offer, since too little of a licence or the like is free."""
     throttled: tuple[Cap, int] | None = None
     """Nodes were found, but this MAXNODE forbids that many more."""
 
@@ -115,6 +117,10 @@ class Placer:
         """A start now is planned on the job's duration, and a later one on its limit."""
         planner, limit = self.planner, start + record.wclimit
         end = start + record.duration if start <= planner.now else limit
+        if record.job.quotas and planner.quotas.shortage(
+            record.job.quotas, planner.now, start, end
+        ):
+            return Attempt(record, start, planner.free, self.table.mask(()), short_of_quota=True)
         level = planner.available(start, end, record.context.access, vacancy, limit)
         return Attempt(record, start, level)
 
@@ -244,7 +250,7 @@ class Placer:
 
     def booking(self, record: JobRecord, start: int, allocation: Allocation) -> Booking:
         pieces = record.shape.pieces(allocation, self.planner.capacity)
-        return Booking(record.job.id, start, start + record.wclimit, pieces, record.context.access)
+        return record.booking(start, start + record.wclimit, pieces)
 
     def feasible(self, record: JobRecord) -> bool:
         """Whether the job would fit if nothing else ran on the nodes that are up."""

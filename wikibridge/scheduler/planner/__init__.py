@@ -7,6 +7,8 @@ Each manager has one `Planner`: a matrix of resources by nodes, and three things
 - A *reservation window* is one period of a standing or administrative reservation. It keeps out
   the jobs that it does not admit.
 
+Bookings and job reservations may also draw on `quotas`, which belong to no node.
+
 Backfill, `showstart` and `showbf` all come down to two questions: what is free throughout a span
 (`available`), and when enough first will be (`earliest`).
 """

@@ -8,8 +8,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from wikibridge.model import Counts
 from wikibridge.scheduler.arrays import FOREVER, PLENTY, Ints, Mask, grown, row_views
 from wikibridge.scheduler.planner.demand import PROCS
+from wikibridge.scheduler.planner.quotas import Quotas
 from wikibridge.scheduler.planner.sweep import Steps, first_fit
 from wikibridge.scheduler.planner.windows import Access, ReservationWindow, ReservationWindows
 
@@ -26,6 +28,7 @@ class Booking:
     end: int
     pieces: Pieces
     access: Access
+    quotas: Counts = ()
     slots: list[int] = field(default_factory=list)
 
 
@@ -64,6 +67,7 @@ class Planner:
         self._reservation_starts: list[int] = []
         self._reserved_on: dict[int, list[int]] = {}
         self._levels: dict[int, Ints] = {}
+        self.quotas = Quotas()
         self._is_snapshot = False
         self._window_use = self.windows.amount.copy()
         """For each piece of a window, how much of it admitted jobs hold."""
@@ -74,6 +78,7 @@ class Planner:
         twin = copy(self)
         twin._is_snapshot, twin._window_use = True, self._window_use.copy()
         twin.occupants, twin._spare_slots = self.occupants.copy(), self._spare_slots.copy()
+        twin.quotas = self.quotas.snapshot()
         twin.resize(*self.free.shape)
         return twin
 
@@ -135,6 +140,8 @@ class Planner:
 
     def book(self, booking: Booking) -> None:
         self._booked += 1
+        if booking.quotas:
+            self.quotas.take(booking, booking.quotas, booking.end)
         owner, private = booking.access.owner, booking.access.private
         for node, amounts in booking.pieces.items():
             slot = self._spare_slots.pop() if self._spare_slots else self._new_slot()
@@ -158,6 +165,8 @@ class Planner:
                 cells[_AMOUNTS + resource][slot] = 0
             del self.occupants[node][booking]
             self._take(node, amounts, booking, -1)
+        if booking.quotas:
+            self.quotas.give_back(booking, booking.quotas)
         self._spare_slots += booking.slots
         booking.slots = []
         self.version += 1
@@ -205,10 +214,12 @@ class Planner:
         self._reserved = np.concatenate((self._reserved, columns), axis=1)
         self._slack = np.concatenate((self._slack, slack), axis=1)
         self.job_reservations.append(booking)
+        self.quotas.reserve(booking.quotas, booking.start, booking.end)
         insort(self._reservation_starts, booking.start)
         self._levels.clear()
 
     def drop_job_reservations(self) -> None:
+        self.quotas.drop_reservations()
         self.job_reservations, self._reservation_starts, self._reserved_on, self._levels = (
             [],
             [],

@@ -7,7 +7,7 @@ from copy import copy
 from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.interfaces import RunningJob
 from wikibridge.scheduler.planner.demand import PROCS
-from wikibridge.scheduler.planner.planner import Booking, Pieces
+from wikibridge.scheduler.planner.planner import Pieces
 from wikibridge.scheduler.policy.fairshare import Fairshare
 from wikibridge.scheduler.state.jobs import JobRecord, Run
 from wikibridge.scheduler.state.nodes import NodeTable
@@ -54,7 +54,7 @@ class Accounting:
         self.next_deadline = min(self.next_deadline, until)
         if stored.suspended_since:
             pieces, until = self.split_by_suspension(pieces)[0], FOREVER
-        run.booking = Booking(record.job.id, stored.start, until, pieces, record.context.access)
+        run.booking = record.booking(stored.start, until, pieces)
         planner.book(run.booking)
         self.runs[run] = record
         self.procs += procs

@@ -8,6 +8,7 @@ from wikibridge.scheduler.arrays import Mask
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.cycle import Cycle
 from wikibridge.scheduler.cycle.effects import DryEffects
+from wikibridge.scheduler.cycle.rules import quota_refusal
 from wikibridge.scheduler.placement.placer import Attempt
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.policy.barriers import timed_barrier
@@ -90,7 +91,7 @@ class Explainer:
             return self._unplaced(record)
         span = cluster.planner.shortest_alike(record.duration, record.wclimit, context.access)
         timed = context.confined_to is not None or cluster.planner.windows.all
-        key = (record.shape, context.kind, record.wclimit if timed else 0, span)
+        key = (record.shape, context.kind, record.wclimit if timed else 0, span, record.job.quotas)
         if key not in self._known:
             self._known[key] = self._unplaced(record)
         return self._known[key]
@@ -102,6 +103,8 @@ class Explainer:
         if (opens := min(zone.not_before for zone in placer.lasting_zones(record))) > now:
             wait = format_duration(opens - now)
             return Refusal("reservation", f"its reservation begins in {wait}")
+        if short := planner.quotas.shortage(record.job.quotas, now, now, end):
+            return quota_refusal(*short, planner.quotas.used.get(short[0].name, 0))
         ever = planner.lasting(record.wclimit, record.context.access)[PROCS] > 0
         idle = Attempt(record, now, planner.free, only=ever)
         if record.shape.procs > self.dry_run.free_before or not placer.place(idle):

@@ -212,8 +212,8 @@ class _Listing:
         if level == _SHUT_OUT and self._cluster.policy.rejects_negative:
             return None
         span = length if traits[0] else bisect_left(self._claims, length)
-        if record.duration < length:
-            return record.shape, context, length, record.duration, level
+        if record.duration < length or job.quotas:
+            return record.shape, context, length, record.duration, job.quotas, level
         if level == _CLEAR and not context.profile.limits.node_caps:
             return record.shape, context.kind, context.class_number, span
         return record.shape, context, length if traits[1] else span, level

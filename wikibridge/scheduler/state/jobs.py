@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Literal
 
 from wikibridge.model import Job
-from wikibridge.scheduler.planner.planner import Booking
+from wikibridge.scheduler.planner.planner import Booking, Pieces
 from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state.credentials import JobContext, Profile
 from wikibridge.scheduler.state.requests import Shape
@@ -110,6 +110,10 @@ class JobRecord:
         """When a started job reaches its limit."""
         assert self.run
         return self.end_of(self.run.stored)
+
+    def booking(self, start: int, end: int, pieces: Pieces) -> Booking:
+        quotas = self.job.quotas and tuple(dict(self.job.quotas).items())
+        return Booking(self.job.id, start, end, pieces, self.context.access, quotas)
 
     def end_of(self, stored: StoredRun) -> int:
         suspended_for = max(stored.suspended_for, self.job.suspended_for)

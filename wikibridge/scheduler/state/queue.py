@@ -20,6 +20,7 @@ from wikibridge.scheduler.state.stored import Overrides
     USER,
     QUEUE_CLASS,
     KIND,
+    QUOTAS,
     WCLIMIT,
     DURATION,
     PROCS,
@@ -28,7 +29,7 @@ from wikibridge.scheduler.state.stored import Overrides
     DISK,
     SWAP,
     SIZES,
-) = range(17)
+) = range(18)
 WIDTH = SIZES + len(Sizes._fields)
 
 
@@ -40,9 +41,9 @@ def row_of(
         (overrides.system_priority, overrides.relative_priority) if overrides else (None, 0)
     )
     return (
-        *(ready_at, since, bypass, -1 if system is None else system, relative),
+        *(ready_at, since, bypass, -1 if system is None else system, relative - record.job.nice),
         *(context.profile.number, context.profile.user_number, context.class_number),
-        *(shape.kind ^ context.kind, record.wclimit, record.duration),
+        *(shape.kind ^ context.kind, hash(record.job.quotas), record.wclimit, record.duration),
         *shape.totals,
         *shape.sizes,
     )
@@ -54,7 +55,7 @@ class Queue:
         self.table: Ints = np.zeros((WIDTH, 0), np.int64)
         self.count = 0
         self.adjusted = False
-        """Whether any job has ever had its priority set by hand."""
+        """Whether any job has ever had its priority set by hand, or been given a nice value."""
         self._cells = row_views(self.table)
 
     def put(
@@ -70,7 +71,10 @@ class Queue:
         else:
             bypass = self._cells[BYPASS][record.row]
         self.table[:, record.row] = row_of(record, overrides, ready_at, since, bypass)
-        if overrides and (overrides.system_priority is not None or overrides.relative_priority):
+        by_hand = overrides and (
+            overrides.system_priority is not None or overrides.relative_priority
+        )
+        if by_hand or record.job.nice:
             self.adjusted = True
 
     def _use(self, table: Ints) -> None:

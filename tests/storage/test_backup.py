@@ -60,6 +60,17 @@ def test_a_backup_overwrites_nothing_and_needs_a_state(released, backup, tmp_pat
     assert (backup / "backup.json").exists()
 
 
+@pytest.mark.parametrize(
+    ("name", "table"), [("wikibridge.db", "records"), ("queue-pool/jobs.db", "entries")]
+)
+def test_a_damaged_state_makes_no_backup(released, tmp_path, name, table):
+    with contextlib.closing(sqlite3.connect(released / name)) as database, database:
+        database.execute(f"UPDATE {table} SET body = 'x'")
+    with pytest.raises(StoreError, match=f"{name} is damaged"):
+        make_backup(released, tmp_path / "backup")
+    assert not list(tmp_path.glob("backup/*"))
+
+
 @pytest.mark.parametrize("name", ["backup.json", "wikibridge.db", "queue-pool/jobs.db"])
 @pytest.mark.parametrize("harm", [os.unlink, lambda path: os.truncate(path, 99)])
 def test_a_bad_backup_touches_nothing(released, backup, name, harm):

@@ -46,6 +46,7 @@ def make_backup(state: Path, target: Path) -> list[Path]:
             raise StoreError(f"there is no state in {state}, or this user may not read it")
         for name, schema in databases.items():
             check_header(state / name, schema)
+        store.load(state)  # A backup must not succeed if its restore would be refused.
         # All are frozen before any is copied, the scheduler's first. So each queue knows of
         # every end that the scheduler's history has, and each run's file is no older than that.
         frozen = {
@@ -60,6 +61,8 @@ def make_backup(state: Path, target: Path) -> list[Path]:
             for name, snapshot in frozen.items():
                 with reporting(state / name, "read"):
                     check_pages(state / name, snapshot)
+                    if databases[name] is queue.SCHEMA:
+                        queue.read_jobs(snapshot)
                 _copy_database(snapshot, target / name)
     return [file.relative_to(target) for file in backup.files_in(target)]
 

@@ -9,8 +9,8 @@ import structlog
 from wikibridge.config import Settings
 from wikibridge.config.parameters.server import LogSettings
 from wikibridge.daemon.clock import Clock
-from wikibridge.daemon.database import StoreError
 from wikibridge.daemon.store import Store
+from wikibridge.errors import StoreError
 from wikibridge.logs import Log
 from wikibridge.scheduler import PluginCalls, Scheduler
 

@@ -9,7 +9,6 @@ import sqlite3
 
 from msgspec import msgpack
 
-from wikibridge.errors import StoreError as StoreError
 from wikibridge.storage.database import Migration, Schema
 
 FILE_NAME = "wikibridge.db"

@@ -14,8 +14,7 @@ from wikibridge.config.parameters.server import ServerSettings
 from wikibridge.control.messages import name_of
 from wikibridge.control.server import Call, Q, Route
 from wikibridge.control.users import user_name
-from wikibridge.daemon.database import StoreError
-from wikibridge.errors import WikibridgeError
+from wikibridge.errors import StoreError, WikibridgeError
 
 if TYPE_CHECKING:
     from wikibridge.daemon.service import Daemon

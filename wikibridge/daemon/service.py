@@ -16,13 +16,12 @@ from wikibridge.config import ManagerSettings, Settings, restart_changes
 from wikibridge.control.messages import daemon_socket, name_of
 from wikibridge.control.server import Route, serve_control
 from wikibridge.daemon.core import Core, direct_log
-from wikibridge.daemon.database import StoreError
 from wikibridge.daemon.handlers import Caller, Handler, route
 from wikibridge.daemon.health import DaemonHealth, Health
 from wikibridge.daemon.manager import ManagerLoop
 from wikibridge.daemon.plugins import plugin_warnings
 from wikibridge.daemon.preflight import MAY_SUSPEND, preflight
-from wikibridge.errors import WikibridgeError
+from wikibridge.errors import StoreError, WikibridgeError
 from wikibridge.scheduler import Scheduler
 
 START_UP = 60

@@ -123,7 +123,7 @@ def assert_fails_only(report, name):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("wikibridge.conformance.life.TIMEOUTS_TO_SETTLE", 0)
+    monkeypatch.setattr("wikibridge.conformance.behaviour.sender.TIMEOUTS_TO_SETTLE", 0)
 
 
 @named(CLASSIC_ONLY + EITHER)

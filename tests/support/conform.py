@@ -18,6 +18,8 @@ JOBS = [
     r"1:STATE=Running;UNAME=alice;GNAME=users;WCLIMIT=600;TASKS=2;TASKLIST=n1:n1;IWD=/a\#b\;c;",
     "2:STATE=Idle;UNAME=bob;GNAME=users;WCLIMIT=60;TASKS=3;",
 ]
+QUICK = {"timeout": PATIENCE, "watch": 0}
+"""The checks that take time are tested in virtual time."""
 WITH_NUL = Fault(frame=lambda frame: b"%08d" % (int(frame[:8]) + 1) + frame[8:] + b"\0")
 """Ends replies as Slurm does."""
 
@@ -27,13 +29,13 @@ def sample_manager():
 
 
 def classic_report(port, key=KEY, **options):
-    options = Options(**{"timeout": PATIENCE} | options)
+    options = Options(**QUICK | options)
     return trio.run(check_classic, "127.0.0.1", port, key, options)
 
 
 def inbound_report(dial, key=KEY, name="", wait=PATIENCE, port=0, **options):
     """`dial` is given the port."""
-    options = Options(**{"timeout": PATIENCE} | options)
+    options = Options(**QUICK | options)
     how = {"name": name, "wait": wait, "listening": dial}
     return trio.run(lambda: check_inbound("127.0.0.1", port, key, options, **how))
 

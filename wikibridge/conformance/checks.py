@@ -1,7 +1,6 @@
 """Every check: the one table that the suite, its reports and the docs share.
 
-A rule is a MUST if Maui cannot schedule correctly on a manager that breaks it. What real peers
-do without is a SHOULD.
+A rule is a MUST if a manager that breaks it would mislead a scheduler. The rest are SHOULDs.
 """
 
 from enum import Enum
@@ -14,6 +13,7 @@ _SPEC = "Wiki 1.1"
 _MAUI = "Maui"
 _SLURM = "Slurm"
 _INBOUND = "inbound protocol"
+_OURS = "the reference"
 
 
 class Check(Enum):
@@ -43,14 +43,15 @@ class Check(Enum):
     FRAME_HEADER = MUST, _MAUI, "A frame begins with 8 digits and a newline."
     FRAME_LENGTH = MUST, _MAUI, "The header gives the body's length in bytes."
     FRAME_ALONE = SHOULD, _SPEC, "Nothing follows the reply on a classic connection."
+    FRAME_PIECES = SHOULD, _SPEC, "A request that arrives in pieces is answered."
     FRAME_SIZE = SHOULD, _MAUI, "A classic reply is at most 2 MiB, which is all that Maui reads."
 
     SIGNATURE_ENVELOPE = MUST, _MAUI, "A reply reads `CK=<16 hex> TS=<time> AUTH=<user> DT=...`."
     SIGNATURE_CHECKSUM = MUST, _MAUI, "The checksum signs the text from `TS=` on, with the key."
     SIGNATURE_TIME = MUST, _MAUI, "The time stamp is within 3,600 s of the scheduler's clock."
     SIGNATURE_CLOCK = SHOULD, _SLURM, "The time stamp is within 300 s of the scheduler's clock."
-    SIGNATURE_VERIFIED = SHOULD, _SLURM, "A request that is signed with another key is refused."
-    SIGNATURE_EXPIRES = SHOULD, _SLURM, "A request that was signed a day ago is refused."
+    SIGNATURE_VERIFIED = SHOULD, _SLURM, "A request that is not signed with the key is refused."
+    SIGNATURE_EXPIRES = SHOULD, _SLURM, "A request whose time stamp is a day off is refused."
 
     REPLY_STATUS = MUST, _SPEC, "A reply begins with `SC=<code>`."
     REPLY_LISTING = MUST, _SPEC, "A poll gets `SC=0 ARG=<count>#...`, also if the count is 0."
@@ -78,10 +79,11 @@ class Check(Enum):
     CLUSTER_CAPACITY = MUST, _MAUI, "Running jobs hold no more processors than a node has."
     CLUSTER_TASK_LISTS = SHOULD, _SPEC, "A running job has a TASKLIST with one entry for each task."
     CLUSTER_NODE_STATES = SHOULD, _SPEC, "A node that runs a job is not Idle."
+    CLUSTER_TIMES = SHOULD, _SPEC, "A job is queued, starts and ends in that order."
     CLUSTER_AMOUNTS = SHOULD, _SPEC, "What is available, and what jobs hold, fits in the node."
 
-    QUERY_NODE_BY_ID = SHOULD, _SPEC, "GETNODES with an id lists that node alone."
-    QUERY_JOB_BY_ID = SHOULD, _SPEC, "GETJOBS with an id lists that job alone."
+    QUERY_NODE_BY_ID = SHOULD, _SPEC, "GETNODES with ids lists those nodes alone."
+    QUERY_JOB_BY_ID = SHOULD, _SPEC, "GETJOBS with ids lists those jobs alone."
     QUERY_UNKNOWN_JOB = SHOULD, _SPEC, "GETJOBS with an unknown id lists nothing, or fails."
     QUERY_OLD_TIME = SHOULD, _SPEC, "A query with a time lists what was updated after it."
     QUERY_NEW_TIME = SHOULD, _SPEC, "A query with a time leaves out what was not."
@@ -91,12 +93,42 @@ class Check(Enum):
     ERROR_MALFORMED = SHOULD, _SLURM, "So does a query whose argument makes no sense."
     ERROR_SURVIVES = SHOULD, _SLURM, "The manager still answers after all these requests."
 
-    LIFE_BAD_TASK_LIST = SHOULD, _SLURM, "A start on an unknown node is refused, and does nothing."
+    VIEW_AGREE = MUST, _OURS, "Queries by time and by id say what a full listing says."
+    VIEW_COMPLETE = MUST, _OURS, "A full listing has every node and every unfinished job."
+    VIEW_CHANGES = MUST, _SPEC, "A query with a time lists every record that has changed since."
+    VIEW_PUSHES = MUST, _INBOUND, "The last push of a record says what a full listing says."
+    VIEW_ALL_PUSHED = SHOULD, _INBOUND, "If some commands are followed by a push, all are."
+    VIEW_UPDATE_TIME = SHOULD, _SPEC, "A change moves UPDATETIME to the present."
+
     LIFE_START = MUST, _SPEC, "STARTJOB succeeds, and the job then runs on those nodes."
-    LIFE_SECOND_START = MUST, _SPEC, "STARTJOB does not succeed on a running job."
     LIFE_SUSPEND = MUST, _SPEC, "If SUSPENDJOB succeeds, the job becomes Suspended."
     LIFE_RESUME = MUST, _SPEC, "RESUMEJOB succeeds on a suspended job, which then runs."
-    LIFE_CANCEL = MUST, _SPEC, "CANCELJOB succeeds, and the job then ends."
+    LIFE_REQUEUE = MUST, _SLURM, "If REQUEUEJOB succeeds, the job becomes Idle."
+    LIFE_CANCEL = MUST, _SPEC, "CANCELJOB succeeds on a running job, which then ends."
+    LIFE_CANCEL_IDLE = MUST, _SPEC, "So it does on a job that waits."
+    LIFE_CANCEL_SUSPENDED = MUST, _SPEC, "So it does on a suspended job."
+    LIFE_CANCEL_WALLCLOCK = MUST, _SPEC, "So it does with `TYPE=WALLCLOCK`."
+    LIFE_OPTIONAL = SHOULD, _SPEC, "Any other command is refused, or does what it says and no more."
+    LIFE_LASTS = MUST, _OURS, "A job stays as the last command left it, or ends by itself."
+    LIFE_OTHERS = MUST, _OURS, "A command changes no job but the one that it names."
+    LIFE_IDENTITY = MUST, _OURS, "A job keeps its owner, its account, its limit and its size."
+    LIFE_TIMES = MUST, _OURS, "STARTTIME and COMPLETETIME say when that happened, and then stay."
+    LIFE_RECORD = SHOULD, _OURS, "The rest of the record is as the command leaves it."
+    LIFE_ENDING = MUST, _OURS, "A job is listed or pushed as finished, and says truly how it ended."
+    LIFE_KEPT = SHOULD, _OURS, "A job that has just ended stays in full listings."
+    LIFE_RELEASE = MUST, _OURS, "A node gets back the processors that a job held, and keeps CPROC."
+    LIFE_NODES = SHOULD, _OURS, "A node's state and free amounts follow its jobs."
+    LIFE_SECOND_START = MUST, _SPEC, "STARTJOB does not succeed on a running job."
+    LIFE_WRONG_STATE = MUST, _SPEC, "Nor does any command in a state that does not allow it."
+    LIFE_UNKNOWN_JOB = MUST, _SPEC, "Nor does one for an unknown job."
+    LIFE_BAD_TASK_LIST = MUST, _SLURM, "Nor does a start on an unknown node."
+    LIFE_UNFIT_START = (
+        SHOULD,
+        _OURS,
+        "Nor one with a wrong count of tasks, or on a node with no room.",
+    )
+    LIFE_REPEAT = SHOULD, _SLURM, "Nor does a command that is already done."
+    LIFE_REFUSAL = MUST, _OURS, "A command that is refused, or should be, changes nothing."
 
 
 def reference() -> str:

@@ -1,6 +1,7 @@
 """A classic manager under test: one request on each connection."""
 
 import contextlib
+import math
 import re
 import time
 from typing import NamedTuple
@@ -13,10 +14,12 @@ from wikibridge.conformance.findings import BreachError, Findings
 from wikibridge.conformance.peer import Answer, Peer, read_reply
 from wikibridge.conformance.tap import Tap, call
 from wikibridge.net.link import Link
+from wikibridge.protocol.codec import decode_reply
 from wikibridge.protocol.envelope import Envelope, seal, unseal
-from wikibridge.protocol.errors import RemoteProtocolError
+from wikibridge.protocol.errors import Code, RemoteProtocolError
 from wikibridge.protocol.frames import HEADER_SIZE, encode_frame
 from wikibridge.protocol.limits import MAX_CLOCK_SKEW, MAX_FRAME
+from wikibridge.protocol.messages import Reply
 
 LINGER = 0.3
 """Seconds to wait after a reply for the close, or for bytes that its header left out."""
@@ -41,7 +44,11 @@ class ClassicPeer(Peer):
         """With no key, requests are bare and replies need no signature."""
         super().__init__(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", timeout)
         self.key = key
+        self.can_forge = key is not None
         self._address = host, port
+        self._skew: float | None = None
+        self._closes = True
+        """It has always closed the connection after its reply."""
 
     async def ask(self, payload: bytes, findings: Findings | None = None) -> Answer:
         findings = findings or Findings()
@@ -50,23 +57,46 @@ class ClassicPeer(Peer):
         self.terminated |= envelope.terminated
         return read_reply(envelope.payload, exchange.sent, exchange.received, findings)
 
+    async def forge(self, payload: bytes) -> Reply:
+        assert self.key is not None
+        return await self.try_body(seal(payload, self.key ^ 1, int(time.time())))
+
+    async def try_body(self, body: bytes) -> Reply:
+        """Send what should be turned away. A close, or any reply but a success, is a refusal."""
+        try:
+            return decode_reply(unseal((await self.exchange(body, Findings())).body).payload)
+        except (BreachError, RemoteProtocolError) as error:
+            if self.lost:
+                raise
+            return Reply(Code.UNAUTHORIZED, str(error))
+
+    def clock(self) -> float:
+        return time.time() + (self._skew or 0)
+
     def sign(self, payload: bytes) -> bytes:
         return payload if self.key is None else seal(payload, self.key, int(time.time()))
 
-    async def exchange(self, body: bytes, findings: Findings) -> Exchange:
+    async def ask_in_pieces(self, payload: bytes) -> Answer:
+        exchange = await self.exchange(self.sign(payload), Findings(), in_pieces=True)
+        payload = self._open(exchange, Findings()).payload
+        return read_reply(payload, exchange.sent, exchange.received, Findings())
+
+    async def exchange(
+        self, body: bytes, findings: Findings, *, in_pieces: bool = False
+    ) -> Exchange:
         """Send one frame and read one. Raises BreachError."""
         sent, reply = encode_frame(body), None
         try:
             async with call(*self._address, self.timeout) as tap:
                 findings.ran(Check.CONNECTION_OPENS)
-                link = Link(tap, MAX_FRAME)
+                link, tap.in_pieces = Link(tap, MAX_FRAME), in_pieces
                 with trio.move_on_after(self.timeout) as waiting:
                     with contextlib.suppress(ManagerError):
                         await link.send([body])
                         reply = await link.receive_one()
                     tap.owed = False
-                if reply is not None:
-                    await _linger(tap)
+                if reply is not None and self._closes:
+                    self._closes = await _linger(tap)
         except ManagerError as error:
             self.lost = True
             raise BreachError(Check.CONNECTION_OPENS, str(error)) from None
@@ -104,7 +134,9 @@ class ClassicPeer(Peer):
             message = "the checksum is wrong, or the keys differ"
             raise exchange.breach(Check.SIGNATURE_CHECKSUM, message)
         findings.ran(Check.SIGNATURE_TIME, Check.SIGNATURE_CLOCK)
-        skew = envelope.time - int(time.time())
+        behind = envelope.time - time.time()
+        self._skew = behind if self._skew is None else max(self._skew, behind)
+        skew = math.ceil(behind)
         message = f"the time stamp is {skew:+} s from this machine's clock"
         if abs(skew) > MAX_CLOCK_SKEW:
             raise exchange.breach(Check.SIGNATURE_TIME, message)
@@ -121,11 +153,13 @@ def is_signed(body: bytes, key: int) -> bool:
     return True
 
 
-async def _linger(tap: Tap) -> None:
-    with trio.move_on_after(LINGER), contextlib.suppress(trio.BrokenResourceError):
+async def _linger(tap: Tap) -> bool:
+    """Return whether the manager closed the connection."""
+    with trio.move_on_after(LINGER) as waiting, contextlib.suppress(trio.BrokenResourceError):
         await tap.send_eof()
         while await tap.receive_some():
             pass
+    return not waiting.cancelled_caught
 
 
 def _check_length(exchange: Exchange, key: int | None, findings: Findings) -> None:

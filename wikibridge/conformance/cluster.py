@@ -2,15 +2,26 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.findings import Findings
 from wikibridge.conformance.listings import Listing
 from wikibridge.model import Job, JobState, Node, NodeState
+from wikibridge.protocol.codec import encode
+from wikibridge.protocol.messages import GetJobs, GetNodes
 
 _Conflict = tuple[Check, str, str, bytes]
 """The rule, the id of the job or node that breaks it, a message, and the records."""
 
+ALL_NODES, ALL_JOBS = encode(GetNodes()), encode(GetJobs())
+OF_RUNNING_JOBS = (
+    Check.CLUSTER_KNOWN_NODES,
+    Check.CLUSTER_CAPACITY,
+    Check.CLUSTER_TASK_LISTS,
+    Check.CLUSTER_NODE_STATES,
+    Check.CLUSTER_TIMES,
+)
 _QUOTED_JOBS = 4
 
 
@@ -25,16 +36,18 @@ def holding(job: Job) -> Counter[str]:
 class Poll:
     def __init__(self, nodes: Listing, jobs: Listing) -> None:
         self.node_listing, self.job_listing = nodes, jobs
+        self.listings = nodes, jobs
         self.nodes = {name: e.value for name, e in nodes.items() if isinstance(e.value, Node)}
         self.jobs = {name: e.value for name, e in jobs.items() if isinstance(e.value, Job)}
         self.held: Counter[str] = Counter()
         """The processors that running jobs hold on each node."""
         self._memory: Counter[str] = Counter()
-        self._holders: dict[str, list[str]] = {}
+        self.holders: dict[str, list[str]] = {}
+        """The running jobs on each node."""
         for job in self.jobs.values():
             for node, procs in holding(job).items():
                 self.held[node] += procs
-                self._holders.setdefault(node, []).append(job.id)
+                self.holders.setdefault(node, []).append(job.id)
             for share in job.placement if job.state is JobState.RUNNING else ():
                 memory = share.memory or share.tasks * job.requests[share.request].memory
                 self._memory[share.node] += memory
@@ -45,7 +58,7 @@ class Poll:
                 yield check, job.id, f"job {job.id} {message}", self.job_listing[job.id].raw
         for name, node in self.nodes.items():
             for check, message in self._of_node(node):
-                jobs = self._holders.get(name, [])[:_QUOTED_JOBS]
+                jobs = self.holders.get(name, [])[:_QUOTED_JOBS]
                 records = [self.node_listing[name].raw, *(self.job_listing[j].raw for j in jobs)]
                 yield check, name, f"node {name} {message}", b" ".join(records)
 
@@ -60,6 +73,11 @@ class Poll:
             listed = sum(share.tasks for share in job.placement)
             if listed != job.tasks:
                 yield Check.CLUSTER_TASK_LISTS, f"has TASKS={job.tasks}, and {listed} in TASKLIST"
+        # The STARTTIME of a job that waits, or never ran, may be a forecast.
+        start = job.start_time if job.placement else 0
+        times = [time for time in (job.queue_time, start, job.completion_time) if time]
+        if any(later < earlier - 1 for earlier, later in pairwise(times)):
+            yield Check.CLUSTER_TIMES, f"has the times {', '.join(map(str, times))}"
 
     def _of_node(self, node: Node) -> Iterator[tuple[Check, str]]:
         held = self.held[node.name]
@@ -67,7 +85,7 @@ class Poll:
         if held > node.procs and node.state.usable:
             yield Check.CLUSTER_CAPACITY, f"has CPROC={node.procs}, and its jobs hold {held}"
         if held and node.state is NodeState.IDLE and b"=Idle" in self.node_listing[node.name].raw:
-            yield Check.CLUSTER_NODE_STATES, f"is Idle, and runs job {self._holders[node.name][0]}"
+            yield Check.CLUSTER_NODE_STATES, f"is Idle, and runs job {self.holders[node.name][0]}"
         if held and (free := node.free_procs) and free + held > node.procs >= free:
             yield Check.CLUSTER_AMOUNTS, f"has APROC={free}, and jobs hold {held} of {node.procs}"
         if (memory := self._memory[node.name]) > node.memory > 0:
@@ -84,10 +102,9 @@ class Poll:
 
 def check_cluster(first: Poll, second: Poll, findings: Findings) -> None:
     """A live cluster changes between two queries, so only a conflict that lasts is a breach."""
-    of_jobs = [one for one in Check if one.group == "cluster" and one is not Check.CLUSTER_AMOUNTS]
     if any(job.state in (JobState.RUNNING, JobState.SUSPENDED) for job in second.jobs.values()):
-        findings.ran(*of_jobs)
-    findings.skip("no job is running", *of_jobs)
+        findings.ran(*OF_RUNNING_JOBS)
+    findings.skip("no job is running", *OF_RUNNING_JOBS)
     if second.nodes:
         findings.ran(Check.CLUSTER_AMOUNTS)
     findings.skip("no node is listed", Check.CLUSTER_AMOUNTS)

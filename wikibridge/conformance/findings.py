@@ -1,6 +1,6 @@
 """What the checks have found."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal
 
@@ -29,6 +29,8 @@ class Example(Struct, frozen=True):
     message: str
     sent: str
     received: str
+    sequence: list[str] = []
+    """The commands that came before, each with its reply."""
 
 
 class Result(Struct):
@@ -59,11 +61,12 @@ class Findings:
 
     def __init__(self) -> None:
         self._results = {one: Result(one.label, one.level, one.rule, one.source) for one in Check}
+        self._told: set[tuple[Check, str]] = set()
 
     def ran(self, *checks: Check) -> None:
         for check in checks:
-            result = self._results[check]
-            if result.status == "skipped":
+            result = self._results.get(check)
+            if result and result.status == "skipped":
                 result.status, result.reason = "passed", ""
 
     def skip(self, reason: str, *checks: Check) -> None:
@@ -77,15 +80,30 @@ class Findings:
         for check in checks:
             self._results.pop(check, None)
 
-    def fail(self, check: Check, message: str, sent: bytes = b"", received: bytes = b"") -> None:
+    def has_failed(self, check: Check) -> bool:
+        return self._results[check].status == "failed"
+
+    def fail(
+        self,
+        check: Check,
+        message: str,
+        sent: bytes = b"",
+        received: bytes = b"",
+        sequence: Sequence[bytes] = (),
+    ) -> None:
+        """The examples that are kept are those with the shortest sequences."""
         result = self._results[check]
         result.status, result.reason = "failed", ""
-        if len(result.examples) < MAX_EXAMPLES:
-            text = shown(message.encode(errors="replace"))
-            if any(text == example.message for example in result.examples):
-                return
-            result.examples.append(Example(text, shown(sent), shown(received)))
+        if (check, message) in self._told:
+            return
+        self._told.add((check, message))
         result.breaches += 1
+        examples = result.examples
+        if len(examples) < MAX_EXAMPLES or len(sequence) < len(examples[-1].sequence):
+            text, steps = shown(message.encode(errors="replace")), [*map(shown, sequence)]
+            examples.append(Example(text, shown(sent), shown(received), steps))
+            examples.sort(key=lambda example: len(example.sequence))
+            del examples[MAX_EXAMPLES:]
 
     def note(self, breach: BreachError) -> None:
         self.fail(breach.check, str(breach), breach.sent, breach.received)

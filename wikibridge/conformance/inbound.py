@@ -1,6 +1,7 @@
 """An inbound manager under test: this end plays the daemon."""
 
 import contextlib
+import re
 import ssl
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from wikibridge.protocol.codec import encode
 from wikibridge.protocol.errors import RemoteProtocolError
 from wikibridge.protocol.frames import encode_frame
 from wikibridge.protocol.handshake import REFUSAL, SchedulerHandshake
-from wikibridge.protocol.messages import GetNodes
+from wikibridge.protocol.messages import GetNodes, Reply
 
 REDIAL_SECONDS = 6
 IMPOSTOR_SECONDS = 1
@@ -60,12 +61,13 @@ class _AnyName(Mapping[str, str]):
 
 
 class InboundPeer(Peer):
+    can_push = True
+
     def __init__(
         self, acceptor: Acceptor, key: str, name: str, tls: ssl.SSLContext | None, timeout: float
     ) -> None:
         """With no name, any name may register."""
         super().__init__(name or f"port {acceptor.port}", timeout)
-        self.pushes: list[bytes] = []
         self._push_bytes = 0
         self._acceptor, self._tls = acceptor, tls
         self._keys = {name: key} if name else _AnyName(key)
@@ -96,6 +98,20 @@ class InboundPeer(Peer):
 
     async def ask(self, payload: bytes, findings: Findings | None = None) -> Answer:
         return (await self.ask_together([payload], findings or Findings()))[0]
+
+    async def ask_in_pieces(self, payload: bytes) -> Answer:
+        self._caller.tap.in_pieces = True
+        try:
+            return await self.ask(payload)
+        finally:
+            self._caller.tap.in_pieces = False
+
+    async def command(self, payload: bytes) -> Reply:
+        """A query follows in the same write, and its reply must not overtake."""
+        first, second = await self.ask_together([payload, encode(GetNodes())], Findings())
+        if re.match(rb"[0-9]+#", first.reply.data or b"") and second.reply.data is None:
+            raise first.breach(Check.INBOUND_ORDER, "it answers a query before the command")
+        return first.reply
 
     async def ask_together(self, payloads: Sequence[bytes], findings: Findings) -> list[Answer]:
         """Send requests in one write. Raises BreachError."""

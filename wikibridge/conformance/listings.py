@@ -94,7 +94,7 @@ class ListingChecker:
         problems = self._checkers[table].check(items) + _check_form(raw)
         read: dict[str, Node | Job | None] = {name: None}
         try:
-            read = self._parse(table, raw)
+            read = self.parse(table, raw)
         except RemoteProtocolError as error:
             if not any(check.level == MUST for check, _ in problems):
                 problems.append((Check.FIELD_TYPES, str(error)))
@@ -106,7 +106,8 @@ class ListingChecker:
         updated = update_time(raw)
         return [(name, Entry(raw, updated, value)) for name, value in read.items()]
 
-    def _parse(self, table: Table, raw: bytes) -> dict[str, Node | Job | None]:
+    def parse(self, table: Table, raw: bytes) -> dict[str, Node | Job | None]:
+        """Read a record without checking it. Raises RemoteProtocolError."""
         if table is NODE_FIELDS:
             return {node.name: node for node in self.dialect.parse_nodes(raw)}
         job = self.dialect.parse_job(raw)

@@ -45,6 +45,7 @@ def text_lines(report: Report) -> Iterator[str]:
 def _details(result: Result) -> Iterator[str]:
     for example in result.examples:
         yield example.message
+        yield from (f"  after     {step}" for step in example.sequence)
         if example.sent:
             yield f"  sent      {example.sent}"
         if example.received:

@@ -1,6 +1,7 @@
 """The manager under test, whichever connection reaches it."""
 
 import re
+import time
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -21,6 +22,10 @@ class Answer(NamedTuple):
 
 
 class Peer(ABC):
+    can_push = False
+    can_forge = False
+    """Whether its requests are signed, so that `forge` means something."""
+
     def __init__(self, name: str, timeout: float) -> None:
         self.name = name
         self.timeout = timeout
@@ -28,10 +33,27 @@ class Peer(ABC):
         """A reply has ended with a NUL, as Slurm's do."""
         self.lost = False
         """It has timed out or gone away, so further probes could only harm it."""
+        self.pushes: list[bytes] = []
 
     @abstractmethod
     async def ask(self, payload: bytes, findings: Findings | None = None) -> Answer:
         """Send a request. `findings` learns which rules the reply kept. Raises BreachError."""
+
+    @abstractmethod
+    async def ask_in_pieces(self, payload: bytes) -> Answer:
+        """Send a request as a slow network would deliver it. Raises BreachError."""
+
+    async def command(self, payload: bytes) -> Reply:
+        """Send a command as a busy scheduler would. Raises BreachError."""
+        return (await self.ask(payload)).reply
+
+    async def forge(self, payload: bytes) -> Reply:
+        """Send a command that is signed with another key. Raises BreachError."""
+        raise NotImplementedError
+
+    def clock(self) -> float:
+        """The time on the manager's clock, as far as its replies have told; it errs early."""
+        return time.time()
 
 
 def read_reply(payload: bytes, sent: bytes, received: bytes, findings: Findings) -> Answer:

@@ -55,6 +55,7 @@ class RecordChecker:
             required = _REQUIRED_OF_JOBS
             if fields.get("STATE") in (JobState.COMPLETED, JobState.REMOVED):
                 required += ("UNAME", "COMPLETETIME")
+                required += ("EXITCODE",) * (fields["STATE"] is JobState.COMPLETED)
             elif "UNAME" not in fields:
                 problems.append((Check.FIELD_USER, "it has no UNAME"))
         if missing := [name for name in required if name not in fields]:

@@ -4,10 +4,13 @@ import ssl
 from collections.abc import Callable
 
 import trio
-from msgspec import Struct
 
 from wikibridge.adapters.base import UnfitManagerError
-from wikibridge.conformance import life, probes
+from wikibridge.conformance.behaviour.driver import Driver, enlist
+from wikibridge.conformance.behaviour.history import History
+from wikibridge.conformance.behaviour.observer import Observer, views_of
+from wikibridge.conformance.behaviour.sender import Sender
+from wikibridge.conformance.behaviour.views import Views
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.classic import ClassicPeer
 from wikibridge.conformance.cluster import Poll, check_cluster
@@ -15,32 +18,29 @@ from wikibridge.conformance.findings import BreachError, Findings, Report
 from wikibridge.conformance.hazards import recognised
 from wikibridge.conformance.inbound import InboundPeer
 from wikibridge.conformance.listings import ListingChecker
+from wikibridge.conformance.options import Options
 from wikibridge.conformance.peer import Answer, Peer
-from wikibridge.model import Suspend
+from wikibridge.conformance.probes import probe
 from wikibridge.net.acceptor import Acceptor
 from wikibridge.net.addresses import is_loopback
 from wikibridge.protocol.codec import decode_from_manager, encode
-from wikibridge.protocol.dialects import STANDARD, Dialect
+from wikibridge.protocol.dialects import STANDARD
 from wikibridge.protocol.envelope import parse_key
 from wikibridge.protocol.errors import RemoteProtocolError
 from wikibridge.protocol.fields import JOB_FIELDS, NODE_FIELDS, Table
 from wikibridge.protocol.messages import GetJobs, GetNodes, Reply, UpdateJobs
 
-
-class Options(Struct, frozen=True, kw_only=True):
-    timeout: float = 9
-    """Seconds for each reply. Maui and the daemon allow the same."""
-    jobs: tuple[str, ...] = ()
-    """Idle jobs to start and then cancel."""
-    nodes: tuple[str, ...] = ()
-    """Where those may run; empty for any."""
-    probes: bool = True
-    """Also send requests that Maui never does."""
-    dialect: Dialect | None = None
-    """None to recognise it."""
-
+__all__ = ["DEFAULTS", "Options", "Run", "check_classic", "check_inbound"]
 
 DEFAULTS = Options()
+_NO_JOBS = "it needs jobs: submit four that may be cancelled, and name each with --job"
+_OF_MOVES = tuple(one for one in Check if one.group == "view" and one is not Check.VIEW_AGREE)
+_OF_PROBES = (
+    *(one for one in Check if one.group in ("query", "error")),
+    *(Check.SIGNATURE_EXPIRES, Check.SIGNATURE_VERIFIED, Check.FRAME_PIECES),
+    *(Check.INBOUND_REDIALS, Check.INBOUND_VERIFIES, Check.LIFE_OPTIONAL),
+    *(Check.VIEW_AGREE, Check.VIEW_CHANGES, Check.VIEW_UPDATE_TIME),
+)
 
 
 async def check_classic(
@@ -48,11 +48,11 @@ async def check_classic(
 ) -> Report:
     """Dial a manager and check it. With no key, nothing is signed."""
     findings = Findings()
-    findings.omit(*_group("inbound"))
+    findings.omit(*_group("inbound"), Check.VIEW_PUSHES, Check.VIEW_ALL_PUSHED)
     if key is None:
         findings.skip("it was asked to do without signatures", *_group("signature"))
     peer = ClassicPeer(host, port, None if key is None else parse_key(key), options.timeout)
-    run = _Run(peer, options, findings)
+    run = Run(peer, options, findings)
     await run.check()
     return findings.report(peer.name, run.checker.dialect.name)
 
@@ -79,7 +79,7 @@ async def check_inbound(
     acceptor = Acceptor.on_port(host, port)
     listening(acceptor.port)
     peer = InboundPeer(acceptor, key, name, tls, options.timeout)
-    run = _Run(peer, options, findings)
+    run = Run(peer, options, findings)
     async with trio.open_nursery() as nursery:
         try:
             await peer.open(nursery, wait, findings)
@@ -92,7 +92,9 @@ async def check_inbound(
     return findings.report(peer.name, run.checker.dialect.name)
 
 
-class _Run:
+class Run:
+    """The checks that are the same on both connections."""
+
     def __init__(self, peer: Peer, options: Options, findings: Findings) -> None:
         self._peer, self._options, self._findings = peer, options, findings
         self.checker = ListingChecker(options.dialect or STANDARD, findings)
@@ -114,12 +116,26 @@ class _Run:
         if isinstance(self._peer, InboundPeer):
             with findings.trying(Check.INBOUND_ORDER):
                 await self._check_order(self._peer, second)
-        await self._live()
+        history = History(findings)
+        views = views_of(self._peer, self.checker, history, self._feared)
+        if not options.probes:
+            findings.skip("only polls were asked for", *_OF_PROBES)
+        if not options.jobs:
+            findings.skip(_NO_JOBS, *_group("life"), *_OF_MOVES)
+        try:
+            if options.probes:
+                await self._query(views, second)
+            if options.jobs and not self._peer.lost:
+                await self._drive(views, history)
+        except BreachError as breach:
+            findings.note(breach)
+        if self._peer.lost:
+            reason = "the manager had stopped answering; --polls-only asks less of it"
+            findings.skip(reason, *_group("life", "query", "view"))
+        findings.skip("it pushed nothing while it was driven", Check.VIEW_PUSHES)
+        findings.skip("it does not push what commands do", Check.VIEW_ALL_PUSHED)
         if options.probes:
-            prober = probes.Prober(self._peer, self.checker, self._feared, second, options.jobs)
-            await prober.run(findings)
-        else:
-            findings.skip("only polls were asked for", *probes.CHECKS)
+            await probe(self._peer, findings)
         return True
 
     def check_pushes(self, payloads: list[bytes]) -> None:
@@ -166,14 +182,24 @@ class _Run:
                 message = f"it lists {other.kind}s where {asked.kind}s are due"
                 raise answer.breach(Check.INBOUND_ORDER, message)
 
-    async def _live(self) -> None:
-        options, findings = self._options, self._findings
-        no_suspend = self._feared.hazard(Suspend(""))
-        cycle = life.LifeCycle(self._peer, self._poll, findings, options.nodes, no_suspend)
-        for job in dict.fromkeys(options.jobs):
-            await cycle.run(job)
-        if not options.jobs:
-            findings.skip("no job was named with --job", *life.CHECKS)
+    async def _query(self, views: tuple[Views, Views], poll: Poll) -> None:
+        """Ask by time and by id. A manager that dies of that still conforms."""
+        try:
+            for each, listing in zip(views, poll.listings, strict=True):
+                each.learn_clock(listing)
+                await each.compare(listing, (), thorough=True)
+            await views[1].ask_for_unknown_job(poll.job_listing)
+        except BreachError as breach:
+            if breach.check.group != "connection":
+                raise
+
+    async def _drive(self, views: tuple[Views, Views], history: History) -> None:
+        peer, options, poll = self._peer, self._options, await self._poll()
+        if subjects := enlist(poll, options, self._findings):
+            how = {"slurm": self.checker.dialect.slurm, "polls_only": not options.probes}
+            observer = Observer(peer, self._poll, poll, subjects, history, views, **how)
+            sender = Sender(peer, self._feared, observer, history, subjects)
+            await Driver(sender, subjects, options).run()
 
 
 def _id(record: bytes) -> bytes:

@@ -12,6 +12,7 @@ from wikibridge.adapters.base import ManagerError
 from wikibridge.protocol.limits import MAX_FRAME
 
 _KEPT = 1024
+_PAUSE = 0.03
 _DRAIN = f"""\
 import os, signal
 signal.alarm(3600)
@@ -31,6 +32,8 @@ class Tap(trio.abc.Stream):
         self.ended = False
         self.owed = False
         """The peer may be about to write a reply."""
+        self.in_pieces = False
+        """Cut what is sent inside its header and inside its body, with a pause at each cut."""
         self._start = self._end = b""
 
     @property
@@ -55,6 +58,12 @@ class Tap(trio.abc.Stream):
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
         self.owed = True
+        if self.in_pieces:
+            middle = len(data) - 6
+            for piece in (data[:4], data[4:middle]):
+                await self.stream.send_all(piece)
+                await trio.sleep(_PAUSE)
+            data = data[middle:]
         await self.stream.send_all(data)
 
     async def send_eof(self) -> None:

@@ -13,7 +13,7 @@ from wikibridge.cli.display import show
 from wikibridge.config.parameters.server import ServerSettings
 from wikibridge.conformance import output
 from wikibridge.conformance.findings import Report
-from wikibridge.conformance.suite import Options, check_classic, check_inbound
+from wikibridge.conformance.suite import DEFAULTS, Options, check_classic, check_inbound
 from wikibridge.errors import WikibridgeError
 from wikibridge.net.tls import server_context
 from wikibridge.protocol.dialects import DIALECTS, dialect_named
@@ -36,9 +36,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--tls-cert", metavar="FILE", help="a PEM certificate, needed off loopback")
     add("--tls-key", default="", metavar="FILE", help="its key, if that is in another file")
 
-    add = parser.add_argument_group("the life cycle").add_argument
+    add = parser.add_argument_group(
+        "commands, on jobs that you give it; four are enough"
+    ).add_argument
     add("--job", action="append", default=[], metavar="ID", help="START AND CANCEL this Idle job")
     add("--node", action="append", default=[], help="where it may run (default: any free node)")
+    meaning = "how long a job is watched after a command (default: 4)"
+    add("--watch", type=endpoints.seconds, default=DEFAULTS.watch, metavar="SECONDS", help=meaning)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -46,6 +50,7 @@ def run(args: argparse.Namespace) -> int:
         timeout=args.timeout,
         jobs=tuple(args.job),
         nodes=tuple(args.node),
+        watch=args.watch,
         probes=not args.polls_only,
         dialect=dialect_named(args.dialect) if args.dialect else None,
     )

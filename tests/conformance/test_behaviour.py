@@ -1,0 +1,164 @@
+"""The model passes correct managers of many habits, and finds each kind of bug."""
+
+import re
+
+import pytest
+
+from tests.conformance.toy_manager import NAMED, Toy, check
+from tests.support.conform import failures, result
+from wikibridge.conformance.checks import MUST
+
+BUGS = {
+    # The views disagree, or a change does not move an update time.
+    "STARTJOB keeps update time": "view.changes",
+    "RESUMEJOB keeps update time": "view.changes",
+    "CANCELJOB keeps update time": "view.changes",
+    "nodes keep update time": "view.changes",
+    "omits Removed by time": "view.changes",
+    "omits Suspended by id": "query.job-by-id",
+    "omits Suspended in full": "view.complete",
+    "omits Busy in full": "view.complete",
+    "stale by id": "view.agree",
+    "stale by time": "view.agree",
+    "first id only": "query.job-by-id",
+    "time is off by one": "view.changes",
+    "ignores the time": "query.new-time",
+    "SUSPENDJOB pushes the old": "view.pushes",
+    "CANCELJOB is pushed wrongly": "view.pushes",
+    "RESUMEJOB is not pushed": "view.all-pushed",
+    # A command is acknowledged and not done.
+    "ignores STARTJOB Idle": "life.start",
+    "ignores SUSPENDJOB Running": "life.suspend",
+    "ignores RESUMEJOB Suspended": "life.resume",
+    "ignores REQUEUEJOB Suspended": "life.requeue",
+    "ignores CANCELJOB ADMIN Idle": "life.cancel-idle",
+    "ignores CANCELJOB ADMIN Running": "life.cancel",
+    "ignores CANCELJOB ADMIN Suspended": "life.cancel-suspended",
+    "ignores CANCELJOB WALLCLOCK Running": "life.cancel-wallclock",
+    "refuses CANCELJOB ADMIN Suspended": "life.cancel-suspended",
+    "limit in seconds": "life.optional",
+    "uses first node": "life.start",
+    "drops repeated nodes": "life.start",
+    "start time is queue time": "life.times",
+    "requeue keeps task list": "life.record",
+    "CANCELJOB leaves the nodes": "life.release",
+    "REQUEUEJOB leaves the nodes": "life.release",
+    # It is done to more than it named, or is undone.
+    "CANCELJOB by prefix": "life.others",
+    "SUSPENDJOB by prefix": "life.others",
+    "SUSPENDJOB on the named too": "life.others",
+    "RESUMEJOB resets start time": "life.times",
+    "REQUEUEJOB changes owner": "life.identity",
+    "SIGNALJOB kills": "life.optional",
+    "STARTJOB is undone": "life.lasts",
+    "SUSPENDJOB is undone": "life.lasts",
+    "CANCELJOB is undone": "life.lasts",
+    # A command that cannot be right is accepted.
+    "allows STARTJOB Running": "life.second-start",
+    "allows STARTJOB Suspended": "life.wrong-state",
+    "allows STARTJOB Removed": "life.wrong-state",
+    "allows RESUMEJOB Idle": "life.wrong-state",
+    "allows REQUEUEJOB Removed": "life.wrong-state",
+    "allows RESUMEJOB Running": "life.repeat",
+    "refuses and does CANCELJOB ADMIN Removed": "life.refusal",
+    "CANCELJOB unknown": "life.unknown-job",
+    "checks first node": "life.bad-task-list",
+    "any count of tasks": "life.unfit-start",
+    "starts on a down node": "life.unfit-start",
+    "overcommits": "life.unfit-start",
+    # A job leaves the listing.
+    "forgets Removed": "life.ending",
+    "forgets Completed": "life.ending",
+    "soon forgets Removed": "life.kept",
+    "cancel reads as success": "life.ending",
+}
+
+
+@pytest.mark.parametrize(("bug", "name"), BUGS.items())
+def test_a_bug_is_found(bug, name):
+    report, seconds = check(Toy(bug, inbound="push" in bug))
+    assert name in failures(report), failures(report)
+    assert report.conforms == (result(report, name).level != MUST), failures(report)
+    assert seconds < 90
+
+
+@pytest.mark.parametrize("inbound", [False, True])
+@pytest.mark.parametrize(
+    ("habits", "how"),
+    [
+        ((), {}),
+        ((), {"lag": 1}),
+        ((), {"skew": -200}),
+        ((), {"skew": 200}),
+        (("partial records",), {}),
+        (("whole nodes",), {}),
+        (("no SUSPENDJOB", "no RESUMEJOB", "no REQUEUEJOB", "no MODIFYJOB"), {}),
+    ],
+    ids=str,
+)
+def test_a_correct_manager_passes_within_a_minute(habits, how, inbound):
+    toy = Toy(*habits, inbound=inbound, **how)
+    report, seconds = check(toy)
+    assert not failures(report)
+    assert seconds < 60
+    assert [toy.jobs[name]["STATE"] for name in NAMED] == ["Removed"] * 4
+
+
+def test_four_jobs_decide_every_check_of_the_model():
+    report, _ = check(Toy(inbound=True))
+    modelled = [one for one in report.checks if one.name.startswith(("life", "view", "query"))]
+    assert [one.name for one in modelled if one.status != "passed"] == []
+
+
+def test_a_slow_manager_passes():
+    assert not failures(check(Toy(lag=20))[0])
+
+
+def test_commands_name_no_other_job_and_only_the_allowed_nodes():
+    toy = Toy()
+    check(toy, nodes=("n2", "n3"))
+    commands = " ".join(request for request in toy.requests if not request.startswith("CMD=GET"))
+    assert set(re.findall(r"ARG=(\S+)", commands)) == {*NAMED, "999999999", "0"}
+    assert set(re.findall(r"\bn\d", commands)) == {"n2", "n3"}
+
+
+def test_jobs_take_turns_on_a_small_cluster():
+    report, _ = check(Toy("whole nodes"), nodes=("n1",))
+    assert not failures(report)
+    assert result(report, "life.cancel-suspended").status == "passed"
+
+
+def test_it_says_what_more_jobs_would_show():
+    report, _ = check(Toy(), jobs=NAMED[:2])
+    assert result(report, "life.cancel-idle").status == "passed"
+    assert "needs 3 Idle jobs" in result(report, "life.cancel-wallclock").reason
+    assert "needs 4 Idle jobs" in result(report, "life.requeue").reason
+    assert "--job" in result(check(Toy(), jobs=())[0], "view.changes").reason
+
+
+def test_the_spare_job_shortens_a_sequence():
+    report, _ = check(Toy("ignores REQUEUEJOB Suspended"))
+    short, long = (example.sequence for example in failures(report)["life.requeue"])
+    assert [step.split()[:2] for step in short] == [
+        [f"CMD={command}JOB", "ARG=2"] for command in ("START", "SUSPEND", "REQUEUE")
+    ]
+    assert len(long) == 5
+
+
+def test_a_job_that_fails_is_not_left_running():
+    toy = Toy("ignores SUSPENDJOB Running")
+    check(toy)
+    assert [toy.jobs[name]["STATE"] for name in NAMED] == ["Removed"] * 4
+
+
+def test_other_peoples_doings_are_not_blamed_on_commands():
+    class Lively(Toy):
+        def answer(self, request):
+            if len(self.requests) % 7 == 0:  # Somebody submits a job, and cancels the last one.
+                name = f"x{len(self.requests)}"
+                self.jobs[name] = self.jobs["10"] | {"UPDATETIME": self.now()}
+                if (last := f"x{len(self.requests) - 7}") in self.jobs:
+                    self.move(last, "Removed")
+            return super().answer(request)
+
+    assert not failures(check(Lively(), jobs=NAMED[:1], watch=2)[0])

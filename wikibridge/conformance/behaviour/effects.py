@@ -1,0 +1,119 @@
+"""What a job's record must say after a move, given what it said before."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from wikibridge.conformance.behaviour.moves import STARTED, WAITING, Move
+from wikibridge.conformance.checks import Check
+from wikibridge.conformance.records import Problem
+from wikibridge.model import Job, JobState, Placement
+
+CLOCK_SLACK = 5
+"""Seconds by which a time may be off: a manager's hosts need not share one clock."""
+
+_IDENTITY = {"user": "UNAME", "group": "GNAME", "account": "ACCOUNT", "wclimit": "WCLIMIT"}
+_DETAILS = {"queue_time": "QUEUETIME", "job_class": "RCLASS", "qos": "QOS", "name": "JOBNAME"}
+
+
+class Change(NamedTuple):
+    """A job as the model has it and as it is listed. With no move, nothing should have changed."""
+
+    before: Job
+    after: Job
+    move: Move | None = None
+    earliest: int = 0
+    """This and the next bound the time of the move, on the manager's clock."""
+    latest: int = 0
+
+
+def departures(change: Change, *, slurm: bool) -> Iterator[Problem]:
+    """What is wrong with a record whose state is right. `slurm` allows for its old plugins."""
+    yield from _of_identity(change.before, change.after, slurm)
+    yield from _of_placement(change, slurm)
+    yield from _of_start_time(change)
+    yield from _of_ending(change)
+
+
+def task_list(placement: Placement) -> str:
+    return ":".join(f"{node}*{tasks}" for node, tasks in sorted(_tasks(placement).items()))
+
+
+def _tasks(placement: Placement) -> Counter[str]:
+    tasks: Counter[str] = Counter()
+    for share in placement:
+        tasks[share.node] += share.tasks
+    return tasks
+
+
+def _of_identity(before: Job, after: Job, slurm: bool) -> Iterator[Problem]:
+    for check, fields in ((Check.LIFE_IDENTITY, _IDENTITY), (Check.LIFE_RECORD, _DETAILS)):
+        for attribute, name in fields.items():
+            old, new = getattr(before, attribute), getattr(after, attribute)
+            # sched/wiki shows a job's default limit only once the job has started.
+            if old and new != old and not (slurm and name == "WCLIMIT"):
+                lost = not new and after.state.finished
+                yield Check.LIFE_RECORD if lost else check, f"has {name}={new}, and had {old}"
+    # Slurm's plugins show what a job was given in place of what it asked for.
+    if not (slurm or after.state.finished) and _needs(after) != _needs(before):
+        check = Check.LIFE_IDENTITY if after.procs < before.procs else Check.LIFE_RECORD
+        yield check, f"asks for {_needs(after)}, and asked for {_needs(before)}"
+
+
+def _needs(job: Job) -> str:
+    memory = sum(request.tasks * request.memory for request in job.requests)
+    return f"{job.tasks} tasks, {job.procs} processors, {memory} MB"
+
+
+def _of_placement(change: Change, slurm: bool) -> Iterator[Problem]:
+    before, after = change.before, change.after
+    if change.move is Move.REQUEUE and after.placement:
+        yield Check.LIFE_RECORD, "waits, and still has a TASKLIST"
+    if after.state not in STARTED or not before.placement:
+        return
+    due, listed = _tasks(before.placement), _tasks(after.placement)
+    if listed and listed != due:
+        # Whole cores or nodes can make more tasks. With fewer, the node would be overcommitted.
+        harmless = listed.keys() == due.keys() and (slurm or listed > due)
+        grave = change.move.check if change.move else Check.LIFE_LASTS
+        message = f"runs on {task_list(after.placement)}, not {task_list(before.placement)}"
+        yield Check.LIFE_RECORD if harmless else grave, message
+    elif not listed and change.move and change.move is not Move.START:
+        yield Check.LIFE_RECORD, "has lost its TASKLIST"
+
+
+def _of_start_time(change: Change) -> Iterator[Problem]:
+    before, after = change.before, change.after
+    if change.move is Move.START:
+        yield from _of_time("STARTTIME", after.start_time, change)
+    elif change.move is Move.REQUEUE:
+        if after.start_time:
+            yield Check.LIFE_RECORD, f"waits, and still has STARTTIME={after.start_time}"
+    elif before.state not in WAITING and before.start_time:
+        if abs(after.start_time - before.start_time) > 1:
+            check = Check.LIFE_TIMES if after.start_time else Check.LIFE_RECORD
+            yield check, f"has STARTTIME={after.start_time}, and had {before.start_time}"
+    if change.move and after.start_time and after.state in STARTED:
+        if after.suspended_for > change.latest - after.start_time + CLOCK_SLACK:
+            yield Check.LIFE_TIMES, f"has SUSPENDTIME={after.suspended_for}, longer than its run"
+
+
+def _of_ending(change: Change) -> Iterator[Problem]:
+    before, after = change.before, change.after
+    if change.move and after.state.finished:
+        yield from _of_time("COMPLETETIME", after.completion_time, change)
+        if after.state is JobState.COMPLETED and not after.exit_code:
+            yield Check.LIFE_ENDING, "was cancelled, and reads as a success: list it as Removed"
+    elif change.move and after.completion_time:
+        yield Check.LIFE_RECORD, f"is {after.state}, and has a COMPLETETIME"
+    elif before.state.finished:
+        if before.completion_time and abs(after.completion_time - before.completion_time) > 1:
+            old, new = before.completion_time, after.completion_time
+            yield Check.LIFE_TIMES, f"has COMPLETETIME={new}, and had {old}"
+
+
+def _of_time(name: str, value: int, change: Change) -> Iterator[Problem]:
+    if not value:
+        yield Check.LIFE_RECORD, f"is {change.after.state}, and has no {name}"
+    elif not change.earliest - CLOCK_SLACK <= value <= change.latest + CLOCK_SLACK:
+        yield Check.LIFE_TIMES, f"has {name}={value}, for a command at about {change.earliest}"

@@ -1,0 +1,51 @@
+"""The commands that have been sent, so that a breach can be shown with those that led to it."""
+
+from typing import NamedTuple
+
+from wikibridge.conformance.checks import MUST, Check
+from wikibridge.conformance.findings import Findings
+from wikibridge.protocol.codec import encode
+from wikibridge.protocol.messages import Reply
+
+
+class Step(NamedTuple):
+    job: str
+    request: bytes
+    reply: Reply | None
+    """None if none came."""
+    effective: bool
+    """It was meant to change the job. The others are left out of a sequence, unless to blame."""
+
+    def line(self) -> bytes:
+        return self.request + b"  ->  " + (encode(self.reply) if self.reply else b"no reply")
+
+
+class History:
+    def __init__(self, findings: Findings) -> None:
+        self.findings = findings
+        self.steps: list[Step] = []
+        self.suspects: set[str] = set()
+        """The jobs whose moves have been the first to break a MUST."""
+
+    def fail(
+        self,
+        check: Check,
+        message: str,
+        job: str = "",
+        *,
+        culprit: Step | None = None,
+        query: bytes = b"",
+        record: bytes = b"",
+    ) -> None:
+        """Report a breach that `query` shows, with the steps that changed `job` and the culprit's.
+
+        With neither, the sequence is that of the job that was changed last.
+        """
+        changes = [step for step in self.steps if step.effective]
+        jobs = {job, culprit.job if culprit else ""}
+        if changes and not culprit and not any(step.job == job for step in changes):
+            jobs = {changes[-1].job}
+        if check.level == MUST and not self.findings.has_failed(check):
+            self.suspects |= jobs
+        steps = (s for s in self.steps if s is culprit or (s.effective and s.job in jobs))
+        self.findings.fail(check, message, query, record, [step.line() for step in steps])

@@ -1,0 +1,277 @@
+"""Holds queries by time and by id to what a full listing says."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Collection, Iterator
+
+import trio
+from msgspec.structs import fields, replace
+
+from wikibridge.conformance.behaviour.effects import task_list
+from wikibridge.conformance.behaviour.history import History
+from wikibridge.conformance.checks import Check
+from wikibridge.conformance.findings import BreachError
+from wikibridge.conformance.listings import Entry, Listing, ListingChecker, data_of
+from wikibridge.conformance.peer import Answer, Peer
+from wikibridge.model import Job, Node, NodeState
+from wikibridge.protocol.codec import encode
+from wikibridge.protocol.errors import RemoteProtocolError
+from wikibridge.protocol.fields import JOB_FIELDS, Table
+from wikibridge.protocol.messages import GetJobs, GetNodes
+from wikibridge.protocol.records import merge_records, record_id, update_time
+
+FUTURE = 300
+"""Seconds by which an update time may be ahead of the manager's clock, as we know that."""
+_IDS_AT_ONCE = 3
+_DAY = 86400
+
+
+def essence(value: Node | Job | None) -> Node | Job | None:
+    """A node or job without what is measured, or is only for people: that changes all the time."""
+    if isinstance(value, Node):
+        return replace(value, free_memory=0, free_disk=0, free_swap=0, load=0, note="", extra=())
+    if isinstance(value, Job):
+        unused = dict.fromkeys(("used_procs", "used_memory", "used_swap", "used_disk"), 0)
+        placement = tuple(sorted(value.placement, key=lambda share: (share.node, share.request)))
+        job = replace(value, **unused, cpu_seconds=0, suspended_for=0, placement=placement)
+        return replace(job, blocked="", extra=())
+    return None
+
+
+def difference(one: Node | Job | None, other: Node | Job | None) -> str:
+    """The first way in which two values of a record differ in essence; empty if they do not."""
+    if one is other or one is None or other is None:
+        return ""
+    pair = essence(one), essence(other)
+    for field in fields(one) if pair[0] != pair[1] else ():
+        mine, theirs = (getattr(value, field.name) for value in pair)
+        if mine != theirs:
+            if field.name == "requests":
+                return "it asks for other tasks or nodes"
+            if field.name == "placement":
+                mine, theirs = task_list(mine), task_list(theirs)
+            return f"its {field.name.replace('_', ' ')} is {mine or 'none'}, not {theirs or 'none'}"
+    return ""
+
+
+def unknown_id(listing: Listing) -> str:
+    return next(name for name in map(str, itertools.count(999_999_999, -1)) if name not in listing)
+
+
+class Views:
+    """The views of one table, nodes or jobs."""
+
+    def __init__(
+        self, table: Table, peer: Peer, checker: ListingChecker, history: History, no_ids: str
+    ) -> None:
+        """`no_ids` is a reason not to ask by id."""
+        self.table = table
+        self.marked: Listing = {}
+        """The listing from which changes are counted."""
+        self._peer, self._checker, self._history, self._no_ids = peer, checker, history, no_ids
+        self._of_jobs = table is JOB_FIELDS
+        self._query = GetJobs if self._of_jobs else GetNodes
+        self._by_id = Check.QUERY_JOB_BY_ID if self._of_jobs else Check.QUERY_NODE_BY_ID
+        self._offset: float | None = None
+        self._since = 0
+
+    def learn_clock(self, listing: Listing) -> None:
+        """The manager's clock has passed every update time that it lists."""
+        if newest := max((entry.updated for entry in listing.values()), default=0):
+            offset = newest - trio.current_time()
+            self._offset = offset if self._offset is None else max(offset, self._offset)
+
+    def earliest(self) -> int:
+        """A time that the manager's clock has certainly reached."""
+        if self._offset is None:
+            return math.floor(self._peer.clock()) - 1
+        return math.floor(min(self._peer.clock(), trio.current_time() + self._offset))
+
+    def mark(self, listing: Listing, earliest: int) -> None:
+        """Count changes from a listing that was asked for at that time."""
+        self.marked, self._since = listing, max(1, earliest - 1)
+
+    async def compare(self, first: Listing, wanted: Collection[str], *, thorough: bool) -> None:
+        """Ask in each way, and then in full again; judge the records that have stayed as `first`.
+
+        `wanted` are the ids to ask for, if they are listed. Raises BreachError if that full
+        query fails.
+        """
+        answers = []
+        for check, query in self._questions(first, wanted, thorough):
+            if not self._peer.lost:
+                with self._blaming(check):
+                    answer = await self._peer.ask(encode(query))
+                    answers.append((check, query, answer, self._records(answer)))
+        if self._peer.lost:
+            return
+        last = self._checker.read(self.table, await self._peer.ask(encode(self._query())))
+        steady = {
+            name: entry
+            for name, entry in first.items()
+            if name in last and not difference(entry.value, last[name].value)
+        }
+        listed = first.keys() | last.keys()
+        for check, query, answer, records in answers:
+            self._history.findings.ran(check)
+            with self._blaming(check):
+                self._judge_omissions(check, query, answer, records, steady)
+                self._judge_records(check, query, answer, records, steady, listed)
+        self._judge_update_times(steady)
+
+    async def ask_for_unknown_job(self, listing: Listing) -> None:
+        with self._blaming(Check.QUERY_UNKNOWN_JOB):
+            name = unknown_id(listing)
+            answer = await self._peer.ask(encode(GetJobs(0, (name,))))
+            if answer.reply.ok and data_of(answer).strip(b"#\0 \r\n") != b"0":
+                raise answer.breach(
+                    Check.REPLY_LISTING, f"there is no job {name}, yet it lists one"
+                )
+            self._history.findings.ran(Check.QUERY_UNKNOWN_JOB)
+
+    def _questions(
+        self, listing: Listing, wanted: Collection[str], thorough: bool
+    ) -> Iterator[tuple[Check, GetJobs | GetNodes]]:
+        names = [name for name in wanted if name in listing] or [*listing][-_IDS_AT_ONCE:]
+        newest = max((entry.updated for entry in listing.values()), default=0)
+        if self._since:
+            yield Check.VIEW_CHANGES, self._query(self._since)
+        if thorough:
+            for since in dict.fromkeys((1, max(1, newest - 1))):
+                yield Check.QUERY_OLD_TIME, self._query(since)
+            for since in dict.fromkeys((int(self._peer.clock()) + _DAY, newest + 1)):
+                yield Check.QUERY_NEW_TIME, self._query(since)
+        if self._no_ids or not names:
+            reason = self._no_ids or f"no {self.table.kind} is listed"
+            self._history.findings.skip(reason, self._by_id)
+            return
+        yield self._by_id, self._query(0, (names[0],))
+        if thorough and len(names) > 1:
+            # Slurm lists a record for an unknown job, which has a check of its own.
+            unknown = [unknown_id(listing)] if self._of_jobs and not self._slurm else []
+            yield self._by_id, self._query(0, (*names[:0:-1], *unknown, names[0]))
+            yield self._by_id, self._query(max(1, newest - 1), tuple(names))
+
+    @property
+    def _slurm(self) -> bool:
+        return self._checker.dialect.slurm
+
+    def _records(self, answer: Answer) -> dict[str, bytes]:
+        """Raises BreachError."""
+        records = self._checker.split(self.table, answer)
+        try:
+            by_id = {record_id(record): record for record in records}
+        except RemoteProtocolError as error:
+            raise answer.breach(Check.RECORD_ID, str(error)) from None
+        if len(by_id) < len(records):
+            raise answer.breach(Check.RECORD_UNIQUE, "it lists an id twice")
+        return by_id
+
+    def _judge_omissions(
+        self,
+        check: Check,
+        query: GetJobs | GetNodes,
+        answer: Answer,
+        records: dict[str, bytes],
+        steady: Listing,
+    ) -> None:
+        if self._slurm and not (self._of_jobs or query.ids):
+            return  # Its ids can be ranges.
+        for name in query.ids or steady:
+            if name in records or name not in steady:
+                continue
+            entry = steady[name]
+            if check is Check.VIEW_CHANGES and (change := self._change(name, entry)):
+                self._fail(check, name, f"has changed ({change}), and is left out", answer)
+            elif not query.since:
+                self._fail(check, name, "is asked for, and left out", answer)
+            elif entry.updated > query.since:
+                mild = check if query.ids else Check.QUERY_OLD_TIME
+                self._fail(mild, name, f"has UPDATETIME={entry.updated}, and is left out", answer)
+
+    def _judge_records(
+        self,
+        check: Check,
+        query: GetJobs | GetNodes,
+        answer: Answer,
+        records: dict[str, bytes],
+        steady: Listing,
+        listed: Collection[str],
+    ) -> None:
+        for name, record in records.items():
+            entry = steady.get(name)
+            if query.ids and name not in query.ids:
+                self._fail(check, name, "is listed, and was not asked for", answer)
+                return
+            if entry and query.since and self._is_older(entry, record, query.since):
+                self._fail(Check.QUERY_NEW_TIME, name, "last changed before that time", answer)
+                if self._slurm:
+                    return
+            if self._slurm and query.since:
+                continue  # It leaves out or mixes up fields, so the daemon never asks that way.
+            earlier = self.marked.get(name, entry) if check is Check.VIEW_CHANGES else entry
+            value = self.read(record, earlier if query.since else None)
+            self._history.findings.ran(Check.VIEW_AGREE)
+            if entry and entry.value and not value:
+                self._fail(Check.VIEW_AGREE, name, "has a record that cannot be read", answer)
+            elif entry and (how := difference(value, entry.value)):
+                self._fail(Check.VIEW_AGREE, name, f"differs from a full listing: {how}", answer)
+            elif name not in listed and is_present(value):
+                self._fail(Check.VIEW_COMPLETE, name, "is not in a full listing", answer)
+
+    def _is_older(self, entry: Entry, record: bytes, since: int) -> bool:
+        # A manager may stamp each record as it writes it.
+        updated = max(entry.updated, update_time(record))
+        return 0 < updated < since or since > self._peer.clock() + FUTURE > updated
+
+    def _judge_update_times(self, steady: Listing) -> None:
+        check, limit = Check.VIEW_UPDATE_TIME, self._peer.clock() + FUTURE
+        for name, entry in steady.items():
+            earlier = self.marked.get(name)
+            message = ""
+            if entry.updated > limit:
+                message = "is in the future"
+            elif earlier and entry.updated < earlier.updated:
+                message = f"was {earlier.updated}"
+            elif earlier and entry.updated and (change := self._change(name, entry)):
+                self._history.findings.ran(check)
+                message = f"is from before a change: {change}" * (entry.updated <= self._since)
+            if message:
+                text = f"{self.table.kind} {name} has UPDATETIME={entry.updated}, which {message}"
+                self._history.fail(check, text, name, query=encode(self._query()), record=entry.raw)
+
+    def _change(self, name: str, entry: Entry) -> str:
+        earlier = self.marked.get(name)
+        return difference(entry.value, earlier.value) if earlier else "it is new"
+
+    def read(self, record: bytes, earlier: Entry | None) -> Node | Job | None:
+        """What a scheduler makes of a record that may hold only what changed since `earlier`."""
+        if earlier and record == earlier.raw:
+            return earlier.value
+        with contextlib.suppress(RemoteProtocolError):
+            if earlier:
+                numbering = self._checker.dialect.numbering
+                record = merge_records(earlier.raw, record, self.table, numbering)
+            return next(iter(self._checker.parse(self.table, record).values()), None)
+        return None
+
+    def _fail(self, check: Check, name: str, text: str, answer: Answer) -> None:
+        message = f"{self.table.kind} {name} {text}"
+        self._history.fail(check, message, name, query=answer.sent, record=answer.received)
+
+    @contextlib.contextmanager
+    def _blaming(self, check: Check) -> Iterator[None]:
+        try:
+            yield
+        except BreachError as breach:
+            # If it cannot be reached, the query before this one did that.
+            if breach.check is not Check.CONNECTION_OPENS:
+                self._history.fail(check, str(breach), query=breach.sent, record=breach.received)
+
+
+def is_present(value: Node | Job | None) -> bool:
+    """Whether a full listing must have it. What is gone may leave a last record in other views."""
+    if isinstance(value, Node):
+        return value.state is not NodeState.DOWN
+    return value is not None and not value.state.finished

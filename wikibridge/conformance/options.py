@@ -1,0 +1,20 @@
+"""What a run of the checks may do."""
+
+from msgspec import Struct
+
+from wikibridge.protocol.dialects import Dialect
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    timeout: float = 9
+    """Seconds for each reply. Maui and the daemon allow the same."""
+    jobs: tuple[str, ...] = ()
+    """Idle jobs to start and then cancel."""
+    nodes: tuple[str, ...] = ()
+    """Where those may run; empty for any."""
+    watch: float = 4
+    """Seconds for which a job is watched after a command. Below 1 it misses stale update times."""
+    probes: bool = True
+    """Also send requests that Maui never does."""
+    dialect: Dialect | None = None
+    """None to recognise it."""

@@ -29,7 +29,7 @@ def send(link, text):
 def receive(link):
     if not (header := link.recv(9, socket.MSG_WAITALL)):
         raise ConnectionError("the scheduler hung up")
-    return link.recv(int(header), socket.MSG_WAITALL).decode()
+    return link.recv(int(header), socket.MSG_WAITALL).decode(errors="replace")
 
 
 def register(link):
@@ -65,10 +65,11 @@ def answer(request):
     words = dict(re.findall(r"(\w+)=(\S*)", request))
     command, job, now = words.get("CMD"), words.get("ARG", ""), int(time.time())
     state = jobs.get(job, {}).get("STATE")
-    if command in ("GETNODES", "GETJOBS") and re.fullmatch("[0-9]+:.+", job):
+    if command in ("GETNODES", "GETJOBS") and re.fullmatch("[0-9]{1,12}:.+", job):
         node = {"UPDATETIME": now, "STATE": "Running" if processes else "Idle", "CPROC": PROCS}
         return "SC=0 " + listing(jobs if command == "GETJOBS" else {NODE: node}, job)
-    if command == "STARTJOB" and state == "Idle" and words.get("TASKLIST") == NODE:
+    fits = words.get("TASKLIST") == NODE and len(processes) < PROCS
+    if command == "STARTJOB" and state == "Idle" and fits:
         processes[job] = subprocess.Popen(jobs[job]["EXEC"], shell=True, start_new_session=True)
         update(job, STATE="Running", STARTTIME=now, TASKLIST=NODE)
     elif command == "CANCELJOB" and state in ("Idle", "Running"):
@@ -98,6 +99,6 @@ while True:
         with socket.create_connection(("127.0.0.1", sys.argv[1])) as link:
             register(link)
             serve(link)
-    except OSError as error:
+    except (OSError, ValueError) as error:
         print(error, file=sys.stderr)
         time.sleep(1)

@@ -46,23 +46,24 @@ def commands(manager):
 
 @pytest.mark.parametrize("way", ["classic", "inbound"])
 def test_a_good_manager_passes_every_check(manager, way):
+    manager.cluster.put_node("n3:STATE=Idle;CPROC=2;")
+    for name in "345":
+        manager.cluster.put_job(f"{name}:STATE=Idle;UNAME=bob;GNAME=users;WCLIMIT=60;TASKS=2;")
     if way == "classic":
-        report = classic_report(manager.port, jobs=("2",))
+        report = classic_report(manager.port, jobs=tuple("2345"))
     else:
-        report = inbound_report(manager.dial, jobs=("2",))
-    assert {one.name for one in report.checks if one.status != "passed"} <= {"inbound.pushes"}
+        report = inbound_report(manager.dial, jobs=tuple("2345"))
+    assert {one.name for one in report.checks if one.status != "passed"} == set(), failures(report)
     states = [job.state for job in manager.cluster.jobs.values()]
-    assert states == [JobState.RUNNING, JobState.REMOVED]
+    assert states == [JobState.RUNNING, *[JobState.REMOVED] * 4]
 
 
 def test_by_default_it_only_asks(manager):
     before = dict(manager.cluster.jobs)
     classic_report(manager.port)
     assert commands(manager) == {"GETNODES", "GETJOBS", "NOSUCHCOMMAND"}
-    assert {ids for r in manager.requests for ids in re.findall(r"NODES ARG=\d+:(.*)", r)} == {
-        "ALL",
-        "n1",
-    }
+    asked = re.findall(r"NODES ARG=\d+:(.*)", "\n".join(manager.requests))
+    assert set(":".join(asked).split(":")) == {"ALL", "n1", "n2"}
     assert manager.cluster.jobs == before
 
 
@@ -217,7 +218,7 @@ def conform(manager, *words):
 
 
 def test_only_a_must_fails_the_command(manager, capsys, tmp_path):
-    manager.script("GETNODES", Fault(replace=("APROC=2", "APROC=9")))
+    manager.script("GETNODES", Fault(replace=("CMEMORY=8000", "CMEMORY=8000;AMEMORY=9000")))
     assert conform(manager, "--key", KEY) == 0
     assert re.search(r"warn +SHOULD +cluster.amounts", capsys.readouterr().out)
 

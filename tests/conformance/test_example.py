@@ -20,9 +20,9 @@ def test_it_conforms(tmp_path):
     with contextlib.ExitStack() as stack:
 
         def dial(port):
-            stack.enter_context(example(tmp_path, port, "sleep 120", r"echo 'a;b#c:d\'"))
+            stack.enter_context(example(tmp_path, port, *["sleep 120"] * 4, r"echo 'a;b#c:d\'"))
 
-        report = inbound_report(dial, name="example", jobs=("1",))
+        report = inbound_report(dial, name="example", jobs=tuple("1234"))
     assert not failures(report)
     assert result(report, "life.cancel").status == "passed"
 

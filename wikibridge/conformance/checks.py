@@ -105,9 +105,9 @@ class Check(Enum):
     LIFE_RESUME = MUST, _SPEC, "RESUMEJOB succeeds on a suspended job, which then runs."
     LIFE_REQUEUE = MUST, _SLURM, "If REQUEUEJOB succeeds, the job becomes Idle."
     LIFE_CANCEL = MUST, _SPEC, "CANCELJOB succeeds on a running job, which then ends."
-    LIFE_CANCEL_IDLE = MUST, _SPEC, "So it does on a job that waits."
-    LIFE_CANCEL_SUSPENDED = MUST, _SPEC, "So it does on a suspended job."
-    LIFE_CANCEL_WALLCLOCK = MUST, _SPEC, "So it does with `TYPE=WALLCLOCK`."
+    LIFE_CANCEL_IDLE = MUST, _SPEC, "CANCELJOB ends a job that waits."
+    LIFE_CANCEL_SUSPENDED = MUST, _SPEC, "CANCELJOB ends a suspended job."
+    LIFE_CANCEL_WALLCLOCK = MUST, _SPEC, "CANCELJOB with `TYPE=WALLCLOCK` ends a running job."
     LIFE_OPTIONAL = SHOULD, _SPEC, "Any other command is refused, or does what it says and no more."
     LIFE_LASTS = MUST, _OURS, "A job stays as the last command left it, or ends by itself."
     LIFE_OTHERS = MUST, _OURS, "A command changes no job but the one that it names."
@@ -119,15 +119,15 @@ class Check(Enum):
     LIFE_RELEASE = MUST, _OURS, "A node gets back the processors that a job held, and keeps CPROC."
     LIFE_NODES = SHOULD, _OURS, "A node's state and free amounts follow its jobs."
     LIFE_SECOND_START = MUST, _SPEC, "STARTJOB does not succeed on a running job."
-    LIFE_WRONG_STATE = MUST, _SPEC, "Nor does any command in a state that does not allow it."
-    LIFE_UNKNOWN_JOB = MUST, _SPEC, "Nor does one for an unknown job."
-    LIFE_BAD_TASK_LIST = MUST, _SLURM, "Nor does a start on an unknown node."
+    LIFE_WRONG_STATE = MUST, _SPEC, "A command is refused in a state that does not allow it."
+    LIFE_UNKNOWN_JOB = MUST, _SPEC, "A command for an unknown job is refused."
+    LIFE_BAD_TASK_LIST = MUST, _SLURM, "A start on an unknown node is refused."
     LIFE_UNFIT_START = (
         SHOULD,
         _OURS,
-        "Nor one with a wrong count of tasks, or on a node with no room.",
+        "A start with a wrong count of tasks, or no room, is refused.",
     )
-    LIFE_REPEAT = SHOULD, _SLURM, "Nor does a command that is already done."
+    LIFE_REPEAT = SHOULD, _SLURM, "A command that is already done is refused."
     LIFE_REFUSAL = MUST, _OURS, "A command that is refused, or should be, changes nothing."
 
 

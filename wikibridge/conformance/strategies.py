@@ -3,7 +3,7 @@
 It needs hypothesis, which `pip install wikibridge[testing]` brings. Nothing else imports it.
 """
 
-from typing import Any
+from typing import Any, get_args
 
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -61,7 +61,8 @@ def nodes() -> st.SearchStrategy[model.Node]:
         **dict.fromkeys(("memory", "disk", "swap", "free_memory", "free_disk", "free_swap"), _SIZE),
         **dict.fromkeys(("gres", "free_gres"), _counts(_SIZE)),
         **dict.fromkeys(("features", "networks"), _sets()),
-        **dict.fromkeys(("arch", "os", "partition", "note"), texts()),
+        **dict.fromkeys(("arch", "os", "partition", "note", "host"), texts()),
+        sharing=st.sampled_from(get_args(model.Sharing)),
         classes=_counts(_COUNT),
         speed=_REAL.filter(bool),
         load=_REAL,
@@ -77,7 +78,7 @@ def job_requests() -> st.SearchStrategy[model.Request]:
         **dict.fromkeys(("tasks", "procs"), st.integers(1, 1000)),
         **dict.fromkeys(("memory", "disk", "swap", "node_memory"), _SIZE),
         **dict.fromkeys(("gres", "node_gres"), _counts(_SIZE)),
-        **dict.fromkeys(("nodes", "more_nodes", "tasks_per_node"), st.integers(0, 4)),
+        **dict.fromkeys(("nodes", "more_nodes", "tasks_per_node", "task_group"), st.integers(0, 4)),
         **dict.fromkeys(("all_memory", "other_hosts"), st.booleans()),
         **dict.fromkeys(("arch", "os", "network"), texts()),
         features=_tuples(_sets(min_size=1)),
@@ -89,7 +90,8 @@ def job_requests() -> st.SearchStrategy[model.Request]:
 
 def placements() -> st.SearchStrategy[model.Placement]:
     required = {"node": names(), "tasks": _SMALL}
-    return _tuples(_some(model.Share, required, request=_SMALL, procs=_COUNT, memory=_SIZE))
+    sizes: dict[str, Any] = {"procs": _COUNT, "memory": _SIZE, "amounts": _counts(_SIZE)}
+    return _tuples(_some(model.Share, required, request=_SMALL, **sizes))
 
 
 def _consistent(job: model.Job) -> model.Job:
@@ -115,6 +117,14 @@ def jobs() -> st.SearchStrategy[model.Job]:
         node_access=st.sampled_from(("SHARED", "SINGLEUSER", "SINGLEJOB", "SINGLETASK")),
         node_set=st.builds(model.NodeSet, values=_tuples(names())),
         flags=st.frozensets(st.sampled_from(("RESTARTABLE", "PREEMPTEE", "ADVRES", "NOQUEUE"))),
+        layout=st.builds(
+            model.Layout,
+            arrangement=...,
+            sharing=...,
+            groups=_tuples(names()),
+            ungrouped=...,
+            outgrows_groups=...,
+        ),
         placement=placements(),
         quotas=_counts(_SIZE),
         exit_code=st.integers(-255, 255),

@@ -9,9 +9,9 @@ from wikibridge.conformance.behaviour.history import History
 from wikibridge.conformance.behaviour.jobs import Subject
 from wikibridge.conformance.behaviour.moves import STARTED
 from wikibridge.conformance.checks import Check
-from wikibridge.conformance.cluster import ALL_NODES, OF_RUNNING_JOBS, Poll, holding
+from wikibridge.conformance.cluster import ALL_JOBS, ALL_NODES, OF_RUNNING_JOBS, Poll, holding
 from wikibridge.conformance.records import Problem
-from wikibridge.model import Job, JobState, Node, NodeState, Placement
+from wikibridge.model import Job, Node, NodeState, Placement
 
 
 class NodeJudge:
@@ -52,7 +52,8 @@ class NodeJudge:
             if now - since[check, name] >= self._patience:
                 self._failed.add(check)
                 job = self._users[name].id if name in self._users else name
-                self._history.fail(check, message, job, query=ALL_NODES, record=record)
+                query = ALL_JOBS if name in self._named else ALL_NODES
+                self._history.fail(check, message, job, query=query, record=record)
         self._since = since
         if self._users and not since:
             if any(subject.job.state in STARTED for subject in self._subjects):
@@ -109,8 +110,7 @@ class NodeJudge:
         full = whole or self._first.held[node.name] + held >= node.procs
         if node.state is NodeState.BUSY and before.state is not NodeState.BUSY and not full:
             yield Check.LIFE_NODES if jobs else grave, f"is Busy, though {situation}"
-        running = any(job.state is JobState.RUNNING for job in jobs)
-        if node.state is NodeState.RUNNING and before.state is NodeState.IDLE and not running:
+        if node.state is NodeState.RUNNING and before.state is NodeState.IDLE and not jobs:
             yield Check.LIFE_NODES, f"is Running, though {situation}"
         # Free memory may be measured, so only the loss of all that a job asked for counts.
         if user and not jobs and before.free_memory and node.free_memory is not None:

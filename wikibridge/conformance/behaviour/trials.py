@@ -67,6 +67,8 @@ class Trials:
             if subject.route is SPREAD:
                 yield from unknown_node(job, tasks)
             elif subject.route is TRUSTING:
+                reason = "the job has one task, and no node is full or out of service"
+                self._sender.history.findings.skip(reason, Check.LIFE_UNFIT_START)
                 yield from unfit(job, tasks, poll, self._options)
                 if probes and self._sender.peer.can_forge:
                     fault = "it is signed with another key"

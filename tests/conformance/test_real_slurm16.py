@@ -14,6 +14,7 @@ import pytest
 from tests.support.conform import conform_command, result
 from tests.support.daemon import WIKIBRIDGE
 from tests.wiki.test_real_peers import ISOLATED, installation, reaches, run, sbatch
+from wikibridge.conformance.output import text_lines
 
 HERE = Path(__file__).resolve()
 SLURM = "127.0.0.1:7321", "--key", "42"
@@ -40,10 +41,14 @@ def check_inside(plugin):
     run(*WIKIBRIDGE, "wire", "send", *SLURM, "STARTJOB", busy, "TASKLIST=n1:n1")
     reaches("RUNNING", busy)
     sbatch("sleep 300", "--mem-per-cpu=100")
-    report = conform_command(*SLURM, "--job", sbatch("sleep 300", "-N", "2", "-n", "4"))
+    named = [sbatch("sleep 300", "-N", "2", "-n", "4")]
+    named += [sbatch("sleep 300", "-n", "2") for _ in range(3)]
+    report = conform_command(*SLURM, *(word for job in named for word in ("--job", job)))
     ranges = {"record.form"} if os.environ["HOSTFORMAT"] == "2" else set()
-    assert (report.dialect, report.failed()) == (plugin, []), report
-    assert set(report.failed("SHOULD")) == DEPARTURES[plugin] | ranges, report.failed("SHOULD")
+    assert (report.dialect, report.failed()) == (plugin, []), "\n".join(text_lines(report))
+    assert set(report.failed("SHOULD")) == DEPARTURES[plugin] | ranges, "\n".join(
+        text_lines(report)
+    )
     for name in ("life.bad-task-list", "life.start", "life.second-start", "life.cancel"):
         assert result(report, name).status == "passed"
     assert "crash slurmctld" in result(report, "life.suspend").reason

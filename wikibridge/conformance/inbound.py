@@ -107,8 +107,12 @@ class InboundPeer(Peer):
             self._caller.tap.in_pieces = False
 
     async def command(self, payload: bytes) -> Reply:
-        """A query follows in the same write, and its reply must not overtake."""
-        first, second = await self.ask_together([payload, encode(GetNodes())], Findings())
+        """A query follows in the same write, and its reply must not overtake.
+
+        The query is for tomorrow, so that it tells nothing that would otherwise be pushed.
+        """
+        query = encode(GetNodes(int(self.clock()) + 86400))
+        first, second = await self.ask_together([payload, query], Findings())
         if re.match(rb"[0-9]+#", first.reply.data or b"") and second.reply.data is None:
             raise first.breach(Check.INBOUND_ORDER, "it answers a query before the command")
         return first.reply

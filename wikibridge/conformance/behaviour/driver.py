@@ -69,7 +69,7 @@ class Driver:
         self._trials = Trials(sender, options)
         self._began = trio.current_time()
         self._watched: set[tuple[JobState, Move]] = set()
-        self._shown_at_once: tuple[Check, str] | None = None
+        self._shown_at_once: tuple[Check, Step] | None = None
         self._retired: set[str] = set()
         self._spare = next((subject for subject in subjects if subject.route is SPARE), None)
 
@@ -190,7 +190,7 @@ class Driver:
             await self._observer.await_push(job.id)
             await self._sender.look(Blame(step, move, Check.LIFE_OTHERS))
             self._findings.ran(Check.LIFE_OTHERS)
-            self._shown_at_once = None if subject.pending else (check, job.id)
+            self._shown_at_once = None if subject.pending else (check, step)
         else:
             await self._sender.look(Blame(step, move, Check.LIFE_REFUSAL))
             if not subject.lost and subject.job.state is job.state:

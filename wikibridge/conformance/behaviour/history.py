@@ -41,11 +41,14 @@ class History:
 
         With neither, the sequence is that of the job that was changed last.
         """
-        changes = [step for step in self.steps if step.effective]
+        past = self.steps
+        while culprit and past[-1] is not culprit:
+            past = past[:-1]
+        changes = [step for step in past if step.effective]
         jobs = {job, culprit.job if culprit else ""}
         if changes and not culprit and not any(step.job == job for step in changes):
             jobs = {changes[-1].job}
         if check.level == MUST and not self.findings.has_failed(check):
             self.suspects |= jobs
-        steps = (s for s in self.steps if s is culprit or (s.effective and s.job in jobs))
+        steps = (s for s in past if s is culprit or (s.effective and s.job in jobs))
         self.findings.fail(check, message, query, record, [step.line() for step in steps])

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 import trio
 
 from wikibridge.conformance.behaviour.bystanders import BystanderJudge
-from wikibridge.conformance.behaviour.history import History
+from wikibridge.conformance.behaviour.history import History, Step
 from wikibridge.conformance.behaviour.jobs import Blame, JobJudge, Subject
 from wikibridge.conformance.behaviour.nodes import NodeJudge
 from wikibridge.conformance.behaviour.pushes import PushJudge
@@ -47,7 +47,7 @@ class Observer:
         """The latest."""
         self.nodes = NodeJudge(history, first, subjects, peer.timeout)
         self._peer, self._take_poll, self._subjects = peer, take_poll, subjects
-        self._views, self._polls_only = views, polls_only
+        self._views, self.polls_only = views, polls_only
         self._pushes = [PushJudge(each, peer, history) for each in views]
         self._jobs = JobJudge(history, slurm=slurm)
         named = {subject.job.id for subject in subjects}
@@ -76,7 +76,7 @@ class Observer:
 
     async def compare_views(self, job: str, *, thorough: bool) -> None:
         """Hold the other queries to the latest listing, asking first for this job and its nodes."""
-        if self._polls_only:
+        if self.polls_only:
             return
         jobs = dict.fromkeys([job, *(subject.job.id for subject in self._subjects)])
         placed = (self.poll.jobs[name].placement for name in jobs if name in self.poll.jobs)
@@ -84,7 +84,7 @@ class Observer:
         for views, listing, ids in zip(self._views, self.poll.listings, (nodes, jobs), strict=True):
             await views.compare(listing, ids, thorough=thorough)
 
-    def mark(self, move: tuple[Check, str] | None) -> None:
+    def mark(self, move: tuple[Check, Step] | None) -> None:
         """Close the account of the last move, and count changes from the latest listing."""
         tables = zip(self._views, self._pushes, self.poll.listings, self._asked_at, strict=True)
         for views, pushes, listing, asked_at in tables:

@@ -4,7 +4,7 @@ import contextlib
 from collections import defaultdict
 from typing import NamedTuple
 
-from wikibridge.conformance.behaviour.history import History
+from wikibridge.conformance.behaviour.history import History, Step
 from wikibridge.conformance.behaviour.views import Views, difference, is_present
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.listings import Listing
@@ -37,7 +37,7 @@ class PushJudge:
         self._ended: set[str] = set()
         self._pushed: dict[Check, list[bool]] = defaultdict(list)
         """For each kind of command, whether what it did was pushed, each time."""
-        self._unpushed: dict[Check, str] = {}
+        self._unpushed: dict[Check, Step] = {}
 
     @property
     def usual(self) -> bool:
@@ -59,10 +59,10 @@ class PushJudge:
                 self._listed_after[name] = len(self._peer.pushes)
         self._listing = listing
 
-    def judge(self, pushes_before: int, move: tuple[Check, str] | None) -> None:
+    def judge(self, pushes_before: int, move: tuple[Check, Step] | None) -> None:
         """Judge the pushes that came before the last listing was asked for, and start afresh.
 
-        `move` is the kind and the job of the one command since the mark, if that showed at once.
+        `move` is the kind and the step of the one command since the mark, if that showed at once.
         """
         self._catch_up()
         marked, kind = self._views.marked, self._views.table.kind
@@ -85,7 +85,7 @@ class PushJudge:
         ]
         if move and changed:
             self._pushed[move[0]].append(any(name in self._last for name in changed))
-            self._unpushed[move[0]] = move[1]
+            self._unpushed.setdefault(*move)
         self._last = {n: push for n, push in self._last.items() if push.number >= pushes_before}
 
     def conclude(self) -> None:
@@ -94,9 +94,9 @@ class PushJudge:
             self._history.findings.ran(Check.VIEW_ALL_PUSHED)
             for check, times in self._pushed.items():
                 if not any(times):
-                    kind, job = self._views.table.kind, self._unpushed[check]
+                    kind, step = self._views.table.kind, self._unpushed[check]
                     message = f"it pushes {kind}s in {always[0].label}, and not in {check.label}"
-                    self._history.fail(Check.VIEW_ALL_PUSHED, message, job)
+                    self._history.fail(Check.VIEW_ALL_PUSHED, message, culprit=step)
 
     def _misleads(self, name: str, push: _Push) -> bool:
         """Whether a push that differs from the listing cannot have been true on the way there."""

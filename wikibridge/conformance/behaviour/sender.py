@@ -45,7 +45,10 @@ class Sender:
         """
         payload, breach = encode(request), None
         try:
-            reply = await (self.peer.forge(payload) if forged else self.peer.command(payload))
+            if self.observer.polls_only:
+                reply = (await self.peer.ask(payload)).reply
+            else:
+                reply = await (self.peer.forge if forged else self.peer.command)(payload)
         except BreachError as error:
             if error.check is Check.CONNECTION_OPENS:
                 raise

@@ -18,10 +18,16 @@ from wikibridge.conformance.output import text_lines
 
 HERE = Path(__file__).resolve()
 SLURM = "127.0.0.1:7321", "--key", "42"
-OF_BOTH = {"field.required", "query.new-time", "query.unknown-job"}
+OF_BOTH = {
+    "field.required",
+    "query.new-time",
+    "query.unknown-job",
+    "view.update-time",
+    "life.unfit-start",
+}
 DEPARTURES = {
     "wiki": OF_BOTH | {"signature.verified", "field.values"},
-    "wiki2": OF_BOTH | {"field.names", "field.values", "escape.colon"},
+    "wiki2": OF_BOTH | {"field.names", "field.values", "escape.colon", "life.record"},
 }
 
 

@@ -60,17 +60,21 @@ class _AnyName(Mapping[str, str]):
         return 0
 
 
+def keys_for(name: str, key: str) -> Mapping[str, str]:
+    """With no name, any name may register."""
+    return {name: key} if name else _AnyName(key)
+
+
 class InboundPeer(Peer):
     can_push = True
 
     def __init__(
         self, acceptor: Acceptor, key: str, name: str, tls: ssl.SSLContext | None, timeout: float
     ) -> None:
-        """With no name, any name may register."""
         super().__init__(name or f"port {acceptor.port}", timeout)
         self._push_bytes = 0
         self._acceptor, self._tls = acceptor, tls
-        self._keys = {name: key} if name else _AnyName(key)
+        self._keys = keys_for(name, key)
         self._arrive, self._arrivals = trio.open_memory_channel[_Caller | BreachError](0)
         self._anybody_came = False
         self._caller: _Caller

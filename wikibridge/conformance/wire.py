@@ -1,6 +1,8 @@
 """Frames as people and scripts read them, and recordings of them."""
 
 import codecs
+import re
+import time
 from collections.abc import Iterator
 from io import BufferedReader
 
@@ -12,13 +14,15 @@ from wikibridge.conformance.evidence import conceal
 from wikibridge.errors import WikibridgeError
 from wikibridge.protocol import records, slurm_listing
 from wikibridge.protocol.codec import decode_reply
-from wikibridge.protocol.envelope import unseal
+from wikibridge.protocol.envelope import checksum, unseal
 from wikibridge.protocol.errors import RemoteProtocolError
 from wikibridge.protocol.frames import HEADER_SIZE, FrameDecoder
 from wikibridge.text import printable
 
 _PUSHES = (b"CMD=UPDATEJOBS ARG=", b"CMD=UPDATENODES ARG=")
 _HIDDEN = b"x" * 16
+UNSIGNED_HEAD = b"CK=%s TS=1000000000 AUTH=root DT=" % _HIDDEN
+"""The head of an envelope for `sign_again` to fill in."""
 _WIDEST_COLUMN = 32
 _MOST_COLUMNS = 64
 
@@ -32,6 +36,8 @@ class Passage(Struct, frozen=True, omit_defaults=True):
     connection: int = 0
     sender: str = ""
     """`client` is the end that dialled."""
+    greeting: bool = False
+    """`fuzz` sent it to an inbound manager in place of HELLO."""
 
 
 class Record(Struct, frozen=True):
@@ -90,6 +96,17 @@ def _read_frame(first: bytes, source: BufferedReader) -> bytes:
     if len(body) < int(header):
         raise RemoteProtocolError(f"it is cut short at {len(body)} of {int(header)} bytes")
     return header + body
+
+
+def sign_again(frame: bytes, key: int, now: int | None = None) -> bytes:
+    """Fill in a checksum that is hidden, and make the time stamp after it the present."""
+    start = frame.find(b"CK=%s " % _HIDDEN)
+    if start < 0:
+        return frame
+    head, text = frame[: start + 3], frame[start + 20 :]
+    text = re.sub(rb"^TS=[0-9]{10} ", b"TS=%d " % (now or time.time()), text)
+    length = int(frame[:8]) - 20 if re.match(rb"[0-9]{8}\nCK=", frame) else len(text)
+    return head + checksum(text[:length].removesuffix(b"\0"), key) + b" " + text
 
 
 def decode(passage: Passage, key: int | None = None, *, reveal: bool = False) -> Decoded:

@@ -10,7 +10,7 @@ import trio
 
 from wikibridge.cli import endpoints
 from wikibridge.cli.display import show
-from wikibridge.config.parameters.server import ServerSettings
+from wikibridge.cli.tools.managers import add_manager, announce, inbound_key, manager_address
 from wikibridge.conformance import output
 from wikibridge.conformance.findings import Report
 from wikibridge.conformance.suite import DEFAULTS, Options, check_classic, check_inbound
@@ -20,20 +20,13 @@ from wikibridge.protocol.dialects import DIALECTS, dialect_named
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    add_manager(parser)
     add = parser.add_argument
-    add("address", nargs="?", metavar="HOST:PORT", help="a classic manager")
-    endpoints.add_key(parser)
-    endpoints.add_timeout(parser)
     add("--polls-only", action="store_true", help="send no query that Maui would not")
     add("--dialect", type=str.lower, choices=[one.name for one in DIALECTS], help="as in RMCFG")
     add("--json", action="store_true", help="print the report as JSON")
     add("--junit", type=Path, metavar="FILE", help="also write JUnit XML; - prints only that")
-
-    add = parser.add_argument_group("an inbound manager").add_argument
-    add("--listen", nargs="?", const="", metavar="[HOST:]PORT", help="wait for it to dial")
-    add("--name", default="", help="the name that it must register (default: any)")
-    add("--wait", type=endpoints.seconds, default=30, metavar="SECONDS", help="default: 30")
-    add("--tls-cert", metavar="FILE", help="a PEM certificate, needed off loopback")
+    add("--tls-cert", metavar="FILE", help="a PEM certificate, to listen off loopback")
     add("--tls-key", default="", metavar="FILE", help="its key, if that is in another file")
 
     add = parser.add_argument_group(
@@ -54,13 +47,11 @@ def run(args: argparse.Namespace) -> int:
         probes=not args.polls_only,
         dialect=dialect_named(args.dialect) if args.dialect else None,
     )
-    if bool(args.address) == bool(args.listen) and args.listen != "":
-        raise WikibridgeError("give either HOST:PORT for a classic manager, or --listen")
+    host, port = manager_address(args)
     if args.listen is None:
-        host, port = endpoints.address(args.address)
         report = trio.run(check_classic, host, port, endpoints.signing_key(args), options)
     else:
-        report = _listen(args, options)
+        report = _listen(host, port, args, options)
     _publish(report, args)
     if report.conforms:
         return 0
@@ -69,15 +60,8 @@ def run(args: argparse.Namespace) -> int:
     raise WikibridgeError(f"{first.name} failed: {first.examples[0].message}")
 
 
-def _listen(args: argparse.Namespace, options: Options) -> Report:
-    host, port = endpoints.local_address(args.listen or args.address or str(ServerSettings().port))
-    key = endpoints.signing_key(args)
-    if key is None:
-        raise WikibridgeError("an inbound manager always has a key")
-
-    def listening(port: int) -> None:
-        print(f"waiting {args.wait:g} s for a manager to dial {host}:{port}", file=sys.stderr)
-
+def _listen(host: str, port: int, args: argparse.Namespace, options: Options) -> Report:
+    key, listening = inbound_key(args), partial(announce, args, host)
     tls = server_context(args.tls_cert, args.tls_key) if args.tls_cert else None
     check = partial(check_inbound, name=args.name, wait=args.wait, tls=tls, listening=listening)
     try:

@@ -1,11 +1,11 @@
-"""`wikibridge wire`: send one command, decode frames, or relay and record them."""
+"""`wikibridge wire`: send one command, decode frames, relay and record them, or replay them."""
 
 import argparse
 import contextlib
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from io import BufferedReader
 from typing import BinaryIO, cast
 
@@ -14,10 +14,13 @@ import trio
 
 from wikibridge.cli import endpoints
 from wikibridge.cli.display import show
+from wikibridge.cli.tools.managers import add_manager, open_target
 from wikibridge.conformance import wire
 from wikibridge.conformance.classic import ClassicPeer
 from wikibridge.conformance.evidence import conceal, shown
 from wikibridge.conformance.findings import BreachError, Findings
+from wikibridge.conformance.fuzzing.inputs import Input
+from wikibridge.conformance.fuzzing.oracle import Oracle
 from wikibridge.conformance.hazards import hazard
 from wikibridge.conformance.relay import Relay
 from wikibridge.errors import WikibridgeError
@@ -50,7 +53,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     relay.add_argument("address", metavar="HOST:PORT", help="the end that listens")
     relay.add_argument("--record", metavar="FILE", help="append the frames to it, and show none")
 
-    for action in (send, decode, relay):
+    replay = actions.add_parser("replay", help="send what fuzz has found to a manager on loopback")
+    replay.set_defaults(action=_replay)
+    replay.add_argument("file", metavar="FILE", help="- for stdin")
+    add_manager(replay)
+
+    for action in (send, decode, relay, replay):
         action.add_argument("--json", action="store_true", help="one object a line for each frame")
         action.add_argument("--show-checksums", action="store_true", help="they reveal the key")
 
@@ -108,18 +116,45 @@ def _payload(text: str) -> bytes:
 def _decode(args: argparse.Namespace) -> None:
     text = endpoints.given_key(args)
     key, first_problem, number = parse_key(text) if text else None, "", 0
-    with contextlib.ExitStack() as stack:
-        source = cast(BufferedReader, sys.stdin.buffer)
-        if args.file != "-":
-            try:
-                source = stack.enter_context(open(args.file, "rb"))
-            except OSError as error:
-                raise WikibridgeError(f"cannot read {args.file}: {error.strerror}") from None
-        for number, passage in enumerate(wire.read_passages(source), 1):
-            if (problem := _problem(_print(passage, key, args))) and not first_problem:
-                first_problem = f"frame {number}: {problem}"
+    for number, passage in enumerate(_read(args.file), 1):
+        if (problem := _problem(_print(passage, key, args))) and not first_problem:
+            first_problem = f"frame {number}: {problem}"
     if first_problem or not number:
         raise WikibridgeError(first_problem or "there are no frames")
+
+
+def _read(file: str) -> Iterator[wire.Passage]:
+    with contextlib.ExitStack() as stack:
+        source = cast(BufferedReader, sys.stdin.buffer)
+        if file != "-":
+            try:
+                source = stack.enter_context(open(file, "rb"))
+            except OSError as error:
+                raise WikibridgeError(f"cannot read {file}: {error.strerror}") from None
+        yield from wire.read_passages(source)
+
+
+def _replay(args: argparse.Namespace) -> None:
+    passages = [*_read(args.file)]
+    if not passages or any(passage.sender for passage in passages):
+        raise WikibridgeError(f"{args.file} must hold requests alone, as a finding of fuzz does")
+    trio.run(_send_again, passages, args)
+
+
+async def _send_again(passages: list[wire.Passage], args: argparse.Namespace) -> None:
+    async with open_target(args) as target:
+
+        def tell(body: bytes) -> None:
+            _print(wire.Passage(encode_frame(body).decode("latin-1")), target.key, args)
+
+        oracle = Oracle(target, ())
+        await target.ready(args.wait)
+        await oracle.begin(args.timeout)
+        inputs = [Input.of(passage, target.signed) for passage in passages]
+        oracle.allow(inputs)
+        for number, given in enumerate(inputs, 1):
+            if harm := await oracle.try_input(given, args.timeout, tell):
+                raise WikibridgeError(f"frame {number}: {harm.kind}: {harm.message}")
 
 
 def _relay(args: argparse.Namespace) -> None:

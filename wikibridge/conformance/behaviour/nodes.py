@@ -58,7 +58,7 @@ class NodeJudge:
         if self._users and not since:
             if any(subject.job.state in STARTED for subject in self._subjects):
                 self._history.findings.ran(Check.LIFE_NODES, *OF_RUNNING_JOBS)
-            elif any(subject.made and subject.job.placement for subject in self._subjects):
+            elif any(subject.job.state.finished and subject.made for subject in self._subjects):
                 self._history.findings.ran(Check.LIFE_RELEASE)
 
     def _conflicts(self, poll: Poll) -> Iterator[tuple[Check, str, str, bytes]]:

@@ -47,7 +47,10 @@ class Trials:
         for trial in self._due(subject, free):
             if subject.pending or subject.lost or subject.job.state is not state:
                 return
-            if not self._sender.feared.hazard(trial.request):
+            feared = self._sender.feared
+            # To Slurm that is a feature: it runs the finished job again.
+            revives = feared.slurm and state.finished and trial.move is Move.REQUEUE
+            if not (revives or feared.hazard(trial.request)):
                 await self._try(subject, trial)
 
     def _due(self, subject: Subject, free: Placement) -> Iterator[Trial]:

@@ -18,6 +18,7 @@ from wikibridge.scheduler.lifecycle import (
     queueing,
     recovery,
     reports,
+    requested_reservations,
     runs,
 )
 from wikibridge.scheduler.operations import Operations
@@ -137,6 +138,8 @@ class Scheduler:
             queueing.readmit_due(cluster)
         queueing.refresh(cluster)
         decisions = list(enforcement.overruns(cluster))
+        if cluster.calendar.managers and policy.acts:
+            decisions += requested_reservations.answer_all(cluster)
         if cluster.pending.usage_changed:
             decisions += enforcement.excesses(cluster)
         if policy.teller.enabled and policy.acts:

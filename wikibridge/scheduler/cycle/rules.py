@@ -127,7 +127,7 @@ class Rules:
         """For a job that asks for no number of nodes: a MAXNODE that these nodes would pass."""
         if record.shape.totals.nodes or not record.context.profile.limits.node_caps:
             return None
-        nodes = {(self._cluster.name, node) for _, node, _ in allocation}
+        nodes = {(self._cluster.name, node) for _, node, _, _ in allocation}
         for cap in record.context.profile.limits.node_caps:
             more = len([node for node in nodes if node not in self._accounting.meter(cap).nodes])
             if more > self._accounting.room(cap, hard):

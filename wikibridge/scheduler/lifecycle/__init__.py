@@ -13,5 +13,7 @@ run keeps its nodes until the manager has shown what became of it. A start with 
 UNCONFIRMED, and a job that a listing omits is MISSING; `confirmation` settles both from later full
 polls. If a job that was taken to have ended is listed again, `endings` corrects its history.
 
+A manager may also ask for a reservation, which `requested_reservations` grants or denies.
+
 Every change that must survive a restart goes into the journal in the same step.
 """

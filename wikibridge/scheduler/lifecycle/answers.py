@@ -23,7 +23,10 @@ def dispatch(cluster: Cluster, decision: Decision) -> bool:
     """Return whether the command may still be sent. If so, it cannot be withdrawn any more."""
     if cluster.site.paused and not decision.by_hand:
         return False
-    if not isinstance(command := decision.command, Start):
+    if (
+        not isinstance(command := decision.command, Start)
+        or command.job in cluster.calendar.answers
+    ):
         return True
     record = _run_of(cluster, command)
     if not (record and record.run and record.run.state is RunState.DECIDED):

@@ -4,7 +4,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from wikibridge.model import Job, JobState, Resume, Share, Start
+from wikibridge.model import Job, JobState, Placement, Resume, Share, Start
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.lifecycle import queueing
 from wikibridge.scheduler.lifecycle.funding import lien_for
@@ -18,22 +18,30 @@ from wikibridge.scheduler.state.stored import FinishedJob, StoredRun
 
 _CLOCK_SLACK = 2
 _booked_part = attrgetter(
-    *("requests", "wclimit", "suspended_for", "flags", "node_access", "quotas"),
+    *("requests", "wclimit", "suspended_for", "flags", "node_access", "layout", "quotas"),
     *("user", "group", "account", "qos", "job_class"),
 )
+
+
+def placement_of(cluster: Cluster, allocation: Allocation) -> Placement:
+    nodes = cluster.table.nodes
+    shares = [
+        Share(nodes[node].name, tasks, request, 0, 0, amounts)
+        for request, node, tasks, amounts in allocation
+    ]
+    return tuple(shares)
 
 
 def planned_run(
     cluster: Cluster, record: JobRecord, allocation: Allocation, backfilled: bool
 ) -> Run:
-    nodes = cluster.table.nodes
-    shares = tuple([Share(nodes[node].name, tasks, request) for request, node, tasks in allocation])
+    shares = placement_of(cluster, allocation)
     return Run(StoredRun(cluster.name, record.reported, shares, cluster.now, backfilled=backfilled))
 
 
 def begin(cluster: Cluster, record: JobRecord, allocation: Allocation, backfilled: bool) -> Start:
     """Book a start that has been decided. Every start comes through here, whoever chose it."""
-    pieces = record.shape.pieces(allocation, cluster.planner.capacity)
+    pieces = record.shape.pieces(allocation, cluster.table)
     if not cluster.planner.fits(pieces):
         raise AssertionError(f"the start of job {record.job.id} would overcommit a node")
     run = planned_run(cluster, record, allocation, backfilled)

@@ -5,6 +5,7 @@ import numpy as np
 from wikibridge.scheduler.arrays import Ints
 from wikibridge.scheduler.placement.placer import Placer
 from wikibridge.scheduler.placement.zones import Zone
+from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.planner import Booking
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.requests import Need
@@ -60,13 +61,21 @@ def _sweep(
     least, most = (0, 0) if need.plain else _useful_room(placer, need)
 
     def room(level: Ints, nodes: Ints) -> Ints:
+        if record.shape.layout:
+            procs: Ints = np.maximum(level[PROCS], 0)
+            return procs
         fits = need.demand.room(level, nodes, planner.capacity)
+        if group := need.request.task_group:
+            return fits - fits % group
         if need.plain:
             return fits
         useful = np.minimum(fits, most if isinstance(most, int) else most.take(nodes))
         return useful * (fits >= least)
 
     usable, tasks = placer.matching(need.match) & zone.nodes, need.request.tasks
+    # A task with a layout may span nodes, so only the sum of their processors tells anything.
+    if record.shape.layout and not (tasks := tasks * dict(need.draws).get(PROCS, 0)):
+        return not_before
     return planner.earliest(usable, room, tasks, not_before, record.wclimit, record.context.access)
 
 

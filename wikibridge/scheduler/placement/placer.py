@@ -6,17 +6,21 @@ from typing import TypeVar, cast
 
 import numpy as np
 
+from wikibridge.model import Layout
 from wikibridge.scheduler.arrays import FOREVER, PLENTY, Ints, Mask
 from wikibridge.scheduler.interfaces import Running
+from wikibridge.scheduler.placement.layouts import Search, tasks_that_fit, within_window
 from wikibridge.scheduler.placement.ranking import Ranker, busy_first
 from wikibridge.scheduler.placement.zones import Zone, zones_of
+from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.planner import Booking, Vacancy
 from wikibridge.scheduler.policy.distribution import choose, fill
 from wikibridge.scheduler.policy.node_choice import fixed_order
 from wikibridge.scheduler.policy.plugins import Plugins
+from wikibridge.scheduler.state.hosts import groups_of, host_numbers, open_nodes
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.nodes import NodeTable
-from wikibridge.scheduler.state.requests import Allocation, Match, Need
+from wikibridge.scheduler.state.requests import Allocation, Match, Need, Shape
 from wikibridge.scheduler.state.usage import Cap
 
 T = TypeVar("T")
@@ -152,21 +156,23 @@ class Placer:
 
     def place_in(self, attempt: Attempt, zone: Zone) -> Allocation | None:
         needs = attempt.record.shape.needs
+        if layout := attempt.record.shape.layout:
+            return self._lay_out(attempt, layout, zone)
         if len(needs) == 1:
             shares = self._shares(attempt, needs[0], zone)
-            return [(0, node, tasks) for node, tasks in shares.items()] if shares else None
+            return [(0, node, tasks, ()) for node, tasks in shares.items()] if shares else None
         # The most particular request goes first, lest another take the only nodes that suit it.
         unused = np.ones(len(zone.nodes), np.bool_) if attempt.only is None else attempt.only.copy()
         level, allocation = attempt.level.copy(), []
         for need in sorted(needs, key=lambda need: self._latitude(need, zone)):
-            only = unused if need.request.nodes else attempt.only
+            only = unused if need.request.nodes or need.request.task_group else attempt.only
             part = Attempt(attempt.record, attempt.start, level, only, sparing=attempt.sparing)
             shares = self._shares(part, need, zone)
             attempt.vetoed |= part.vetoed
             if not shares:
                 return None
             for node, tasks in shares.items():
-                allocation.append((need.index, node, tasks))
+                allocation.append((need.index, node, tasks, ()))
                 unused[node] = False
                 for row, amount in need.demand.amounts(tasks, node, self.planner.capacity).items():
                     level[row, node] -= amount
@@ -175,23 +181,77 @@ class Placer:
     def _latitude(self, need: Need, zone: Zone) -> tuple[bool, bool, int, int]:
         request = need.request
         suitable = len(self.candidates(need.match, zone))
-        return not request.hosts, not request.nodes, suitable, -request.tasks_per_node
+        each = request.tasks_per_node or request.task_group
+        return not request.hosts, not (request.nodes or request.task_group), suitable, -each
+
+    def _lay_out(self, attempt: Attempt, layout: Layout, zone: Zone) -> Allocation | None:
+        shape, level = attempt.record.shape, attempt.level
+        # A failure shows only that this many tasks do not fit.
+        attempt.most_tasks = max(attempt.most_tasks, shape.sizes.tasks - 1)
+        usable = open_nodes(layout, self.table, level)
+        if attempt.only is not None:
+            usable &= attempt.only
+        if zone.window:
+            level = within_window(level, zone.window, attempt.start, self.planner)
+        if once := shape.once:
+            level = level.copy()
+            for row, amount in once.items():
+                level[row] -= amount
+                usable &= level[row] >= 0
+        if self.table.vocabulary.by_user:
+            jobs, procs = self._left_to_user(attempt)
+            level, usable = level.copy(), usable & (jobs > 0)
+            level[PROCS] = np.minimum(level[PROCS], procs)
+        choices = [self._choices(attempt, need, zone, usable, level) for need in shape.needs]
+        search = Search(shape, layout, level, host_numbers(self.table), choices)
+        scopes = self.cached((shape, zone), lambda: self._scopes(shape, layout, zone))
+        return next(filter(None, map(search.within, scopes)), None)
+
+    def _choices(self, attempt: Attempt, need: Need, zone: Zone, usable: Mask, level: Ints) -> Ints:
+        """The nodes that a request with a layout may draw on, the best first."""
+        nodes = self.candidates(need.match, zone)
+        nodes = nodes.compress(usable.take(nodes))
+        if len(nodes) and attempt.start < FOREVER and self._ranker.matters(attempt.record):
+            room = tasks_that_fit(need.draws, level.take(nodes, axis=1)).clip(1, need.request.tasks)
+            ranked = self._ranker.rank(attempt.record, need.request, attempt.start, nodes, room)[0]
+            attempt.vetoed |= len(ranked) < len(nodes)
+            nodes = ranked
+        if attempt.sparing is not None:
+            nodes = nodes.take(attempt.sparing[PROCS].take(nodes).argsort(kind="stable"))
+        return nodes
+
+    def _scopes(self, shape: Shape, layout: Layout, zone: Zone) -> list[Ints]:
+        """The sets of nodes that a job with a layout must stay within, in the order to try them."""
+        table, anywhere = self.table, [zone.nodes.nonzero()[0]]
+        if not layout.groups:
+            return anywhere
+        groups = self.cached(layout, lambda: groups_of(layout, table))
+        within = zone.nodes & table.present
+        suited = [(self.suited(need.match) & within).nonzero()[0] for need in shape.needs]
+        idle = Search(shape, layout, self.planner.capacity, host_numbers(table), suited)
+        return anywhere if layout.outgrows_groups and not any(map(idle.within, groups)) else groups
 
     def room(self, attempt: Attempt, need: Need, nodes: Ints) -> Ints:
         room = need.demand.room(attempt.level.take(nodes, axis=1), nodes, self.planner.capacity)
         if self.table.vocabulary.by_user:
             room = np.minimum(room, self._allowance(attempt, need).take(nodes))
+        if group := need.request.task_group:
+            room = room - room % group
         return room if attempt.only is None else room * attempt.only.take(nodes)
 
     def _allowance(self, attempt: Attempt, need: Need) -> Ints:
         """The tasks that each node's limits for one user leave to this job's."""
+        jobs, procs = self._left_to_user(attempt)
+        return procs // need.request.procs * (jobs > 0)
+
+    def _left_to_user(self, attempt: Attempt) -> tuple[Ints, Ints]:
         table = self.table
         jobs = table.column("user jobs", lambda _, config: config.max_jobs_per_user or PLENTY)
         procs = table.column("user procs", lambda _, config: config.max_procs_per_user or PLENTY)
         if attempt.start <= self.planner.now:
             own_jobs, own_procs = self.planner.held_by(attempt.record.context.access.owner)
             jobs, procs = jobs - own_jobs, np.maximum(procs - own_procs, 0)
-        return (procs // need.request.procs * (jobs > 0)).astype(np.int64)
+        return jobs.astype(np.int64), procs.astype(np.int64)
 
     def _shares(self, attempt: Attempt, need: Need, zone: Zone) -> dict[int, int] | None:
         request, record = need.request, attempt.record
@@ -233,6 +293,8 @@ class Placer:
         if need.plain:
             nodes, room = nodes[: request.tasks], room[: request.tasks]
         spaces = dict(zip(nodes.tolist(), room.tolist(), strict=True))
+        if request.task_group:
+            return fill(spaces, request.tasks)
         if need.plain:
             shares = fill(spaces, request.tasks)
         else:
@@ -249,7 +311,7 @@ class Placer:
         return {self.table.index.get(name, -place): tasks for place, (name, tasks) in named}
 
     def booking(self, record: JobRecord, start: int, allocation: Allocation) -> Booking:
-        pieces = record.shape.pieces(allocation, self.planner.capacity)
+        pieces = record.shape.pieces(allocation, self.table)
         return record.booking(start, start + record.wclimit, pieces)
 
     def feasible(self, record: JobRecord) -> bool:

@@ -1,11 +1,12 @@
 """The groups of nodes that a job must stay within: partitions, reservations and node sets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from wikibridge.model import NodeSet
 from wikibridge.scheduler.arrays import FOREVER, Mask
+from wikibridge.scheduler.planner.windows import ReservationWindow
 from wikibridge.scheduler.state.credentials import QueueClass
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.nodes import NodeTable
@@ -20,6 +21,8 @@ class Zone:
     end_by: int = FOREVER
     preferred: bool = False
     """A node set that the job would like, but does not wait for."""
+    window: ReservationWindow | None = None
+    """The period of the reservation that it lies in."""
 
 
 def partitions_of(queue_class: QueueClass, table: NodeTable) -> list[str]:
@@ -40,7 +43,13 @@ def zones_of(record: JobRecord, table: NodeTable) -> list[Zone]:
         zones = [Zone(np.logical_or.reduce([zone.nodes for zone in zones]), "")]
     if context.confined_to is not None:
         zones = [
-            Zone(zone.nodes & table.mask(window.nodes), zone.partition, window.start, window.end)
+            replace(
+                zone,
+                nodes=zone.nodes & table.mask(window.nodes),
+                not_before=window.start,
+                end_by=window.end,
+                window=window,
+            )
             for window in table.planner.windows.all
             if context.confined_to in ("", window.name) and context.access.admitted(window.name)
             for zone in zones
@@ -48,7 +57,7 @@ def zones_of(record: JobRecord, table: NodeTable) -> list[Zone]:
     if record.shape.node_set:
         optional = not table.settings.nodes.set_delay
         within = [
-            Zone(zone.nodes & nodes, zone.partition, zone.not_before, zone.end_by, optional)
+            replace(zone, nodes=zone.nodes & nodes, preferred=optional)
             for nodes in _node_sets(record.shape.node_set, table)
             for zone in zones
         ]

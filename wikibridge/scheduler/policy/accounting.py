@@ -106,8 +106,8 @@ class Accounting:
         """What a started job takes while it runs, on those of its nodes that are known."""
         table, index, last = self._table, self._table.index, len(record.shape.needs) - 1
         shares = [share for share in run.stored.placement if share.node in index]
-        allocation = [(min(s.request, last), index[s.node], s.tasks) for s in shares]
-        pieces = record.shape.pieces(allocation, table.planner.capacity)
+        allocation = [(min(s.request, last), index[s.node], s.tasks, s.amounts) for s in shares]
+        pieces = record.shape.pieces(allocation, table)
         for share in shares:
             if share.procs or share.memory:
                 amounts = pieces[index[share.node]]

@@ -1,11 +1,14 @@
 """Says which nodes or resources a job lacks."""
 
+from functools import partial
+
 import numpy as np
 
 from wikibridge.scheduler.arrays import FOREVER, Ints, Mask
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.placement.placer import Attempt, Placer
 from wikibridge.scheduler.planner.demand import PROCS, Demand
+from wikibridge.scheduler.queries.layout_shortage import layout_lack
 from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.nodes import ABSENT
@@ -45,6 +48,9 @@ def lack(
     `state` says what the attempt's level is: "free", or "in all".
     """
     record = attempt.record
+    if layout := record.shape.layout:
+        best = max(within, key=lambda nodes: int(np.maximum(attempt.level[PROCS], 0).dot(nodes)))
+        return layout_lack(placer, attempt, layout, best, state, partial(_resource, cluster))
     for need in record.shape.needs:
         groups = [(placer.matching(need.match) & nodes).nonzero()[0] for nodes in within]
         nodes = max(groups, key=lambda nodes: (placer.room(attempt, need, nodes).sum(), len(nodes)))
@@ -82,6 +88,9 @@ def _lack_of(
             return rule, f"it needs {wanted}, with {total} {state} on {where}"
     fit = f"{int(room.sum())} of its {counted(request.tasks, 'task')} fit on {where}"
     sharing = Demand(demand.per_task, demand.per_node).room(level, nodes, cluster.planner.capacity)
+    group = request.task_group
+    if group and (sharing - sharing % group).sum() < request.tasks <= sharing.sum():
+        return "nodes", f"its tasks go {group} at a time to a node, so {fit}"
     if sharing.sum() >= request.tasks:
         cause = "it needs nodes to itself" if demand.whole else "nodes limit each user's share"
         return "node access", f"{cause}, so {fit}"

@@ -35,7 +35,7 @@ def _fixed(node: Node) -> tuple[object, ...]:
     return (
         *(node.procs, node.memory, node.disk, node.swap, node.gres, node.classes, node.features),
         *(node.arch, node.os, node.networks, node.partition, node.speed, node.max_tasks),
-        node.available_until,
+        *(node.available_until, node.host, node.sharing),
     )
 
 
@@ -246,7 +246,10 @@ class NodeTable:
 
     def having(self, trait: str, value: str) -> Mask:
         """The nodes with this feature, class, network, arch, os, partition, memory or procspeed."""
-        return self.mask(self._by_trait().get((trait, value), ()))
+        return self.mask(self.with_trait(trait, value))
+
+    def with_trait(self, trait: str, value: str) -> Sequence[int]:
+        return self._by_trait().get((trait, value), ())
 
     def values(self, trait: str) -> list[str]:
         """Every value of a trait, in the order of the first node that has it."""

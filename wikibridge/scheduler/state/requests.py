@@ -12,14 +12,15 @@ from msgspec.structs import replace
 
 from wikibridge.config import Settings
 from wikibridge.config.parameters.credentials import UNSET, Credential
-from wikibridge.model import Bound, Job, NodeSet, Request
-from wikibridge.scheduler.arrays import PLENTY, Ints, Mask
+from wikibridge.model import Bound, Counts, Job, Layout, NodeSet, Request
+from wikibridge.scheduler.arrays import PLENTY, Mask
 from wikibridge.scheduler.planner.demand import PROCS, Demand
 from wikibridge.scheduler.planner.planner import Pieces
+from wikibridge.scheduler.state.hosts import add_exclusion, is_divisible
 from wikibridge.scheduler.state.nodes import NodeTable
 
-Allocation: TypeAlias = list[tuple[int, int, int]]
-"""The request, the node's index and the number of tasks."""
+Allocation: TypeAlias = list[tuple[int, int, int, Counts]]
+"""The request, the node's index, the number of tasks, and any `Share.amounts`."""
 
 _MOST_SHAPES = 20_000
 _LARGEST_TOTAL = 1 << 60
@@ -86,6 +87,12 @@ class Need:
     demand: Demand
     plain: bool
     """Its tasks may go anywhere that they fit, in any numbers."""
+    draws: tuple[tuple[int, int], ...] = ()
+    """With a layout, the rows and amounts that a task may draw from several nodes of a host."""
+    drawn: tuple[str, ...] = ()
+    """The names of those."""
+    slots: tuple[tuple[int, int], ...] = ()
+    """The rest of what it takes, which counts on one node."""
 
 
 class Totals(NamedTuple):
@@ -122,16 +129,38 @@ class Shape:
     kind: int
     sizes: Sizes
     """If a job does not fit, neither does one of the same kind with no smaller size."""
+    layout: Layout | None = None
 
-    def pieces(self, allocation: Allocation, capacity: Ints) -> Pieces:
+    def pieces(self, allocation: Allocation, table: NodeTable) -> Pieces:
         """What the job takes from each node."""
+        if self.layout:
+            return self._laid_out(allocation, self.layout, table)
         pieces: Pieces = {}
-        for request, node, tasks in allocation:
+        capacity = table.planner.capacity
+        for request, node, tasks, _ in allocation:
             amounts = self.needs[request].demand.amounts(tasks, node, capacity)
             if node in pieces:
                 for resource, amount in pieces[node].items():
                     amounts[resource] = amounts.get(resource, 0) + amount
             pieces[node] = amounts
+        return pieces
+
+    @property
+    def once(self) -> dict[int, int]:
+        """With a layout, what the job takes once on each of its nodes, whatever is placed there."""
+        return dict(sorted(pair for need in self.needs for pair in need.demand.per_node))
+
+    def _laid_out(self, allocation: Allocation, layout: Layout, table: NodeTable) -> Pieces:
+        pieces: Pieces = {}
+        once, rows = {PROCS: 0} | self.once, table.resources
+        for request, node, tasks, stated in allocation:
+            need, amounts = self.needs[request], pieces.setdefault(node, once.copy())
+            counted = need.slots if stated else (*need.slots, *need.draws)
+            taken = [(row, amount * tasks) for row, amount in counted]
+            taken += [(rows[name], amount) for name, amount in stated if name in rows]
+            for row, amount in taken:
+                amounts[row] = min(amounts.get(row, 0) + amount, PLENTY)
+        add_exclusion(pieces, layout, table)
         return pieces
 
 
@@ -175,7 +204,25 @@ def _consistent(request: Request, multi_node: bool) -> Request:
     for name, count in request.hosts:
         named[name] += max(count, 1)
     procs, hosts = max(request.procs, 1), tuple(named.items())
-    return replace(request, tasks=tasks, procs=procs, nodes=nodes, more_nodes=more, hosts=hosts)
+    group = 0 if nodes or hosts else request.task_group
+    counts = {"tasks": tasks, "procs": procs, "nodes": nodes, "more_nodes": more}
+    return replace(request, hosts=hosts, task_group=group, **counts)
+
+
+def _layout_of(job: Job, access: str, multi_node: bool) -> Layout | None:
+    """Add the site's own rules to the job's."""
+    layout = job.layout
+    if layout and access in ("SINGLEJOB", "SINGLETASK") and layout.sharing != "exclhost":
+        layout = replace(layout, sharing="excl")
+    if layout and not multi_node and layout.arrangement == "free":
+        layout = replace(layout, arrangement="pack")
+    return layout
+
+
+def _counting_nodes(request: Request, layout: Layout) -> Request:
+    """Keep of the rules for spreading only the count that limits on nodes go by."""
+    nodes = request.tasks if layout.arrangement in ("scatter", "vscatter") else 0
+    return replace(request, nodes=nodes, more_nodes=0, tasks_per_node=0, task_group=0)
 
 
 def _totals(requests: list[Request]) -> Totals:
@@ -207,6 +254,7 @@ class Shapes:
             job.class_slots,
             job.node_access,
             job.node_set,
+            job.layout,
             dedicated,
         )
         if (shape := self._known.get(key)) is None:
@@ -221,21 +269,46 @@ class Shapes:
         access = job.node_access or job_class.node_access or settings.nodes.access
         if dedicated and access != "SINGLETASK":
             access = "SINGLEJOB"
-        requests = [_consistent(r, settings.jobs.multi_node) for r in job.requests or (Request(),)]
+        asked = list(job.requests or (Request(),))
+        if layout := _layout_of(job, access, settings.jobs.multi_node):
+            asked = [_counting_nodes(request, layout) for request in asked]
+        requests = [_consistent(r, settings.jobs.multi_node or bool(layout)) for r in asked]
         needs = tuple(self._need(i, r, job, job_class, access) for i, r in enumerate(requests))
         sizes, rest = _sizes(requests[0])
         node_set = job.node_set or self._node_set
         several = tuple(requests) if len(requests) > 1 else ()
         totals = _totals(requests)
+        if layout:
+            for need, request in zip(needs, asked, strict=True):
+                self._divide(need, request)
+            totals = totals._replace(procs=max(_totals(asked).procs, 1))
+            # A job too large for any group may start where a smaller one waits for its group.
+            if layout.groups or not asked[0].procs or len(asked) > 1:
+                several = tuple(asked)
         return Shape(
             needs=needs,
             node_set=None if any(request.hosts for request in requests) else node_set,
             private=access == "SINGLEUSER",
             totals=totals,
             procs=totals.procs,
-            kind=hash((rest, several, job.job_class, job.class_slots, access, node_set)),
+            kind=hash((rest, several, job.job_class, job.class_slots, access, node_set, layout)),
             sizes=sizes,
+            layout=layout,
         )
+
+    def _divide(self, need: Need, asked: Request) -> None:
+        sizes = {
+            "procs": asked.procs,
+            "memory": asked.memory,
+            "disk": asked.disk,
+            "swap": asked.swap,
+        }
+        amounts = sizes | {f"gres:{name}": count for name, count in asked.gres}
+        need.drawn = tuple(name for name, amount in amounts.items() if amount > 0)
+        need.draws = tuple((self._table.row(name), amounts[name]) for name in need.drawn)
+        names, drawn = list(self._table.resources), dict(need.draws)
+        others = (pair for pair in need.demand.per_task if pair[0] not in drawn)
+        need.slots = tuple(pair for pair in others if not is_divisible(names[pair[0]]))
 
     def _need(
         self, index: int, request: Request, job: Job, job_class: Credential, access: str
@@ -273,4 +346,5 @@ class Shapes:
             hosts=() if request.other_hosts else tuple(name for name, _ in request.hosts),
             excluded_hosts=request.excluded_hosts,
         )
-        return Need(index, request, match, demand, plain=not (request.nodes or request.hosts))
+        plain = not (request.nodes or request.hosts or request.task_group)
+        return Need(index, request, match, demand, plain)

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from wikibridge.config.parameters.standing import StandingReservation
-from wikibridge.model import Counts, ManagerReservation
-from wikibridge.scheduler.arrays import FOREVER, Ints, Mask
+from wikibridge.model import Counts, Job, ManagerReservation
+from wikibridge.scheduler.arrays import FOREVER, PLENTY, Ints, Mask
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.periods import next_midnight, periods
 from wikibridge.scheduler.planner.windows import Grant, ReservationWindow
@@ -86,6 +86,14 @@ def _admin_terms(r: AdminReservation) -> Terms:
     )
 
 
+class Answer(NamedTuple):
+    """What the scheduler said to a manager's request for a reservation."""
+
+    granted: Sequence[ManagerReservation]
+    """Its periods, with their nodes; none if it was denied."""
+    until: int
+
+
 class Calendar:
     """Turns one manager's reservations into its planner's windows, and keeps those current."""
 
@@ -97,6 +105,8 @@ class Calendar:
         self.lapsed_at: dict[str, int] = {}
         """The administrative reservations that have ended, and when each was found so."""
         self.managers: Sequence[ManagerReservation] = ()
+        self.answers: dict[str, Answer] = {}
+        """By the id of a manager's request for a reservation, until its reports follow."""
         self.backing_off: dict[str, int] = {}
         """Nodes whose starts keep failing, and until when each is left alone."""
         self.terms: dict[str, Terms] = {}
@@ -134,10 +144,14 @@ class Calendar:
         self._sort_out_lapsed(now)
         self.backing_off = {node: until for node, until in self.backing_off.items() if until > now}
         windows, terms = self._of_nodes(), []
-        for own in self.managers:
+        asking = {own.request.id for own in self.managers if own.request}
+        self.answers = {i: a for i, a in self.answers.items() if i in asking and a.until > now}
+        for own in (*self.managers, *(p for each in self.answers.values() for p in each.granted)):
             terms.append(Terms(own.name, "manager", by_name=True))
-            end = min(own.end or FOREVER, FOREVER)
-            windows.append(ReservationWindow(own.name, own.start, end, self._indices(own.nodes)))
+            end, nodes = min(own.end or FOREVER, FOREVER), self._indices(own.nodes)
+            windows.append(
+                ReservationWindow(own.name, own.start, end, nodes, self._parts(own, nodes))
+            )
         for admin in self.administrative.values():
             terms.append(_admin_terms(admin))
             nodes = self._indices(admin.nodes)
@@ -151,8 +165,25 @@ class Calendar:
         table.planner.set_windows(windows)
         edges = [edge for window in windows for edge in (window.start, window.end) if edge > now]
         ends = [admin.end for admin in self.administrative.values()]
+        ends += [answer.until for answer in self.answers.values()]
         self.valid_until = min([self.valid_until, *edges, *ends])
         return self._set_terms({each.name: each for each in terms})
+
+    def unanswered(self) -> list[tuple[Job, list[ManagerReservation]]]:
+        """What the manager asks to have reserved, each with its periods."""
+        asked: dict[str, tuple[Job, list[ManagerReservation]]] = {}
+        for own in self.managers:
+            if own.request and own.request.id not in self.answers:
+                asked.setdefault(own.request.id, (own.request, []))[1].append(own)
+        return list(asked.values())
+
+    def _parts(self, own: ManagerReservation, nodes: Ints) -> dict[int, Ints] | None:
+        if not own.parts:
+            return None
+        table, parts = self._table, {part.node: dict(part.amounts) for part in own.parts}
+        kept = [parts.get(table.nodes[node].name, {"procs": PLENTY}) for node in nodes.tolist()]
+        names = sorted({"procs"}.union(*kept) & table.vocabulary.counted)
+        return {table.row(n): np.array([each.get(n, 0) for each in kept], np.int64) for n in names}
 
     def _set_terms(self, terms: dict[str, Terms]) -> bool:
         if terms == self.terms:

@@ -53,6 +53,11 @@ BUGS = {
     "STARTJOB is undone": "life.lasts",
     "SUSPENDJOB is undone": "life.lasts",
     "CANCELJOB is undone": "life.lasts",
+    "STARTJOB is undone late": "life.lasts",
+    "SUSPENDJOB is undone late": "life.lasts",
+    "REQUEUEJOB makes a twin": "life.record",
+    "an end leaves the nodes": "life.nodes",
+    "an end keeps update time": "view.changes",
     # A command that cannot be right is accepted.
     "allows STARTJOB Running": "life.second-start",
     "allows STARTJOB Suspended": "life.wrong-state",
@@ -79,7 +84,7 @@ def test_a_bug_is_found(bug, name):
     report, seconds = check(Toy(bug, inbound="push" in bug))
     assert name in failures(report), failures(report)
     assert report.conforms == (result(report, name).level != MUST), failures(report)
-    assert seconds < 90
+    assert seconds < 75
 
 
 @pytest.mark.parametrize("inbound", [False, True])
@@ -123,8 +128,8 @@ def test_commands_name_no_other_job_and_only_the_allowed_nodes():
 
 
 def test_jobs_take_turns_on_a_small_cluster():
-    report, _ = check(Toy("whole nodes"), nodes=("n1",))
-    assert not failures(report)
+    report, seconds = check(Toy("whole nodes"), nodes=("n1",))
+    assert not failures(report) and seconds < 60
     assert result(report, "life.cancel-suspended").status == "passed"
 
 

@@ -164,12 +164,21 @@ def test_a_wrong_key_or_name_fails_the_registration(manager, how):
     assert re.search("PROOF=x{64}", failures(report)["inbound.registers"][0].received)
 
 
+def test_jobs_must_outlive_a_connection(manager):
+    def forget(request):
+        manager.script("GETJOBS", Fault(reply="SC=0 ARG=0#"))
+        return "SC=-300 RESPONSE=no"
+
+    manager.script("GETJOBS ARG=nonsense", Fault(reply=forget))  # The last request for jobs.
+    assert list(failures(inbound_report(manager.dial))) == ["inbound.redials"]
+
+
 async def inbound_failures(converse):
     """Check a manager that never verifies the scheduler, and talks as `converse` does."""
 
     async def dial(port):
         await (await trio.open_tcp_stream("127.0.0.1", port)).aclose()
-        for _ in range(2):
+        for _ in range(3):
             async with await trio.open_tcp_stream("127.0.0.1", port) as stream:
                 link = Link(stream)
                 await link.send([ManagerHandshake("rm", KEY).register(await link.receive_one())])

@@ -48,7 +48,9 @@ class Toy(Peer):
         self.nodes["n4"] |= {"STATE": "Busy", "APROC": 0}
         for record in (*self.nodes.values(), *self.jobs.values()):
             record["UPDATETIME"] = then
-        self.later(7, lambda: self.move("12", "Completed", EXITCODE=0))
+        self.later(7, lambda: self.move("12", "Completed", "an end", EXITCODE=0))
+        if self.has("an end leaves the nodes"):
+            self.later(7, lambda: self.move("11", "Completed", "an end", EXITCODE=0))
 
     def has(self, bug):
         return bug in self.bugs
@@ -143,6 +145,10 @@ class Toy(Peer):
         self.move(name, state, command, **fields)
         if self.has(f"{command} is undone"):
             self.later(3, lambda: self.move(name, old.pop("STATE"), **old))
+        if self.has(f"{command} is undone late"):
+            self.later(7, lambda: self.jobs[name]["STATE"] == state and self.move(name, "Idle"))
+        if self.has(f"{command} makes a twin"):
+            self.jobs[f"{name}.1"] = dict(self.jobs[name])
         for other, job in list(self.jobs.items()):
             if other != name and job["STATE"] in TRANSITIONS[command][0]:
                 by_prefix = self.has(f"{command} by prefix") and other.startswith(name)

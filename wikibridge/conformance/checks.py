@@ -37,7 +37,7 @@ class Check(Enum):
     INBOUND_REGISTERS = MUST, _INBOUND, "HELLO is answered by a REGISTER that proves the key."
     INBOUND_ORDER = MUST, _INBOUND, "Requests that arrive together are all answered, in order."
     INBOUND_PUSHES = MUST, _INBOUND, "A push is UPDATEJOBS or UPDATENODES, with a listing."
-    INBOUND_REDIALS = SHOULD, _INBOUND, "The manager dials again when the connection ends."
+    INBOUND_REDIALS = SHOULD, _INBOUND, "The manager dials again, with its jobs as they were."
     INBOUND_VERIFIES = SHOULD, _INBOUND, "A scheduler whose proof is wrong gets no answers."
 
     FRAME_HEADER = MUST, _MAUI, "A frame begins with 8 digits and a newline."

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import ssl
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import trio
@@ -79,6 +79,7 @@ class InboundPeer(Peer):
         self._anybody_came = False
         self._caller: _Caller
         self._channel: Channel
+        self._nursery: trio.Nursery
 
     async def open(self, nursery: trio.Nursery, wait: float, findings: Findings) -> None:
         """Wait for the manager to register. Raises BreachError."""
@@ -94,11 +95,15 @@ class InboundPeer(Peer):
         if isinstance(caller, BreachError):
             raise caller
         findings.ran(Check.INBOUND_REGISTERS)
+        self._nursery = nursery
+        await self._welcome(caller)
+
+    async def _welcome(self, caller: _Caller) -> None:
         self.name, self._caller = caller.name, caller
         self._channel = Channel(caller.link, caller.name, "")
         with contextlib.suppress(ManagerError):  # The first request will find out.
             await caller.link.send([caller.welcome])
-        nursery.start_soon(self._channel.serve, self._keep_push)
+        self._nursery.start_soon(self._channel.serve, self._keep_push)
 
     async def ask(self, payload: bytes, findings: Findings | None = None) -> Answer:
         return (await self.ask_together([payload], findings or Findings()))[0]
@@ -136,18 +141,29 @@ class InboundPeer(Peer):
         bodies = [reply for reply in replies if reply is not None]
         return [read_reply(body, sent, encode_frame(body), findings) for body in bodies]
 
-    async def check_return(self, findings: Findings) -> None:
-        """Hang up, and meet the next call with a false proof."""
+    async def check_return(
+        self, findings: Findings, compare: Callable[[], Awaitable[None]]
+    ) -> None:
+        """Hang up, `compare` what it lists on its return, and then meet it with a false proof."""
+        findings.skip("it did not dial again", Check.INBOUND_VERIFIES)
+        with findings.trying(Check.INBOUND_REDIALS):
+            await self._welcome(await self._hang_up())
+            await compare()
+            await self._deceive(await self._hang_up(), findings)
+
+    async def _hang_up(self) -> _Caller:
+        """Return the next call. Raises BreachError."""
         self._channel.close("the checks are over")
         self._caller.scope.cancel()
         patience = min(REDIAL_SECONDS, self.timeout)
         caller = await self._next_caller(patience)
         if not isinstance(caller, _Caller):
             message = f"it did not register again within {patience:g} s"
-            findings.fail(Check.INBOUND_REDIALS, message)
-            findings.skip("it did not dial again", Check.INBOUND_VERIFIES)
-            return
-        findings.ran(Check.INBOUND_REDIALS, Check.INBOUND_VERIFIES)
+            raise BreachError(Check.INBOUND_REDIALS, message)
+        return caller
+
+    async def _deceive(self, caller: _Caller, findings: Findings) -> None:
+        findings.ran(Check.INBOUND_VERIFIES)
         payloads = [b"SC=0 PROOF=" + b"0" * 64, encode(GetNodes())]
         with trio.move_on_after(IMPOSTOR_SECONDS), contextlib.suppress(ManagerError):
             await caller.link.send(payloads)

@@ -8,6 +8,7 @@ import trio
 from wikibridge.adapters.base import UnfitManagerError
 from wikibridge.conformance.behaviour.driver import Driver, enlist
 from wikibridge.conformance.behaviour.history import History
+from wikibridge.conformance.behaviour.moves import STARTED
 from wikibridge.conformance.behaviour.observer import Observer, views_of
 from wikibridge.conformance.behaviour.sender import Sender
 from wikibridge.conformance.behaviour.views import Views
@@ -21,6 +22,7 @@ from wikibridge.conformance.listings import ListingChecker
 from wikibridge.conformance.options import Options
 from wikibridge.conformance.peer import Answer, Peer
 from wikibridge.conformance.probes import probe
+from wikibridge.model import JobState
 from wikibridge.net.acceptor import Acceptor
 from wikibridge.net.addresses import is_loopback
 from wikibridge.protocol.codec import decode_from_manager, encode
@@ -84,7 +86,7 @@ async def check_inbound(
         try:
             await peer.open(nursery, wait, findings)
             if await run.check() and options.probes:
-                await peer.check_return(findings)
+                await peer.check_return(findings, run.check_memory)
             run.check_pushes(peer.pushes)
         except BreachError as breach:
             findings.note(breach)
@@ -99,6 +101,7 @@ class Run:
         self._peer, self._options, self._findings = peer, options, findings
         self.checker = ListingChecker(options.dialect or STANDARD, findings)
         self._feared = self.checker.dialect
+        self._latest = Poll({}, {})
 
     async def check(self) -> bool:
         """Return whether the manager could be polled."""
@@ -138,6 +141,17 @@ class Run:
             await probe(self._peer, findings)
         return True
 
+    async def check_memory(self) -> None:
+        """A new connection must not find the jobs gone, or begun again. Raises BreachError."""
+        before, after = self._latest, await self._poll()
+        for name, job in before.jobs.items():
+            now = after.jobs.get(name)
+            if name in self._options.jobs or job.state in STARTED:
+                if not (now and now.state in (job.state, JobState.COMPLETED)):
+                    state = now.state if now else "gone"
+                    message = f"job {name} was {job.state}, and on the next connection is {state}"
+                    raise BreachError(Check.INBOUND_REDIALS, message)
+
     def check_pushes(self, payloads: list[bytes]) -> None:
         for payload in payloads:
             with self._findings.trying(Check.INBOUND_PUSHES):
@@ -166,7 +180,9 @@ class Run:
         return self._read(*await self._ask_all())
 
     def _read(self, nodes: Answer, jobs: Answer) -> Poll:
-        return Poll(self.checker.read(NODE_FIELDS, nodes), self.checker.read(JOB_FIELDS, jobs))
+        read = self.checker.read
+        self._latest = Poll(read(NODE_FIELDS, nodes), read(JOB_FIELDS, jobs))
+        return self._latest
 
     async def _check_order(self, peer: InboundPeer, poll: Poll) -> None:
         queries = [encode(GetNodes()), encode(GetJobs())] * 2

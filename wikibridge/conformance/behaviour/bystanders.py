@@ -9,7 +9,9 @@ from wikibridge.conformance.checks import Check
 from wikibridge.conformance.cluster import ALL_JOBS, ALL_NODES, Poll
 from wikibridge.model import Job, JobState
 
-_Transition = tuple[JobState, JobState]
+_Transition = tuple[JobState | None, JobState]
+"""It begins with None for a job that is new."""
+_AT_ONCE = " at once; if somebody else did that, run the checks again"
 
 
 class BystanderJudge:
@@ -38,6 +40,8 @@ class BystanderJudge:
                     self._history.findings.ran(Check.LIFE_ENDING, Check.LIFE_KEPT)
                 if name not in self._named:
                     self._judge_change(before, after, poll.job_listing[name].raw, blame)
+        for name in poll.jobs.keys() - earlier.job_listing.keys():
+            self._judge_arrival(poll.jobs[name], poll.job_listing[name].raw, blame)
         for query, was, now in (
             (ALL_NODES, earlier.node_listing, poll.node_listing),
             (ALL_JOBS, earlier.job_listing, poll.job_listing),
@@ -52,9 +56,16 @@ class BystanderJudge:
     def conclude(self) -> None:
         for transition, message, step, record in self._suspects:
             if transition not in self._usual:
-                self._history.fail(
-                    Check.LIFE_OTHERS, message, culprit=step, query=ALL_JOBS, record=record
-                )
+                # A start on an array makes new jobs, so that cannot be forbidden.
+                check = Check.LIFE_OTHERS if transition[0] else Check.LIFE_RECORD
+                self._history.fail(check, message, culprit=step, query=ALL_JOBS, record=record)
+
+    def _judge_arrival(self, job: Job, record: bytes, blame: Blame | None) -> None:
+        if blame is None:
+            self._usual.add((None, job.state))
+        else:
+            message = f"job {job.id} appeared{_AT_ONCE}"
+            self._suspects.append(((None, job.state), message, blame.step, record))
 
     def _judge_absence(self, job: Job, blame: Blame | None) -> None:
         if job.state.finished and job.id not in self._seen_to_end:
@@ -82,8 +93,7 @@ class BystanderJudge:
         if blame is None:
             self._usual.add(transition)
         elif blame.move and not before.depends and _could_follow(after, blame.move, blame.step):
-            message += " at once; if somebody else did that, run the checks again"
-            self._suspects.append((transition, message, blame.step, record))
+            self._suspects.append((transition, message + _AT_ONCE, blame.step, record))
 
 
 def _could_follow(job: Job, move: Move, step: Step) -> bool:

@@ -114,11 +114,15 @@ class Driver:
         """Have one job take a step, if any can. Those with far to go come first, the spare last."""
         going = [s for s in self._subjects if not (s.lost or s.job.id in self._retired)]
         others_move = any(s.ahead or s.pending for s in going if s is not self._spare)
+        time_to_spare = False
         for subject in sorted(going, key=lambda subject: -len(subject.ahead)):
-            watched = trio.current_time() >= subject.changed_at + subject.watch
+            watch = 2 * self._options.watch if time_to_spare else subject.watch
+            watched = trio.current_time() >= subject.changed_at + watch
             if watched and not subject.pending and not (subject is self._spare and others_move):
                 if await self._advance(subject):
                     return True
+            # While a longer route is being travelled, the others lose nothing by a longer watch.
+            time_to_spare |= not watched and len(subject.ahead) > 1
         return False
 
     async def _advance(self, subject: Subject) -> bool:

@@ -83,6 +83,12 @@ class NodeJudge:
             if {*poll.holders.get(name, ())} - self._named != {*self._first.holders.get(name, ())}:
                 self._unknown.add(name)
             before = self._first.nodes.get(name)
+            emptied = (
+                name in self._first.holders and not poll.held[name] and name not in self._users
+            )
+            if before and emptied and _no_freer(before, node):
+                message = f"node {name} is {node.state} and no freer, though its jobs have ended"
+                yield Check.LIFE_NODES, name, message, poll.node_listing[name].raw
             if before and not (name in moving or name in self._unknown or name in self._excused):
                 for check, message in self._of_node(before, node, occupied.get(name, [])):
                     yield check, name, f"node {name} {message}", poll.node_listing[name].raw
@@ -117,3 +123,9 @@ class NodeJudge:
             if 0 < user.requests[0].memory <= before.free_memory - node.free_memory:
                 message = f"has AMEMORY={node.free_memory}, and had {before.free_memory}"
                 yield Check.LIFE_NODES, f"{message}: {situation}"
+
+
+def _no_freer(before: Node, node: Node) -> bool:
+    if before.free_procs is None or node.free_procs is None:
+        return node.state is NodeState.BUSY
+    return node.state.usable and node.free_procs <= before.free_procs < node.procs

@@ -75,7 +75,9 @@ class PushJudge:
                 if is_present(push.value) and name not in marked:
                     message = f"{kind} {name} is pushed, and is not in a full listing"
                     self._history.fail(Check.VIEW_COMPLETE, message, name, record=push.payload)
-            elif (how := difference(push.value, entry.value)) and self._misleads(name, push):
+            elif (how := difference(push.value, entry.value)) and self._misleads(
+                name, push, move is not None
+            ):
                 message = f"the last push of {kind} {name} differs from a full listing: {how}"
                 self._history.fail(Check.VIEW_PUSHES, message, name, record=push.payload)
         changed = [
@@ -98,13 +100,13 @@ class PushJudge:
                     message = f"it pushes {kind}s in {always[0].label}, and not in {check.label}"
                     self._history.fail(Check.VIEW_ALL_PUSHED, message, culprit=step)
 
-    def _misleads(self, name: str, push: _Push) -> bool:
+    def _misleads(self, name: str, push: _Push, at_once: bool) -> bool:
         """Whether a push that differs from the listing cannot have been true on the way there."""
         if push.number >= self._listed_after.get(name, 0):
             return True
         earlier, pushed, now = self._views.marked.get(name), push.value, self._listing[name].value
         if earlier and pushed == earlier.value:
-            return True  # It was sent because of the change, and written before that.
+            return at_once  # It was sent because of the change, and written before that.
         if isinstance(pushed, Job) and isinstance(now, Job):
             on_the_way = (earlier.value.state,) if earlier and earlier.value else ()
             return pushed.state is now.state or pushed.state not in (*on_the_way, "Running", "Idle")

@@ -69,7 +69,8 @@ class Sender:
     ) -> None:
         """Tell the model of a move that the manager has accepted."""
         timeouts = SLURM_TIMEOUTS_TO_SETTLE if self.feared.slurm else TIMEOUTS_TO_SETTLE
-        patience = self.peer.timeout * timeouts
+        failed = self.history.findings.has_failed(move.check_in(subject.job.state))
+        patience = self.peer.timeout * (1 if failed else timeouts)
         tasks = tasks if move is Move.START else ()
         subject.pending = Pending(move, tasks, earliest, trio.current_time(), patience, mistaken)
         subject.made.append((subject.job.state, move))

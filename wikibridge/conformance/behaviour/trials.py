@@ -73,6 +73,9 @@ class Trials:
                 reason = "the job has one task, and no node is full or out of service"
                 self._sender.history.findings.skip(reason, Check.LIFE_UNFIT_START)
                 yield from unfit(job, tasks, poll, self._options)
+                # Slurm chooses the nodes then, and so may others.
+                if not (self._options.nodes or self._sender.feared.slurm):
+                    yield _start(job, (), Check.LIFE_UNFIT_START, "its task list is empty")
                 if probes and self._sender.peer.can_forge:
                     fault = "it is signed with another key"
                     yield _start(job, tasks, Check.SIGNATURE_VERIFIED, fault)._replace(forged=True)

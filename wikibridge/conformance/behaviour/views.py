@@ -103,7 +103,9 @@ class Views:
             if not self._peer.lost:
                 with self._blaming(check):
                     answer = await self._peer.ask(encode(query))
-                    answers.append((check, query, answer, self._records(answer)))
+                    # A query that names an unknown id may fail as a whole.
+                    if answer.reply.ok or first.keys() >= {*query.ids}:
+                        answers.append((check, query, answer, self._records(answer)))
         if self._peer.lost:
             return
         last = self._checker.read(self.table, await self._peer.ask(encode(self._query())))

@@ -228,8 +228,10 @@ class Placer:
         groups = self.cached(layout, lambda: groups_of(layout, table))
         within = zone.nodes & table.present
         suited = [(self.suited(need.match) & within).nonzero()[0] for need in shape.needs]
-        idle = Search(shape, layout, self.planner.capacity, host_numbers(table), suited)
-        return anywhere if layout.outgrows_groups and not any(map(idle.within, groups)) else groups
+        # As in OpenPBS, only a group's resources and number of nodes say whether it is too small.
+        idle = Search(shape, Layout(), self.planner.capacity, host_numbers(table), suited)
+        large = (nodes for nodes in groups if len(nodes) >= shape.totals.nodes)
+        return anywhere if layout.outgrows_groups and not any(map(idle.within, large)) else groups
 
     def room(self, attempt: Attempt, need: Need, nodes: Ints) -> Ints:
         room = need.demand.room(attempt.level.take(nodes, axis=1), nodes, self.planner.capacity)

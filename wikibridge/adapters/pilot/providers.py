@@ -85,12 +85,13 @@ class Pbs(Provider):
         command += ["-A", site.account] if site.account else []
         command += ["-l", f"mem={site.memory * block.nodes}mb"] if site.memory else []
         start = f'/bin/sh "$PBS_O_WORKDIR/{block.name}.sh"'
-        # Torque's pbsdsh counts processors, OpenPBS's nodes; only Torque sets PBS_NUM_PPN.
-        others = (
-            f'pbsdsh -n $(({node} * ${{PBS_NUM_PPN:-1}})) -- /usr/bin/env "PATH=$PATH" {start} &\n'
+        # pbsdsh counts the lines of the node file, of which each node has as many as the next.
+        each = f'each=$(($(wc -l <"$PBS_NODEFILE") / {block.nodes}))\n'
+        others = "".join(
+            f'pbsdsh -n $(({node} * each)) -- /usr/bin/env "PATH=$PATH" {start} &\n'
             for node in range(1, block.nodes)
         )
-        script = f"{''.join(others)}{start}\nwait" if block.nodes > 1 else f"exec {start}"
+        script = f"{each}{others}{start}\nwait" if others else f"exec {start}"
         return feed(f"{shlex.join(command)} {site.options}", f'PATH="$PBS_O_PATH"\n{script}')
 
     def cancel(self, name: str) -> str:

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.pbs import OpenPbsStandIn, TorqueStandIn
+from tests.support.pbs_sessions import session
 
 
 @pytest.fixture
@@ -17,3 +18,22 @@ def idle(tmp_path):
 @pytest.fixture
 def openpbs(tmp_path):
     return OpenPbsStandIn(tmp_path)
+
+
+def _session(kind, request, tmp_path, monkeypatch, **options):
+    name = request.node.originalname.removeprefix("test_")
+    return session(kind, request.param, name, tmp_path, monkeypatch, **options)
+
+
+# The adapter reads a job again if a start was slow, so its clock must stand still to be recorded.
+@pytest.fixture(params=["real", "recorded"])
+def on_openpbs(request, tmp_path, monkeypatch, mock_clock):
+    with _session("openpbs", request, tmp_path, monkeypatch) as live:
+        yield live
+
+
+@pytest.fixture(params=["real", "recorded"])
+def on_torque(request, tmp_path, monkeypatch, mock_clock):
+    nodes = "node01 np=8\nnode02 np=6\nnode03 np=4"
+    with _session("torque", request, tmp_path, monkeypatch, nodes=nodes) as live:
+        yield live

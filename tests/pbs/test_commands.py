@@ -5,6 +5,7 @@ import trio
 
 from tests.support.daemon import eventually
 from tests.support.pbs import SERVER_DOWN, watching
+from wikibridge.adapters.pbs import client
 from wikibridge.adapters.pbs.client import outcome_of
 from wikibridge.adapters.process import Finished
 from wikibridge.model import Cancel, JobState, Requeue, Resume, Share, Start, Status, Suspend
@@ -44,11 +45,21 @@ async def test_a_start_names_each_node_once_with_all_that_it_gives(idle, resourc
     assert idle.calls("qrun") == [["qrun", "-H", hosts, job]]
 
 
-async def test_asynchronous_starts(idle):
-    job = idle.submit()
-    async with watching(idle, attributes="ASYNCJOBSTART=TRUE") as watcher:
-        assert await watcher.do(start(job)) == [DONE]
-    assert idle.calls("qrun") == [["qrun", "-a", "-H", "node01:ppn=1", job]]
+async def test_asynchronous_starts_do_not_wait_for_each_other(idle):
+    slow, quick = idle.submit(), idle.submit()
+    idle.first(f'if [ "$3" = {slow} ]; then {UNTIL_RELEASED}; else touch released; fi', "qrun")
+    async with watching(idle, attributes="ASYNCJOBSTART=TRUE TIMEOUT=60") as watcher:
+        assert await watcher.do(start(slow), start(quick)) == [DONE, DONE]
+
+
+async def test_a_start_that_cannot_be_sent_holds_up_no_other(idle, monkeypatch):
+    monkeypatch.setattr(client, "LONGEST_ARGUMENT", 20)
+    wide, other = idle.submit("procs=2"), idle.submit()
+    async with watching(idle) as watcher:
+        shares = (Share("node01", 1), Share("node02", 1))
+        refused, done = await watcher.adapter.execute([Start(wide, shares), start(other)])
+    assert (refused.status, done.status) == (REFUSED, DONE)
+    assert "its list of nodes has 25 bytes" in refused.message
 
 
 async def test_what_must_not_start_never_reaches_qrun(torque):
@@ -111,6 +122,8 @@ async def test_a_job_whose_files_are_staged_in_goes_back_to_them(idle):
         ("Invalid request MSG=attempt to start job in non-started queue", REFUSED, False),
         ("Unauthorized Request  21.localhost", REFUSED, False),
         ("could not connect to server  (111) Connection refused", UNSENT, False),
+        ("the licence server timed out 21.localhost", REFUSED, False),
+        ("cannot connect to server flexlm 21.localhost", REFUSED, False),
         ("End of File 21.localhost", UNKNOWN, False),
         ("Time out 21.localhost", UNKNOWN, False),
     ],
@@ -120,18 +133,23 @@ def test_only_its_words_tell_one_failure_of_qrun_from_another(complaint, status,
     assert (outcome.status, outcome.passing) == (status, passing)
 
 
-async def test_a_qrun_that_hangs_is_unknown_and_ends_the_batch(idle, mock_clock):
-    first, second = idle.submit(), idle.submit()
-    idle.first("exec sleep 600", "qrun")
+@pytest.mark.parametrize(
+    ("hanging", "expected"), [(1, [UNKNOWN, DONE, DONE, DONE]), (4, [*[UNKNOWN] * 3, UNSENT])]
+)
+async def test_a_qrun_that_hangs_is_unknown_and_only_several_end_the_batch(
+    idle, mock_clock, hanging, expected
+):
+    jobs = [idle.submit() for _ in range(4)]
+    idle.first(f'case "$3" in {"|".join(jobs[:hanging])}) exec sleep 600 ;; esac', "qrun")
 
     async def time_out():
-        await called(idle, "qrun")
-        mock_clock.jump(61)
+        for calls in range(expected.count(UNKNOWN)):
+            await trio.to_thread.run_sync(eventually, lambda n=calls: idle.calls("qrun")[n:])
+            mock_clock.jump(61)
 
     async with watching(idle) as watcher, trio.open_nursery() as nursery:
         nursery.start_soon(time_out)
-        assert await watcher.do(start(first), start(second)) == [UNKNOWN, UNSENT]
-    assert len(idle.calls("qrun")) == 1
+        assert await watcher.do(*map(start, jobs)) == expected
 
 
 async def test_nothing_is_sent_to_a_server_that_is_down(idle):

@@ -1,13 +1,15 @@
 import json
+import re
 
 import pytest
 
 from tests.support.pbs import read, recorded, watching
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.model import (
+    Annotate,
     Cancel,
-    ClassLimits,
     JobState,
+    Layout,
     NodeState,
     Request,
     Requeue,
@@ -40,10 +42,8 @@ async def test_the_recorded_jobs(openpbs):
     assert (mpi.user, mpi.account, mpi.wclimit) == ("alice", "proj1", 3600)
     assert (mpi.queue_time, mpi.start_time) == (1798883269, 1798883270)
     assert mpi.placement == (Share("node01", 1), Share("node02", 1))
-    assert jobs["1"].requests == (
-        Request(2, 2, memory=1707, nodes=2, tasks_per_node=1, features=(FAST,)),
-        Request(1, 1, memory=1707, nodes=1, tasks_per_node=1),
-    )
+    assert jobs["1"].requests == (Request(2, 2, 1707, features=(FAST,)), Request(1, 1, 1707))
+    assert jobs["1"].layout == Layout("scatter")
     assert jobs["2"].requests == (Request(gres=(("ngpus", 1),)),)
     assert (jobs["14"].attempts, jobs["14"].exit_code, jobs["18[2]"].start_time) == (2, None, 0)
     assert jobs["17"].blocked == "waits for its dependency afterok:0.localhost@localhost"
@@ -93,12 +93,14 @@ async def test_part_of_a_listing_is_a_failed_poll(openpbs, output):
 @pytest.mark.parametrize(
     ("select", "place", "expected"),
     [
-        ("2:ncpus=1", "pack", Request(2, nodes=1, tasks_per_node=2)),
+        ("2:ncpus=1:vmem=1gb", "pack", Request(2)),
         ("ncpus=2:vnode=node02", "free", Request(1, 2, hosts=(("node02", 1),))),
-        ("1:host=node02", "free", Request(features=(frozenset({"host=node02"}),))),
-        ("1:ncpus=1+1:ncpus=2", "pack", "not supported"),
-        ("1:ncpus=1", "group=rack", "not supported"),
-        ("1:fast=False", "free", "not supported"),
+        ("1:host=Node02", "free", Request(features=(frozenset({"host=node02"}),))),
+        ('1:vntype="a+b:c"', "free", Request(features=(frozenset({"vntype=a+b:c"}),))),
+        ("1:ncpus=-1", "free", "less than nothing"),
+        ("1:rack=5", "free", "does not define the resource rack"),
+        ("5000000:ncpus=0", "free", "above the limit"),
+        ("1", "sideways", "not known"),
     ],
 )
 async def test_other_requests(openpbs, select, place, expected):
@@ -109,13 +111,29 @@ async def test_other_requests(openpbs, select, place, expected):
     assert expected in (job.blocked or job.requests)
 
 
-async def test_run_limits_and_a_node_kept_for_one_queue(openpbs):
-    limit = '"max_run":"[o:PBS_ALL=9],[u:PBS_GENERIC=2]","enabled"'
-    openpbs.change("queues", '"enabled"', limit)
+async def test_a_node_kept_for_one_queue(openpbs):
     openpbs.change("nodes", '"Mom"', '"queue":"closed","Mom"')
     view = await read(openpbs)
-    assert view.class_limits[0] == ClassLimits("workq", 9, 2)
     assert [node.classes for node in view.nodes.values()][:2] == [(("closed", 8),), (("workq", 4),)]
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        "max_run = [x:alice=2]",
+        "max_run = [u:alice=2] and more",
+        "max_run_res.fast = [u:alice=True]",
+        "max_run_res.unknown = [u:alice=1]",
+        "max_project_run = 3",
+    ],
+)
+async def test_a_limit_that_cannot_be_read_stops_start_up_and_later_its_queue(openpbs, limit):
+    async with watching(openpbs) as watcher:
+        openpbs.change("queues", "enabled", f"{limit}\n    enabled")
+        await watcher.poll()
+        assert limit in watcher.view.jobs["14.localhost"].blocked
+    with pytest.raises(UnfitManagerError, match=f"{re.escape(limit)} in queue workq"):
+        await read(openpbs)
 
 
 async def test_start_cancel_and_requeue(openpbs):
@@ -124,7 +142,8 @@ async def test_start_cancel_and_requeue(openpbs):
     async with watching(openpbs) as watcher:
         commands = Start("1.localhost", shares), Cancel("2.localhost"), Requeue("6.localhost")
         assert await watcher.do(*commands) == [Status.DONE] * 3
-    hosts = "(node01:ncpus=2:mem=1707mb)+(node02:ncpus=2:mem=1707mb)+(node02:ncpus=1:mem=1707mb)"
+    chunks = ("node01:ncpus=2", "node02:ncpus=2", "node02:ncpus=1")
+    hosts = "+".join(f"({chunk}:mem=1747626kb)" for chunk in chunks)
     assert openpbs.calls("qrun", "qdel", "qrerun") == [
         ["qrun", "-H", hosts, "1.localhost"],
         ["qdel", "2.localhost"],
@@ -148,7 +167,7 @@ async def test_a_batch_cannot_overcommit_a_node(openpbs):
             '"ncpus":7',
             "node node01 has 1 free processors, and the job needs 2",
         ),
-        ("queues", '"started":"True"', '"started":"False"', "its queue workq is stopped"),
+        ("queues", "started = True", "started = False", "its queue workq is stopped"),
     ],
 )
 async def test_the_checks_that_the_server_leaves_out(openpbs, listing, old, new, cause):
@@ -167,3 +186,12 @@ async def test_suspension_is_refused(openpbs):
     async with watching(openpbs) as watcher:
         assert await watcher.do(Suspend("0.localhost")) == [Status.REFUSED]
     assert openpbs.calls("qsig") == []
+
+
+async def test_only_a_job_outside_an_array_gets_a_comment(openpbs):
+    async with watching(openpbs) as watcher:
+        await watcher.do(
+            Annotate("18[2].localhost", "no room"), Annotate("14.localhost", "no room")
+        )
+        await watcher.until(lambda: openpbs.calls("qalter"))
+    assert [call[3:] for call in openpbs.calls("qalter")] == [["14.localhost"]]

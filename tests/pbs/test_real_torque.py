@@ -1,7 +1,5 @@
 """Real Torque under the real daemon. These run as root, when TORQUE_PREFIX is set."""
 
-from pathlib import Path
-
 import pytest
 
 from tests.support.daemon import eventually
@@ -9,53 +7,9 @@ from tests.support.real_cluster import (
     ENDED,
     PREEMPTION,
     RUNNING,
-    WAITING,
     RealClusterScenarios,
-    Site,
 )
-from tests.support.torque import DaemonInside, private_cluster
-
-STOCK = (Path(__file__).parent.parent / "data/pbs/maui.cfg").read_text()
-
-
-class TorqueSite(Site):
-    def __init__(self, cluster, home):
-        self.cluster, self.home = cluster, home
-        self.stop_server, self.start_server = cluster.stop_server, cluster.start_server
-
-    def daemon(self, lines=""):
-        daemon = DaemonInside(self.cluster, self.home, STOCK + lines)
-        daemon.output = self.home / "log/maui.log"
-        daemon.output.parent.mkdir()
-        return daemon
-
-    def submit(self, *, nodes=1, minutes=60, user="alice", held=False, after=None, script=None):
-        options = f"-l nodes={nodes}:ppn=4,walltime={minutes}:00" + " -h" * held
-        options += f" -W depend=afterok:{after}" if after else ""
-        return self.cluster.qsub(options, user=user, script=script or "sleep 600")
-
-    def submit_array(self, size, at_once):
-        parent = self.cluster.qsub(f"-t 1-{size}%{at_once} -l walltime=600")
-        return [parent.replace("[]", f"[{index + 1}]") for index in range(size)]
-
-    def states(self):
-        meaning = {"R": RUNNING, "E": RUNNING, "C": ENDED}
-        return {job: meaning.get(state, WAITING) for job, state in self.cluster.states().items()}
-
-    def nodes_of(self, job):
-        return {part.partition("/")[0] for part in self.cluster.field(job, "exec_host").split("+")}
-
-    def starts_of(self, job):
-        return int(self.cluster.field(job, "start_count"))
-
-    def release(self, job):
-        self.cluster.run(f"qrls {job}", user="alice")
-
-    def cancel(self, job):
-        self.cluster.run(f"qdel {job}")
-
-    def requeue(self, job):
-        self.cluster.run(f"qrerun {job}")
+from tests.support.torque import PbsSite, private_cluster
 
 
 @pytest.fixture
@@ -67,7 +21,7 @@ def cluster():
 
 @pytest.fixture
 def site(cluster, tmp_path):
-    return TorqueSite(cluster, tmp_path)
+    return PbsSite(cluster, tmp_path)
 
 
 class TestTorque(RealClusterScenarios):

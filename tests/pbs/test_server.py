@@ -1,9 +1,6 @@
 """First contact, and the server's calls."""
 
-import os
-import pwd
 import socket
-import types
 
 import pytest
 import trio
@@ -11,7 +8,7 @@ from structlog.testing import capture_logs
 
 from tests.support.contract import reach
 from tests.support.pbs import SERVER_DOWN, read, watching
-from wikibridge.adapters.base import ManagerError, UnfitManagerError
+from wikibridge.adapters.base import ManagerError
 from wikibridge.config import parse_settings
 
 
@@ -88,11 +85,12 @@ async def test_the_commands_get_the_server_and_nothing_that_hides_jobs(idle, mon
         assert (idle.folder / "environment").read_text() == "localhost:15 UTC0\n"
 
 
-async def test_a_user_who_would_see_only_their_own_jobs_is_refused(idle, monkeypatch):
-    monkeypatch.setattr(os, "geteuid", lambda: 1000)
-    monkeypatch.setattr(pwd, "getpwuid", lambda _: types.SimpleNamespace(pw_name="maui"))
-    idle.change("server", "query_other_jobs = True", "operators = bob@localhost")
-    with pytest.raises(UnfitManagerError, match=r"operators \+= maui@"):
-        await read(idle)
-    idle.change("server", "bob@localhost", "bob@localhost,maui@localhost")
-    assert (await read(idle)).nodes
+async def test_what_cannot_be_done_is_said_at_start_up(openpbs, monkeypatch, tmp_path):
+    monkeypatch.setenv("PBS_EXEC", str(tmp_path))
+    monkeypatch.setenv("PBS_HOME", str(tmp_path))
+    openpbs.change("server", "scheduling = False", "scheduling = True")
+    with capture_logs() as logs:
+        await read(openpbs)
+    said = " ".join(log["event"] for log in logs)
+    for words in ("neither read nor confirmed", "job_history_enable", "scheduling = False"):
+        assert words in said

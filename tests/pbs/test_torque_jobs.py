@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wikibridge.adapters.pbs.flavour import Site
 from wikibridge.adapters.pbs.jobs import read_job
-from wikibridge.adapters.pbs.placement import PROCS, place, usage
+from wikibridge.adapters.pbs.placement import place, usage
 from wikibridge.adapters.pbs.queues import read_queue
+from wikibridge.adapters.pbs.site import Site
 from wikibridge.adapters.pbs.torque import Torque
 from wikibridge.adapters.pbs.values import size
 from wikibridge.model import Bound, Job, JobState, Request, Share
@@ -20,9 +20,11 @@ GPU = (("gpus", 1),)
 def job(resources="", site=None, queue=None, **attributes):
     wanted = (item.split("=", 1) for item in resources.split(",") if item)
     attributes |= {f"Resource_List.{name}": value for name, value in wanted}
-    queues = {"q": read_queue("q", {"started": "True"} | (queue or {}))}
-    site = Site(queues, frozenset({"n1", "n2"}), **site or {})
-    return read_job("1.s", {"job_state": "Q", "queue": "q"} | attributes, Torque(), site, NOW).job
+    queues = {"q": read_queue("q", {"started": "True"} | (queue or {}), {})}
+    site = Site(queues=queues, node_names=frozenset({"n1", "n2"}), **site or {})
+    return read_job(
+        "1.s", {"job_state": "Q", "queue": "q"} | attributes, Torque(None), site, NOW
+    ).job
 
 
 @pytest.mark.parametrize(
@@ -32,7 +34,8 @@ def job(resources="", site=None, queue=None, **attributes):
         "nodes=a:ppn=2": [Request(2, nodes=1, tasks_per_node=2, features=(A,))],
         "nodes=1:n1:ppn=2": [Request(2, hosts=(("n1", 2),))],
         "nodes=n1+n1:ppn=2": [Request(3, hosts=(("n1", 3),))],
-        "nodes=2+n1": [Request(1, hosts=(("n1", 1),)), Request(2, nodes=2, tasks_per_node=1)],
+        "nodes=2+n1": [Request(1, hosts=(("n1", 1),)), Request(2, task_group=1)],
+        "nodes=2:ppn=4": [Request(8, task_group=4)],
         "nodes=n1:gpus=1+n2": [
             Request(1, hosts=(("n1", 1),), node_gres=GPU),
             Request(1, hosts=(("n2", 1),)),
@@ -49,7 +52,7 @@ def job(resources="", site=None, queue=None, **attributes):
         "feature=a:b": [Request(features=(A | B,))],
         "feature=a|b": [Request(features=(A, B))],
         "host=n2": [Request(hosts=(("n2", 1),))],
-        "select=2:ncpus=2": [Request(4, nodes=2, tasks_per_node=2)],
+        "select=2:ncpus=2": [Request(4, task_group=2)],
         "arch=arm,opsys=linux": [Request(arch="arm", os="linux")],
     }.items(),
 )
@@ -110,7 +113,7 @@ def test_causes_of_blocking(resources, attributes, cause):
 def test_no_request_spoils_a_job_record(name, text, state):
     read = job(f"{name}={text}", job_state=state, exec_host="n1/0-2")
     assert read.procs >= 1
-    assert state == "Q" or usage(read, read.placement)["n1"][PROCS] == 3
+    assert state == "Q" or usage(read, read.placement)["n1"]["procs"] == 3
 
 
 def test_cpu_time_stands_in_for_a_missing_walltime():
@@ -159,6 +162,27 @@ def test_a_job_run_by_hand_on_other_processors_is_booked_as_it_runs():
     ),
     st.dictionaries(st.sampled_from("abcd"), st.integers(1, 12), min_size=1),
 )
-def test_every_processor_is_booked_and_each_node_is_named_once(requests, allocation):
-    hosts = Torque().host_list(Job("1", requests=tuple(requests)), place(requests, allocation))
-    assert sorted(hosts.split("+")) == sorted(f"{n}:ppn={k}" for n, k in allocation.items())
+def test_every_processor_is_booked(requests, allocation):
+    taken = usage(Job("1", requests=tuple(requests)), place(requests, allocation))
+    assert {node: amounts["procs"] for node, amounts in taken.items()} == allocation
+
+
+@pytest.mark.parametrize(
+    ("given_id", "own_id", "meant"),
+    [
+        ("200", "7.head.example.org", "200.head.example.org"),
+        ("200[3].head", "7.head.example.org", "200[3].head.example.org"),
+        ("200.head.example.org", "7.head", "200.head"),
+        ("200.head", "7", "200"),
+        ("200.header", "7.head", "200.header"),
+    ],
+)
+def test_a_dependency_may_name_a_job_as_the_commands_allow(given_id, own_id, meant):
+    attributes = {"job_state": "Q", "x": f"DEPEND:afterok:{given_id}"}
+    (dependency,) = read_job(own_id, attributes, Torque(None), Site(), NOW).job.depends
+    assert dependency.job == meant
+
+
+def test_a_job_that_no_mom_has_accepted_is_not_running():
+    sent = job(job_state="R", substate="40", exec_host="n1/0", start_count="1")
+    assert (sent.state, sent.attempts, sent.placement) == (JobState.HOLD, 0, ())

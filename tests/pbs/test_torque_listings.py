@@ -54,8 +54,8 @@ def test_states(jobs):
         JobState.REMOVED: "2 3 4 8 33[1]",
         JobState.SUSPENDED: "5",
         JobState.RUNNING: "7 9 10 11 12 13 33[2]",
-        JobState.HOLD: "25 26 27 28 33[4] 33[5]",
-        JobState.IDLE: "6 14 15 16 17 18 19 20 21 22 23 24 29 30 31 32 33[3] 34",
+        JobState.HOLD: "25 26 27 33[4] 33[5]",
+        JobState.IDLE: "6 14 15 16 17 18 19 20 21 22 23 24 28 29 30 31 32 33[3] 34",
     }
 
 
@@ -64,7 +64,6 @@ def test_a_job_that_pbs_must_not_start_says_why(jobs):
         "25": "held by its owner (release it with qrls)",
         "26": "has a PBS system hold (a manager can release it with qrls -h s)",
         "27": "waits for its dependency afterok:7.localhost",
-        "28": "waits for its start time",
         "29": "its queue closed is stopped",
         "32": "it is still in the routing queue parked, which is stopped",
         "33[4]": "waits for its array's slot limit",
@@ -77,13 +76,13 @@ def test_a_job_that_pbs_must_not_start_says_why(jobs):
     ("job", "requests"),
     {
         "7": [
-            Request(8, memory=512, nodes=2, tasks_per_node=4, features=(FAST,)),
+            Request(8, memory=512, task_group=4, features=(FAST,)),
             Request(2, memory=512, nodes=1, tasks_per_node=2),
         ],
         "10": [Request(3, memory=683, nodes=1, tasks_per_node=3)],
         "12": [Request(3)],
         "14": [Request()],
-        "15": [Request(16, nodes=2, tasks_per_node=8, features=(IB,))],
+        "15": [Request(16, task_group=8, features=(IB,))],
         "16": [Request(1, 4, memory=1, swap=3200)],
         "17": [Request(3, hosts=(("node01", 2), ("node03", 1)))],
         "18": [Request(3)],
@@ -118,7 +117,7 @@ def test_owners_names_and_limits(jobs):
     assert (jobs["18"].group, jobs["32"].user, jobs["32"].group) == ("bio", "erin", "")
     assert (jobs["15"].wclimit, jobs["29"].wclimit) == (360_000, 0)
     assert (jobs["34"].name, jobs["34"].account) == ('a&b<c>"d"', "R&D café 日本")
-    assert (jobs["7"].flags, jobs["9"].flags) == ({"RESTARTABLE"}, set())
+    assert (jobs["7"].flags, jobs["9"].flags) == ({"RESTARTABLE"}, {"NOREQUEUE"})
     assert jobs["13"].node_access == "SINGLEJOB"
 
 
@@ -139,7 +138,11 @@ def test_a_rerun_job_has_neither_its_old_start_nor_an_exit_code(jobs):
 
 
 def test_queue_limits(view):
-    assert view.class_limits[1] == ClassLimits("short", 10, 2, priority=100)
+    assert view.class_limits[1] == ClassLimits("short", priority=100)
+    assert {(quota.name, quota.size) for quota in view.quotas} == {
+        ("max_running in queue short", 10),
+        ("max_user_run for user erin in queue short", 2),
+    }
     assert [limits.name for limits in view.class_limits] == ["batch", "short", "fat", "closed"]
 
 
@@ -183,8 +186,8 @@ async def test_odd_bytes_spoil_nothing(torque, view):
 def test_any_account_leaves_the_other_attributes_alone(text):
     escaped = text.replace(b"&", b"&amp;").replace(b"<", b"&lt;").replace(b">", b"&gt;")
     listing = b"<Data><Job><Account_Name>%b</Account_Name><euser>bob</euser></Job></Data>" % escaped
-    (record,) = Torque().split_jobs(listing)
-    assert Torque().job_attributes(record)["euser"] == "bob"
+    (record,) = Torque(None).split_jobs(listing)
+    assert Torque(None).job_attributes(record)["euser"] == "bob"
 
 
 async def test_a_record_that_cannot_be_read_is_blocked_alone(torque, view):

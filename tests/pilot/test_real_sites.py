@@ -1,14 +1,15 @@
-"""Blocks on real Slurm and real Torque. Each test skips where its cluster cannot start."""
+"""Blocks on real Slurm, Torque and OpenPBS. Each test skips where its cluster cannot start."""
 
 import os
 import shlex
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import wikibridge
-from tests.support import slurm, torque
+from tests.support import openpbs, slurm, torque
 from tests.support.daemon import eventually
 from tests.support.pilots import PoolDaemon
 from tests.support.queues import UNTIL_TOLD, lines
@@ -91,7 +92,7 @@ def test_a_torque_block_of_several_nodes_reached_through_a_prefix(tmp_path):
             f' PREFIX="as alice env PATH={os.environ["TORQUE_PREFIX"]}/bin:/usr/bin:/bin"'
             f' WORKER="{wikibridge_for_alice(cluster)}"'
         )
-        with PoolInTorque(tmp_path, site, cluster.prefix) as daemon:
+        with PoolInside(tmp_path, site, cluster.prefix) as daemon:
             text = 'echo $PBS_JOBID $PBS_NODENUM; until [ "$(wc -l <log)" = 8 ]; do sleep 0.1; done'
             options = ("--count=8", f"--directory={home}", "--output=log")
             daemon.succeeds(daemon.submit(text, *options))
@@ -101,5 +102,24 @@ def test_a_torque_block_of_several_nodes_reached_through_a_prefix(tmp_path):
     assert seen == [f"{block} 0"] * 4 + [f"{block} 1"] * 4
 
 
-class PoolInTorque(PoolDaemon):
+def test_an_openpbs_block_has_a_worker_on_each_host(tmp_path):
+    scheduler = tmp_path / "scheduler"
+    scheduler.mkdir()
+    with (
+        openpbs.private_cluster() as cluster,
+        torque.DaemonInside(cluster, scheduler, "RMCFG[t] TYPE=PBS\nRMPOLLINTERVAL 1"),
+    ):
+        home = cluster.run("pwd", user="alice").stdout.strip()
+        site = (
+            "SITECFG[hpc] PROVIDER=pbs JOBSPERNODE=4 MAXNODES=2 INITIALSCORE=100"
+            f' PREFIX="as alice" WORKER="{wikibridge_for_alice(cluster)}"'
+        )
+        with PoolInside(tmp_path, site, cluster.prefix) as daemon:
+            text = 'hostname; until [ "$(wc -l <log)" = 8 ]; do sleep 0.1; done'
+            daemon.succeeds(daemon.submit(text, "--count=8", f"--directory={home}", "--output=log"))
+        hosts = Counter(cluster.run(f"cat {home}/log").stdout.split())
+    assert list(hosts.values()) == [4, 4]
+
+
+class PoolInside(PoolDaemon):
     stop = torque.DaemonInside.stop

@@ -18,7 +18,7 @@ from wikibridge.adapters.registry import Context, open_adapter
 from wikibridge.config import parse_settings
 
 DATA = Path(__file__).parent.parent / "data/pbs"
-COMMANDS = ("qstat", "pbsnodes", "qrun", "qdel", "qrerun", "qsig", "qalter")
+COMMANDS = ("qstat", "pbsnodes", "qrun", "qdel", "qrerun", "qsig", "qalter", "qselect", "qmgr")
 SERVER_DOWN = """\
 echo "Cannot connect to specified server host 'localhost'." >&2
 echo "$name: cannot connect to server localhost (errno=111) Connection refused" >&2
@@ -33,6 +33,8 @@ case "$name $*" in
     "qstat -B -f") exec cat server ;;
     "{jobs}"*) exec cat jobs ;;
     "{nodes}") exec cat nodes ;;
+    "qmgr ") exec cat definitions ;;
+    "qselect -l neednodes."*) exit 0 ;;
     qstat*|pbsnodes*) echo "usage: $name ..." >&2; exit 1 ;;
 esac
 {act}
@@ -56,7 +58,7 @@ class StandIn:
         self.show(**{"server": recorded("torque/qstat-B-f.txt")} | listings)
 
     def show(self, **listings):
-        """Replace the `jobs`, `nodes`, `queues` or `server` listing."""
+        """Replace the `jobs`, `nodes`, `queues`, `server` or `definitions` listing."""
         for name, output in listings.items():
             (self.folder / "new").write_bytes(output)
             (self.folder / "new").replace(self.folder / name)
@@ -131,15 +133,16 @@ class OpenPbsStandIn(StandIn):
         listings = {
             "jobs": recorded("openpbs/qstat-f-t-json.json"),
             "nodes": recorded("openpbs/pbsnodes-av-json.json"),
-            "queues": recorded("openpbs/qstat-Q-json.json"),
-            "server": b"",
+            "queues": recorded("openpbs/qstat-Q-f.txt"),
+            "server": recorded("openpbs/qstat-B-f.txt").replace(b"maui@*", b"*@*"),
+            "definitions": recorded("openpbs/qmgr-list.txt"),
         }
         super().__init__(
             folder,
             listings,
             jobs="qstat -f -t -F json",
             nodes="pbsnodes -av -F json",
-            queues="qstat -Q -f -F json",
+            queues="qstat -Q -f",
             act="",
         )
 

@@ -1,5 +1,6 @@
 """The adapter itself, which ties reading, commands and wake-ups together."""
 
+import time
 from collections.abc import Mapping, Sequence
 
 import structlog
@@ -12,6 +13,7 @@ from wikibridge.adapters.pbs.comments import Commenter
 from wikibridge.adapters.pbs.control import Controller
 from wikibridge.adapters.pbs.reader import Reader
 from wikibridge.adapters.pbs.server import Server, check_flavour, meet_server
+from wikibridge.adapters.pbs.site import Site
 from wikibridge.adapters.pbs.wakeups import Alarm, listen_for_calls
 from wikibridge.config import ManagerSettings, Settings
 from wikibridge.model import Command, Outcome, Report, Status
@@ -58,6 +60,7 @@ class PbsAdapter(Adapter):
         reader = self._link.reader
         await reader.refresh()
         self._link.controller.watch()
+        self._await_edges(reader.site)
         report = reader.tracker.take()
         if self.annotates:
             self._commenter.follow(report, reader.listed)
@@ -79,7 +82,14 @@ class PbsAdapter(Adapter):
 
     def check_settings(self, settings: Settings) -> None:
         if self._link:
-            check_flavour(self._link.server.flavour.name, settings)
+            check_flavour(self._link.server.flavour, settings)
+
+    def _await_edges(self, site: Site) -> None:
+        """Ask for a poll just after the next reservation begins or ends."""
+        now = time.time()
+        periods = (each.periods[0] for each in site.reservations.values() if each.periods)
+        if edges := [edge for each in periods for edge in (each.start, each.end) if edge + 1 > now]:
+            self._alarm.ring(min(edges) + 1 - now)
 
     def _connect(self, server: Server) -> _Link:
         # While only watching, the port belongs to the scheduler that is still in charge.
@@ -91,9 +101,8 @@ class PbsAdapter(Adapter):
                     "Torque announces no changes, so they are seen only at each poll; "
                     "run: qmgr -c 'set server scheduling = True'"
                 )
-        reader = Reader(self._client, server.flavour, self._settings)
+        reader = Reader(server.flavour, server.log, self._settings)
         controller = Controller(
-            self._client,
             server.flavour,
             reader,
             self._commenter,

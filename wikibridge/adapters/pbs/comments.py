@@ -9,7 +9,7 @@ import structlog
 import trio
 
 from wikibridge.adapters.pbs.client import Client
-from wikibridge.adapters.pbs.jobs import Listed
+from wikibridge.adapters.pbs.site import Listed
 from wikibridge.model import JobState, Report, Status
 from wikibridge.text import printable
 

@@ -7,12 +7,13 @@ import structlog
 import trio
 
 from wikibridge.adapters.base import ManagerError
-from wikibridge.adapters.pbs.client import Client
 from wikibridge.adapters.pbs.comments import Commenter
 from wikibridge.adapters.pbs.flavour import Flavour
-from wikibridge.adapters.pbs.placement import Room, usage
+from wikibridge.adapters.pbs.jobs import array_of
+from wikibridge.adapters.pbs.placement import Room
 from wikibridge.adapters.pbs.reader import Reader
-from wikibridge.adapters.pbs.starts import LOOK_AHEAD, Starter
+from wikibridge.adapters.pbs.site import Listed, Reservation
+from wikibridge.adapters.pbs.starts import LOOK_AHEAD, StartChecks
 from wikibridge.adapters.pbs.wakeups import Alarm
 from wikibridge.model import (
     DONE,
@@ -34,6 +35,9 @@ _SUSPEND_TAKES = 5
 _REFUSAL_TAKES = 0.3
 """A qsig that has not failed by then has been accepted."""
 _SUSPENSIONS_AT_ONCE = 32
+_STARTS_AT_ONCE = 8
+"""With ASYNCJOBSTART. `qrun -a` would be as quick, but reports success before the mom answers."""
+_MOST_UNANSWERED = 3
 _WATCH_FOR = 30
 _LOOK_AGAIN_AFTER = 0.25
 
@@ -44,10 +48,36 @@ class _Suspension:
         self.outcome = DONE
 
 
+class _Batch:
+    """The commands of one call, and how far they have got."""
+
+    def __init__(self, commands: Sequence[Command], checks: StartChecks, at_once: int) -> None:
+        self.commands = commands
+        self.checks = checks
+        self.turns = trio.Semaphore(at_once)
+        """One is taken for each command, and given back when it is settled."""
+        self.outcomes = [DONE] * len(commands)
+        self.suspensions: dict[int, _Suspension] = {}
+        self.silence: Outcome | None = None
+        """The outcome of all the rest, once the server has stopped answering."""
+        self._unanswered = 0
+
+    def settle(self, index: int, outcome: Outcome) -> None:
+        self.outcomes[index] = outcome
+        if outcome.status is Status.UNKNOWN:
+            # The fault may lie with this job alone. The next look at the server will tell.
+            self._unanswered += 1
+            self.checks.distrust()
+        if outcome.status is Status.UNSENT or self._unanswered >= _MOST_UNANSWERED:
+            # Each would wait out its own timeout, and add to what is unknown.
+            untried = Outcome(Status.UNSENT, f"not tried, because {outcome.message}")
+            self.silence = self.silence or untried
+        self.turns.release()
+
+
 class Controller:
     def __init__(
         self,
-        client: Client,
         flavour: Flavour,
         reader: Reader,
         commenter: Commenter,
@@ -56,38 +86,31 @@ class Controller:
         *,
         waits_for_starts: bool,
     ) -> None:
-        self._client = client
+        self._client = flavour.client
         self._flavour = flavour
         self._reader = reader
         self._commenter = commenter
         self._alarm = alarm
         self._background = background
-        self._waits_for_starts = waits_for_starts
+        self._starts_at_once = 1 if waits_for_starts else _STARTS_AT_ONCE
         self._suspensions: dict[str, _Suspension] = {}
         self._suspension_slots = trio.CapacityLimiter(_SUSPENSIONS_AT_ONCE)
         self._watched: dict[str, tuple[JobState, float]] = {}
         """Jobs that are about to leave a state, and since when."""
 
     async def execute(self, commands: Sequence[Command]) -> list[Outcome]:
-        starter = Starter(self._client, self._flavour, self._reader, wait=self._waits_for_starts)
-        outcomes: list[Outcome] = []
-        suspensions: dict[int, _Suspension] = {}
-        silence = ""
+        batch = _Batch(commands, StartChecks(self._flavour, self._reader), self._starts_at_once)
         with self._commenter.paused():
-            for index, command in enumerate(commands):
-                if silence:
-                    # Each would wait out its own timeout, and add to what is unknown.
-                    outcomes.append(Outcome(Status.UNSENT, silence))
-                    continue
-                try:
-                    outcome = await self._one(commands, index, starter)
-                except ManagerError as error:
-                    outcome = Outcome(Status.UNSENT, str(error))
-                if outcome.status is Status.UNSENT or outcome.status is Status.UNKNOWN:
-                    silence = f"not tried, because {outcome.message}"
-                elif isinstance(command, Suspend) and outcome.status is Status.DONE:
-                    suspensions[index] = self._suspensions[command.job]
-                outcomes.append(outcome)
+            async with trio.open_nursery() as nursery:
+                for index in range(len(commands)):
+                    await batch.turns.acquire()
+                    try:
+                        outcome = batch.silence or await self._one(batch, index, nursery)
+                    except ManagerError as error:
+                        outcome = Outcome(Status.UNSENT, str(error))
+                    if outcome:
+                        batch.settle(index, outcome)
+        outcomes, suspensions = batch.outcomes, batch.suspensions
         with trio.move_on_after(_REFUSAL_TAKES):
             for suspension in suspensions.values():
                 await suspension.ended.wait()
@@ -108,24 +131,32 @@ class Controller:
             newest = max(since for _, since in self._watched.values())
             self._alarm.ring(max(_LOOK_AGAIN_AFTER, (now - newest) / 2))
 
-    async def _one(self, commands: Sequence[Command], index: int, starter: Starter) -> Outcome:
-        command = commands[index]
+    async def _one(self, batch: _Batch, index: int, nursery: trio.Nursery) -> Outcome | None:
+        """Return None for a start that is under way, and will settle itself."""
+        command = batch.commands[index]
         listed = self._reader.listed.get(command.job)
         # This also keeps array parents, `all` and options off the command line.
         if listed is None:
-            return Outcome(Status.REFUSED, f"PBS has no job {command.job}")
+            return await self._answer(command)
         if isinstance(command, Annotate):
-            if listed.job.state is JobState.IDLE or listed.job.state is JobState.HOLD:
+            waits = listed.job.state is JobState.IDLE or listed.job.state is JobState.HOLD
+            if waits and (self._flavour.alters_subjobs or not array_of(command.job)):
                 self._commenter.explain(listed, command.text)
             return DONE
         self._alarm.ring()
         if isinstance(command, Start):
-            return await starter.start(command, self._starts_after(commands, index))
-        starter.distrust()
+            upcoming = self._starts_after(batch.commands, index)
+            if refusal := await batch.checks.refusal(command, upcoming):
+                return refusal
+            nursery.start_soon(self._start, batch, index, listed, command)
+            await batch.checks.look_ahead(upcoming)
+            return None
+        batch.checks.distrust()
         if isinstance(command, Suspend | Resume) and not self._flavour.suspends:
             return Outcome(Status.REFUSED, f"{self._flavour.name} cannot resume a suspended job")
         if suspension := self._suspensions.get(command.job):
             if isinstance(command, Suspend):
+                batch.suspensions[index] = suspension
                 return DONE
             await suspension.ended.wait()
         match command:
@@ -136,13 +167,33 @@ class Controller:
             case Resume():
                 return await self._resume(command.job)
             case Suspend():
-                self._suspensions[command.job] = _Suspension()
+                batch.suspensions[index] = self._suspensions[command.job] = _Suspension()
                 self._background.start_soon(self._suspend, command.job)
                 return DONE
         if outcome.status is Status.DONE:
             # qdel and qrerun return before the state changes, and not every change is announced.
             self._watched[command.job] = (listed.job.state, trio.current_time())
         return outcome
+
+    async def _start(self, batch: _Batch, index: int, listed: Listed, command: Start) -> None:
+        batch.settle(index, await self._flavour.start(listed, command.placement, self._reader.site))
+
+    async def _answer(self, command: Command) -> Outcome:
+        """Confirm or deny the reservation that a command names in place of a job."""
+
+        def asking() -> Reservation | None:
+            known = self._reader.site.reservations.values()
+            return next((each for each in known if each.id == command.job and each.asked), None)
+
+        if not isinstance(command, Start | Cancel) or (planned := asking()) is None:
+            return Outcome(Status.REFUSED, f"PBS has no job {command.job}")
+        self._alarm.ring()
+        # The server would give one that is confirmed twice its nodes twice.
+        await self._reader.survey()
+        if asking() != planned:
+            return Outcome(Status.REFUSED, "the reservation has changed", passing=True)
+        placement = command.placement if isinstance(command, Start) else ()
+        return await self._flavour.answer(planned, placement, self._reader.site)
 
     def _starts_after(self, commands: Sequence[Command], index: int) -> list[str]:
         following = commands[index + 1 : index + 1 + LOOK_AHEAD]
@@ -151,9 +202,9 @@ class Controller:
 
     async def _requeue(self, job_id: str) -> Outcome:
         """qrerun reports success for a job that it leaves as it is."""
-        job = (await self._reader.current_jobs([job_id])).get(job_id)
-        if job and job.state is not JobState.RUNNING:
-            return Outcome(Status.REFUSED, f"the job is {job.state.lower()}, not running")
+        listed = (await self._reader.current_jobs([job_id])).get(job_id)
+        if listed and listed.job.state is not JobState.RUNNING:
+            return Outcome(Status.REFUSED, f"the job is {listed.job.state.lower()}, not running")
         return await self._client.act(["qrerun", job_id])
 
     async def _suspend(self, job_id: str) -> None:
@@ -174,6 +225,6 @@ class Controller:
         job = self._reader.tracker.jobs.get(job_id)
         if job is None or job.state is not JobState.SUSPENDED:
             return Outcome(Status.REFUSED, "the job is not suspended")
-        if shortage := Room(self._reader.tracker.nodes).shortage(usage(job, job.placement)):
+        if shortage := Room(self._reader.tracker.nodes).claim(job, job.placement):
             return Outcome(Status.REFUSED, shortage, passing=True)
         return await self._client.act(["qsig", "-s", "resume", job_id])

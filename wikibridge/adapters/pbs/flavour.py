@@ -2,31 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import ClassVar
 
-from msgspec import Struct
-
-from wikibridge.adapters.pbs.queues import Queue
+from wikibridge.adapters.pbs.client import Client
+from wikibridge.adapters.pbs.site import Listed, Reservation, Site
 from wikibridge.adapters.pbs.values import Attributes
-from wikibridge.model import Job, Node, Placement
-
-
-class Site(Struct, frozen=True):
-    """Everything outside a job's own record on which its meaning depends."""
-
-    queues: Mapping[str, Queue] = {}
-    node_names: frozenset[str] = frozenset()
-    reports_disk: bool = False
-    exact_nodes: bool = False
-    exact_procs: bool = False
-    counts_from_eligible: bool = False
+from wikibridge.model import Job, Node, Outcome, Placement, Status
 
 
 class Flavour(ABC):
-    """Listings are split into records cheaply, so that only changed ones need be read.
+    """One server. Its coroutines raise ManagerError, unless they return an outcome.
 
-    The splitting methods raise ValueError if the output is not a whole listing, and the
-    reading ones if the record makes no sense.
+    The job listing is split into records cheaply, so that only changed ones need be read.
+    Splitting raises ValueError if the output is not a whole listing, and reading does if the
+    record makes no sense.
     """
 
     name: ClassVar[str]
@@ -37,36 +27,67 @@ class Flavour(ABC):
     checks_starts: ClassVar[bool]
     """Whether the server refuses a start on a full or offline node, or in a stopped queue."""
     calls_scheduler: ClassVar[bool]
+    alters_subjobs: ClassVar[bool]
+    """Whether one waiting job of an array can be given a comment."""
+    hidden: ClassVar[str]
+    """What only a manager can read, in words."""
+    history_setting: ClassVar[str]
+    """What makes the server keep finished jobs."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+
+    @abstractmethod
+    async def home(self) -> Path | None:
+        """Find the server's folder, as this host's installation has it."""
+
+    @abstractmethod
+    async def is_manager(self, server: Attributes) -> bool:
+        """Whether the server treats this process's user as a manager."""
+
+    @abstractmethod
+    def keeps_finished_jobs(self, server: Attributes) -> bool: ...
+
+    def shortcomings(self) -> list[str]:
+        """What cannot be done with this installation, to be said at start-up."""
+        return []
+
+    @abstractmethod
+    async def survey(
+        self, site: Site, server: Attributes, queues: Mapping[str, Attributes]
+    ) -> Site:
+        """Read the nodes, and whatever else the site consists of, and return it up to date."""
+
+    @abstractmethod
+    def nodes(self, site: Site, jobs: Iterable[Listed]) -> dict[str, Node]:
+        """Return the nodes of the last survey, with what only the jobs tell of them."""
 
     @abstractmethod
     def split_jobs(self, output: bytes) -> Iterable[bytes]: ...
-
-    @abstractmethod
-    def split_nodes(self, output: bytes) -> Iterable[bytes]: ...
 
     @abstractmethod
     def record_name(self, record: bytes) -> str:
         """Find the id of a job or the name of a node, even in a record that cannot be read."""
 
     @abstractmethod
-    def queues(self, output: bytes) -> Iterable[tuple[str, Attributes]]: ...
-
-    @abstractmethod
-    def node(self, record: bytes) -> Node:
-        """Read a node. `classes` is empty unless it is kept for one queue."""
-
-    @abstractmethod
     def job_attributes(self, record: bytes) -> Attributes:
         """Read a job's attributes, under Torque's names and with times in epoch seconds."""
 
     @abstractmethod
-    def with_request(self, job: Job, attributes: Attributes, site: Site) -> Job:
+    def with_request(self, job: Job, attributes: Attributes, site: Site) -> Listed:
         """Add what the job asks for."""
 
-    @abstractmethod
-    def allocation(self, attributes: Attributes) -> dict[str, int]:
-        """Count the processors that the job has, or last had, on each node."""
+    def total(self, job: Job, attributes: Attributes, resource: str) -> str:
+        """How much of a resource the whole job asks for; empty if it names none."""
+        return attributes.get(f"Resource_List.{resource}", "")
 
     @abstractmethod
-    def host_list(self, job: Job, placement: Placement) -> str:
-        """Write the argument of `qrun -H`."""
+    def placement(self, job: Job, attributes: Attributes, site: Site) -> Placement:
+        """Read where the job runs, or last ran."""
+
+    @abstractmethod
+    async def start(self, listed: Listed, placement: Placement, site: Site) -> Outcome: ...
+
+    async def answer(self, asking: Reservation, placement: Placement, site: Site) -> Outcome:
+        """Confirm a reservation on these nodes, or deny it if there are none."""
+        return Outcome(Status.REFUSED, f"{self.name} has no reservations")

@@ -3,25 +3,32 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from wikibridge.model import Job, Node, Placement, Request, Share
+from wikibridge.model import Job, Node, NodeState, Placement, Request, Share
 
-# These cannot clash with the name of a generic resource, which has no space.
-PROCS = "free processors"
-MEMORY = "MB of free memory"
+_NOUNS = {"procs": "free processors", "memory": "MB of free memory", "swap": "MB of free vmem"}
+
+
+def amounts_of(request: Request, share: Share) -> Counter[str]:
+    """What a share takes of procs, memory, swap and each `gres:NAME`."""
+    if share.amounts:
+        return Counter(dict(share.amounts))
+    taken = Counter(
+        procs=share.procs or share.tasks * request.procs,
+        memory=share.tasks * request.memory + request.node_memory,
+        swap=share.tasks * request.swap,
+    )
+    taken.update({f"gres:{name}": share.tasks * amount for name, amount in request.gres})
+    taken.update({f"gres:{name}": amount for name, amount in request.node_gres})
+    return taken
 
 
 def usage(job: Job, placement: Placement) -> dict[str, Counter[str]]:
     """Add up what a placement takes on each node, in the order of the job's requests."""
     taken: dict[str, Counter[str]] = {}
     for share in sorted(placement, key=lambda share: share.request):
-        request = job.requests[share.request]
-        here = taken.setdefault(share.node, Counter())
-        here[PROCS] += share.procs or share.tasks * request.procs
-        here[MEMORY] += share.tasks * request.memory + request.node_memory
-        for name, amount in request.gres:
-            here[name] += share.tasks * amount
-        for name, amount in request.node_gres:
-            here[name] += amount
+        taken.setdefault(share.node, Counter()).update(
+            amounts_of(job.requests[share.request], share)
+        )
     return taken
 
 
@@ -45,9 +52,10 @@ def place(requests: Sequence[Request], allocation: Mapping[str, int]) -> Placeme
     for index, request in enumerate(requests):
         wanted = 0 if request.hosts else request.tasks * request.procs
         step = request.tasks_per_node * request.procs
+        group = max(request.task_group * request.procs, request.procs, 1)
         for node, free in left.items():
-            if wanted > 0 and free >= max(step, request.procs, 1):
-                procs = min(wanted, step or free - free % request.procs)
+            if wanted > 0 and free >= max(step, group):
+                procs = min(wanted, step or free - free % group)
                 give(node, index, procs)
                 wanted -= procs
     owners = dict(given.keys())
@@ -71,22 +79,33 @@ class Room:
         self._nodes = nodes
         self._claimed: Counter[tuple[str, str]] = Counter()
 
-    def shortage(self, wanted: Mapping[str, Counter[str]]) -> str:
-        """Say why this usage does not fit, or nothing if it does."""
+    def claim(self, job: Job, placement: Placement) -> str:
+        """Count what the placement takes as used, or else say why it does not fit."""
+        wanted = usage(job, placement)
         for name, amounts in wanted.items():
-            node = self._nodes.get(name)
-            if node is None or not node.state.usable:
-                return f"node {name} is {node.state.lower() if node else 'gone'}"
-            free = {**dict(node.free_gres), PROCS: node.free_procs, MEMORY: node.free_memory}
-            for resource, amount in amounts.items():
-                # What PBS does not count is the scheduler's to keep track of.
-                if (had := free.get(resource)) is not None:
-                    has = max(0, had - self._claimed[name, resource])
-                    if amount > has:
-                        return f"node {name} has {has} {resource}, and the job needs {amount}"
+            if shortage := self._shortage(job, name, amounts):
+                return shortage
+        for name, amounts in wanted.items():
+            self._claimed.update({(name, row): amount for row, amount in amounts.items()})
         return ""
 
-    def claim(self, wanted: Mapping[str, Counter[str]]) -> None:
-        for name, amounts in wanted.items():
-            for resource, amount in amounts.items():
-                self._claimed[name, resource] += amount
+    def _shortage(self, job: Job, name: str, amounts: Counter[str]) -> str:
+        node = self._nodes.get(name)
+        if node is None or not node.state.usable:
+            return f"node {name} is {node.state.lower() if node else 'gone'}"
+        if job.layout and job.layout.excludes(node.sharing) and node.state is not NodeState.IDLE:
+            return f"node {name} has other jobs"
+        free = {f"gres:{gres}": amount for gres, amount in node.free_gres}
+        # Torque's figure for swap is a measurement, and no account of what jobs were given.
+        swap = node.free_swap if job.layout else None
+        for row, had in {
+            **free,
+            "procs": node.free_procs,
+            "memory": node.free_memory,
+            "swap": swap,
+        }.items():
+            # What PBS does not count is the scheduler's to keep track of.
+            if had is not None and amounts[row] > (has := max(0, had - self._claimed[name, row])):
+                noun = _NOUNS.get(row, row.removeprefix("gres:"))
+                return f"node {name} has {has} {noun}, and the job needs {amounts[row]}"
+        return ""

@@ -7,13 +7,16 @@ from collections.abc import Collection, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
+from wikibridge.adapters.pbs.limits import Limits, read_limits
+from wikibridge.adapters.pbs.resources import Resource
 from wikibridge.adapters.pbs.values import Attributes, flag, words
-from wikibridge.model import ClassLimits, Counts, Node
+from wikibridge.model import Counts, Node
 
 
 class Queue(Struct, frozen=True):
     name: str
-    limits: ClassLimits
+    limits: Limits
+    priority: int = 0
     routes: bool = False
     started: bool = True
     features: frozenset[str] = frozenset()
@@ -23,15 +26,13 @@ class Queue(Struct, frozen=True):
     max_procs: int = 0
     """This and the next bound one job; 0 for no bound."""
     max_nodes: int = 0
+    group_keys: tuple[str, ...] = ()
+    """On OpenPBS, the resources that make its placement sets."""
 
 
-def read_queue(name: str, attributes: Attributes) -> Queue:
+def read_queue(name: str, attributes: Attributes, resources: Mapping[str, Resource]) -> Queue:
     def number(key: str) -> int:
         return int(attributes.get(key, 0))
-
-    def run_limit(whom: str) -> int:
-        found = re.search(rf"\[{whom}=(\d+)\]", attributes.get("max_run", ""))
-        return int(found[1]) if found else 0
 
     needed = re.split("[:+,]", attributes.get("resources_default.neednodes", ""))
     # With acl_host_enable, the list names the hosts that may submit. Without, Maui takes it
@@ -39,19 +40,15 @@ def read_queue(name: str, attributes: Attributes) -> Queue:
     hosts = "" if flag(attributes.get("acl_host_enable")) else attributes.get("acl_hosts", "")
     return Queue(
         name,
-        ClassLimits(
-            name,
-            max_jobs=number("max_running") or run_limit("o:PBS_ALL"),
-            max_jobs_per_user=number("max_user_run") or run_limit("u:PBS_GENERIC"),
-            max_jobs_per_group=number("max_group_run") or run_limit("g:PBS_GENERIC"),
-            priority=number("Priority"),
-        ),
+        read_limits(attributes, f"in queue {name}", resources),
+        priority=number("Priority"),
         routes=attributes.get("queue_type", "").lower().startswith("r"),
         started=flag(attributes.get("started")),
         features=frozenset(w for w in needed if w and not w.isdigit() and "=" not in w),
         hosts=frozenset(words(hosts.replace("+", ","))),
         max_procs=number("resources_max.ncpus"),
         max_nodes=number("resources_max.nodect"),
+        group_keys=tuple(words(attributes.get("node_group_key", ""))),
     )
 
 

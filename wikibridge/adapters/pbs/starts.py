@@ -1,16 +1,17 @@
-"""Starts jobs, making the checks that qrun leaves out."""
+"""The checks that qrun leaves out, made just before each start."""
 
 import contextlib
 import math
+import time
 from collections.abc import Sequence
 
 import trio
 
 from wikibridge.adapters.base import ManagerError
-from wikibridge.adapters.pbs.client import Client
 from wikibridge.adapters.pbs.flavour import Flavour
-from wikibridge.adapters.pbs.placement import Room, usage
+from wikibridge.adapters.pbs.placement import Room
 from wikibridge.adapters.pbs.reader import Reader
+from wikibridge.adapters.pbs.site import Listed
 from wikibridge.model import Job, JobState, Outcome, Placement, Start, Status
 
 LOOK_AHEAD = 8
@@ -18,15 +19,13 @@ LOOK_AHEAD = 8
 _STALE_AFTER = 1
 
 
-class Starter:
+class StartChecks:
     """Serves one batch of commands."""
 
-    def __init__(self, client: Client, flavour: Flavour, reader: Reader, *, wait: bool) -> None:
-        self._client = client
+    def __init__(self, flavour: Flavour, reader: Reader) -> None:
         self._flavour = flavour
         self._reader = reader
-        self._qrun = ("qrun",) if wait else ("qrun", "-a")
-        self._current: dict[str, Job] = {}
+        self._current: dict[str, Listed] = {}
         self._read_at = -math.inf
         self._room: Room | None = None
 
@@ -34,48 +33,39 @@ class Starter:
         """Forget what was read, because time has passed or something has changed."""
         self._current, self._room = {}, None
 
-    async def start(self, command: Start, upcoming: Sequence[str]) -> Outcome:
-        """Start a listed job; `upcoming` are the next. Raises ManagerError if nothing was sent."""
-        job = self._reader.listed[command.job].job
+    async def refusal(self, command: Start, upcoming: Sequence[str]) -> Outcome | None:
+        """Return None if a listed job may start, and count it as started.
+
+        `upcoming` are the next to start. Raises ManagerError if PBS does not answer.
+        """
+        planned = self._reader.listed[command.job]
+        job = planned.job
         if fault := self._fault(job, command):
             return Outcome(Status.REFUSED, fault)
         if self._room is None and not self._flavour.checks_starts:
-            self._room = Room(await self._reader.current_nodes())
+            await self._reader.survey()
+            self._room = Room(self._reader.nodes())
+        # A start that is under way may call `distrust` during the next wait.
+        room = self._room
         if job.id not in self._current or trio.current_time() - self._read_at > _STALE_AFTER:
             await self._look_again([job.id, *upcoming[: LOOK_AHEAD - 1]])
-        wanted = usage(job, command.placement)
-        objection = _objection(job, self._current.pop(job.id))
-        if self._room and not objection:
-            objection = self._room.shortage(wanted)
-        if objection:
-            return Outcome(Status.REFUSED, objection, passing=True)
+        objection = _objection(planned, self._current.pop(job.id))
+        if room and not objection:
+            objection = self._newly_reserved(job, command.placement)
+            objection = objection or room.claim(job, command.placement)
+        return Outcome(Status.REFUSED, objection, passing=True) if objection else None
 
-        async with trio.open_nursery() as nursery:
-            if upcoming and not self._current:
-                nursery.start_soon(self._look_ahead, upcoming)
-            outcome = await self._run(job, command.placement)
-        if outcome.status is Status.DONE and self._room:
-            self._room.claim(wanted)
-        return outcome
+    async def look_ahead(self, upcoming: Sequence[str]) -> None:
+        """Read the next jobs, if that is due, while a qrun is under way."""
+        if upcoming and not self._current:
+            with contextlib.suppress(ManagerError):  # The next start tries again, and reports it.
+                await self._look_again(upcoming)
 
     async def _look_again(self, ids: Sequence[str]) -> None:
         """qrun starts even a held job, so the last poll is not recent enough."""
         found = await self._reader.current_jobs(ids)
-        self._current = {each: found.get(each, self._reader.listed[each].job) for each in ids}
+        self._current = {each: found.get(each, self._reader.listed[each]) for each in ids}
         self._read_at = trio.current_time()
-
-    async def _look_ahead(self, ids: Sequence[str]) -> None:
-        with contextlib.suppress(ManagerError):  # The next start tries again, and reports it.
-            await self._look_again(ids)
-
-    async def _run(self, job: Job, placement: Placement) -> Outcome:
-        hosts = self._flavour.host_list(job, placement)
-        outcome = await self._client.act([*self._qrun, "-H", hosts, job.id])
-        if "allocated nodes must match" in outcome.message and job.requests[0].hosts:
-            # For a job whose files are staged in, Torque takes only the name of its first node.
-            first = job.requests[0].hosts[0][0]
-            outcome = await self._client.act([*self._qrun, "-H", first, job.id])
-        return outcome
 
     def _fault(self, job: Job, command: Start) -> str:
         if not command.placement:
@@ -83,20 +73,42 @@ class Starter:
         for share in command.placement:
             if share.node not in self._reader.tracker.nodes:
                 return f"PBS has no node {share.node}"
-            if share.tasks < 1 or share.request >= len(job.requests):
+            if (share.tasks < 1 and not share.amounts) or share.request >= len(job.requests):
                 return f"the tasks given to {share.node} are not among the job's"
         return ""
 
+    def _newly_reserved(self, job: Job, placement: Placement) -> str:
+        """Name a reservation in the job's way that was made since the last poll."""
+        known = {period.name for period in self._reader.tracker.reservations}
+        end = time.time() + (job.wclimit or math.inf)
+        nodes = {share.node for share in placement}
+        for name, reservation in self._reader.site.reservations.items():
+            periods = () if name in known else reservation.periods
+            if any(each.start < end and not nodes.isdisjoint(each.nodes) for each in periods):
+                return f"reservation {reservation.id} has just been made on its nodes"
+        return ""
 
-def _objection(planned: Job, current: Job) -> str:
-    if current.blocked:
-        return current.blocked
-    if current.state is not JobState.IDLE:
-        return f"the job is {current.state.lower()}"
-    if _demands(current) != _demands(planned):
-        return "the job was altered after its start was planned"
-    return ""
+
+def _objection(planned: Listed, current: Listed) -> str:
+    if current.job.blocked:
+        return current.job.blocked
+    if current.job.state is not JobState.IDLE:
+        return f"the job is {current.job.state.lower()}"
+    # A subjob that is read alone lacks its array's quota, so only new ones count.
+    if _demands(current.job) != _demands(planned.job) or not set(current.quotas) <= set(
+        planned.quotas
+    ):
+        return "the job or its limits were altered after its start was planned"
+    return current.too_soon
 
 
 def _demands(job: Job) -> tuple[object, ...]:
-    return job.requests, job.wclimit, job.job_class, job.account, job.qos, job.node_access
+    return (
+        job.requests,
+        job.layout,
+        job.wclimit,
+        job.job_class,
+        job.account,
+        job.qos,
+        job.node_access,
+    )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from wikibridge.adapters.pbs.flavour import Site
+from wikibridge.adapters.pbs.site import Site
 from wikibridge.adapters.pbs.values import Attributes, count, flag, group, megabytes, size
 from wikibridge.model import Bound, Job, Request
 from wikibridge.protocol.extensions import apply_extensions
@@ -17,6 +17,7 @@ _GPU_MODES = frozenset(
     {"exclusive", "exclusive_thread", "exclusive_process", "shared", "default", "reseterr"}
 )
 _EXTENSIONS = ("qos", "advres", "partition", "naccesspolicy", "flags", "jobflags", "hostlist")
+_DEPEND = re.compile(r"DEPEND\s*[:=][^;?]*", re.IGNORECASE)
 _WHOLE_HARDWARE = ("node", "socket", "numanode")
 
 
@@ -71,8 +72,25 @@ def with_request(job: Job, attributes: Attributes, site: Site) -> Job:
     job = replace(job, requests=(first, *requests[1:]), node_access="SINGLEJOB" if alone else "")
     items = [f"{name}:{wants[name]}" for name in _EXTENSIONS if name in wants]
     if "x" in attributes:
-        items.append(attributes["x"])
-    return apply_extensions(job, ";".join(items)) if items else job
+        items.append(_DEPEND.sub(_keeping_indices, attributes["x"]))
+    if not items:
+        return job
+    job = apply_extensions(job, ";".join(items))
+    return replace(job, depends=tuple(replace(d, job=_full_id(d.job, job.id)) for d in job.depends))
+
+
+def _keeping_indices(extension: re.Match[str]) -> str:
+    """In an extension's list, a bare bracket would part an array's job from its index."""
+    return extension[0].replace("[", "%5B").replace("]", "%5D")
+
+
+def _full_id(given: str, own_id: str) -> str:
+    """Torque's commands take `200`, and `200.head`, for job `200.head.example.org`."""
+    number, _, server = given.partition("@")[0].partition(".")
+    _, dot, own_server = own_id.partition(".")
+    shorter, longer = sorted((f"{server}.", f"{own_server}."), key=len)
+    same = shorter == "." or longer.startswith(shorter)
+    return number + dot + own_server if same and number[:1].isdigit() else given
 
 
 def _processor_requests(wants: Attributes, site: Site) -> list[Request]:
@@ -139,14 +157,16 @@ def _on_each_node(part: _Part) -> Request:
 
 
 def _counted(part: _Part, site: Site, *, alone: bool) -> Request:
-    """To Maui, a lone `nodes=3` means three processors anywhere, unless EXACTNODE is set."""
+    """To Maui, `nodes=2:ppn=4` means eight tasks in fours, unless EXACTNODE is set."""
     ppn = part.ppn or 1
-    exact = ppn > 1 or part.gpus > 0 or site.exact_nodes or not alone
+    # GPUs are asked for by the node.
+    exact = site.exact_nodes or part.gpus > 0 or (part.nodes == 1 and (ppn > 1 or not alone))
     return replace(
         _on_each_node(part),
         tasks=part.nodes * ppn,
         nodes=part.nodes if exact else 0,
         tasks_per_node=ppn if exact else 0,
+        task_group=0 if exact or (alone and ppn == 1) else ppn,
         bounds=(Bound("procs", "==", ppn),) if site.exact_procs and part.ppn else (),
     )
 

@@ -57,6 +57,11 @@ def words(text: str) -> list[str]:
     return text.replace(",", " ").split()
 
 
+def listed_values(text: str) -> list[str]:
+    """Split the value of a string resource, whose parts may have spaces."""
+    return [value for part in text.split(",") if (value := part.strip(" \"'"))]
+
+
 def count_slots(ranges: str) -> int:
     """Count the processors in a list such as `4,6-7`."""
     spans = (span.partition("-") for span in ranges.split(","))
@@ -64,9 +69,12 @@ def count_slots(ranges: str) -> int:
 
 
 def stanzas(output: bytes, heading: str) -> Iterator[tuple[str, Attributes]]:
-    """Read the `Queue: name` or `Server: name` blocks that `qstat -f` prints."""
+    """Read blocks such as the `Queue: name` ones of `qstat -f`. Repeated keys form a list."""
     text = "\n" + output.decode(errors="replace").replace("\n\t", "")
-    for block in text.split(f"\n{heading}: ")[1:]:
+    for block in text.split(f"\n{heading} ")[1:]:
         name, *lines = block.split("\n")
-        pairs = (line.partition(" = ") for line in lines)
-        yield name.strip(), {key.strip(): value.strip() for key, sign, value in pairs if sign}
+        values: dict[str, list[str]] = {}
+        for key, sign, value in (line.partition(" = ") for line in lines):
+            if sign:
+                values.setdefault(key.strip(), []).append(value.strip())
+        yield name.strip(), {key: ",".join(each) for key, each in values.items()}

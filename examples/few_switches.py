@@ -1,7 +1,7 @@
 """Puts each job under as few network switches as have room for it now.
 
-    NODECFG[n1] FEATURES=switch1
-    PLUGIN few_switches.py:FewSwitches prefix=switch
+NODECFG[n1] FEATURES=switch1
+PLUGIN few_switches.py:FewSwitches prefix=switch
 """
 
 from collections import defaultdict

@@ -38,6 +38,8 @@ class PowerCap:
             if moment > now:
                 used = sum(other.procs for other in running if other.end > moment)
             if used + job.procs > cap:
-                text = f"power allows {cap:.0f} processors in hour {hour}, and {used} will be in use"
+                text = (
+                    f"power allows {cap:.0f} processors in hour {hour}, and {used} will be in use"
+                )
                 return Refusal("power", text, retry_at=next_hour)
         return None

@@ -6,17 +6,16 @@ import pwd
 import subprocess
 import sys
 import tempfile
-from types import SimpleNamespace
 
 import pytest
 import trio
 
 from tests.support.daemon import job
 from tests.support.office import open_office
-from tests.support.virtual import PuppetManager, virtual_daemon
+from tests.support.virtual import PuppetManager, ask, virtual_daemon
 from wikibridge.control import requests as r
 from wikibridge.daemon.commands.table import handlers
-from wikibridge.daemon.handlers import ForbiddenError, route
+from wikibridge.daemon.handlers import ForbiddenError
 from wikibridge.model import Outcome, Status
 
 # Numbers that name no account, so that each is its own user name.
@@ -55,10 +54,9 @@ class Desk:
 
     def __init__(self, daemon, manager):
         self.daemon, self.manager = daemon, manager
-        self._routes = {each.request: route(daemon, each) for each in handlers()}
 
     async def ask(self, uid, request):
-        return await self._routes[type(request)].answer(request, SimpleNamespace(uid=uid))
+        return await ask(self.daemon, request, uid)
 
     async def may(self, uid, request):
         try:

@@ -14,19 +14,14 @@ def bench():
     return Bench("", nodes(1, 1), [job("a", waited=600), job("b")])
 
 
-def poll(bench, seconds):
-    bench.now += seconds
-    bench.report(full=True)
-
-
 def test_an_unknown_start_keeps_its_node_until_a_later_full_poll_settles_it(bench):
     [start] = bench.decide()
     bench.settle(start, UNKNOWN)
     assert bench.scheduler.wants_full_poll(MANAGER)
-    poll(bench, 1)
+    bench.poll(1)
     assert bench.step(HOUR) == []
     assert bench.reason("a").rule == "unknown start"
-    poll(bench, 0)
+    bench.poll(0)
     assert list(bench.starts()) == ["a"]
 
 
@@ -34,7 +29,7 @@ def test_an_unknown_start_that_happened_is_never_sent_again(bench):
     [start] = bench.decide()
     bench.settle(start, UNKNOWN)
     bench.change("a", state=JobState.RUNNING, placement=start.placement)
-    poll(bench, 60)
+    bench.poll(60)
     assert bench.step() == []
 
 
@@ -42,16 +37,16 @@ def test_a_start_on_its_way_at_a_crash_is_unknown_afterwards(bench):
     bench.decide()
     bench.restart()
     assert bench.step() == []
-    poll(bench, 10)
+    bench.poll(10)
     assert list(bench.starts()) == ["a"]
 
 
 def test_an_accepted_start_outlasts_stale_reports_for_jobsynctime(bench):
     [start] = bench.decide()
     bench.settle(start)
-    poll(bench, 599)
+    bench.poll(599)
     assert bench.step() == []
-    poll(bench, 2)
+    bench.poll(2)
     assert list(bench.starts(1)) == ["a"]
 
 
@@ -215,10 +210,10 @@ def test_a_cancelled_job_does_not_start_because_its_record_changed():
 
 def test_the_wait_for_a_late_start_begins_when_the_manager_answers_again(bench):
     bench.settle(*bench.decide(), UNKNOWN)
-    poll(bench, 60)
-    poll(bench, 9)
+    bench.poll(60)
+    bench.poll(9)
     assert bench.step() == []
-    poll(bench, 1)
+    bench.poll(1)
     assert list(bench.starts()) == ["a"]
 
 
@@ -229,5 +224,5 @@ def test_a_finished_job_shown_waiting_again_needs_a_later_full_poll_to_start():
     bench.change("a", state=JobState.IDLE, placement=())
     assert bench.step(HOUR) == []
     assert bench.forecast("a").start is None
-    poll(bench, 0)
+    bench.poll(0)
     assert list(bench.starts()) == ["a"]

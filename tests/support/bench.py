@@ -21,7 +21,7 @@ from wikibridge.model import (
     Start,
     Suspend,
 )
-from wikibridge.scheduler import Decision, Scheduler
+from wikibridge.scheduler import ClockReading, Decision, Scheduler
 from wikibridge.scheduler.state.stored import Saved
 
 NOON = 1_799_064_000
@@ -91,6 +91,16 @@ class Bench:
         self.jobs |= {job.id: job for job in jobs}
         report = Report(nodes=nodes, jobs=jobs, **more)
         self.scheduler.apply(MANAGER, report, self.now, self.now if full else None)
+        check_invariants(self.scheduler)
+
+    def poll(self, seconds=0, **report):
+        """Move the clock, and make a full poll."""
+        self.now += seconds
+        self.report(full=True, **report)
+
+    def step_clock(self, seconds):
+        self.now += seconds
+        self.scheduler.step_clock(seconds, ClockReading(stepped=self.site.clock.stepped + seconds))
         check_invariants(self.scheduler)
 
     def change(self, name, **changes):

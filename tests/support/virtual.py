@@ -1,6 +1,7 @@
 """A whole daemon inside a trio test, on the test's clock, with a manager made of dictionaries."""
 
 import contextlib
+from types import SimpleNamespace
 
 import trio
 
@@ -9,6 +10,8 @@ from wikibridge.adapters.registry import open_adapter
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.config import load_settings
 from wikibridge.daemon.clock import Clock
+from wikibridge.daemon.commands.table import handlers
+from wikibridge.daemon.handlers import route
 from wikibridge.daemon.preflight import preflight
 from wikibridge.daemon.service import Daemon
 from wikibridge.daemon.startup import open_core
@@ -23,7 +26,7 @@ def clock():
 
 
 @contextlib.asynccontextmanager
-async def virtual_daemon(home, config, adapters=None, handlers=()):
+async def virtual_daemon(home, config, adapters=None, handlers=(), wall=clock):
     """`adapters` maps a manager's name to a function that makes its adapter.
 
     Leaving the block is like a crash: nothing more is stored or sent.
@@ -33,12 +36,19 @@ async def virtual_daemon(home, config, adapters=None, handlers=()):
     settings = load_settings(path)
     plugins = preflight(settings)
     opener = (lambda manager, _: adapters[manager.name]()) if adapters else open_adapter
-    with open_core(settings, plugins, Log(), Clock(clock, trio.current_time)) as core:
+    with open_core(settings, plugins, Log(), Clock(wall, trio.current_time)) as core:
         daemon = Daemon(core, plugins, lambda: load_settings(path), handlers, (), opener)
         async with trio.open_nursery() as nursery:
             await nursery.start(daemon.run)
             yield daemon
             nursery.cancel_scope.cancel()
+
+
+async def ask(daemon, request, uid=0):
+    """Make a client's request as any user, through all that lies behind the socket."""
+    [handler] = [each for each in handlers() if each.request is type(request)]
+    call = SimpleNamespace(uid=uid, send=lambda _part: trio.lowlevel.checkpoint())
+    return await route(daemon, handler).answer(request, call)
 
 
 class PuppetManager(MemoryManager):

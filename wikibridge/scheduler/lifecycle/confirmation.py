@@ -30,9 +30,12 @@ def omitted(cluster: Cluster, record: JobRecord) -> None:
     runs.withdraw(cluster, record)
     run = record.run
     # It is no surprise that a job is gone which we have just cancelled.
-    cancelled = run and run.stop and run.stop.action == "CANCEL"
-    matters = not cancelled if run else cluster.dependents.of(job)
-    if not (cluster.capabilities.lagging and matters) and not _holds_nodes(cluster, record):
+    cancelled = (
+        (run.stop and run.stop.action == "CANCEL")
+        if run
+        else cluster.now < record.not_before < FOREVER
+    )
+    if (cancelled or not cluster.capabilities.lagging) and not _holds_nodes(cluster, record):
         endings.vanish(cluster, record, cluster.now)
         return
     lag = min(cluster.timeout, _STALEST) if cluster.capabilities.lagging else 0

@@ -1,20 +1,24 @@
 """A Wiki resource manager that misbehaves at random, and judges the starts that it gets."""
 
 import re
+import time
 from collections import Counter
 from dataclasses import dataclass
 
 import trio
 
 from tests.support import replay
-from tests.support.virtual import clock
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.wiki.agent.dial import dial
 
 NODES = {"n1": 4, "n2": 4, "n3": 2}
 TIMEOUT = 5
+ENDED = ("Completed", "Removed")
 KEY = str(replay.KEY).ljust(16, "k")
-FAULTS = ("drop", "lose", "truncate", "slow", "late", "stale", "refuse", "restart", "step")
+FAULTS = (
+    *("drop", "lose", "truncate", "slow", "late", "stale"),
+    *("refuse", "restart", "step", "omit"),
+)
 
 
 @dataclass
@@ -26,6 +30,8 @@ class TrueJob:
     started: int = 0
     ends: float = 0
     nodes: tuple = ()
+    after: str = ""
+    name: str = ""
 
 
 def frame(body):
@@ -33,10 +39,13 @@ def frame(body):
 
 
 class FaultyManager:
-    """Like Slurm, it answers one request at a time. `check` runs after each."""
+    """Like Slurm, it answers one request at a time. `check` runs after each.
 
-    def __init__(self, random, check):
-        self.random, self.check = random, check
+    It omits jobs only when `may_omit`, since two such listings in a row are rightly believed.
+    """
+
+    def __init__(self, random, check, may_omit):
+        self.random, self.check, self.may_omit = random, check, may_omit
         self.jobs = {}
         self.fault_rate = random.choice((0.05, 0.2, 0.5))
         self._kinds = random.sample(FAULTS, random.randint(2, len(FAULTS)))
@@ -50,11 +59,12 @@ class FaultyManager:
         self._publish()
 
     def now(self):
-        return int(clock()) + self._skew
+        return int(time.time()) + self._skew
 
     def submit(self):
         tasks, seconds = self.random.choice((1, 1, 2, 3, 4, 6, 10)), self.random.randint(1, 15)
-        self.jobs[str(len(self.jobs) + 1)] = TrueJob(tasks, seconds, self.now())
+        after = self.random.choice(["", "", *list(self.jobs)[-1:]])
+        self.jobs[str(len(self.jobs) + 1)] = TrueJob(tasks, seconds, self.now(), after=after)
         self._submitted.append(trio.current_time())
         self._publish()
 
@@ -64,6 +74,10 @@ class FaultyManager:
             for job in self.jobs.values():
                 if job.state == "Running" and trio.current_time() >= job.ends:
                     job.state = "Completed"
+                elif (
+                    job.state in ("Idle", "Running") and self.random.random() < self.fault_rate / 9
+                ):
+                    job.name, job.after = f"at{self.now()}", job.after * (job.state == "Idle")
             self._publish()
 
     async def serve_classic(self, stream):
@@ -145,6 +159,8 @@ class FaultyManager:
         words = dict(re.findall(r"(\w+)=(\S*)", request))
         if words["CMD"] == "STARTJOB":
             return self._start(words["ARG"], words["TASKLIST"].split(":"), fault == "refuse")
+        if words["CMD"] == "CANCELJOB":
+            return self._cancel(words["ARG"], words["TYPE"])
         assert words["CMD"] in self._records, f"unexpected {request}"
         records = self._records
         if fault == "stale":
@@ -155,11 +171,16 @@ class FaultyManager:
             records = older[-1] if older else records
         since = int(words["ARG"].split(":")[0]) if self._stamps else 0
         listed = [text for updated, text in records[words["CMD"]].values() if updated > since]
+        if fault == "omit" and words["CMD"] == "GETJOBS" and not since and self.may_omit():
+            listed = self.random.sample(listed, self.random.choice((0, len(listed) // 2)))
         return f"SC=0 ARG={len(listed)}#" + "#".join(listed)
 
     def _start(self, name, nodes, refuse):
         job = self.jobs[name]
+        if job.state == "Removed" and not job.nodes:
+            return "SC=-1 RESPONSE=it has been cancelled"
         assert job.state == "Idle", f"job {name} was started twice"
+        assert not job.after or self.jobs[job.after].state in ENDED, f"job {name} started early"
         assert len(nodes) == job.tasks
         used = self._used() + Counter(nodes)
         assert all(used[node] <= NODES[node] for node in used), f"job {name} overcommits: {used}"
@@ -169,6 +190,13 @@ class FaultyManager:
         job.ends = trio.current_time() + job.seconds
         self._publish()
         return "SC=0 RESPONSE=started"
+
+    def _cancel(self, name, kind):
+        assert kind == "ADMIN", f"job {name} was cancelled for its limit"
+        if self.jobs[name].state not in ENDED:
+            self.jobs[name].state = "Removed"
+            self._publish()
+        return "SC=0 RESPONSE=cancelled"
 
     def _used(self):
         return Counter(n for job in self.jobs.values() if job.state == "Running" for n in job.nodes)
@@ -184,6 +212,8 @@ class FaultyManager:
             name: f"STATE={job.state};WCLIMIT=86400;TASKS={job.tasks};QUEUETIME={job.queued};"
             f"STARTTIME={job.started};UNAME=alice;GNAME=users;"
             + (f"TASKLIST={':'.join(job.nodes)};" if job.nodes else "")
+            + (f"DEPEND=afterany:{job.after};" if job.after else "")
+            + (f"JOBNAME={job.name};" if job.name else "")
             for name, job in self.jobs.items()
         }
         before = self._records

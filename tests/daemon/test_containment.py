@@ -14,7 +14,6 @@ from wikibridge.scheduler import Scheduler
 from wikibridge.scheduler.lifecycle import queueing
 from wikibridge.scheduler.placement.placer import Placer
 
-pytestmark = pytest.mark.usefixtures("autojump_clock")
 CONFIG = "RMCFG[a] TYPE=LOCAL\nRMCFG[b] TYPE=LOCAL\nRMPOLLINTERVAL 5\n"
 
 
@@ -51,7 +50,7 @@ def break_when(monkeypatch, owner, name, applies):
 
 @pytest.mark.parametrize("step", ["apply", "decide", "dispatch", "settle"])
 async def test_a_bug_rebuilds_one_cluster_which_loses_and_repeats_nothing(
-    step, run, a, b, monkeypatch
+    step, autojump_clock, run, a, b, monkeypatch
 ):
     config = CONFIG + "USERCFG[alice] MAXJOB=4\nFSPOLICY DEDICATEDPS\n"
     a.add("runs")
@@ -90,17 +89,17 @@ async def test_a_bug_rebuilds_one_cluster_which_loses_and_repeats_nothing(
     ],
 )
 async def test_a_job_on_which_the_scheduler_keeps_failing_is_set_aside(
-    owner, name, job_of, run, a, monkeypatch
+    owner, name, job_of, autojump_clock, run, a, monkeypatch
 ):
-    break_when(monkeypatch, owner, name, lambda *arguments: job_of(*arguments).name == "poison")
-    a.add("bad", name="poison")
+    break_when(monkeypatch, owner, name, lambda *arguments: job_of(*arguments).qos == "poison")
+    a.add("bad", qos="poison")
     a.add("good")
     async with run() as daemon:
         await trio.sleep(60)
         assert a.started == ["good"]
         reason = daemon.scheduler.questions.reason("a", "bad", daemon.core.now())
         assert "the scheduler fails on its record with ZeroDivisionError" in reason.text
-        a.add("bad", name="mended")
+        a.add("bad")
         await trio.sleep(10)
     assert a.started == ["good", "bad"]
 
@@ -108,7 +107,9 @@ async def test_a_job_on_which_the_scheduler_keeps_failing_is_set_aside(
 @pytest.mark.parametrize(
     "wrong", [{"wclimit": "long"}, {"user": None}, {"queue_time": 2**70}, {"depends": (1,)}]
 )
-async def test_a_record_of_the_wrong_type_stops_only_itself(wrong, run, a, tmp_path, monkeypatch):
+async def test_a_record_of_the_wrong_type_stops_only_itself(
+    wrong, autojump_clock, run, a, tmp_path, monkeypatch
+):
     monkeypatch.setattr(preflight, "find_factory", lambda _: None)
     a.add("bad", **wrong)
     a.add("good", wclimit=60.0)
@@ -129,7 +130,9 @@ async def test_a_record_of_the_wrong_type_stops_only_itself(wrong, run, a, tmp_p
         (CancelJobs(("299", "70")), (70, 299)),
     ],
 )
-async def test_an_acknowledged_command_stops_every_start_not_yet_sent(request_, stopped, run, a):
+async def test_an_acknowledged_command_stops_every_start_not_yet_sent(
+    request_, stopped, autojump_clock, run, a
+):
     a.truth.put_node(Node("n1", procs=300))
     a.on_execute = lambda: trio.sleep(5)
     for number in range(300):
@@ -143,7 +146,9 @@ async def test_an_acknowledged_command_stops_every_start_not_yet_sent(request_, 
 
 
 @pytest.mark.parametrize("request_", [ControlScheduler("pause"), SetHold(("1",))])
-async def test_the_acknowledgement_waits_for_a_start_that_had_left(request_, run, a):
+async def test_the_acknowledgement_waits_for_a_start_that_had_left(
+    request_, autojump_clock, run, a
+):
     a.on_execute = lambda: trio.sleep(5)
     a.add("1")
     async with run() as daemon:
@@ -155,7 +160,7 @@ async def test_the_acknowledgement_waits_for_a_start_that_had_left(request_, run
 @pytest.mark.parametrize("step", [3 * 86400, -3 * 86400])
 @pytest.mark.parametrize("while_down", [False, True])
 async def test_a_step_of_the_clock_is_found_even_while_no_daemon_runs(
-    step, while_down, run, a, tmp_path
+    step, while_down, autojump_clock, run, a, tmp_path
 ):
     config, offset = CONFIG + "JOBMAXOVERRUN 0\nHISTORYTIME 1:00:00:00", 0
     a.add("1", wclimit=600)

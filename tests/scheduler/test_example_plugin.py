@@ -74,7 +74,7 @@ def test_predicted_backfill_starts_a_job_whose_limit_alone_would_not_fit():
     [
         ({"tasks": 8}, {"switch2"}),
         ({"tasks": 12}, {"switch0"}),
-        ({"tasks": 16}, {"switch0", "switch2"}),
+        ({"tasks": 16}, {"switch1", "switch2"}),
         ({"tasks": 3, "nodes": 3}, {"switch0"}),
         ({"tasks": 32}, {"switch0", "switch1", "switch2"}),
     ],

@@ -95,7 +95,7 @@ def test_a_pause_also_withdraws_a_cancel_that_a_cycle_decided():
 
 def test_a_start_that_would_overcommit_is_neither_stored_nor_sent(monkeypatch):
     bench = Bench("", nodes(2), [job("a", 8)])
-    monkeypatch.setattr(Placer, "place", lambda *_: [(0, 0, 8)])
+    monkeypatch.setattr(Placer, "place", lambda *_: [(0, 0, 8, ())])
     with pytest.raises(JobsFailedError) as failure:
         bench.decide()
     assert "overcommit" in str(failure.value.__cause__)

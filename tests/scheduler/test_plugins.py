@@ -123,10 +123,10 @@ def test_a_refusal_can_name_a_time_to_ask_again(method):
 
 def test_nothing_that_a_plugin_does_to_its_arguments_reaches_the_scheduler():
     def scribble(view):
-        for name in dir(view):
-            if not name.startswith("_") and isinstance(value := getattr(view, name), np.ndarray):
+        for value in [getattr(view, name) for name in dir(view) if not name.startswith("_")]:
+            if isinstance(value, np.ndarray):
                 value += 100
-            elif isinstance(value if not name.startswith("_") else None, list | dict):
+            elif isinstance(value, list | dict):
                 value.clear()
 
     def score_nodes(offer):

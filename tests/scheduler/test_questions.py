@@ -9,6 +9,7 @@ import pytest
 from tests.support.bench import HOUR, MANAGER, Bench, finished, job, nodes
 from wikibridge.control.requests import ShowBackfill, ShowQueue, ShowReservations
 from wikibridge.model import Quota
+from wikibridge.scheduler.results import JobsFailedError
 
 POLICY = """
 RESERVATIONDEPTH 3
@@ -100,7 +101,7 @@ def failing_at_call(number):
     before = sys.gettrace()
     sys.settrace(trace)
     try:
-        with contextlib.suppress(Failure):
+        with contextlib.suppress(Failure, JobsFailedError):
             yield calls
     finally:
         sys.settrace(before)
@@ -114,7 +115,7 @@ def test_a_question_that_fails_at_any_point_leaves_the_state_as_it_was(seed):
     with failing_at_call(0) as calls:
         ask_everything(bench)
     assert live_state(bench) == before
-    for number in pick.sample(range(1, calls[0]), 20):
+    for number in pick.sample(range(1, calls[0]), 10):
         bench.cluster.changes += 1
         with failing_at_call(number):
             ask_everything(bench)

@@ -2,6 +2,7 @@
 
 import contextlib
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import trio
 
@@ -48,6 +49,14 @@ async def ask(daemon, request, uid=0):
     """Make a client's request as any user, through all that lies behind the socket."""
     [handler] = [each for each in handlers() if each.request is type(request)]
     call = SimpleNamespace(uid=uid, send=lambda _part: trio.lowlevel.checkpoint())
+
+    async def at_once(function, *arguments, **_):
+        """Virtual time would race ahead while a thread looked up the user's name."""
+        no_thread.stop()
+        return function(*arguments)
+
+    no_thread = patch.object(trio.to_thread, "run_sync", at_once)
+    no_thread.start()
     return await route(daemon, handler).answer(request, call)
 
 

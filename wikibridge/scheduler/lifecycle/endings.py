@@ -36,7 +36,14 @@ def finish(cluster: Cluster, job: Job) -> None:
     cluster.drop_overrides(job.id)
     outcome = succeeded(job.state, job.exit_code)
     if record or not earlier or earlier.succeeded != outcome:
-        ending = Ending(outcome, job.queue_time, job.attempts, cluster.now, history=history)
+        ending = Ending(
+            outcome,
+            job.queue_time,
+            job.attempts,
+            cluster.now,
+            history=history,
+            start_time=job.start_time,
+        )
         _note(cluster, job.id, ending)
 
 
@@ -63,6 +70,7 @@ def vanish(cluster: Cluster, record: JobRecord, since: int) -> None:
         vanished=True,
         history=history,
         run=run.stored if run else None,
+        start_time=run.stored.job.start_time if run else 0,
     )
     _note(cluster, job.id, ending)
 
@@ -90,7 +98,7 @@ def correct_comebacks(cluster: Cluster, jobs: Iterable[Job]) -> None:
     """
     ended, untrue = cluster.endings.by_job, []
     for job in jobs:
-        if job.id in ended and job.id not in cluster.jobs:
+        if job.id in ended and job.id not in cluster.started:
             if (ending := earlier_ending(cluster, job)) and _contradicts(job, ending):
                 untrue += [ending.history] if ending.history else []
                 _revive(cluster, job, ending)
@@ -103,21 +111,27 @@ def _contradicts(job: Job, ending: Ending) -> bool:
         return True
     # After a last report, one that it waits is stale or is news of a requeue; neither undoes it.
     active = job.state is JobState.RUNNING or job.state is JobState.SUSPENDED
-    return active and ending.history is not None and job.start_time <= ending.history.end
+    return active and ending.history is not None and not _started_anew(job, ending)
+
+
+def _started_anew(job: Job, ending: Ending) -> bool:
+    """Both times are on the manager's clock, which may differ from ours."""
+    return bool(job.start_time and ending.start_time and job.start_time != ending.start_time)
 
 
 def _revive(cluster: Cluster, job: Job, ending: Ending) -> None:
     history, site = ending.history, cluster.site
     cluster.endings.drop(job.id)
     unmeet(cluster, job.id)
-    record = queueing.add(cluster, job)
+    record = cluster.jobs.get(job.id) or queueing.add(cluster, job)
+    cluster.queue.remove(record)
     site.warn("job is back", cluster.name, job.id)
     if not ending.vanished:
         record.earlier_end = history
     if history is None or not history.start:
         return
     waits = job.state is JobState.IDLE or job.state is JobState.HOLD
-    if waits or job.attempts > ending.attempts or job.start_time > history.end:
+    if waits or job.attempts > ending.attempts or _started_anew(job, ending):
         # That run did end, but the job did not.
         site.add_history(replace(history, state=REQUEUED))
         if waits:

@@ -40,13 +40,14 @@ def returned(cluster: Cluster, record: JobRecord, run: Run) -> None:
     names = list({share.node: None for share in run.stored.placement})
     where = f" on {', '.join(names[:3])}{', ...' * (len(names) > 3)}" if names else ""
     message = f"it came straight back to the queue from its start{where}"
+    # The same job coming back again says more of the job than of the node.
+    before, failed = cluster.overrides_of(record).refused_nodes, cluster.failed_starts
+    suspects = [name for name in names if name in cluster.table.index and name not in before]
     _defer(cluster, record, names, message, message, passing=True)
-    failed = cluster.failed_starts
-    present = [name for name in names if name in cluster.table.index]
-    failed.bouncing.update(present)
+    failed.bouncing.update(suspects)
     # A node that fails sends all its jobs back at once, and that is one failure.
     scores = failed.scores
-    _blame(cluster, [n for n in present if n not in scores or scores[n].last_used < cluster.now])
+    _blame(cluster, [n for n in suspects if n not in scores or scores[n].last_used < cluster.now])
 
 
 def _defer(

@@ -25,6 +25,8 @@ class Ending:
     """None for a job that had ended before it was first listed."""
     run: StoredRun | None = None
     """Kept only if it vanished."""
+    start_time: int = 0
+    """As its manager last gave it; 0 if unknown."""
 
     @property
     def was_seen(self) -> bool:

@@ -95,7 +95,8 @@ async def test_a_job_on_which_the_scheduler_keeps_failing_is_set_aside(
     a.add("bad", qos="poison")
     a.add("good")
     async with run() as daemon:
-        await trio.sleep(60)
+        with capture_logs():
+            await trio.sleep(60)
         assert a.started == ["good"]
         reason = daemon.scheduler.questions.reason("a", "bad", daemon.core.now())
         assert "the scheduler fails on its record with ZeroDivisionError" in reason.text

@@ -7,7 +7,6 @@ from wikibridge.model import (
     Bound,
     JobState,
 )
-from wikibridge.scheduler.queries import forecast
 
 BUSY = job("r", 4, on={"n1": 4})
 TOP = job("top", 8, waited=HOUR)
@@ -151,12 +150,12 @@ def test_a_job_whose_reservation_has_become_too_short_is_told_so():
     assert "no coming period" in bench.reason("a").text
 
 
-def test_nodes_may_appear_while_a_forecast_pauses(monkeypatch):
-    monkeypatch.setattr(forecast, "_JOBS_PER_STEP", 2)
+def test_nodes_may_appear_while_a_forecast_pauses():
     bench = Bench(
         "", nodes(1), [job(f"j{n}", 4, procs=1, nodes=n // 30) for n in range(40)] + [job("z", 4)]
     )
     steps = bench.questions.start("z", bench.now)
+    next(steps)
     next(steps)
     bench.report(nodes(3))
     assert finished(steps).jobs_ahead == 40

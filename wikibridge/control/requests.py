@@ -26,6 +26,8 @@ class ShowQueue(Query, frozen=True):
     sections: frozenset[Section] = frozenset(("active", "idle", "blocked"))
     where: dict[Credential, Name] = field(default_factory=dict)
     partition: Name = ""
+    forecast: bool = False
+    """Say when each waiting job will start."""
 
 
 class CheckJob(Query, frozen=True):

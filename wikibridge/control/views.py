@@ -21,6 +21,14 @@ class Usage(Struct):
     """What keeps the scheduler from starting jobs, or makes its view stale."""
 
 
+class LikelyStart(Struct, gc=False):
+    """Four jobs in five start between `low` and `high`."""
+
+    start: int
+    low: int
+    high: int
+
+
 class JobRow(Struct, gc=False, omit_defaults=True):
     id: str
     state: str
@@ -48,6 +56,10 @@ class JobRow(Struct, gc=False, omit_defaults=True):
     partition: str = ""
     nodes: tuple[str, ...] = ()
     cpu_seconds: int = 0
+    limit_start: int = 0
+    """When it starts if every job runs to its limit. It and the next two come only if asked for."""
+    likely: LikelyStart | None = None
+    likely_basis: str = ""
 
 
 class RequestView(Struct):
@@ -115,6 +127,9 @@ class Estimate(Struct):
     started: bool
     partition: str
     nodes: tuple[str, ...]
+    likely: LikelyStart | None = None
+    likely_basis: str = ""
+    """What the likely start was learnt from, or why there is none."""
 
 
 class Resource(Struct, gc=False):

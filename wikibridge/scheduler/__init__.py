@@ -25,6 +25,7 @@ from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.operations import Operations
 from wikibridge.scheduler.policy.plugins import FAILED as PLUGIN_FAILED
 from wikibridge.scheduler.policy.plugins import PluginCalls, PluginInterrupted, plugin_name
+from wikibridge.scheduler.queries.playback import Playback
 from wikibridge.scheduler.queries.questions import Questions
 from wikibridge.scheduler.results import (
     Decision,
@@ -59,6 +60,7 @@ __all__ = [
     "NoSuchJobError",
     "Notice",
     "Operations",
+    "Playback",
     "PluginCalls",
     "PluginInterrupted",
     "Questions",

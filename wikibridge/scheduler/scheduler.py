@@ -59,7 +59,7 @@ class Scheduler:
         self._site = Site(settings, now, saved, plugins, calls or PluginCalls())
         self.clusters: dict[str, Cluster] = {}
         """By manager. Outside this package, use only its keys."""
-        self.questions = Questions(self._site, self.clusters)
+        self.questions = Questions(self._site, self.clusters, Scheduler)
         self._unclaimed = [record for record in saved.records if isinstance(record, ClusterRecord)]
         """What is stored for managers that are not in the settings, in case they return."""
         self._untold: dict[str, recovery.Listing] = {}

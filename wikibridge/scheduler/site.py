@@ -42,7 +42,7 @@ class Site:
         self.fairshare.load(saved.of_type(FairshareWindow), imported=False)
         self.accounting: dict[str, Accounting] = {}
         """By manager."""
-        self._user_numbers: dict[str, int] = {}
+        self.user_numbers: dict[str, int] = {}
         self._observers: Sequence[object] = ()
         self.configure(settings, now, plugins)
 
@@ -79,11 +79,11 @@ class Site:
 
     def user_number(self, user: str) -> int:
         """From 1. It never changes, since plugins keep figures by it."""
-        return self._user_numbers.setdefault(user, self.peek_user_number(user))
+        return self.user_numbers.setdefault(user, self.peek_user_number(user))
 
     def peek_user_number(self, user: str) -> int:
         """The number that a user has, or would be given."""
-        return self._user_numbers.get(user) or len(self._user_numbers) + 1
+        return self.user_numbers.get(user) or len(self.user_numbers) + 1
 
     def warn(self, event: str, manager: str, job: str, **details: object) -> None:
         self.notices.append(Notice("warning", event, {"manager": manager, "job": job, **details}))

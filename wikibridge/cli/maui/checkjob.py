@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from wikibridge.cli import client, display
 from wikibridge.cli.display import amounts, bracketed, date, duration
+from wikibridge.cli.maui.showstart import likely_lines
 from wikibridge.control.requests import CheckJob
 from wikibridge.control.views import EndedJob, JobDetail, RequestView
 
@@ -91,6 +92,10 @@ def _unfinished(job: JobDetail) -> Iterator[str]:
         yield bracketed(f"{node}:{tasks}" for node, tasks in job.allocation.items())
     yield ""
     yield from _standing(job, now)
+    if job.limit_start:
+        wait = duration(max(job.limit_start - now, 0))
+        yield f"Start on limits in     {wait:>11} on {date(job.limit_start)}"
+    yield from likely_lines(job, now)
     if job.reason:
         verdict = "can never run" if job.never else "is not running" if job.start_time else "waits"
         yield from ("", f"job {verdict} ({job.rule}): {job.reason}")

@@ -45,7 +45,8 @@ def run(args: argparse.Namespace) -> int:
     server = client.find_daemon(args)
     where: dict[Any, str] = dict(args.where) | ({"user": args.user} if args.user else {})
     sections = frozenset([args.section]) if args.section else ShowQueue().sections
-    request = ShowQueue(sections, where, "" if args.partition == "ALL" else args.partition)
+    partition = "" if args.partition == "ALL" else args.partition
+    request = ShowQueue(sections, where, partition, forecast=args.json)
     usage = client.ask(server, ShowUsage(), Usage)
     if args.json:
         display.print_json_rows(server, request)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from wikibridge.cli import client, display
 from wikibridge.cli.display import date, duration
 from wikibridge.control.requests import ShowStart
-from wikibridge.control.views import Estimate
+from wikibridge.control.views import Estimate, JobRow
 from wikibridge.errors import WikibridgeError
 from wikibridge.text import counted, printable
 
@@ -36,3 +36,15 @@ def _lines(job: Estimate, start: int) -> Iterator[str]:
     if job.partition:
         yield f"Best Partition: {job.partition}"
     yield f"Basis: {job.basis}"
+    yield from likely_lines(job, now)
+
+
+def likely_lines(job: Estimate | JobRow, now: int) -> Iterator[str]:
+    if likely := job.likely:
+        wait, low, high = (
+            duration(max(t - now, 0)) for t in (likely.start, likely.low, likely.high)
+        )
+        yield f"Likely start in        {wait:>11} on {date(likely.start)}"
+        yield f"Likely range: {low} to {high}, 4 times in 5 ({job.likely_basis})"
+    elif job.likely_basis:
+        yield f"No likely start ({job.likely_basis})"

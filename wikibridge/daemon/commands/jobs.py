@@ -1,17 +1,20 @@
-"""One job, as `checkjob` and `showstart` describe it."""
+"""Jobs and their starts, as `checkjob`, `showstart` and `showq` describe them."""
 
+import time
 from pathlib import Path
 
 import msgspec
 import trio
 
-from wikibridge.control.requests import CheckJob, ShowStart
+from wikibridge.control.requests import CheckJob, ShowQueue, ShowStart
 from wikibridge.control.views import EndedJob, Estimate, JobDetail
 from wikibridge.daemon.database import FINISHED_COLUMNS
 from wikibridge.daemon.handlers import Authority, Caller
 from wikibridge.daemon.history import query_history
 from wikibridge.scheduler import FinishedJob, NoSuchJobError
 from wikibridge.text import format_duration
+
+_SLICE, _REST = 0.004, 0.001
 
 
 async def check_job(request: CheckJob, caller: Caller) -> JobDetail | EndedJob:
@@ -26,6 +29,9 @@ async def check_job(request: CheckJob, caller: Caller) -> JobDetail | EndedJob:
         raise NoSuchJobError(f"there is no job {request.job}") from None
     if caller.user != detail.user and caller.authority < Authority.ADMIN3:
         detail.extra = {}
+    pacer = _Pacer()
+    for _ in daemon.scheduler.questions.forecasts.annotate([[detail]]):
+        await pacer.pause()
     return detail
 
 
@@ -62,10 +68,30 @@ def _ending(job: EndedJob) -> str:
 
 async def show_start(request: ShowStart, caller: Caller) -> Estimate:
     steps = caller.daemon.scheduler.questions.start(request.job, caller.daemon.core.now())
+    pacer = _Pacer()
     while True:
         try:
             next(steps)
         except StopIteration as done:
             estimate: Estimate = done.value
             return estimate
-        await trio.lowlevel.checkpoint()
+        await pacer.pause()
+
+
+async def show_queue(request: ShowQueue, caller: Caller) -> None:
+    questions, pacer = caller.daemon.scheduler.questions, _Pacer()
+    pages = questions.queue(request, caller.daemon.core.now())
+    for page in questions.forecasts.annotate(pages) if request.forecast else pages:
+        await (pacer.pause() if page is None else caller.send(page))
+
+
+class _Pacer:
+    """A start passes many checkpoints, so a forecast must not take a step at each of them."""
+
+    def __init__(self) -> None:
+        self._resumed = time.monotonic()
+
+    async def pause(self) -> None:
+        if time.monotonic() - self._resumed > _SLICE:
+            await trio.sleep(_REST)
+            self._resumed = time.monotonic()

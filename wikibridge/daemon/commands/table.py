@@ -113,7 +113,7 @@ def _govern(request: type[Q], answer: Answer[Q]) -> Handler[Q]:
 def handlers() -> list[Handler[Any]]:
     return [
         _look(requests.ShowUsage, _whole(lambda ask, _, __: ask.usage())),
-        _look(requests.ShowQueue, _paged(Questions.queue)),
+        _look(requests.ShowQueue, jobs.show_queue),
         _look(requests.CheckJob, jobs.check_job),
         _look(requests.ShowStart, jobs.show_start),
         _look(requests.ShowNodes, _listed(lambda ask, query, now: ask.nodes(now, query.node))),

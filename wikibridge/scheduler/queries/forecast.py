@@ -1,187 +1,254 @@
-"""When a job will start, if every job runs to its limit and no other arrives."""
+"""When waiting jobs will start: on limits, and in all likelihood.
 
-import heapq
-from collections.abc import Generator, Iterable
+The cluster is copied into a `replica`, which is played forward by the real scheduler. In one play
+every job runs to its limit and none arrives. In nine more, run times and arrivals are drawn from
+the history (`futures`), and the middle start is the likely one. What is too far off to be played
+is estimated by `turns`.
+
+A `Forecast` serves all who ask. Its plays go only as far as someone has needed, one cycle a step.
+"""
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
-from msgspec import Struct
 
+from wikibridge.control.views import JobRow, LikelyStart
+from wikibridge.model import Job, JobState
+from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.eligibility import priorities
-from wikibridge.scheduler.placement.earliest import earliest
-from wikibridge.scheduler.planner.demand import PROCS
-from wikibridge.scheduler.planner.planner import Booking
-from wikibridge.scheduler.queries.dry_run import catch_up
-from wikibridge.scheduler.queries.explanation import Explainer
-from wikibridge.scheduler.results import Refusal
-from wikibridge.scheduler.state import queue
+from wikibridge.scheduler.queries.dry_run import DryRuns
+from wikibridge.scheduler.queries.futures import FUTURES, LEAST_HISTORY, Futures
+from wikibridge.scheduler.queries.playback import Playback
+from wikibridge.scheduler.queries.replica import NewScheduler, Original
+from wikibridge.scheduler.queries.turns import Turns
 from wikibridge.scheduler.state.jobs import JobRecord
-from wikibridge.scheduler.state.usage import PS, WC, Cap
 
-_PLANNED_JOBS = 24
-_JOBS_PER_STEP = 2000
-_OPEN_ENDED = ("bank", "FSTARGET", "REJECTNEGPRIOJOBS", "paused", "unreachable", "settling")
+T = TypeVar("T")
+Steps: TypeAlias = Generator[None, None, T]
+"""Work that pauses often, so that it holds up nothing else, and then returns a T."""
+
+MOST_RUNNING = 2000
+MOST_WAITING = 1000
+MOST_CYCLES = 3000
+"""With the two above, the bounds of one play."""
+THOROUGH = FOREVER
+BRIEF = 3000
+"""The cycles that a listing may spend on plays, after which it makes do with turns."""
+
+_ENDINGS_PER_STEP = 100
+_CYCLES_PER_SECOND_KEPT = 1000
+_WIDENING = 1.0
+_OPEN_ENDED = (
+    *("bank", "FSTARGET", "REJECTNEGPRIOJOBS", "paused", "unreachable", "settling", "suspended"),
+)
 """Rules that lift at no known time."""
 
 
-class Forecast(Struct, frozen=True):
+class Outlook(NamedTuple):
     start: int | None
-    """None if it cannot be known; `basis` then says why."""
+    """On limits. None if it cannot be known; `basis` then says why."""
     basis: str
     jobs_ahead: int = 0
     nodes: tuple[str, ...] = ()
+    likely: LikelyStart | None = None
+    likely_basis: str = ""
 
 
-class _Pool:
-    """An amount that jobs take in turn, and give back when they end."""
+class _Play:
+    def __init__(
+        self, building: Generator[int, None, Playback], arrivals: Iterator[tuple[Job, int]]
+    ) -> None:
+        self.playback: Playback | None = None
+        self.ran_out = False
+        """Nothing more would ever have happened in it."""
+        self.steps = self._run(building, arrivals)
 
-    def __init__(self, size: float, running: Iterable[tuple[int, float]]) -> None:
-        self._size, self._ends = size, sorted(running)
-        self._used, self._last = sum(amount for _, amount in self._ends), 0
+    def _run(
+        self, building: Generator[int, None, Playback], arrivals: Iterator[tuple[Job, int]]
+    ) -> Iterator[int]:
+        playback = self.playback = yield from building
+        for _ in range(MOST_CYCLES):
+            playback.step(_ENDINGS_PER_STEP)
+            if playback.arrived == len(playback.jobs) and (arrival := next(arrivals, None)):
+                playback.add(*arrival)
+            if not playback.advance():
+                self.ran_out = True
+                return
+            yield 1
 
-    def opens(self, amount: float) -> int:
-        while self._ends and self._used + amount > self._size:
-            self._last, freed = heapq.heappop(self._ends)
-            self._used -= freed
-        return self._last
-
-    def take(self, amount: float, end: int) -> None:
-        heapq.heappush(self._ends, (end, amount))
-        self._used += amount
-
-
-class _Limits:
-    """A pool for each limit, filled when a job first meets it."""
-
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._pools: dict[tuple[object, int], _Pool] = {}
-        self._running: dict[object, list[JobRecord]] = {}
-        for record in cluster.started.values():
-            for meter in record.profile.limits.meters:
-                self._running.setdefault(meter, []).append(record)
-        self._ends = {record: record.end for record in cluster.started.values()}
-
-    def _amount(self, record: JobRecord, cap: Cap, seconds: int) -> float:
-        amount = self._cluster.accounting.amounts(record)[cap.metric]
-        return amount * seconds / record.wclimit if cap.metric in (PS, WC) else amount
-
-    def claims(self, record: JobRecord) -> list[tuple[_Pool, float]]:
-        claims = []
-        for cap in record.profile.limits.active:
-            if (key := (cap.meter, cap.metric)) not in self._pools:
-                ends = ((other, self._ends[other]) for other in self._running.get(cap.meter, ()))
-                now = self._cluster.now
-                running = [(end, self._amount(other, cap, end - now)) for other, end in ends]
-                self._pools[key] = _Pool(cap.hard, running)
-            claims.append((self._pools[key], self._amount(record, cap, record.wclimit)))
-        return claims
+    def start(self, job: str) -> int:
+        """0 until the job has started or resumed."""
+        return self.playback.starts[self.playback.index[job]] if self.playback else 0
 
 
-def forecast(
-    live: Cluster, record: JobRecord, explainer: Explainer
-) -> Generator[None, None, Forecast]:
-    """Pauses now and then, so that a long queue holds up nothing else.
+class Forecast:
+    """For one cluster, as it stood at one moment."""
 
-    A few jobs ahead are planned on nodes. Many are counted as processors, taken in turn.
-    """
-    cluster, now, reason = explainer.snapshot, explainer.now, explainer.explain(record)
-    if record.run:
-        run = record.run.stored
-        nodes = tuple(share.node for share in run.placement)
-        return Forecast(run.start, reason.text if reason else "it is running", nodes=nodes)
-    assert reason
-    if _unknowable(cluster, record, reason):
-        return Forecast(None, reason.text)
-    dry_run = explainer.dry_run
-    if record in dry_run.started or record in dry_run.preempting:
-        return Forecast(now, reason.text)
-    ahead = _jobs_ahead(cluster, record)
-    if booking := dry_run.reserved.get(record):
-        return Forecast(booking.start, "it has a reservation", len(ahead), _names(cluster, booking))
+    def __init__(self, cluster: Cluster, new: NewScheduler) -> None:
+        self.cluster, self.now, self.spent, self._new = cluster, cluster.now, 0, new
+        self.changes, self.policy = cluster.changes, cluster.policy
+        jobs = cluster.ready_jobs(FOREVER)
+        rows = jobs.rows[(-priorities(cluster, jobs)[1]).argsort(kind="stable")].tolist()
+        ordered = [r for r in map(cluster.queue.records.__getitem__, rows) if r and _competes(r)]
+        self._places = dict(zip(ordered, range(len(ordered)), strict=True))
+        self._turns = Turns(cluster, ordered)
+        self._history = list(cluster.site.recent)
+        self._original, self._played, self._likely = None, set[str](), list[_Play]()
+        if len(cluster.started) <= MOST_RUNNING:
+            front = sorted(ordered[:MOST_WAITING], key=lambda record: record.row)
+            original = self._original = Original(cluster, front)
+            self._played = {each.job.id for each in original.jobs}
+            limits = [each.wclimit for each in original.jobs]
+            self._on_limits = _Play(original.replica(new, limits), iter(()))
+            self._drawing = self._draw_futures(original)
 
-    on_nodes, shut_out = len(ahead) <= _PLANNED_JOBS, bool(dry_run.eligibility.refusal(record))
-    start, cluster = yield from _turn(live, record, ahead, shut_out)
-    if cluster.jobs.get(record.job.id) is not record:
-        return Forecast(None, "it has ended")
-    if record.run:
-        return Forecast(record.run.stored.start, "it has just been started")
-    booking = earliest(cluster.placer, record, max(start, cluster.now))
-    if not booking:
-        return Forecast(None, reason.text, len(ahead))
-    basis = f"an estimate that counts running jobs, limits and the {len(ahead)} waiting ahead of it"
-    return Forecast(booking.start, basis, len(ahead), _names(cluster, booking) if on_nodes else ())
+    def covers(self, record: JobRecord) -> bool:
+        return record.job.id in self._played if record.run else record in self._places
 
+    @cached_property
+    def _futures(self) -> Futures:
+        return Futures(self._history, self.cluster.name, self.now)
 
-def _turn(
-    live: Cluster, record: JobRecord, ahead: list[tuple[JobRecord, int]], shut_out: bool
-) -> Generator[None, None, tuple[int, Cluster]]:
-    """The time before which the jobs ahead and limits leave no chance, and the snapshot then."""
-    cluster = live.snapshot()
-    now, limits, on_nodes = cluster.now, _Limits(cluster), len(ahead) <= _PLANNED_JOBS
-    ready = max(now, cluster.queue.get(record, queue.READY_AT))
-    processors = _processors(cluster, record)
-    passes = record.context.queue_class.backfills and cluster.policy.backfills
-    in_line = {cap.meter for cap in record.profile.limits.idle if shut_out}
-    rivalry: dict[object, float] = {}
-    for place, (other, ready_at) in enumerate(ahead, 1):
-        if (kind := (other.shape, other.context.kind)) not in rivalry:
-            rivalry[kind] = _rivalry(cluster, record, other)
-        claims, procs = limits.claims(other), other.shape.procs * rivalry[kind]
-        start = max([now, ready_at, *(pool.opens(amount) for pool, amount in claims)])
-        crowded = processors.opens(procs)
-        if not on_nodes:
-            start = max(start, crowded)
-        elif booking := earliest(cluster.placer, other, start):
-            start = booking.start
-            cluster.planner.reserve(booking)
-        if (procs and not passes) or not in_line.isdisjoint(other.profile.limits.meters):
-            ready = max(ready, start)
-        for pool, amount in (*claims, (processors, procs)):
-            pool.take(amount, start + other.wclimit)
-        if not on_nodes and not place % _JOBS_PER_STEP:
+    @cached_property
+    def _paces(self) -> list[float]:
+        return self._futures.paces()
+
+    def _draw_futures(self, original: Original) -> Iterator[int]:
+        futures = yield from self._futures.runtimes(original.jobs)
+        self._likely = [
+            _Play(original.replica(self._new, runtimes), self._futures.arrivals(number))
+            for number, runtimes in enumerate(futures)
+        ]
+
+    def _spend(self, steps: Iterator[int], until: int) -> bool:
+        """Take one step, unless there is none or the cycles spent have reached `until`."""
+        cost = next(steps, 0) if self.spent < until else 0
+        self.spent += cost
+        return bool(cost)
+
+    def _play(self, play: _Play, job: str, until: int) -> Steps[int]:
+        while not play.start(job) and self._spend(play.steps, until):
             yield
-            # Anything may have changed meanwhile, even the number of nodes.
-            cluster = catch_up(live, live.now).snapshot()
-    start = max([ready, *(pool.opens(amount) for pool, amount in limits.claims(record))])
-    return start if on_nodes else max(start, processors.opens(record.shape.procs)), cluster
+        return play.start(job)
+
+    def _turn(self, record: JobRecord) -> Steps[int | None]:
+        turns = self._turns
+        while record in self._places and record.job.id not in turns.starts:
+            if next(turns.steps, True):
+                break
+            yield
+        return turns.starts.get(record.job.id)
+
+    def outlook(self, record: JobRecord, reason: str, until: int) -> Steps[Outlook]:
+        """`reason` is why it waits now, which is all there is to say if it never starts."""
+        job, ahead, start = record.job.id, self._places.get(record, 0), None
+        nodes: tuple[str, ...] = ()
+        played = job in self._played
+        if played and (start := (yield from self._play(self._on_limits, job, until))):
+            playback = self._on_limits.playback
+            assert playback
+            nodes = tuple(share.node for share in playback.jobs[playback.index[job]].placement)
+            basis = "the queue played forward, with every job running to its limit"
+            basis = f"{reason}; this is when" if record.run else basis
+        elif (played and self._on_limits.ran_out) or not (start := (yield from self._turn(record))):
+            return Outlook(None, reason, ahead)
+        else:
+            start = max(start, self._reached(self._on_limits) if played else 0)
+            basis = f"a rough count of running jobs, limits and the {ahead} waiting ahead of it"
+        return Outlook(start, basis, ahead, nodes, *(yield from self._guess(record, start, until)))
+
+    def _reached(self, play: _Play) -> int:
+        return play.playback.now if play.playback else self.now
+
+    def _guess(
+        self, record: JobRecord, on_limits: int, until: int
+    ) -> Steps[tuple[LikelyStart | None, str]]:
+        job, now, known = record.job.id, self.now, self._futures.known
+        if known < LEAST_HISTORY:
+            return None, f"too little history: {known} finished jobs, and it takes {LEAST_HISTORY}"
+        while job in self._played and self._spend(self._drawing, until):
+            yield
+        # Nothing that ends early brings a start date forward.
+        ready, starts, rough = max(now, record.job.start_date), [], False
+        for number in range(FUTURES):
+            play = self._likely[number] if self._likely and job in self._played else None
+            if not (play and (start := (yield from self._play(play, job, until)))):
+                paced = now + int((on_limits - now) * self._paces[number])
+                start, rough = max(paced, self._reached(play) if play else now, ready), True
+            starts.append(start)
+        low, middle, high = np.percentile(starts, (0, 50, 100)).astype(int).tolist()
+        low = low if low <= ready else ready + int((low - ready) / _WIDENING)
+        high = high if high <= ready else ready + int((high - ready) * _WIDENING)
+        how = "roughly, from" if rough else "from"
+        return LikelyStart(middle, low, high), f"{how} the last {known:,} finished jobs"
 
 
-def _processors(cluster: Cluster, record: JobRecord) -> _Pool:
-    planner, usable = cluster.planner, cluster.placer.suitable(record)
-    running = [
-        (max(booking.end, cluster.now), booking.pieces[node].get(PROCS, 0))
-        for node in usable.nonzero()[0].tolist()
-        for booking in planner.occupants[node]
-    ]
-    return _Pool(int(planner.capacity[PROCS].dot(usable)), running)
+def _competes(record: JobRecord) -> bool:
+    """Whether the job will want nodes without anyone's doing anything."""
+    barrier = record.barrier
+    if barrier and (barrier.never or barrier.rule != "dependency"):
+        return False
+    return not record.run and record.job.state is JobState.IDLE
 
 
-def _rivalry(cluster: Cluster, record: JobRecord, other: JobRecord) -> float:
-    """The part of the other job that is likely to land on nodes that suit this one."""
-    if not cluster.placer.feasible(other):
-        return 0
-    ours, theirs = cluster.placer.suitable(record), cluster.placer.suitable(other)
-    return float((theirs & ours).sum() / max(theirs.sum(), 1))
+class Forecasts:
+    """The latest forecast for each cluster. One that was dear serves for a few seconds more."""
+
+    def __init__(self, dry_runs: DryRuns, new: NewScheduler) -> None:
+        self._dry_runs, self._new = dry_runs, new
+        self._latest: dict[str, Forecast] = {}
+
+    def _current(self, cluster: Cluster, record: JobRecord) -> Forecast:
+        last = self._latest.get(cluster.name)
+        if last and last.cluster is cluster and last.policy is cluster.policy:
+            young = 0 <= cluster.now - last.now < last.spent // _CYCLES_PER_SECOND_KEPT
+            if last.changes == cluster.changes or (young and last.covers(record)):
+                return last
+        self._latest = {n: f for n, f in self._latest.items() if n in self._dry_runs.clusters}
+        self._latest[cluster.name] = Forecast(cluster, self._new)
+        return self._latest[cluster.name]
+
+    def outlook(self, cluster: Cluster, record: JobRecord, now: int) -> Steps[Outlook]:
+        explainer = self._dry_runs.of(cluster, now)
+        reason, run = explainer.explain(record), record.run
+        if run and not run.stored.suspended_since:
+            nodes = tuple(share.node for share in run.stored.placement)
+            return Outlook(run.stored.start, reason.text if reason else "it is running", 0, nodes)
+        assert reason
+        if not _knowable(record, reason.rule, reason.never):
+            return Outlook(None, reason.text)
+        if record in explainer.dry_run.started or record in explainer.dry_run.preempting:
+            return Outlook(explainer.now, reason.text)
+        yield
+        if cluster.jobs.get(record.job.id) is not record:
+            return Outlook(None, "it has ended")
+        if record.run and not run:
+            return Outlook(record.run.stored.start, "it has just been started")
+        return (yield from self._current(cluster, record).outlook(record, reason.text, THOROUGH))
+
+    def annotate(self, pages: Iterable[Sequence[JobRow]]) -> Iterator[Sequence[JobRow] | None]:
+        """Pass on each page with its jobs' starts filled in, and None for each pause."""
+        chosen: dict[Cluster, tuple[Forecast, int]] = {}
+        for page in pages:
+            for row in page:
+                cluster = self._dry_runs.clusters.get(row.manager)
+                record = cluster.jobs.get(row.id) if cluster else None
+                if not cluster or not record or record.run:
+                    continue
+                if _knowable(record, row.rule, row.never):
+                    if cluster not in chosen:
+                        forecast = self._current(cluster, record)
+                        chosen[cluster] = forecast, forecast.spent + BRIEF
+                        yield None
+                    forecast, until = chosen[cluster]
+                    found = yield from forecast.outlook(record, row.reason, until)
+                    row.limit_start, row.likely = found.start or 0, found.likely
+                    row.likely_basis = found.likely_basis
+            yield page
 
 
-def _names(cluster: Cluster, booking: Booking) -> tuple[str, ...]:
-    return tuple(cluster.table.nodes[node].name for node in booking.pieces)
-
-
-def _unknowable(cluster: Cluster, record: JobRecord, reason: Refusal) -> bool:
-    if reason.never or reason.rule in _OPEN_ENDED or record.barrier:
-        return True
-    by_plugin = cluster.policy.plugins.check(record.job, cluster.now, cluster.accounting.running)
-    return bool(by_plugin) or not cluster.placer.feasible(record)
-
-
-def _jobs_ahead(cluster: Cluster, record: JobRecord) -> list[tuple[JobRecord, int]]:
-    """Those of higher priority that nothing bars, each with the time at which it is ready."""
-    horizon = max(cluster.now, cluster.queue.get(record, queue.READY_AT))
-    jobs = cluster.ready_jobs(horizon)
-    ordered = jobs.subset((-priorities(cluster, jobs)[1]).argsort(kind="stable"))
-    ahead = ordered.subset(np.arange((ordered.rows == record.row).argmax()))
-    entries = [cluster.queue.records[row] for row in ahead.rows.tolist()]
-    times = ahead.column(queue.READY_AT).tolist()
-    return [(other, at) for other, at in zip(entries, times, strict=True) if other]
+def _knowable(record: JobRecord, rule: str, never: bool) -> bool:
+    return not (never or rule in _OPEN_ENDED or record.barrier)

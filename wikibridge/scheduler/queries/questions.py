@@ -7,8 +7,9 @@ from wikibridge.scheduler.cluster import Cluster, find_job
 from wikibridge.scheduler.cycle.eligibility import within_limits
 from wikibridge.scheduler.queries import listing, nodes, offers, priorities, reservations
 from wikibridge.scheduler.queries.dry_run import DryRuns, catch_up
-from wikibridge.scheduler.queries.forecast import forecast
+from wikibridge.scheduler.queries.forecast import Forecasts
 from wikibridge.scheduler.queries.job_detail import job_detail
+from wikibridge.scheduler.queries.replica import NewScheduler
 from wikibridge.scheduler.results import Glance, Refusal, SchedulerError
 from wikibridge.scheduler.site import Site
 from wikibridge.scheduler.state.stored import AdminReservation, Balance
@@ -17,9 +18,10 @@ from wikibridge.scheduler.state.stored import AdminReservation, Balance
 class Questions:
     """The scheduler may be used between the steps of any iterator that these return."""
 
-    def __init__(self, site: Site, clusters: Mapping[str, Cluster]) -> None:
+    def __init__(self, site: Site, clusters: Mapping[str, Cluster], new: NewScheduler) -> None:
         self._site, self._clusters = site, clusters
         self.dry_runs = DryRuns(site, clusters)
+        self.forecasts = Forecasts(self.dry_runs, new)
 
     def reason(self, manager: str, job: str, now: int) -> Refusal | None:
         """Why the job waits. None for one that is running or unknown."""
@@ -51,7 +53,7 @@ class Questions:
     def start(self, name: str, now: int) -> Generator[None, None, views.Estimate]:
         """Estimate when the job will start. The generator returns the answer."""
         cluster, record = find_job(self._clusters, name)
-        found = yield from forecast(cluster, record, self.dry_runs.of(cluster, now))
+        found = yield from self.forecasts.outlook(cluster, record, now)
         return views.Estimate(
             id=record.job.id,
             procs=record.shape.procs,
@@ -59,9 +61,11 @@ class Questions:
             start=found.start,
             basis=found.basis,
             jobs_ahead=found.jobs_ahead,
-            started=bool(record.run),
+            started=bool(record.run and not record.run.stored.suspended_since),
             partition=listing.partition_of(cluster, found.nodes),
             nodes=found.nodes,
+            likely=found.likely,
+            likely_basis=found.likely_basis,
         )
 
     def glance(self, manager: str, job: str) -> Glance | None:

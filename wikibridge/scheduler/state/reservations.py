@@ -111,7 +111,7 @@ class Calendar:
         """Nodes whose starts keep failing, and until when each is left alone."""
         self.terms: dict[str, Terms] = {}
         self._by_member: dict[tuple[str, str], list[str]] = {}
-        self._chosen: dict[StandingReservation, dict[str, int]] = {}
+        self.chosen: dict[StandingReservation, dict[str, int]] = {}
         self._table_version = -1
         self.valid_until = 0
 
@@ -246,7 +246,7 @@ class Calendar:
                     ReservationWindow(standing.name, start, end, nodes, amounts)
                     for start, end in spans
                 ]
-        self._chosen = chosen
+        self.chosen = chosen
 
     def _shares(
         self,
@@ -265,7 +265,7 @@ class Calendar:
         listed = (suitable & anywhere).nonzero()[0]
         if not standing.tasks or not len(listed):
             return {table.nodes[index].name: 1 for index in listed.tolist()}
-        kept = self._chosen.get(standing, {})
+        kept = self.chosen.get(standing, {})
         still_up = table.usable[self._indices(kept)].sum() == len(kept)
         if still_up and sum(kept.values()) == standing.tasks:
             return kept

@@ -1,0 +1,97 @@
+"""Futures that the cluster's history makes plausible: how long jobs run, and which arrive."""
+
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from itertools import count
+from operator import attrgetter
+
+import numpy as np
+
+from wikibridge.model import Job, Request
+from wikibridge.scheduler.policy.run_times import REMEMBERED_RUNS, RunTimes
+from wikibridge.scheduler.queries.replica import Present
+from wikibridge.scheduler.state.endings import REQUEUED
+from wikibridge.scheduler.state.stored import FinishedJob
+
+FUTURES = 9
+"""One more like them would fall between the first and the last of nine 80% of the time."""
+LEAST_HISTORY = 50
+
+_DAY = 86400
+_ALIKE = 0.7
+"""How often a job is as lucky as its user's others in one future: batches end alike."""
+
+
+class Futures:
+    def __init__(self, history: Sequence[FinishedJob], manager: str, now: int) -> None:
+        self._now = now
+        self._runs = [
+            j for j in history if j.start and j.manager == manager and j.state != REQUEUED
+        ]
+        self.known = len(self._runs)
+
+    def runtimes(self, jobs: Sequence[Present]) -> Generator[int, None, list[list[int]]]:
+        """For each future, how long each job runs in all: longer than it has so far."""
+        numbers = {user: n for n, user in enumerate(dict.fromkeys(each.job.user for each in jobs))}
+        times, seen, latest = RunTimes(), Counter[str](), []
+        for run in reversed(self._runs):
+            if run.user in numbers and seen[run.user] < REMEMBERED_RUNS:
+                seen[run.user] += 1
+                latest.append(run)
+        for place, run in enumerate(reversed(latest)):
+            times.learn(numbers[run.user], run.wclimit, run.procs, run.end - run.start)
+            if not place % 1000:
+                yield 5
+        figures = [(numbers[each.job.user], each.wclimit, each.procs, each.ran) for each in jobs]
+        users, limits, procs, ran = np.array(figures, np.int64).reshape(-1, 4).T
+        seconds, weights = times.outcomes(users, limits, procs)
+        random, futures = np.random.default_rng(self._now), []
+        # Over the futures, each user has every degree of luck once.
+        degrees = random.permuted(np.tile(np.arange(FUTURES), (len(numbers), 1)), axis=1)
+        for degree in degrees.T:
+            # What no earlier run foretells may end at any time that is left.
+            seconds[:, -1] = ran + np.maximum(limits - ran, 1) * (1 - random.random(len(jobs)))
+            order = seconds.argsort(axis=1)
+            ranked = np.take_along_axis(seconds, order, 1)
+            mass = (np.take_along_axis(weights, order, 1) * (ranked > ran[:, None])).cumsum(axis=1)
+            own, alike = random.random((2, len(jobs)))
+            luck = np.where(alike < _ALIKE, (degree.take(users) + own) / FUTURES, own)
+            picks = (mass > luck[:, None] * mass[:, -1:]).argmax(axis=1)
+            drawn = np.minimum(np.ceil(ranked[np.arange(len(jobs)), picks]), limits)
+            futures.append(drawn.astype(np.int64).tolist())
+            yield 1
+        return futures
+
+    def arrivals(self, future: int) -> Iterator[tuple[Job, int]]:
+        """The jobs of the last days come again at the same time of day, each with its run time.
+
+        The first future repeats the last day, the second the last two, and so on. A history that
+        is shorter than a day is not repeated: a burst says nothing of the days to come.
+        """
+        days = (self._now - self._runs[0].queue_time) // _DAY
+        if days < 1:
+            return
+        period = (future % days + 1) * _DAY
+        again = [run for run in self._runs if self._now - period < run.queue_time <= self._now]
+        again.sort(key=attrgetter("queue_time"))
+        for turn in count(1) if again else ():
+            for number, run in enumerate(again):
+                job = Job(
+                    f"expected {turn}.{number}",
+                    user=run.user,
+                    group=run.group,
+                    wclimit=run.wclimit,
+                    queue_time=run.queue_time + turn * period,
+                    requests=(Request(run.procs, memory=run.memory // max(run.procs, 1)),),
+                    account=run.account,
+                    job_class=run.job_class,
+                    qos=run.qos,
+                )
+                yield job, max(min(run.end - run.start, run.wclimit), 1)
+
+    def paces(self) -> list[float]:
+        """For each of as many stretches of history as futures, the part of its limits it used."""
+        used = np.array([run.procs * (run.end - run.start) for run in self._runs], float)
+        asked = np.array([run.procs * run.wclimit for run in self._runs], float)
+        parts = zip(np.array_split(used, FUTURES), np.array_split(asked, FUTURES), strict=True)
+        return [min(float(some.sum() / max(whole.sum(), 1)), 1) for some, whole in parts]

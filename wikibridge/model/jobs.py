@@ -166,7 +166,10 @@ class Job(Struct, frozen=True, gc=False):
     preferred_features: tuple[str, ...] = ()
     """The PREF variable of PRIORITYF is 1 on a node that has any of these."""
     flags: frozenset[str] = frozenset()
-    """Maui's job flags in upper case, such as RESTARTABLE; NOREQUEUE forbids requeueing."""
+    """Maui's job flags in upper case, such as RESTARTABLE; NOREQUEUE forbids requeueing.
+
+    RETRY marks a job that its manager has queued again on purpose, so its start did not fail.
+    """
     blocked: str = ""
     """Why the manager cannot start this waiting job, in words for its owner."""
     start_time: int = 0

@@ -50,7 +50,7 @@ class Node(Struct, frozen=True, gc=False):
     free_gres: Counts = ()
     load: float = 0.0
     note: str = ""
-    """Why it is down or drained."""
+    """Why it is down or drained, or why an elastic manager offers no more like it."""
     extra: tuple[tuple[str, str], ...] = ()
     """The fields that have no place above, by their Wiki names, for people and plugins."""
     host: str = ""

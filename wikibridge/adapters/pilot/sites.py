@@ -71,7 +71,8 @@ class Site:
     @property
     def limit(self) -> int:
         """Jobs at once: it takes another while its load is below throttle * weight + 1."""
-        return math.ceil(min(self.settings.job_throttle * self.score.weight, 1e9) - 1e-9) + 1
+        throttle = 2 if self.settings.job_throttle is None else self.settings.job_throttle
+        return math.ceil(min(throttle * self.score.weight, 1e9) - 1e-9) + 1
 
     def holds(self, procs: int, memory: int, wclimit: int, features: frozenset[str]) -> bool:
         return (

@@ -111,6 +111,7 @@ class SiteSettings(Struct, frozen=True):
         Param("JOBSPERNODE COASTERSPERNODE WORKERSPERNODE", "Jobs at once on a worker.", low=1),
     ] = 1
     memory: Annotated[Count, Param("MEMORY", "MB to ask for on each node.")] = 0
+    gpus: Annotated[Count, Param("GPUS", "GPUs to ask for on each node.")] = 0
     max_blocks: Annotated[
         Count, Param("MAXBLOCKS SLOTS", "Blocks at once; 0 for 16, or what fits a LOCAL site.")
     ] = 0
@@ -118,6 +119,9 @@ class SiteSettings(Struct, frozen=True):
     max_time: Annotated[Seconds, Param("MAXTIME", "The longest block.", low=1)] = 360 * 86400
     idle_time: Annotated[Seconds, Param("IDLETIME", "An idle block is released after this.")] = 30
     reserve: Annotated[Seconds, Param("RESERVE", "The end of a block that is left empty.")] = 60
+    reconnect_time: Annotated[
+        Seconds, Param("RECONNECTTIME", "How long a worker keeps its jobs out of touch.", low=1)
+    ] = 300
     options: Annotated[Text, Param("OPTIONS", "Text for the provider.")] = ""
     requirements: Annotated[Text, Param("REQUIREMENTS", "Condor's requirements expression.")] = ""
     prefix: Annotated[
@@ -129,8 +133,13 @@ class SiteSettings(Struct, frozen=True):
     callback_port: Annotated[Port, Param("CALLBACKPORT", "The port; SERVERPORT by default.")] = 0
     initial_score: Annotated[float, Param("INITIALSCORE", "Its score at the start.")] = 0
     job_throttle: Annotated[
-        float, Param("JOBTHROTTLE", "Jobs at once for each unit of its weight.", low=0)
-    ] = 2
+        float | None,
+        Param(
+            "JOBTHROTTLE",
+            "Jobs at once for each unit of its weight. Unset: 2 below a score of 0, else no limit.",
+            low=0,
+        ),
+    ] = None
     delay_base: Annotated[
         float, Param("DELAYBASE", "How fast its rests grow as its score falls.", low=1)
     ] = 2

@@ -88,7 +88,8 @@ def requeued(cluster: Cluster, record: JobRecord, job: Job) -> None:
     cluster.queue.remove(record)
     record.earlier_end = None
     runs.clear_preempted(cluster, record)
-    failed_starts.returned(cluster, record, run)
+    if "RETRY" not in job.flags:
+        failed_starts.returned(cluster, record, run)
 
 
 def correct_comebacks(cluster: Cluster, jobs: Iterable[Job]) -> None:

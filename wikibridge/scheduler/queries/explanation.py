@@ -55,7 +55,7 @@ class Explainer:
         if not cluster.placer.feasible(record):
             length = record.wclimit if cluster.planner.windows.all else 0
             if (key := (record.shape, record.context.kind, length)) not in self._impossible:
-                self._impossible[key] = impossibility(cluster, record)
+                self._impossible[key] = self._with_notes(record, impossibility(cluster, record))
             if self._impossible[key].never or not record.barrier:
                 return self._impossible[key]
         overrides = cluster.overrides.get(record.job.id)
@@ -108,7 +108,7 @@ class Explainer:
         ever = planner.lasting(record.wclimit, record.context.access)[PROCS] > 0
         idle = Attempt(record, now, planner.free, only=ever)
         if record.shape.procs > self.dry_run.free_before or not placer.place(idle):
-            return _VETOED if idle.vetoed else self._busy(idle, ever)
+            return _VETOED if idle.vetoed else self._with_notes(record, self._busy(idle, ever))
         unreserved = placer.place(Attempt(record, now, planner.unreserved(now, end), only=ever))
         if not unreserved and (delay := self._delays_another(record)):
             return delay
@@ -127,6 +127,15 @@ class Explainer:
         if reserved := in_the_way(cluster, record):
             return reserved
         return _STRANGERS if unreserved else _VETOED if attempt.vetoed else _JOBS_AHEAD
+
+    def _with_notes(self, record: JobRecord, refusal: Refusal) -> Refusal:
+        """A manager that adds nodes on demand says in their notes why it offers no more."""
+        cluster = self.snapshot
+        if not cluster.capabilities.elastic:
+            return refusal
+        suited = cluster.placer.suited(record.shape.needs[0].match).nonzero()[0].tolist()
+        notes = dict.fromkeys(filter(None, (cluster.table.nodes[node].note for node in suited)))
+        return replace(refusal, text="; ".join([refusal.text, *list(notes)[:3]]))
 
     def _busy(self, idle: Attempt, ever: Mask) -> Refusal:
         """`ever` leaves out the nodes that are closed to the job for good."""

@@ -7,6 +7,7 @@ from tests.support.bench import Bench, job, nodes
 from wikibridge.model import Bound
 from wikibridge.protocol.limits import MAX_COUNT, MAX_SIZE
 from wikibridge.scheduler import scheduler
+from wikibridge.scheduler.policy.intake import Intake
 
 ODD = [
     {"requests": ()},
@@ -54,3 +55,15 @@ def test_users_who_have_left_are_forgotten(monkeypatch):
     assert len(site.policy.throttle.meters) < 20
     assert len(site.fairshare.keys) < 20
     assert site.fairshare.percents()[site.fairshare.keys["user:alice"]] == 50
+
+
+def test_a_stored_job_on_which_the_scheduler_fails_still_holds_its_node(monkeypatch):
+    bench = Bench("", nodes(1), [job("bad", 4, qos="poison", on={"n1": 4}), job("a")])
+    admit = Intake.admit
+    monkeypatch.setattr(
+        Intake, "admit", lambda it, job, *more: 1 / 0 if job.qos else admit(it, job, *more)
+    )
+    bench.restart()
+    assert bench.step() == []
+    bench.finish("bad", qos="")
+    assert list(bench.starts()) == ["a"]

@@ -1,5 +1,6 @@
 """The scheduler as the daemon and the simulator see it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from wikibridge.config import Settings
@@ -63,7 +64,8 @@ class Scheduler:
         self._unclaimed = [record for record in saved.records if isinstance(record, ClusterRecord)]
         """What is stored for managers that are not in the settings, in case they return."""
         self._untold: dict[str, recovery.Listing] = {}
-        self._quarantines: dict[str, recovery.Quarantine] = {}
+        """What a rebuilt cluster must be told again with its next report."""
+        self._quarantines: dict[str, recovery.Quarantine] = defaultdict(recovery.Quarantine)
         for manager in settings.managers:
             self._open(manager.name, now)
 
@@ -80,7 +82,8 @@ class Scheduler:
 
     def _open(self, manager: str, now: int, counted_until: int = 0) -> Cluster:
         own = [record for record in self._unclaimed if record.manager == manager]
-        cluster = recovery.restore(manager, self._site, now, own, counted_until)
+        quarantine = self._quarantines[manager]
+        cluster = recovery.restore(manager, self._site, now, own, quarantine, counted_until)
         self._unclaimed = [record for record in self._unclaimed if record.manager != manager]
         self.clusters[manager] = cluster
         return cluster
@@ -116,11 +119,8 @@ class Scheduler:
         if untold := self._untold.pop(manager, None):
             untold.add(report)
             report = untold.whole()
-        quarantine = self._quarantines.get(manager)
         try:
-            reports.apply(
-                cluster, quarantine.screen(report) if quarantine else report, full_poll_began
-            )
+            reports.apply(cluster, self._quarantines[manager].screen(report), full_poll_began)
         except Exception:
             self._untold[manager] = untold or recovery.Listing(cluster)
             self._untold[manager].add(report)
@@ -190,16 +190,14 @@ class Scheduler:
     def rebuild(self, manager: str, error: Exception, now: int) -> None:
         """Start afresh from what would survive a restart. The next report must be a full poll."""
         if isinstance(error, JobsFailedError):
-            self._quarantines.setdefault(manager, recovery.Quarantine()).blame(error.errors)
+            self._quarantines[manager].blame(error.errors)
         broken = self.clusters[manager]
         if manager not in self._untold:
             self._untold[manager] = recovery.Listing(broken)
         self._site.fairshare.advance(now)
-        records, quarantine = recovery.dismantle(broken), self._quarantines.get(manager)
-        records = quarantine.screen_stored(records) if quarantine else records
-        cluster = recovery.restore(manager, self._site, now, records, counted_until=now)
+        self._unclaimed += recovery.dismantle(broken)
+        cluster = self._open(manager, now, counted_until=now)
         cluster.capabilities, cluster.problem = broken.capabilities, broken.problem
-        self.clusters[manager] = cluster
 
     def step_clock(self, seconds: int, reading: ClockReading) -> None:
         """The wall clock has jumped by this much, and now stands as in `reading`."""

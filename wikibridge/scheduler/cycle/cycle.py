@@ -263,7 +263,7 @@ class Cycle:
     def _try(
         self, record: JobRecord, why: str, hard: bool, closed: Container[str] = ()
     ) -> tuple[bool, Attempt | None]:
-        """Start the job if it fits. Return whether this pass is done with it."""
+        """Start the job if it fits. Return whether this cycle is done with it."""
         if record.shape.procs > self._free:
             return False, None
         job = record

@@ -1,4 +1,4 @@
-"""Which waiting jobs a pass considers, and in what order."""
+"""Which waiting jobs a cycle considers, and in what order."""
 
 from collections import defaultdict
 
@@ -118,7 +118,7 @@ class Eligibility:
         return cap.refusal(amounts[cap.metric], used, cap.hard, "eligible")
 
     def stall_the_rest(self) -> None:
-        """JOBPRIOACCRUALPOLICY: the time since the last pass does not count for those shut out."""
+        """JOBPRIOACCRUALPOLICY: the time since the last cycle does not count for those shut out."""
         cluster = self._cluster
         elapsed, cluster.accrued_at = cluster.now - cluster.accrued_at, cluster.now
         if elapsed <= 0 or not accrual_matters(cluster):

@@ -17,7 +17,7 @@ from wikibridge.scheduler.state.requests import Allocation
 
 _MOST_TRIES = 200
 _MOST_PREEMPTORS = 64
-"""In one pass; the others follow as these start."""
+"""In one cycle; the others follow as these start."""
 
 
 def started_priorities(cluster: Cluster, records: Sequence[JobRecord]) -> Floats:
@@ -37,7 +37,7 @@ def started_priorities(cluster: Cluster, records: Sequence[JobRecord]) -> Floats
 
 
 class Victims:
-    """The jobs that could be preempted in this pass, numbered from the most expendable."""
+    """The jobs that could be preempted in this cycle, numbered from the most expendable."""
 
     def __init__(self, cluster: Cluster, rules: Rules, method: str) -> None:
         self._cluster, self._rules, now = cluster, rules, cluster.now

@@ -30,7 +30,7 @@ class Reserver:
         self.reserved[record] = booking
 
     def save(self, started_any: bool, reusable: bool) -> None:
-        """Offer these reservations to the next pass, unless the stored ones still stand."""
+        """Offer these reservations to the next cycle, unless the stored ones still stand."""
         if started_any or len(self.reserved) > self._reused:
             made = tuple([(r, r.shape, r.context, booking) for r, booking in self.reserved.items()])
             self._cluster.promises.plan = Plan(
@@ -38,7 +38,7 @@ class Reserver:
             )
 
     def _as_before(self, record: JobRecord) -> Booking | None:
-        """The last pass's reservation, if all that led up to it is still the same."""
+        """The last cycle's reservation, if all that led up to it is still the same."""
         plan, planner = self._cluster.promises.plan, self._cluster.planner
         if (
             self._reused == len(planner.job_reservations) < len(plan.reservations)

@@ -1,4 +1,4 @@
-"""The policies that may refuse an eligible job now. A pass and `checkjob` ask the same ones."""
+"""The policies that may refuse an eligible job now. A cycle and `checkjob` ask the same ones."""
 
 from collections.abc import Callable
 from functools import partial
@@ -42,7 +42,7 @@ def quota_refusal(quota: Quota, amount: int, used: int) -> Refusal:
 
 
 class Rules:
-    """Good for one pass."""
+    """Good for one cycle."""
 
     def __init__(self, cluster: Cluster, policy: Policy, funding: Funding) -> None:
         self._cluster, self._policy, self._funding = cluster, policy, funding

@@ -8,6 +8,7 @@ from wikibridge.model import Job, Report
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.lifecycle import failed_starts, queueing, runs
 from wikibridge.scheduler.lifecycle.transitions import Event
+from wikibridge.scheduler.results import JobsFailedError
 from wikibridge.scheduler.site import Site
 from wikibridge.scheduler.state.endings import Endings
 from wikibridge.scheduler.state.jobs import Run, RunState
@@ -22,9 +23,29 @@ from wikibridge.scheduler.state.stored import (
 
 
 def restore(
-    name: str, site: Site, now: int, records: Sequence[ClusterRecord], counted_until: int = 0
+    name: str,
+    site: Site,
+    now: int,
+    records: Sequence[ClusterRecord],
+    quarantine: "Quarantine",
+    counted_until: int = 0,
 ) -> Cluster:
     """Fairshare has already counted the stored runs until `counted_until`, if that is given."""
+    try:
+        return _restore(name, site, now, quarantine.screen_stored(records), counted_until)
+    except JobsFailedError as failure:
+        # One stored job must not keep the daemon from starting.
+        for job, error in failure.errors.items():
+            site.warn("job set aside", name, job.id, error=repr(error))
+            quarantine.set_aside(job, error)
+        del site.accounting[name]
+        site.recount(now)
+        return _restore(name, site, now, quarantine.screen_stored(records), now)
+
+
+def _restore(
+    name: str, site: Site, now: int, records: Sequence[ClusterRecord], counted_until: int
+) -> Cluster:
     saved = Saved(records)
     endings = Endings(name, site.journal, site.recent, saved.of_type(StoredEnding))
     cluster = Cluster(name, site, now, endings)
@@ -39,11 +60,17 @@ def restore(
         if overrides.vanished_dependencies:
             cluster.put_overrides(replace(overrides, vanished_dependencies=frozenset()))
     # They count towards the limits that all managers share, whether or not this one answers.
+    failed = {}
     for stored in saved.of_type(StoredRun):
-        record = queueing.add(cluster, stored.job)
-        record.first_seen = min(stored.start, now)
-        run = runs.adopt(cluster, record, Run(stored), Event.RESTORE, counted_until or stored.start)
-        cluster.pending.unanswered.append(run)
+        try:
+            record, run = queueing.add(cluster, stored.job), Run(stored)
+            record.first_seen = min(stored.start, now)
+            runs.adopt(cluster, record, run, Event.RESTORE, counted_until or stored.start)
+            cluster.pending.unanswered.append(run)
+        except Exception as error:
+            failed[stored.job] = error
+    if failed:
+        raise JobsFailedError(failed)
     return cluster
 
 
@@ -119,15 +146,17 @@ class Quarantine:
     def blame(self, errors: Mapping[Job, Exception]) -> None:
         for job, error in errors.items():
             if job.id in self._suspects:
-                why = f"the scheduler fails on its record with {type(error).__name__}; see the log"
-                self._stand_ins[job] = Job(
-                    *(job.id, job.state, job.user, job.group),
-                    queue_time=job.queue_time,
-                    blocked=why,
-                    placement=job.placement,
-                    exit_code=job.exit_code,
-                )
+                self.set_aside(job, error)
             self._suspects.add(job.id)
+
+    def set_aside(self, job: Job, error: Exception) -> None:
+        self._stand_ins[job] = Job(
+            *(job.id, job.state, job.user, job.group),
+            queue_time=job.queue_time,
+            blocked=f"the scheduler fails on its record with {type(error).__name__}; see the log",
+            placement=job.placement,
+            exit_code=job.exit_code,
+        )
 
     def screen(self, report: Report) -> Report:
         if not self._stand_ins:
@@ -135,6 +164,8 @@ class Quarantine:
         return replace(report, jobs=[self._stand_ins.get(job, job) for job in report.jobs])
 
     def screen_stored(self, records: Sequence[ClusterRecord]) -> list[ClusterRecord]:
+        if not self._stand_ins:
+            return list(records)
         return [
             replace(each, job=self._stand_ins.get(each.job, each.job))
             if isinstance(each, StoredRun)

@@ -39,7 +39,7 @@ class Attempt:
     """What is free throughout its run."""
     only: Mask | None = None
     obstacles: Hashable = None
-    """Equal for the attempts of one pass that face the same reservations."""
+    """Equal for the attempts of one cycle that face the same reservations."""
     sparing: Ints | None = None
     """What is free now, and so is best left out of a later start."""
     most_tasks: int = 0
@@ -258,7 +258,7 @@ class Placer:
     def _shares(self, attempt: Attempt, need: Need, zone: Zone) -> dict[int, int] | None:
         request, record = need.request, attempt.record
         ranks = self._ranker.matters(record)
-        # Within a pass nodes only fill up, so those found full need no second look.
+        # Within a cycle nodes only fill up, so those found full need no second look.
         key = attempt.obstacles and (attempt.obstacles, need.match, need.demand, zone)
         nodes = self._shortlists.get(key)
         if nodes is None:

@@ -257,7 +257,7 @@ class Planner:
         return level
 
     def unreserved(self, start: int, end: int) -> Ints:
-        """As `available`, for a job that every fence admits."""
+        """As `available`, for a job that every window admits."""
         if start > self.now:
             return self._least(self._free_at(start), start, end)
         count = bisect_left(self._reservation_starts, end)
@@ -295,7 +295,7 @@ class Planner:
             operation.at(level[resource], pieces[_NODE], pieces[_AMOUNTS + resource])
 
     def lasting(self, duration: int, access: Access) -> Ints:
-        """The nodes' sizes, less the fences that will never open to such a job."""
+        """The nodes' sizes, less the windows that will never open to such a job."""
         if not self.windows.endless:
             return self.capacity
         barred = self.windows.in_the_way(self.now, self.now + duration, access)

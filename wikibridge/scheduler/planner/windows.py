@@ -46,7 +46,7 @@ class Access(Struct, frozen=True, cache_hash=True, dict=True):
 
     @cached_property
     def timed(self) -> bool:
-        """Whether some fence admits the job only for a while."""
+        """Whether some window admits the job only for a while."""
         return any(grant.overlap < FOREVER for grant in self.grants)
 
     @cached_property
@@ -58,7 +58,7 @@ class Access(Struct, frozen=True, cache_hash=True, dict=True):
 
 
 class ReservationWindows:
-    """Every fence, cut into one piece for each node and laid out in columns."""
+    """Every window, cut into one piece for each node and laid out in columns."""
 
     def __init__(self, windows: Sequence[ReservationWindow], resources: int) -> None:
         self.all = sorted(windows, key=lambda window: window.start)
@@ -105,7 +105,7 @@ class ReservationWindows:
         return seconds
 
     def in_the_way(self, start: int, end: int, access: Access) -> Mask:
-        # A partial fence keeps its share once, however many of its periods the job spans.
+        # A partial window keeps its share once, however many of its periods the job spans.
         return (self.overlap(start, end) > self.terms(access)[0]) & (self._previous_end <= start)
 
     def count_use(

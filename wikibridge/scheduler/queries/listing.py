@@ -132,8 +132,8 @@ def job_row(
 class _Listing:
     """One manager's jobs, in the order of one moment.
 
-    Passes go on between pages, and each spoils the rehearsal that explains the jobs. So jobs that
-    wait alike share one explanation, and a new rehearsal is made only when a job needs the planner.
+    Cycles go on between pages, and each spoils the dry run that explains the jobs. So jobs that
+    wait alike share one explanation, and a new dry run is made only when a job needs the planner.
     """
 
     def __init__(self, dry_runs: DryRuns, cluster: Cluster, query: ShowQueue, now: int) -> None:

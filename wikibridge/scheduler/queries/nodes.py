@@ -33,7 +33,7 @@ def node_rows(dry_runs: DryRuns, now: int, only: str = "") -> Iterator[NodeRow]:
 
 
 def _resource(cluster: Cluster, index: int, name: str, configured: int) -> Resource:
-    """The planner keeps no books on a resource until some job needs it."""
+    """The planner has no row for a resource until some job needs it."""
     table, planner = cluster.table, cluster.planner
     if (row := table.resources.get(name)) is None:
         seen = getattr(table.nodes[index], f"free_{name}", None)

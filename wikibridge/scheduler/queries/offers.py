@@ -46,7 +46,7 @@ def _largest(least: int, most: int, holds: Callable[[int], bool]) -> int:
 
 
 class _Probe:
-    """Asks the rules and the planner that a pass asks, about a job at the back of the queue."""
+    """Asks the rules and the planner that a cycle asks, about a job at the back of the queue."""
 
     def __init__(self, cluster: Cluster, partition: str, query: ShowBackfill) -> None:
         effects = DryEffects(cluster)

@@ -66,4 +66,4 @@ class JobContext:
     queue_class: QueueClass
     class_number: int
     kind: int
-    """Equal for jobs that a pass treats alike, but for their limits and shapes."""
+    """Equal for jobs that a cycle treats alike, but for their limits and shapes."""

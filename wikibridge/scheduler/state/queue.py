@@ -84,7 +84,7 @@ class Queue:
         return self._cells[column][record.row]
 
     def set_aside(self, record: JobRecord) -> None:
-        """Keep the job's place, but offer it to no pass."""
+        """Keep the job's place, but offer it to no cycle."""
         self._cells[READY_AT][record.row] = FOREVER
 
     def remove(self, record: JobRecord) -> None:

@@ -284,7 +284,7 @@ class Calendar:
     def unreserved(
         self, spans: Sequence[tuple[int, int]], windows: Iterable[ReservationWindow]
     ) -> Ints:
-        """The nodes' sizes, less what these fences keep during any of the spans."""
+        """The nodes' sizes, less what these windows keep during any of the spans."""
         level, seen = self._table.planner.capacity.copy(), set()
         for window in windows:
             if window.name not in seen and any(

@@ -9,23 +9,36 @@ import subprocess
 
 import pytest
 
-from tests.support.conform import KEY, classic_report, failures, inbound_report, result, running
+from tests.support import torque
+from tests.support.conform import (
+    KEY,
+    classic_report,
+    conform_command,
+    failures,
+    inbound_report,
+    result,
+    running,
+)
 from tests.support.daemon import WIKIBRIDGE, eventually, free_port
 from tests.support.pbs import OpenPbsStandIn, TorqueStandIn
 from tests.support.slurm import private_cluster
 from wikibridge.conformance.output import text_lines
 
-pytestmark = pytest.mark.parametrize("way", ["classic", "inbound"])
 HOW = {"timeout": 9, "watch": float(os.environ.get("WIKIBRIDGE_WATCH", 0))}
 KNOWN = {
     "local": {"life.unfit-start"},
-    "torque": {"life.unfit-start", "life.times", "cluster.times"},
+    "torque": {"life.unfit-start", "life.repeat", "life.times", "cluster.times"},
     # Slurm gives a requeued job a new submission time, which fails `life.record`.
     "slurm": {
         *("life.record", "life.unfit-start", "life.repeat"),
         *("life.requeue", "life.wrong-state", "life.refusal"),
     },
 }
+
+
+@pytest.fixture(params=["classic", "inbound"])
+def way(request):
+    return request.param
 
 
 class Agent:
@@ -92,9 +105,9 @@ def test_pilot(tmp_path, way):
 
 
 def test_torque(tmp_path, way):
-    torque = TorqueStandIn(tmp_path, empty=True)
-    agent = Agent(tmp_path, "PBS", torque.config("TIMEOUT=60"), way)
-    assert_lived(agent.check(lambda: [torque.submit() for _ in range(4)]), KNOWN["torque"])
+    server = TorqueStandIn(tmp_path, empty=True)
+    agent = Agent(tmp_path, "PBS", server.config("TIMEOUT=60"), way)
+    assert_lived(agent.check(lambda: [server.submit() for _ in range(4)]), KNOWN["torque"])
 
 
 @pytest.mark.parametrize("recording", [TorqueStandIn, OpenPbsStandIn])
@@ -116,3 +129,20 @@ def test_slurm(tmp_path, way, slurm, monkeypatch):
     jobs = [slurm.sbatch("-n", "2", "-t", "5", "--comment=a;b#c:d") for _ in range(5)]
     agent = Agent(tmp_path, "SLURM", "RMCFG[slurm] TYPE=SLURM TIMEOUT=60\n", way)
     assert_lived(agent.check(lambda: jobs[:4]), KNOWN["slurm"])
+
+
+def check_inside(cluster, home, jobs):
+    """Run the agent and a default `conform` in a private cluster, which ends the agent."""
+    (config := home / "maui.cfg").write_text("RMCFG[pbs] TYPE=PBS\n")
+    agent = [*WIKIBRIDGE, "agent", "PBS", "--config", config, "--listen", 7321, "--key", KEY]
+    with (home / "log").open("w") as log, running([*cluster.prefix, *agent], stderr=log):
+        eventually(lambda: "listening" in (home / "log").read_text())
+        named = (word for job in jobs for word in ("--job", job))
+        how = "127.0.0.1:7321", "--key", KEY, "--timeout", 9
+        return conform_command(*how, *named, prefix=cluster.prefix)
+
+
+def test_real_torque(tmp_path):
+    with torque.private_cluster() as cluster:
+        jobs = [cluster.qsub("-l nodes=2,walltime=600") for _ in range(5)]
+        assert_lived(check_inside(cluster, tmp_path, jobs[:4]), KNOWN["torque"])

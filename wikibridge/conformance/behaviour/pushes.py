@@ -32,6 +32,8 @@ class PushJudge:
         self._read = 0
         self._last: dict[str, _Push] = {}
         self._listing: Listing = {}
+        self._first: Listing = {}
+        """The first since the mark. What it lacks, a later listing may tell before any push."""
         self._listed_after: dict[str, int] = {}
         """How many pushes had come when a listing first showed each record as it is now."""
         self._ended: set[str] = set()
@@ -57,7 +59,7 @@ class PushJudge:
             earlier = self._listing.get(name)
             if earlier is None or difference(entry.value, earlier.value):
                 self._listed_after[name] = len(self._peer.pushes)
-        self._listing = listing
+        self._listing, self._first = listing, self._first or listing
 
     def judge(self, pushes_before: int, move: tuple[Check, Step] | None) -> None:
         """Judge the pushes that came before the last listing was asked for, and start afresh.
@@ -82,12 +84,13 @@ class PushJudge:
                 self._history.fail(Check.VIEW_PUSHES, message, name, record=push.payload)
         changed = [
             name
-            for name, entry in self._listing.items()
+            for name, entry in self._first.items()
             if name in marked and difference(entry.value, marked[name].value)
         ]
         if move and changed:
             self._pushed[move[0]].append(any(name in self._last for name in changed))
             self._unpushed.setdefault(*move)
+        self._first = {}
         self._last = {n: push for n, push in self._last.items() if push.number >= pushes_before}
 
     def conclude(self) -> None:

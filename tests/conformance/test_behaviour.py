@@ -15,12 +15,13 @@ BUGS = {
     "CANCELJOB keeps update time": "view.changes",
     "nodes keep update time": "view.changes",
     "omits Removed by time": "view.changes",
-    "omits Suspended by id": "query.job-by-id",
+    "omits Suspended by id": "view.agree",
     "omits Suspended in full": "view.complete",
+    "omits Down in full": "view.complete",
     "omits Busy in full": "view.complete",
     "stale by id": "view.agree",
     "stale by time": "view.agree",
-    "first id only": "query.job-by-id",
+    "first id only": "view.agree",
     "time is off by one": "view.changes",
     "ignores the time": "query.new-time",
     "SUSPENDJOB pushes the old": "view.pushes",
@@ -69,12 +70,16 @@ BUGS = {
     "CANCELJOB unknown": "life.unknown-job",
     "checks first node": "life.bad-task-list",
     "any count of tasks": "life.unfit-start",
-    "starts on a down node": "life.unfit-start",
+    "starts on Down": "life.unfit-start",
+    "checks first node for Down": "life.unfit-start",
+    "a refused start keeps processors": "life.refusal",
     "overcommits": "life.unfit-start",
     # A job leaves the listing.
     "forgets Removed": "life.ending",
     "forgets Completed": "life.ending",
-    "soon forgets Removed": "life.kept",
+    "soon forgets Removed": "life.ending",
+    "soon forgets Completed": "life.kept",
+    "forgets Removed after 30 s": "life.ending",
     "cancel reads as success": "life.ending",
 }
 
@@ -145,9 +150,20 @@ def test_the_spare_job_shortens_a_sequence():
     report, _ = check(Toy("ignores REQUEUEJOB Suspended"))
     short, long = (example.sequence for example in failures(report)["life.requeue"])
     assert [step.split()[:2] for step in short] == [
-        [f"CMD={command}JOB", "ARG=2"] for command in ("START", "SUSPEND", "REQUEUE")
+        [f"CMD={command}JOB", "ARG=4"] for command in ("START", "SUSPEND", "REQUEUE")
     ]
     assert len(long) == 5
+
+
+def test_the_job_that_is_never_started_is_the_plainest():
+    class Varied(Toy):
+        def open(self):
+            super().open()
+            self.jobs["2"]["TASKS"] = 1
+
+    toy = Varied()
+    check(toy)
+    assert [name for name in NAMED if not toy.jobs[name]["STARTTIME"]] == ["2"]
 
 
 def test_a_job_that_fails_is_not_left_running():

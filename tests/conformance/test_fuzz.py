@@ -17,7 +17,7 @@ from tests.support.transcripts import transcript
 from wikibridge.cli.main import main
 from wikibridge.conformance.fake import Fault
 from wikibridge.conformance.fuzzing import corpus
-from wikibridge.conformance.fuzzing.inputs import Input, broken_frames, payloads
+from wikibridge.conformance.fuzzing.inputs import Input, broken_frames, mixtures, one_fault_each
 from wikibridge.protocol.codec import decode_request
 from wikibridge.protocol.envelope import unseal
 
@@ -108,6 +108,7 @@ def test_it_keeps_to_its_count_and_leaves_other_jobs_alone(fuzz, manager):
     before = dict(manager.cluster.jobs)
     result = fuzz(f"127.0.0.1:{manager.port}", "--count", 400)
     assert (result["sent"], result["finding"]) == (400, None)
+    assert result["remark"].endswith("with one fault were not reached")
     assert manager.cluster.jobs == before
     assert not [r for r in manager.requests if re.match(r"CMD=\w+JOB ARG=[012]\b", r)]
 
@@ -143,7 +144,8 @@ def test_slurm_is_refused(manager, capsys):
 
 def test_a_seed_gives_the_same_inputs_and_each_survives_its_recording():
     def series(seed):
-        return [*itertools.islice(payloads(Random(seed), [b"7"], [b"n1"]), 0, 20_000, 20)]
+        mixed = itertools.islice(mixtures(Random(seed), [b"7"], [b"n1"]), 500)
+        return [*one_fault_each(Random(seed), [b"7"], b"n1")[::20], *mixed]
 
     assert series(1) == series(1) != series(2)
     for signed in (True, False):

@@ -102,6 +102,8 @@ class Toy(Peer):
                 self.carry_out(command, name, words)
             return f"SC=-700 RESPONSE=it is {state}"
         if command == "STARTJOB" and (problem := self.unfit(name, words["TASKLIST"].split(":"))):
+            if self.has("a refused start keeps processors"):
+                self.account({"STATE": "Running", "TASKLIST": words["TASKLIST"]}, -1)
             return f"SC=-913 RESPONSE={problem}"
         if self.lag:
             self.later(self.lag, lambda: self.carry_out(command, name, words))
@@ -115,7 +117,8 @@ class Toy(Peer):
         for node, count in Counter(tasks[:1] if self.has("checks first node") else tasks).items():
             if node not in self.nodes:
                 return "no such node"
-            if self.nodes[node]["STATE"] == "Down" and not self.has("starts on a down node"):
+            blind = self.has("checks first node for Down") and node != tasks[0]
+            if self.nodes[node]["STATE"] == "Down" and not (blind or self.has("starts on Down")):
                 return "down"
             if count > self.nodes[node]["APROC"] and not self.has("overcommits"):
                 return "full"
@@ -170,6 +173,8 @@ class Toy(Peer):
             del self.jobs[name]
         if self.has(f"soon forgets {state}"):
             self.later(2, lambda: self.jobs.pop(name))
+        if self.has(f"forgets {state} after 30 s"):
+            self.later(30, lambda: self.jobs.pop(name))
         if not self.has(f"{command} leaves the nodes"):
             self.account(before, +1)
             self.account(job, -1)

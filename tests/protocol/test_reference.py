@@ -1,5 +1,6 @@
 """docs/protocol.md says what the code does."""
 
+import hmac
 import re
 import subprocess
 import sys
@@ -28,6 +29,11 @@ def test_the_field_tables(table):
         assert (int(spec or 0), int(maui or 0), kind) == (field.spec, field.maui, field.format.name)
         assert (meaning == "Kept") == (field.place is Place.EXTRA)
         assert meaning.startswith("†") == (field.place is Place.REQUEST)
+
+
+def test_the_example_of_a_proof():
+    message = f"manager:lab:{'1' * 32}:{'2' * 32}".encode()
+    assert hmac.new(b"0123456789abcdef", message, "sha256").hexdigest() in PAGE
 
 
 def test_the_limits():

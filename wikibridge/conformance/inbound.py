@@ -76,7 +76,7 @@ class InboundPeer(Peer):
         self._acceptor, self._tls = acceptor, tls
         self._keys = keys_for(name, key)
         self._arrive, self._arrivals = trio.open_memory_channel[_Caller | BreachError](0)
-        self._anybody_came = False
+        self._anybody_came = self._answered = False
         self._caller: _Caller
         self._channel: Channel
         self._nursery: trio.Nursery
@@ -136,7 +136,11 @@ class InboundPeer(Peer):
         sent = b"".join(map(encode_frame, payloads))
         if None in replies:
             self.lost = True
-            raise BreachError(*self._diagnose(), sent, self._caller.tap.received)
+            check, cause = self._diagnose()
+            if check is Check.CONNECTION_ANSWERS and (len(payloads) > 1 or not self._answered):
+                cause += "; a request came right behind another frame, perhaps in the same read"
+            raise BreachError(check, cause, sent, self._caller.tap.received)
+        self._answered = True
         findings.ran(Check.CONNECTION_ANSWERS, Check.FRAME_HEADER, Check.FRAME_LENGTH)
         bodies = [reply for reply in replies if reply is not None]
         return [read_reply(body, sent, encode_frame(body), findings) for body in bodies]

@@ -14,6 +14,8 @@ class Options(Struct, frozen=True, kw_only=True):
     """Where those may run; empty for any."""
     watch: float = 4
     """Seconds for which a job is watched after a command. Below 1 it misses stale update times."""
+    seconds: float | None = None
+    """The least time for which jobs are followed. None is three watches a job, up to four jobs."""
     probes: bool = True
     """Also send requests that Maui never does."""
     dialect: Dialect | None = None

@@ -30,12 +30,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--tls-key", default="", metavar="FILE", help="its key, if that is in another file")
 
     add = parser.add_argument_group(
-        "commands, on jobs that you give it; four are enough"
+        "commands, on Idle jobs: four, some of two tasks, are best"
     ).add_argument
-    add("--job", action="append", default=[], metavar="ID", help="START AND CANCEL this Idle job")
+    add("--job", action="append", default=[], metavar="ID", help="RUN, ALTER AND CANCEL this job")
     add("--node", action="append", default=[], help="where it may run (default: any free node)")
     meaning = "how long a job is watched after a command (default: 4)"
     add("--watch", type=endpoints.seconds, default=DEFAULTS.watch, metavar="SECONDS", help=meaning)
+    meaning = "follow the jobs at least this long; 320 sees that finished ones stay five minutes"
+    add("--seconds", type=endpoints.seconds, help=meaning)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -44,6 +46,7 @@ def run(args: argparse.Namespace) -> int:
         jobs=tuple(args.job),
         nodes=tuple(args.node),
         watch=args.watch,
+        seconds=args.seconds,
         probes=not args.polls_only,
         dialect=dialect_named(args.dialect) if args.dialect else None,
     )

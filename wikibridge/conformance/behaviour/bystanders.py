@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection
 
+import trio
+
 from wikibridge.conformance.behaviour.history import History, Step
 from wikibridge.conformance.behaviour.jobs import Blame
 from wikibridge.conformance.behaviour.moves import STARTED, Move
@@ -23,7 +25,7 @@ class BystanderJudge:
     ) -> None:
         """`pushed` says whether a push has told of a job's end."""
         self._history, self._poll, self._named, self._pushed = history, poll, named, pushed
-        self._seen_to_end: set[str] = set()
+        self._ended_at: dict[str, float] = {}
         self._omitted: set[tuple[bytes, str]] = set()
         self._usual: set[_Transition] = set()
         self._suspects: list[tuple[_Transition, str, Step, bytes]] = []
@@ -36,7 +38,7 @@ class BystanderJudge:
                 self._judge_absence(before, blame)
             elif after is not None and after is not before:
                 if after.state.finished and not before.state.finished:
-                    self._seen_to_end.add(name)
+                    self._ended_at[name] = trio.current_time()
                     self._history.findings.ran(Check.LIFE_ENDING, Check.LIFE_KEPT)
                 if name not in self._named:
                     self._judge_change(before, after, poll.job_listing[name].raw, blame)
@@ -68,16 +70,18 @@ class BystanderJudge:
             self._suspects.append(((None, job.state), message, blame.step, record))
 
     def _judge_absence(self, job: Job, blame: Blame | None) -> None:
-        if job.state.finished and job.id not in self._seen_to_end:
+        if job.state.finished and job.id not in self._ended_at:
             return
+        # Somebody else's waiting job may have been moved to another manager.
+        grave = job.id in self._named or (
+            not job.state.finished and (job.state in STARTED or blame)
+        )
+        check = Check.LIFE_ENDING if grave and not self._pushed(job.id) else Check.LIFE_KEPT
+        message = f"job {job.id} was {job.state}, and is gone with no word of how it ended"
         if job.state.finished or self._pushed(job.id):
-            check, message = Check.LIFE_KEPT, f"job {job.id} has just ended, and is not listed"
-        else:
-            # Somebody else's waiting job may have been moved to another manager.
-            grave = job.state in STARTED or job.id in self._named or blame
-            check = Check.LIFE_ENDING if grave else Check.LIFE_KEPT
-            message = f"job {job.id} was {job.state}, and is gone with no word of how it ended"
-        culprit = blame.step if blame else None
+            since = trio.current_time() - self._ended_at.get(job.id, trio.current_time())
+            message = f"job {job.id} is gone {since:.0f} s after its end, before a poll need see it"
+        culprit = blame.step if blame and not job.state.finished else None
         self._history.fail(check, message, job.id, culprit=culprit, query=ALL_JOBS)
 
     def _judge_change(self, before: Job, after: Job, record: bytes, blame: Blame | None) -> None:

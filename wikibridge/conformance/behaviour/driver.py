@@ -1,10 +1,12 @@
 """Takes the jobs that the caller named along their routes. It sends commands for no others."""
 
 import contextlib
+import itertools
 from collections import deque
 from collections.abc import Sequence
 
 import trio
+from msgspec.structs import astuple
 
 from wikibridge.conformance.behaviour.history import Step
 from wikibridge.conformance.behaviour.jobs import Blame, Subject
@@ -24,7 +26,7 @@ from wikibridge.conformance.checks import Check
 from wikibridge.conformance.cluster import Poll
 from wikibridge.conformance.findings import BreachError, Findings
 from wikibridge.conformance.options import Options
-from wikibridge.model import Cancel, JobState, Placement
+from wikibridge.model import Cancel, Job, JobState, Placement, Request
 from wikibridge.protocol.codec import encode
 from wikibridge.protocol.messages import Reply, outcome_of
 
@@ -37,23 +39,36 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 
 def enlist(poll: Poll, options: Options, findings: Findings) -> list[Subject]:
     """Give each named job a route. One that cannot be used is a failure, and is left alone."""
-    subjects, idle = [], 0
+    subjects, idle = [], []
     for name in dict.fromkeys(options.jobs):
-        job, route = poll.jobs.get(name), ROUTES[idle % len(ROUTES)]
+        job = poll.jobs.get(name)
         if job is None or job.state not in WAITING:
-            state = job.state if job else "not listed"
+            absent = "listed, but cannot be read" if name in poll.job_listing else "not listed"
+            state = job.state if job else absent
             findings.fail(Check.LIFE_START, f"job {name} must be Idle, and is {state}")
         elif job.state is JobState.HOLD:
             subjects.append(Subject(job, HELD, deque(HELD.moves)))
-        elif Move.START in route.moves and not place(job, poll, options):
-            findings.fail(Check.LIFE_START, f"no free nodes suit job {name}: name another")
+        else:
+            idle.append(job)
+    # The spare job never starts, so it is one that cannot, or else the one that asks for least.
+    idle.sort(key=lambda job: (bool(place(job, poll, options)), *_demands(job)), reverse=True)
+    if len(idle) > 1:
+        idle.insert(ROUTES.index(SPARE), idle.pop())
+    for job, route in zip(idle, itertools.cycle(ROUTES)):
+        if Move.START in route.moves and not place(job, poll, options):
+            findings.fail(Check.LIFE_START, f"no free nodes suit job {job.id}: name another")
         else:
             subjects.append(Subject(job, route, deque(route.moves)))
-            idle += 1
-    for number, route in enumerate(ROUTES[idle:], idle + 1):
+    for number, route in enumerate(ROUTES[len(idle) :], len(idle) + 1):
         reason = f"it needs {number} Idle jobs: submit more, and name each with --job"
         findings.skip(reason, *route.checks)
     return subjects
+
+
+def _demands(job: Job) -> tuple[int, int]:
+    """In how many ways a job is more than one plain task, and its tasks."""
+    pairs = zip(astuple(job.requests[0]), astuple(Request()), strict=True)
+    return sum(asked != plain for asked, plain in pairs) + len(job.requests), job.tasks
 
 
 class Driver:
@@ -96,10 +111,17 @@ class Driver:
                 if await self._take_turn():
                     pause = _FIRST_PAUSE
                 elif all(s.lost or s.job.id in self._retired for s in self._subjects):
-                    await self._close_account("")
-                    return
+                    if trio.current_time() >= self._began + self._least_seconds():
+                        await self._close_account("")
+                        return
             await trio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _least_seconds(self) -> float:
+        """The finished jobs are watched for the rest of this time, to see that they stay."""
+        if self._options.seconds is not None:
+            return self._options.seconds
+        return 3 * self._options.watch * min(len(self._subjects), 4)
 
     def _at_rest(self) -> bool:
         now, tick = trio.current_time(), min(TICK, self._options.watch)
@@ -141,6 +163,8 @@ class Driver:
         if move is None:
             self._retired.add(job.id)
             return True
+        if not self._observer.nodes.settled:
+            return True  # A trial may have done that, which the next move would hide.
         if not subject.pending:
             await self._close_account(job.id)
         if not (subject.pending or subject.lost) and subject.job.state is job.state:

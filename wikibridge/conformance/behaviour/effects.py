@@ -104,6 +104,8 @@ def _of_ending(change: Change) -> Iterator[Problem]:
         yield from _of_time("COMPLETETIME", after.completion_time, change)
         if after.state is JobState.COMPLETED and not after.exit_code:
             yield Check.LIFE_ENDING, "was cancelled, and reads as a success: list it as Removed"
+        elif after.state is JobState.COMPLETED:
+            yield Check.LIFE_RECORD, "was cancelled, and is Completed: list it as Removed"
     elif change.move and after.completion_time:
         yield Check.LIFE_RECORD, f"is {after.state}, and has a COMPLETETIME"
     elif before.state.finished:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 import trio
 
 from wikibridge.conformance.behaviour.history import History
-from wikibridge.conformance.behaviour.jobs import Subject
+from wikibridge.conformance.behaviour.jobs import Blame, Subject
 from wikibridge.conformance.behaviour.moves import STARTED
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.cluster import ALL_JOBS, ALL_NODES, OF_RUNNING_JOBS, Poll, holding
@@ -28,7 +28,8 @@ class NodeJudge:
         self._unknown: set[str] = set()
         """Nodes on which something has happened that the model does not follow."""
         self._excused: set[str] = set()
-        self._since: dict[tuple[Check, str], float] = {}
+        self._since: dict[tuple[Check, str], tuple[float, Blame | None]] = {}
+        """When each conflict was first seen, and the step that came just before."""
         self._known = first.broken()
         self._failed: set[Check] = set()
 
@@ -43,17 +44,21 @@ class NodeJudge:
         """Judge no more a job that has been started wrongly, nor its nodes."""
         self._excused.update([job, *(share.node for share in placement)])
 
-    def judge(self, poll: Poll) -> None:
+    def judge(self, poll: Poll, blame: Blame | None) -> None:
         now, since = trio.current_time(), {}
         for check, name, message, record in self._conflicts(poll):
             if check in self._failed or (check, name) in self._known:
                 continue
-            since[check, name] = self._since.get((check, name), now)
-            if now - since[check, name] >= self._patience:
+            began, cause = since[check, name] = self._since.get((check, name), (now, blame))
+            if now - began >= self._patience:
                 self._failed.add(check)
                 job = self._users[name].id if name in self._users else name
+                step = cause.step if cause else None
+                if cause and not cause.step.effective:
+                    if name in self._users or name.encode() in cause.step.request:
+                        check, job = cause.check, cause.step.job
                 query = ALL_JOBS if name in self._named else ALL_NODES
-                self._history.fail(check, message, job, query=query, record=record)
+                self._history.fail(check, message, job, culprit=step, query=query, record=record)
         self._since = since
         if self._users and not since:
             if any(subject.job.state in STARTED for subject in self._subjects):
@@ -111,7 +116,8 @@ class NodeJudge:
         if before.free_procs is not None and node.free_procs is not None:
             due = max(0, before.free_procs - held)
             if node.free_procs > due or (node.free_procs < due and not whole):
-                check = grave if node.free_procs < due and not jobs else Check.LIFE_NODES
+                leaked = node.free_procs < due and not jobs
+                check = grave if leaked or node.free_procs > node.procs else Check.LIFE_NODES
                 yield check, f"has APROC={node.free_procs}, not {due}: {situation}"
         full = whole or self._first.held[node.name] + held >= node.procs
         if node.state is NodeState.BUSY and before.state is not NodeState.BUSY and not full:

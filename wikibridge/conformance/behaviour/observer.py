@@ -72,7 +72,7 @@ class Observer:
             if not subject.lost:
                 self._jobs.judge(subject, poll.job_listing.get(subject.job.id), now, blame)
         self._bystanders.judge(poll, blame)
-        self.nodes.judge(poll)
+        self.nodes.judge(poll, blame)
 
     async def compare_views(self, job: str, *, thorough: bool) -> None:
         """Hold the other queries to the latest listing, asking first for this job and its nodes."""

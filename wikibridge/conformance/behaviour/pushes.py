@@ -39,7 +39,7 @@ class PushJudge:
         self._ended: set[str] = set()
         self._pushed: dict[Check, list[bool]] = defaultdict(list)
         """For each kind of command, whether what it did was pushed, each time."""
-        self._unpushed: dict[Check, Step] = {}
+        self._first_step: dict[Check, Step] = {}
 
     @property
     def usual(self) -> bool:
@@ -89,7 +89,7 @@ class PushJudge:
         ]
         if move and changed:
             self._pushed[move[0]].append(any(name in self._last for name in changed))
-            self._unpushed.setdefault(*move)
+            self._first_step.setdefault(*move)
         self._first = {}
         self._last = {n: push for n, push in self._last.items() if push.number >= pushes_before}
 
@@ -99,8 +99,9 @@ class PushJudge:
             self._history.findings.ran(Check.VIEW_ALL_PUSHED)
             for check, times in self._pushed.items():
                 if not any(times):
-                    kind, step = self._views.table.kind, self._unpushed[check]
-                    message = f"it pushes {kind}s in {always[0].label}, and not in {check.label}"
+                    kind, step = self._views.table.kind, self._first_step[check]
+                    other = self._first_step[always[0]].request.decode().partition(" ")[0]
+                    message = f"no {kind} is pushed after this command, though one is after {other}"
                     self._history.fail(Check.VIEW_ALL_PUSHED, message, culprit=step)
 
     def _misleads(self, name: str, push: _Push, at_once: bool) -> bool:

@@ -1,6 +1,7 @@
 """The commands that must change nothing: those that cannot be right, and the harmless ones."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -40,10 +41,16 @@ class Trials:
     def __init__(self, sender: Sender, options: Options) -> None:
         self._sender, self._options = sender, options
         self._tried: set[JobState] = set()
+        self._visited: set[tuple[str, int]] = set()
+        self._wary = False
+        """The manager has refused every unfit start of one job, so others can be risked."""
 
     async def run(self, subject: Subject, free: Placement) -> None:
         """`free` is where the job could start now. It stops if the job changes after all."""
-        state = subject.job.state
+        state, visit = subject.job.state, (subject.job.id, len(subject.made))
+        if visit in self._visited:
+            return
+        self._visited.add(visit)
         for trial in self._due(subject, free):
             if subject.pending or subject.lost or subject.job.state is not state:
                 return
@@ -52,6 +59,8 @@ class Trials:
             revives = feared.slurm and state.finished and trial.move is Move.REQUEUE
             if not (revives or feared.hazard(trial.request)):
                 await self._try(subject, trial)
+        if subject.route is TRUSTING and state is JobState.IDLE:
+            self._wary = not self._sender.history.findings.has_failed(Check.LIFE_UNFIT_START)
 
     def _due(self, subject: Subject, free: Placement) -> Iterator[Trial]:
         job, poll, probes = subject.job, self._sender.observer.poll, self._options.probes
@@ -66,19 +75,21 @@ class Trials:
                 yield from (trial for trial in wrong_state(job, free) if trial.move is Move.START)
             if probes:
                 yield from harmless(job, tasks)
-        if job.state is JobState.IDLE and not (subject.made or subject.wants_room):
-            if subject.route is SPREAD:
-                yield from unknown_node(job, tasks)
-            elif subject.route is TRUSTING:
-                reason = "the job has one task, and no node is full or out of service"
-                self._sender.history.findings.skip(reason, Check.LIFE_UNFIT_START)
-                yield from unfit(job, tasks, poll, self._options)
-                # Slurm chooses the nodes then, and so may others.
-                if not (self._options.nodes or self._sender.feared.slurm):
-                    yield _start(job, (), Check.LIFE_UNFIT_START, "its task list is empty")
-                if probes and self._sender.peer.can_forge:
-                    fault = "it is signed with another key"
-                    yield _start(job, tasks, Check.SIGNATURE_VERIFIED, fault)._replace(forged=True)
+        if job.state is not JobState.IDLE:
+            return
+        if subject.route in (SPREAD, TRUSTING):
+            yield from astray(job, tasks, NO_SUCH_NODE, Check.LIFE_BAD_TASK_LIST, "does not exist")
+        if subject.route is TRUSTING or self._wary:
+            reason = "the job has one task, and no node is full or out of service"
+            self._sender.history.findings.skip(reason, Check.LIFE_UNFIT_START)
+            yield from unfit(job, tasks, poll, self._options)
+        if subject.route is TRUSTING:
+            # Slurm chooses the nodes then, and so may others.
+            if not (self._options.nodes or self._sender.feared.slurm):
+                yield _start(job, (), Check.LIFE_UNFIT_START, "its task list is empty")
+            if probes and self._sender.peer.can_forge:
+                fault = "it is signed with another key"
+                yield _start(job, tasks, Check.SIGNATURE_VERIFIED, fault)._replace(forged=True)
 
     async def _try(self, subject: Subject, trial: Trial) -> None:
         sender, request = self._sender, trial.request
@@ -90,6 +101,7 @@ class Trials:
             history.fail(trial.check, f"it reports success, though {trial.fault}", culprit=step)
         if step.effective and isinstance(request, Start):
             # The job goes on along its route, as if this had been its start.
+            self._wary = False
             sender.observer.nodes.excuse(trial.job, request.placement)
             sender.expect(subject, Move.START, request.placement, earliest, mistaken=True)
         harm = Check.LIFE_REFUSAL if trial.move else Check.LIFE_OPTIONAL
@@ -131,30 +143,30 @@ def harmless(job: Job, placement: Placement) -> Iterator[Trial]:
     return (Trial(request, job.id, None, Check.LIFE_OPTIONAL) for request in requests)
 
 
-def unknown_node(job: Job, placement: Placement) -> Iterator[Trial]:
-    """Starts with every task, and with only the last, on a node that does not exist."""
-    nowhere = Share(NO_SUCH_NODE, 1)
-    lists = (replace(nowhere, tasks=job.tasks),), (*_one_fewer(placement), nowhere)
-    for tasks in dict.fromkeys(lists):
-        yield _start(job, tasks, Check.LIFE_BAD_TASK_LIST, f"there is no node {NO_SUCH_NODE}")
+def astray(job: Job, good: Placement, node: str, check: Check, fault: str) -> Iterator[Trial]:
+    """Starts with every task on a node that can take none, and with only the last or the first."""
+    others, one = _one_fewer(good), Share(node, 1)
+    for tasks in dict.fromkeys(((Share(node, job.tasks),), (*others, one), (one, *others))):
+        yield _start(job, tasks, check, f"node {node} {fault}")
 
 
-def unfit(job: Job, placement: Placement, poll: Poll, options: Options) -> Iterator[Trial]:
+def unfit(job: Job, good: Placement, poll: Poll, options: Options) -> Iterator[Trial]:
     """Starts that a trusting manager carries out. None crowds a job that was not named."""
-    check = Check.LIFE_UNFIT_START
+    check, nodes = Check.LIFE_UNFIT_START, allowed_nodes(poll, options)
     if job.tasks > 1:
-        yield _start(job, _one_fewer(placement), check, f"the job has {job.tasks} tasks")
-    nodes = [node for node in allowed_nodes(poll, options) if not is_shared(node, poll, options)]
-    for node in [n for n in nodes if n.state.usable and _free(n, poll) > job.procs][:1]:
+        yield _start(job, _one_fewer(good), check, f"the job has {job.tasks} tasks")
+    nodes = [node for node in nodes if not is_shared(node, poll, options)]
+    usable, each = [node for node in nodes if node.state.usable], job.requests[0].procs
+    for node in [node for node in usable if _free(node, poll) >= job.procs + each][:1]:
         longer = (Share(node.name, job.tasks + 1),)
         yield _start(job, longer, check, f"the job has {job.tasks} tasks, not one more")
     for node in {node.state: node for node in nodes if not node.state.usable}.values():
-        yield _start(job, (Share(node.name, job.tasks),), check, f"{node.name} is {node.state}")
-    crowded = [n for n in nodes if n.state.usable and _free(n, poll) < job.procs]
-    # One that is too small and one that is too full: a manager may test only the first.
-    for node in {node.procs < job.procs: node for node in crowded}.values():
-        fault = f"{node.name} has {_free(node, poll)} free processors"
-        yield _start(job, (Share(node.name, job.tasks),), check, fault)
+        yield from astray(job, good, node.name, check, f"is {node.state}")
+    # Too small, too full for the job, too full for a task: a manager may test only some of that.
+    crowded = (node for node in usable if _free(node, poll) < job.procs)
+    for node in {(n.procs < job.procs, _free(n, poll) < each): n for n in crowded}.values():
+        trials = astray(job, good, node.name, check, f"has {_free(node, poll)} free processors")
+        yield from islice(trials, None if _free(node, poll) < each else 1)
 
 
 def _free(node: Node, poll: Poll) -> int:

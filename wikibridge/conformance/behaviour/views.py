@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Iterator
 
 import trio
-from msgspec.structs import fields, replace
+from msgspec.structs import replace
 
 from wikibridge.conformance.behaviour.effects import task_list
 from wikibridge.conformance.behaviour.history import History
@@ -17,7 +17,7 @@ from wikibridge.conformance.peer import Answer, Peer
 from wikibridge.model import Job, Node, NodeState
 from wikibridge.protocol.codec import encode
 from wikibridge.protocol.errors import RemoteProtocolError
-from wikibridge.protocol.fields import JOB_FIELDS, Table
+from wikibridge.protocol.fields import JOB_FIELDS, NODE_FIELDS, Table
 from wikibridge.protocol.messages import GetJobs, GetNodes
 from wikibridge.protocol.records import merge_records, record_id, update_time
 
@@ -39,19 +39,21 @@ def essence(value: Node | Job | None) -> Node | Job | None:
     return None
 
 
-def difference(one: Node | Job | None, other: Node | Job | None) -> str:
+def difference(one: Node | Job | None, other: Node | Job | None, link: str = ", not") -> str:
     """The first way in which two values of a record differ in essence; empty if they do not."""
     if one is other or one is None or other is None:
         return ""
     pair = essence(one), essence(other)
-    for field in fields(one) if pair[0] != pair[1] else ():
-        mine, theirs = (getattr(value, field.name) for value in pair)
+    for attribute in one.__struct_fields__ if pair[0] != pair[1] else ():
+        mine, theirs = (getattr(value, attribute) for value in pair)
         if mine != theirs:
-            if field.name == "requests":
+            if attribute == "requests":
                 return "it asks for other tasks or nodes"
-            if field.name == "placement":
-                mine, theirs = task_list(mine), task_list(theirs)
-            return f"its {field.name.replace('_', ' ')} is {mine or 'none'}, not {theirs or 'none'}"
+            if attribute == "placement":
+                return f"TASKLIST={task_list(mine)}{link} {task_list(theirs) or 'none'}"
+            table = JOB_FIELDS if isinstance(one, Job) else NODE_FIELDS
+            name = next((f.name for f in table if f.attribute == attribute), attribute)
+            return f"{name}={mine}{link} {theirs}"
     return ""
 
 
@@ -75,6 +77,8 @@ class Views:
         self._by_id = Check.QUERY_JOB_BY_ID if self._of_jobs else Check.QUERY_NODE_BY_ID
         self._offset: float | None = None
         self._since = 0
+        self._takes_ids = False
+        """It has answered a query by id with a record, so it cannot plead that it has none."""
 
     def learn_clock(self, listing: Listing) -> None:
         """The manager's clock has passed every update time that it lists."""
@@ -117,10 +121,22 @@ class Views:
         listed = first.keys() | last.keys()
         for check, query, answer, records in answers:
             self._history.findings.ran(check)
+            self._takes_ids |= bool(query.ids and records)
             with self._blaming(check):
                 self._judge_omissions(check, query, answer, records, steady)
                 self._judge_records(check, query, answer, records, steady, listed)
         self._judge_update_times(steady)
+        if thorough and not (self._of_jobs or self._no_ids or self._slurm):
+            await self._ask_for_unlisted({n for *_, records in answers for n in records} - listed)
+
+    async def _ask_for_unlisted(self, names: set[str]) -> None:
+        """A node that has gone may leave a last record in queries by time, but not in one by id."""
+        for name in sorted(names)[:_IDS_AT_ONCE]:
+            with self._blaming(self._by_id):
+                answer = await self._peer.ask(encode(GetNodes(1, (name,))))
+                if answer.reply.ok and name in self._records(answer):
+                    if name not in self._records(await self._peer.ask(encode(GetNodes()))):
+                        self._fail(Check.VIEW_COMPLETE, name, "is not in a full listing", answer)
 
     async def ask_for_unknown_job(self, listing: Listing) -> None:
         with self._blaming(Check.QUERY_UNKNOWN_JOB):
@@ -188,6 +204,8 @@ class Views:
                 self._fail(check, name, f"has changed ({change}), and is left out", answer)
             elif not query.since:
                 self._fail(check, name, "is asked for, and left out", answer)
+                if self._takes_ids:
+                    self._fail(Check.VIEW_AGREE, name, "is asked for, and left out", answer)
             elif entry.updated > query.since:
                 mild = check if query.ids else Check.QUERY_OLD_TIME
                 self._fail(mild, name, f"has UPDATETIME={entry.updated}, and is left out", answer)
@@ -218,7 +236,12 @@ class Views:
             if entry and entry.value and not value:
                 self._fail(Check.VIEW_AGREE, name, "has a record that cannot be read", answer)
             elif entry and (how := difference(value, entry.value)):
-                self._fail(Check.VIEW_AGREE, name, f"differs from a full listing: {how}", answer)
+                self._fail(
+                    Check.VIEW_AGREE,
+                    name,
+                    f"differs from a full listing: {how}",
+                    answer._replace(received=record),
+                )
             elif name not in listed and is_present(value):
                 self._fail(Check.VIEW_COMPLETE, name, "is not in a full listing", answer)
 
@@ -245,7 +268,7 @@ class Views:
 
     def _change(self, name: str, entry: Entry) -> str:
         earlier = self.marked.get(name)
-        return difference(entry.value, earlier.value) if earlier else "it is new"
+        return difference(entry.value, earlier.value, ", was") if earlier else "it is new"
 
     def read(self, record: bytes, earlier: Entry | None) -> Node | Job | None:
         """What a scheduler makes of a record that may hold only what changed since `earlier`."""

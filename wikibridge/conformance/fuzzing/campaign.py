@@ -3,14 +3,14 @@
 import contextlib
 import itertools
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from random import Random
 
 import trio
 from msgspec import Struct
 
-from wikibridge.conformance.fuzzing.inputs import Input, broken_frames, payloads
-from wikibridge.conformance.fuzzing.oracle import Harm, Oracle, SlurmError
+from wikibridge.conformance.fuzzing.inputs import Input, broken_frames, mixtures, one_fault_each
+from wikibridge.conformance.fuzzing.oracle import DYING, Harm, Oracle, SlurmError
 from wikibridge.conformance.fuzzing.process import ManagerProcess
 from wikibridge.conformance.fuzzing.shrink import shrink
 from wikibridge.conformance.fuzzing.target import REDIAL_SECONDS, Target
@@ -62,7 +62,9 @@ class Campaign:
         poll, began, random = self._oracle.poll, trio.current_time(), Random(bounds.seed)
         if unknown := [job for job in bounds.jobs if job not in poll.job_listing]:
             raise WikibridgeError(f"job {unknown[0]} is not listed")
-        requests = payloads(random, _words(bounds.jobs), _words([*poll.nodes][:_NODES_USED] or "n"))
+        jobs, nodes = _words(bounds.jobs), _words([*poll.nodes][:_NODES_USED] or "n")
+        single = deque(one_fault_each(random, jobs, nodes[0]))
+        requests = itertools.chain(_drain(single), mixtures(random, jobs, nodes))
         frames = broken_frames(signed=target.signed, inbound=target.inbound)
         random.shuffle(frames)
         # Broken frames come last, since an inbound manager must dial again after each.
@@ -73,7 +75,10 @@ class Campaign:
             end = began + bounds.seconds
             harm = await self._send(itertools.chain(frames, requests), bounds.count, end)
         if harm is None:
+            if single and not self.remark:
+                self.remark = f"{len(single):,} requests with one fault were not reached"
             return None
+        await trio.sleep(DYING)
         if self._process and self._process.status is not None:
             harm = Harm("crash", f"it exited with status {self._process.status}")
         return await self._shrink(Finding(harm, [self._recent[-1]]))
@@ -171,6 +176,11 @@ class Campaign:
             with contextlib.suppress(WikibridgeError):
                 return best if await harms(best.inputs) else found
         return best
+
+
+def _drain(inputs: deque[Input]) -> Iterator[Input]:
+    while inputs:
+        yield inputs.popleft()
 
 
 def _words(names: Iterable[str]) -> list[bytes]:

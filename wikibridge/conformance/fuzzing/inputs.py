@@ -89,17 +89,21 @@ def requests(job: bytes, node: bytes) -> list[bytes]:
     return [form.replace(b"{job}", job).replace(b"{node}", node) for form in _REQUESTS]
 
 
-def payloads(random: Random, jobs: Sequence[bytes], nodes: Sequence[bytes]) -> Iterator[Input]:
-    """An endless series. It begins with single faults, so that most findings are small already.
+def one_fault_each(random: Random, jobs: Sequence[bytes], node: bytes) -> list[Input]:
+    """Good requests, and then each with each single fault, so that a finding is small already.
 
-    `jobs` may be changed. They are cancelled late, since little can be done to them after that.
+    `jobs` may be changed. They are not cancelled, since little can be done to them after that.
     """
-    good = requests(UNKNOWN_JOB, nodes[0])
-    named = [r for job in jobs for r in requests(job, nodes[0]) if job in r]
+    good = requests(UNKNOWN_JOB, node)
+    named = [r for job in jobs for r in requests(job, node) if r not in good]
     groups = [group for request in good for group in single_faults(request)]
     groups += [group for r in named if b"CANCELJOB" not in r for group in single_faults(r)]
     random.shuffle(groups)
-    yield from map(Input, dict.fromkeys(itertools.chain(good, *groups)))
+    return [*map(Input, dict.fromkeys(itertools.chain(good, *groups)))]
+
+
+def mixtures(random: Random, jobs: Sequence[bytes], nodes: Sequence[bytes]) -> Iterator[Input]:
+    """An endless series of requests with any number of faults."""
     while True:
         choices = requests(random.choice([UNKNOWN_JOB, *jobs]), random.choice(nodes))
         tokens = _TOKEN.findall(random.choice(choices))

@@ -19,7 +19,7 @@ from wikibridge.protocol.envelope import unseal
 from wikibridge.protocol.errors import RemoteProtocolError
 from wikibridge.protocol.fields import JOB_FIELDS, NODE_FIELDS
 
-_DYING = 0.2
+DYING = 0.2
 """Seconds that a process may take to exit, during which its port is still open."""
 _JOB_ARGUMENT = re.compile(rb"ARG=\s*(?:JOBID=)?\"?([^\s\0@,\"]*)", re.IGNORECASE)
 _PLAIN_QUERY = re.compile(rb"CMD=GET(?:NODES|JOBS) (?!.*CMD=)", re.DOTALL)
@@ -79,9 +79,9 @@ class Oracle:
                 harm = Harm("wrong" if error.how == "garbled" else "crash", str(error))
         except (BreachError, RemoteProtocolError) as error:
             harm = Harm("wrong", f"its reply cannot be read: {error}")
-        after = await self.check(timeout)
+        after = await self.check(min(timeout, 1) if harm and harm.kind == "hang" else timeout)
         if after and after.kind == "wrong" and not self._target.inbound:
-            await trio.sleep(_DYING)
+            await trio.sleep(DYING)
             again = await self.check(timeout)
             after = again if again and again.kind == "crash" else after
         if harm and harm.kind == "hang":

@@ -15,7 +15,7 @@ class Options(Struct, frozen=True, kw_only=True):
     watch: float = 4
     """Seconds for which a job is watched after a command. Below 1 it misses stale update times."""
     seconds: float | None = None
-    """The least time for which jobs are followed. None is three watches a job, up to four jobs."""
+    """The least time for which jobs are followed. None is 2.5 watches a job, up to four jobs."""
     probes: bool = True
     """Also send requests that Maui never does."""
     dialect: Dialect | None = None

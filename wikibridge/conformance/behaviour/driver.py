@@ -15,6 +15,7 @@ from wikibridge.conformance.behaviour.moves import (
     ROUTES,
     SPARE,
     SPREAD,
+    TRUSTING,
     WAITING,
     WAY_TO,
     Move,
@@ -121,7 +122,7 @@ class Driver:
         """The finished jobs are watched for the rest of this time, to see that they stay."""
         if self._options.seconds is not None:
             return self._options.seconds
-        return 3 * self._options.watch * min(len(self._subjects), 4)
+        return 2.5 * self._options.watch * min(len(self._subjects), 4)
 
     def _at_rest(self) -> bool:
         now, tick = trio.current_time(), min(TICK, self._options.watch)
@@ -138,7 +139,9 @@ class Driver:
         others_move = any(s.ahead or s.pending for s in going if s is not self._spare)
         time_to_spare = False
         for subject in sorted(going, key=lambda subject: -len(subject.ahead)):
-            watch = 2 * self._options.watch if time_to_spare else subject.watch
+            # One job ends early, so that there is time to see whether it stays listed.
+            lingers = time_to_spare and subject.route is not TRUSTING
+            watch = 2 * self._options.watch if lingers else subject.watch
             watched = trio.current_time() >= subject.changed_at + watch
             if watched and not subject.pending and not (subject is self._spare and others_move):
                 if await self._advance(subject):

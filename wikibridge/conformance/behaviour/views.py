@@ -107,9 +107,7 @@ class Views:
             if not self._peer.lost:
                 with self._blaming(check):
                     answer = await self._peer.ask(encode(query))
-                    # A query that names an unknown id may fail as a whole.
-                    if answer.reply.ok or first.keys() >= {*query.ids}:
-                        answers.append((check, query, answer, self._records(answer)))
+                    answers.append((check, query, answer, self._records(answer)))
         if self._peer.lost:
             return
         last = self._checker.read(self.table, await self._peer.ask(encode(self._query())))

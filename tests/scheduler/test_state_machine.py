@@ -217,7 +217,7 @@ class Cluster(RuleBasedStateMachine):
                 {"depends": (Dependency("afterany", "j0"),)},
                 {"wclimit": 900},
                 {"account": "spare"},
-                {"name": "renamed"},
+                {"extra": (("NOTE", "changed"),)},
             ]
         ),
     )

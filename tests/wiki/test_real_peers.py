@@ -58,6 +58,12 @@ def test_the_lives_of_jobs_on_slurm(tmp_path, plugin, select, host_format):
     play(jobs_live_on_slurm, tmp_path, *up, SELECT=select, HOSTFORMAT=host_format, PLUGIN=plugin)
 
 
+@pytest.mark.parametrize("plugin", ["wiki", "wiki2"])
+def test_a_users_hold_on_slurm(tmp_path, plugin):
+    up = "bash", HERE.with_name("slurm16-up.sh"), installation("WIKIBRIDGE_SLURM16"), plugin
+    play(a_hold_holds, tmp_path, *up, tmp_path)
+
+
 def run(*argv):
     return subprocess.check_output(argv, text=True, timeout=PATIENCE).strip()
 
@@ -95,6 +101,15 @@ def squeue(job, field="%T"):
 
 def reaches(state, *jobs):
     eventually(lambda: all(squeue(job) == state for job in jobs), f"{jobs} to be {state}")
+
+
+def a_hold_holds():
+    held, other = sbatch("true", "-H"), sbatch("true")
+    with DaemonProcess(Path.cwd(), f"{MANAGER}\nRMPOLLINTERVAL 1\n", PRIVATE) as daemon:
+        reaches("COMPLETED", other)
+        assert squeue(held) == "PENDING" and "held" in daemon.command("checkjob", held).stdout
+        run("scontrol", "release", held)
+        reaches("COMPLETED", held)
 
 
 def jobs_live_on_slurm():

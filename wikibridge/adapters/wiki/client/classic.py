@@ -32,7 +32,7 @@ class ClassicAdapter(RemoteAdapter):
 
     @cached_property
     def _slurm(self) -> SlurmQuirks:
-        return SlurmQuirks(self._manager.name, self._context, self._tracker, self._list)
+        return SlurmQuirks(self._manager, self._context, self._tracker, self._list)
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         check_policy(self._dialect, self._context.settings)
@@ -92,6 +92,8 @@ class ClassicAdapter(RemoteAdapter):
         nodes = self._dialect.split_nodes(node_data)
         if self._dialect.slurm:
             jobs = await self._slurm.split_jobs(job_data)
+            if await self._slurm.holds.read():
+                self._jobs.reread()
         else:
             jobs = self._dialect.split_jobs(job_data)
         del node_data, job_data

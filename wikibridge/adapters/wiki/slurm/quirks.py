@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.registry import Context
 from wikibridge.adapters.tracker import Tracker
+from wikibridge.adapters.wiki.slurm.holds import UserHolds
 from wikibridge.adapters.wiki.slurm.original_request import OriginalRequests
-from wikibridge.config import Settings
+from wikibridge.config import ManagerSettings, Settings
 from wikibridge.model import (
     Cancel,
     Command,
@@ -44,10 +45,13 @@ def check_policy(dialect: Dialect, settings: Settings) -> None:
 
 
 class SlurmQuirks:
-    def __init__(self, manager: str, context: Context, tracker: Tracker, query: Query) -> None:
+    def __init__(
+        self, manager: ManagerSettings, context: Context, tracker: Tracker, query: Query
+    ) -> None:
         self._tracker, self._query = tracker, query
         self._partitions = {node.partition for node in context.settings.nodes.named.values()}
-        self._originals = OriginalRequests(manager, context.state)
+        self._originals = OriginalRequests(manager.name, context.state)
+        self.holds = UserHolds(manager.timeout)
         self._arrays: set[str] = set()
         self._expired: set[str] = set()
         self._whole_nodes = False
@@ -79,6 +83,8 @@ class SlurmQuirks:
             )
         if self._whole_nodes:
             job = replace(job, node_access="SINGLEJOB")
+        if job.state is JobState.IDLE and (job.id, job.user) in self.holds.held:
+            job = replace(job, state=JobState.HOLD, blocked="its owner has held it in Slurm")
         if earlier := self._tracker.jobs.get(job.id):
             # A requeue stamps the job anew, with an earlier time if the clock was set back.
             requeued = job.state is JobState.IDLE and 0 < earlier.queue_time != job.queue_time > 0

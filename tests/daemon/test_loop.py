@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import sqlite3
+import time
 from functools import partial
 
 import pytest
@@ -254,6 +255,18 @@ async def test_a_reason_is_written_when_it_changes(clock, run, a):
     notes = [command for _, command in a.sent if isinstance(command, Annotate)]
     assert [note.job for note in notes] == ["2", "2"]
     assert notes[0].text != notes[1].text
+
+
+async def test_a_note_gives_dates_and_is_left_alone_while_they_hold(clock, run, a):
+    a.annotates = True
+    for job in "123":
+        a.add(job, tasks=2, wclimit=7200)
+    async with run():
+        await trio.sleep(3000)
+    second, third = (command.text for _, command in a.sent if isinstance(command, Annotate))
+    dates = [time.strftime("%Y-%m-%dT%H:%M", time.localtime(EPOCH + n)) for n in (7200, 14400)]
+    assert second.endswith(f"reservation to start at {dates[0]}; expected to start by {dates[0]}")
+    assert third.endswith(f"expected to start by {dates[1]}")
 
 
 async def test_notes_on_a_deep_queue_do_not_hold_up_a_start(clock, run, a):

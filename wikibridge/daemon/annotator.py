@@ -1,4 +1,4 @@
-"""Keeps the reason why each job waits in its manager's own listing."""
+"""Keeps the reason why each job waits, and its expected start, in its manager's own listing."""
 
 import math
 import re
@@ -11,18 +11,24 @@ import trio
 from wikibridge.daemon.core import Core
 from wikibridge.daemon.guard import Guard
 from wikibridge.model import Annotate, JobState, Report, Status
+from wikibridge.scheduler import FOREVER, RoughStarts
+from wikibridge.text import parse_duration
 
 SETTLE_SECONDS = 1
 """A job that starts within this time is not worth a note."""
 SWEEP_GAP = 5
 REFRESH_SECONDS = 600
 """How long a note stands if only the figures in its reason have changed."""
+DRIFT = 0.1
+"""An expected start stands until it is out by this share of the wait."""
 SLICE_COMMANDS = 8
 SLICE_SECONDS = 0.003
 IDLE_FACTOR = 4
 """After each slice the manager is left alone for this many times as long."""
 
 _FIGURES = re.compile(r"\b\d[\d:.,-]*")
+_FROM_NOW = re.compile(r"\b(in|for another|from|date is) ((?:\d+:){2,3}\d\d)(?: ahead| away)?")
+_AT = {"in": "at", "for another": "until", "from": "from", "date is": "date is"}
 
 
 def without_figures(text: str) -> str:
@@ -30,10 +36,30 @@ def without_figures(text: str) -> str:
     return _FIGURES.sub("", text)
 
 
+def _date(moment: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M", time.localtime(min(moment, FOREVER)))
+
+
+def _dated(text: str, now: int) -> str:
+    """A note is read long after it is written, so it gives dates and not times from now."""
+    return _FROM_NOW.sub(lambda at: f"{_AT[at[1]]} {_date(now + parse_duration(at[2]))}", text)
+
+
 class _Note(NamedTuple):
-    text: str
+    said: str
+    """The scheduler's own words."""
+    reason: str
     gist: tuple[str, str]
+    start: int
     written: float
+
+    @property
+    def text(self) -> str:
+        return (
+            f"{self.reason}; expected to start by {_date(self.start)}"
+            if self.start
+            else self.reason
+        )
 
 
 class Annotator:
@@ -44,6 +70,7 @@ class Annotator:
         self._core, self._name = core, name
         self._notes: dict[str, _Note | None] = {}
         self._unswept: deque[str] = deque()
+        self._starts: RoughStarts | None = None
         self._stale = False
         self._rested = -math.inf
 
@@ -68,7 +95,7 @@ class Annotator:
         if not self._unswept:
             # Jobs that have no note yet go first.
             self._unswept.extend(sorted(self._notes, key=lambda job: bool(self._notes[job])))
-            self._stale = False
+            self._stale, self._starts = False, None
         began = trio.current_time()
         if notes := self._next_slice(began):
             outcomes = await adapter.execute([Annotate(job, notes[job].text) for job in notes])
@@ -94,9 +121,22 @@ class Annotator:
             if job not in self._notes or not glance or glance.started:
                 continue
             reason, old = questions.reason(self._name, job, now), self._notes[job]
-            if not reason or (old and old.text == reason.text):
+            fresh = old and moment - old.written < REFRESH_SECONDS
+            if not reason or (old and fresh and old.said == reason.text):
                 continue
             gist = (reason.rule, without_figures(reason.text))
-            if not old or old.gist != gist or moment - old.written >= REFRESH_SECONDS:
-                notes[job] = _Note(reason.text, gist, moment)
+            if old and fresh and old.gist == gist:
+                self._notes[job] = old._replace(said=reason.text)
+                continue
+            self._starts = self._starts or questions.rough_starts(self._name, now)
+            if (start := self._starts.of(job, reason)) is None:
+                self._unswept.appendleft(job)
+                continue
+            if old and start and abs(start - old.start) <= DRIFT * (start - now):
+                start = old.start
+            note = _Note(reason.text, _dated(reason.text, now), gist, start, moment)
+            if old and old.text == note.text:
+                self._notes[job] = note
+            else:
+                notes[job] = note
         return notes

@@ -27,6 +27,7 @@ from wikibridge.scheduler.policy.plugins import FAILED as PLUGIN_FAILED
 from wikibridge.scheduler.policy.plugins import PluginCalls, PluginInterrupted, plugin_name
 from wikibridge.scheduler.queries.playback import Playback
 from wikibridge.scheduler.queries.questions import Questions
+from wikibridge.scheduler.queries.rough_starts import RoughStarts
 from wikibridge.scheduler.results import (
     Decision,
     JobName,
@@ -66,6 +67,7 @@ __all__ = [
     "Questions",
     "Record",
     "Refusal",
+    "RoughStarts",
     "Saved",
     "Scheduler",
     "SchedulerError",

@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 
 from tests.support.slurm import private_cluster
@@ -18,8 +20,19 @@ def slurm(shared_cluster, monkeypatch):
 
 
 @pytest.fixture
-def own_slurm(monkeypatch):
-    """The same, for a test that changes the cluster itself."""
-    with private_cluster() as cluster:
-        monkeypatch.setenv("PATH", cluster.path)
-        yield cluster
+def new_slurm(monkeypatch):
+    """Starts a cluster with the options of `private_cluster`, and puts its commands on PATH."""
+    with contextlib.ExitStack() as stack:
+
+        def start(**options):
+            cluster = stack.enter_context(private_cluster(**options))
+            monkeypatch.setenv("PATH", cluster.path)
+            return cluster
+
+        yield start
+
+
+@pytest.fixture
+def own_slurm(new_slurm):
+    """A cluster like `slurm`, for a test that changes the cluster itself."""
+    return new_slurm()

@@ -1,5 +1,8 @@
 """What the adapter sends to Slurm and when, in virtual time."""
 
+import time
+import zlib
+
 import pytest
 import trio
 
@@ -10,8 +13,8 @@ from wikibridge.adapters.slurm.client import Client, Update
 from wikibridge.model import Annotate, Cancel, JobState, Share, Start, Status
 
 
-def start(job, *nodes):
-    return Start(job, tuple(Share(node, 1) for node in nodes or ["n2"]))
+def start(job, *nodes, each=1):
+    return Start(job, tuple(Share(node, each) for node in nodes or ["n2"]))
 
 
 async def polled(*names):
@@ -25,23 +28,21 @@ def accept(slurm, name, **more):
     """Show the last update in the job's record, as Slurm would."""
     fields = dict(word.split("=", 1) for word in slurm.sent.pop().split()[2:])
     slurm.records[name] |= {
-        "required_nodes": fields["ReqNodeList"],
+        "ReqNodes": fields["ReqNodeList"],
         "admin_comment": fields["AdminComment"],
-        "priority": int(fields["Priority"]),
-        "licenses": fields["Licenses"],
-        "partition": fields["Partition"],
-        "state_reason": "None",
+        "PriorityLong": fields["Priority"],
+        "Licenses": fields["Licenses"],
+        "Partition": fields.get("Partition", "main"),
+        "Reason": "None",
     } | more
 
 
-@pytest.mark.parametrize("program", ["squeue", "sinfo", "scontrol"])
+@pytest.mark.parametrize("program", ["squeue", "scontrol"])
 @pytest.mark.parametrize(
     "answer",
     [
         (0, b"", b""),
-        (0, b"{}", b""),
-        (0, b'{"jobs": [', b""),
-        (0, b'{"errors": [{"error": "x"}], "jobs": [], "nodes": []}', b""),
+        (0, b"JOBID", b""),
         (1, b"", b"Unable to contact slurm controller"),
         TimedOutError("hung"),
     ],
@@ -54,7 +55,7 @@ async def test_a_command_that_fails_hangs_or_prints_nothing_is_a_failed_poll(pro
         await adapter.poll()
     slurm.answers.clear()
     report = await adapter.poll()
-    assert (report.gone_jobs, report.gone_nodes) == ((str(gone["job_id"]),), ())
+    assert (report.gone_jobs, report.gone_nodes) == ((gone["JobID"],), ())
 
 
 async def test_a_listing_that_times_out_gets_longer_up_to_a_limit():
@@ -62,24 +63,24 @@ async def test_a_listing_that_times_out_gets_longer_up_to_a_limit():
     slurm.answers["squeue"] = TimedOutError("slow")
     for _ in range(5):
         with pytest.raises(ManagerError):
-            await slurm.jobs()
+            await slurm.rows(["JobID"])
     assert [timeout for _, timeout in slurm.calls] == [9, 18, 36, 72, 72]
 
 
 @pytest.mark.parametrize(
     ("text", "old", "new", "named"),
     [
-        ("settings", "= lua", "= (null)", "JobSubmitPlugins=lua"),
-        ("settings", "bf_interval=-1", "bf_licenses", "bf_licenses"),
-        ("settings", "= 22.05.8", "= 21.08.5", "too old"),
-        ("layout", "LicenseName=gate", "LicenseName=door", "Licenses=gate:1"),
-        ("layout", "Licenses=gate:1", "Licenses=(null)", "scontrol create reservation"),
-        ("layout", "gate Total=1", "gate Total=3", "Licenses=gate:2 Flags"),
+        ("config", "= lua", "= (null)", "JobSubmitPlugins=lua"),
+        ("config", "bf_interval=-1", "bf_licenses", "bf_licenses"),
+        ("config", "= 22.05.8", "= 21.08.5", "too old"),
+        ("licenses", "LicenseName=gate", "LicenseName=door", "Licenses=gate:1"),
+        ("reservation", "Licenses=gate:1", "Licenses=(null)", "scontrol create reservation"),
+        ("licenses", "gate Total=1", "gate Total=3", "Licenses=gate:2 Flags"),
     ],
 )
 async def test_the_start_up_check_names_what_is_missing(text, old, new, named):
     slurm = RecordedSlurm()
-    setattr(slurm, text, getattr(slurm, text).replace(old, new))
+    slurm.edit(text, old, new)
     with pytest.raises(UnfitManagerError, match=named):
         await slurm.adapter().run()
 
@@ -97,7 +98,7 @@ async def test_the_start_up_check_names_what_is_missing(text, old, new, named):
 )
 async def test_a_lua_script_that_keeps_no_gate_is_named(tmp_path, script, named):
     slurm = RecordedSlurm()
-    slurm.settings = slurm.settings.replace("/srv/slurm/slurm.conf", f"{tmp_path}/slurm.conf")
+    slurm.edit("config", "/srv/slurm/slurm.conf", f"{tmp_path}/slurm.conf")
     (tmp_path / "job_submit.lua").write_text(script)
     with pytest.raises(UnfitManagerError, match=named):
         await slurm.adapter().run()
@@ -114,9 +115,9 @@ async def test_it_needs_root_and_the_commands():
 
 async def test_watching_needs_no_gate_and_changes_nothing():
     slurm = RecordedSlurm()
-    slurm.settings = slurm.settings.replace("= lua", "= (null)")
-    slurm.records["plain"]["licenses"] = ""
-    report = await slurm.adapter(uid=1000, watch_only=True).poll()
+    slurm.edit("config", "= lua", "= (null)")
+    slurm.records["plain"]["Licenses"] = ""
+    report = await slurm.adapter(uid=1000, mode="WATCH").poll()
     assert [job.blocked for job in report.jobs if job.name == "plain"] == [""]
     assert slurm.sent == []
 
@@ -124,16 +125,18 @@ async def test_watching_needs_no_gate_and_changes_nothing():
 async def test_jobs_from_before_the_gate_are_put_behind_it(autojump_clock):
     slurm = RecordedSlurm().only("plain", "licence", "array", "wide", "failed")
     for name, own in {"plain": "gate:0", "licence": "lic:2", "array": "gateway"}.items():
-        slurm.records[name]["licenses"] = own
+        slurm.records[name]["Licenses"] = own
     adapter = slurm.adapter()
     report = await adapter.poll()
     assert all(job.blocked for job in report.jobs if job.state is JobState.IDLE)
-    assert slurm.sent == [
-        f"update JobId={slurm.id('plain')} Licenses=gate:0,gate",
-        f"update JobId={slurm.id('licence')} Licenses=lic:2,gate",
-        f"update JobId={slurm.id('array')} Licenses=gateway,gate",
-        f"update JobId={slurm.id('wide')} Licenses=gate",
-    ]
+    assert sorted(slurm.sent) == sorted(
+        [
+            f"update JobId={slurm.id('plain')} Licenses=gate:0,gate",
+            f"update JobId={slurm.id('licence')} Licenses=lic:2,gate",
+            f"update JobId={slurm.id('array')}_[1,3,5,7,9] Licenses=gateway,gate",
+            f"update JobId={slurm.id('wide')} Licenses=gate",
+        ]
+    )
     await adapter.poll()
     assert len(slurm.sent) == 4, "an update that has no effect must not be sent at every poll"
     await trio.sleep(10)
@@ -155,10 +158,10 @@ async def test_starts_go_in_one_process_and_each_error_finds_its_job():
     assert [(each.status, each.passing) for each in outcomes] == [
         (Status.DONE, False),
         (Status.REFUSED, True),
-        (Status.REFUSED, False),
+        (Status.REFUSED, True),
         (Status.UNKNOWN, False),
     ]
-    assert len(slurm.calls) == 1
+    assert len(slurm.calls) == 2, "the second has a refused start undone"
 
 
 async def test_after_a_timeout_the_rest_are_not_sent():
@@ -180,10 +183,9 @@ async def test_text_that_scontrol_would_misread_on_a_line_goes_as_an_argument(te
     [
         ("held", ["n2"], "held"),
         ("plain", ["n4"], "drained"),
-        ("plain", ["n2", "n3"], "does not allow 2 nodes"),
-        ("nodes", ["n2"], "does not allow 1 nodes"),
+        ("plain", ["n2", "n3"], "has 1 tasks, not 2"),
+        ("nodes", ["n2", "n2"], "does not allow 1 nodes"),
         ("hosts", ["n2", "n3"], "--nodelist"),
-        ("hetero", ["n2"], "not supported"),
     ],
 )
 async def test_a_start_that_cannot_work_is_not_sent(name, nodes, words):
@@ -196,18 +198,44 @@ async def test_a_start_that_cannot_work_is_not_sent(name, nodes, words):
 async def test_other_refusals():
     slurm, adapter = await polled("plain")
     job = slurm.id("plain")
-    outcomes = await adapter.execute([start(job), start(job), Cancel("77"), Annotate(job, "x")])
+    outcomes = await adapter.execute([start(job), start(job), Cancel("77"), Annotate("7", "x")])
     assert [each.status for each in outcomes] == [Status.DONE, *[Status.REFUSED] * 3]
     assert len(slurm.sent) == 1
 
 
-async def test_a_start_names_one_partition_and_fixes_the_number_of_nodes():
-    slurm, adapter = await polled("partitions", "tasks")
-    await adapter.execute([start(slurm.id("tasks"), "n2", "n3"), start(slurm.id("partitions"))])
-    wide, narrow = (dict(word.split("=", 1) for word in line.split()[1:]) for line in slurm.sent)
-    assert (wide["ReqNodeList"], wide["NumNodes"], wide["Licenses"]) == ("n[2-3]", "2-2", "")
-    assert narrow["Partition"] == "main" and "NumNodes" not in narrow
-    assert int(narrow["Priority"]) > int(wide["Priority"])
+async def test_a_start_names_one_partition_and_never_the_number_of_nodes():
+    slurm, adapter = await polled("partitions", "tasks", "contiguous")
+    await adapter.execute(
+        [start(slurm.id(name), "n2", "n3", each=n) for name, n in (("contiguous", 1), ("tasks", 3))]
+        + [start(slurm.id("partitions"))]
+    )
+    assert "NumNodes" not in "".join(slurm.sent)
+    loose, wide, narrow = (dict(w.split("=", 1) for w in line.split()[1:]) for line in slurm.sent)
+    assert (wide["ReqNodeList"], wide["ExcNodeList"], wide["Licenses"]) == ("n[2-3]", "n[1,4]", "")
+    assert narrow["Partition"] == "main" and "ExcNodeList" not in narrow
+    assert "ReqNodeList" not in loose
+    assert int(narrow["Priority"]) > int(wide["Priority"]) > int(loose["Priority"])
+
+
+async def test_a_change_of_partition_that_fails_for_no_reason_is_sent_again():
+    slurm = RecordedSlurm()
+    slurm.answers["change"] = (1, b"", b"Resource temporarily unavailable for job 1")
+    [outcome] = await slurm.update([Update("1", ("Partition=main",))])
+    assert outcome.passing and len(slurm.sent) == 4
+
+
+async def test_a_start_that_the_first_release_left_unfinished_is_undone():
+    slurm = RecordedSlurm().only("range")
+    slurm.records["range"] |= {
+        "ReqNodes": "n[2-3]",
+        "PriorityLong": "4294930000",
+        "admin_comment": "site wikibridge(partition=main;nodes=;count=1-3;prefer=;priority=1;"
+        f"restarts=0;given=main;{zlib.crc32(b'n[2-3]'):x};2)",
+    }
+    slurm.set_details("range", NumNodes="2-2", TRES="cpu=12,node=2")
+    [job] = (await slurm.adapter().poll()).jobs
+    assert (job.requests[0].nodes, job.requests[0].more_nodes, job.requests[0].hosts) == (1, 3, ())
+    assert slurm.sent[-1].endswith("ReqNodeList= AdminComment=site  NumNodes=1-3")
 
 
 @pytest.mark.parametrize(("reason", "patience"), [("Resources", 3), ("None", 75)])
@@ -215,7 +243,7 @@ async def test_a_start_is_undone_in_two_steps(autojump_clock, reason, patience):
     slurm, adapter = await polled("partitions")
     job = slurm.id("partitions")
     await adapter.execute([start(job)])
-    accept(slurm, "partitions", state_reason=reason)
+    accept(slurm, "partitions", Reason=reason)
     await trio.sleep(patience - 0.1)
     assert [each.state for each in (await adapter.poll()).jobs] == [JobState.RUNNING]
     assert slurm.sent == []
@@ -223,13 +251,13 @@ async def test_a_start_is_undone_in_two_steps(autojump_clock, reason, patience):
     assert not (await adapter.poll()).jobs, "its nodes stay booked until it is seen gated"
     assert slurm.sent == [f"update JobId={job} Licenses=gate"]
 
-    slurm.records["partitions"]["licenses"] = "gate"
+    slurm.records["partitions"]["Licenses"] = "gate"
     [waiting] = (await adapter.poll()).jobs
     assert (waiting.state, waiting.attempts) == (JobState.IDLE, 1)
     assert "did not start it on n2" in waiting.blocked
     assert slurm.sent[1:] == [
-        f"update JobId={job} Priority=1",
-        f"update JobId={job} ReqNodeList= AdminComment= Partition=other,main",
+        f"release {job}",
+        f"update JobId={job} Partition=other,main ReqNodeList= AdminComment=",
     ]
     await trio.sleep(2)
     assert [each.blocked for each in (await adapter.poll()).jobs] == [""]
@@ -238,29 +266,31 @@ async def test_a_start_is_undone_in_two_steps(autojump_clock, reason, patience):
 async def test_a_job_that_starts_while_being_undone_is_not_shrunk(autojump_clock):
     slurm, adapter = await polled("plain")
     await adapter.execute([start(slurm.id("plain"))])
-    accept(slurm, "plain", state_reason="Resources")
+    accept(slurm, "plain", Reason="Resources")
     await trio.sleep(5)
     await adapter.poll()
-    slurm.records["plain"] |= {"licenses": "gate", "job_state": "RUNNING", "nodes": "n2"}
+    slurm.records["plain"] |= {"Licenses": "gate", "State": "RUNNING", "NodeList": "n2"}
     [job] = (await adapter.poll()).jobs
     assert (job.state, job.attempts, job.blocked) == (JobState.RUNNING, 0, "")
-    assert slurm.sent == [f"update JobId={job.id} Licenses=gate"]
+    assert slurm.sent == [f"update JobId={job.id} Licenses=gate", f"release {job.id}"]
 
 
 async def test_what_the_owner_changed_after_a_start_is_kept():
     slurm, adapter = await polled("partitions")
     await adapter.execute([start(slurm.id("partitions"))])
-    accept(slurm, "partitions", licenses="gate", required_nodes="n3")
+    accept(slurm, "partitions", Licenses="gate", ReqNodes="n3")
     [job] = (await slurm.adapter().poll()).jobs
     assert job.requests[0].hosts == (("n3", 1),)
-    assert "ReqNodeList=n3 AdminComment= Partition=other,main" in slurm.sent[-1]
+    assert slurm.sent[-1].endswith(f"{job.id} Partition=other,main AdminComment=")
 
 
 @pytest.mark.parametrize(("wait", "lifted"), [(121, True), (86400, False)])
 async def test_only_slurms_own_wait_after_a_requeue_is_lifted(wait, lifted):
     slurm, adapter = await polled("plain")
     await adapter.execute([start(slurm.id("plain"))])
-    accept(slurm, "plain", licenses="gate", restart_cnt=1, submit_time=9, eligible_time=9 + wait)
+    accept(
+        slurm, "plain", Licenses="gate", RestartCnt="1", SubmitTime="9", EligibleTime=str(9 + wait)
+    )
     await adapter.poll()
     assert ("StartTime=" in slurm.sent[-1]) == lifted
 
@@ -275,26 +305,99 @@ async def test_a_start_that_never_arrived_comes_back_as_an_attempt():
 
 
 async def test_only_counters_of_changes_are_news(autojump_clock, nursery):
-    slurm, adapter = await polled("plain")
+    slurm, adapter = await polled("plain", "dependent")
+    slurm.calm = True
     await nursery.start(adapter.run)
-    slurm.counters = slurm.counters.replace("( 2003) count:", "( 2003) count:9")
+    await adapter.poll()
+    slurm.counters["REQUEST_JOB_INFO"] = 9
+    await trio.sleep(10)
     slurm.calls.clear()
     with trio.move_on_after(60) as calm:
         await adapter.changed()
     assert calm.cancelled_caught
-    assert {argv[0] for argv, _ in slurm.calls} == {"sdiag"}
-    for counter in ("Jobs submitted: ", "( 3001) count:", "Total cycles: "):
-        slurm.counters = slurm.counters.replace(counter, counter + "9")
-        with trio.fail_after(0.5):
+    assert {argv[0] for argv, _ in slurm.calls} == {"sdiag"} and len(slurm.calls) < 50
+    for counter in ("Jobs submitted", "REQUEST_UPDATE_NODE", "Total cycles"):
+        slurm.edit("sdiag", "Server thread", f"{counter}: 9\nServer thread")
+        with trio.fail_after(1.5):
             await adapter.changed()
         await adapter.poll()
 
 
+async def test_a_new_job_in_a_long_queue_is_fetched_by_itself(autojump_clock):
+    slurm = RecordedSlurm().only("plain")
+    for number in range(100, 400):
+        slurm.copy("plain", number)
+    adapter, slurm.calm = slurm.adapter(), True
+    await adapter.poll()
+    slurm.calls.clear()
+    assert not (await adapter.poll()).jobs
+    assert [argv[0] for argv, _ in slurm.calls] == ["sdiag", "scontrol"]
+
+    slurm.copy("plain", 400)
+    del slurm.records["123"]
+    slurm.edit("sdiag", "Jobs submitted: ", "Jobs submitted: 9")
+    slurm.calls.clear()
+    report = await adapter.poll()
+    assert ([job.id for job in report.jobs], report.gone_jobs) == (["400"], ("123",))
+    assert [argv[1] for argv, _ in slurm.calls if argv[0] == "squeue"] == [
+        "--noconvert",
+        "--jobs=400",
+    ]
+
+
+async def test_our_own_updates_are_not_news_and_reasons_stay_text(autojump_clock, nursery):
+    slurm, adapter = await polled("plain", "array")
+    slurm.calm = True
+    await nursery.start(adapter.run)
+    await adapter.poll()
+    text = '"x" wikibridge(partition=a)\n'
+    tasks = [Annotate(f"{slurm.id('array')}_{index}", f"task {index}") for index in (1, 3)]
+    await adapter.execute([Annotate(slurm.id("plain"), text), *tasks])
+    with trio.move_on_after(10) as calm:
+        await adapter.changed()
+    assert calm.cancelled_caught
+    assert [line.partition(" ")[2] for line in slurm.sent] == [
+        f'JobId={slurm.id("plain")} AdminComment=wikibridge:"`x` wikibridge (partition=a)\\n"',
+        f'JobId={slurm.id("array")}_[1,3,5,7,9] AdminComment=wikibridge:"task 1"',
+    ]
+
+
+@pytest.mark.parametrize("step", [-400 * 86400, 400 * 86400])
+async def test_a_step_of_this_machines_clock_changes_nothing(monkeypatch, step):
+    slurm, adapter = await polled("plain")
+    stepped = time.time() + step
+    monkeypatch.setattr(time, "time", lambda: stepped)
+    assert not (await adapter.poll()).jobs and slurm.sent == []
+
+
+@pytest.mark.parametrize(
+    ("version", "named"),
+    [("25.05.0", True), ("25.11.6", True), ("25.11.7", False), ("24.11.5", False)],
+)
+async def test_the_check_knows_the_releases_that_lose_licences(version, named):
+    slurm = RecordedSlurm()
+    slurm.edit("config", "= 22.05.8", f"= {version}")
+    assert any("requeued job" in each for each in await slurm.adapter().check()) == named
+
+
+async def test_the_check_refuses_what_would_start_no_job():
+    slurm = RecordedSlurm()
+    with pytest.raises(UnfitManagerError, match="PARTITIONS names nowhere"):
+        await slurm.adapter(partitions=["nowhere"]).check()
+    with pytest.raises(UnfitManagerError, match="never lifts"):
+        await slurm.adapter(mode="PRIORITY").check()
+    slurm.edit("config", "= 22.05.8", "= 23.11.11")
+    with pytest.raises(UnfitManagerError, match="only by backfill"):
+        await slurm.adapter().check()
+
+
 async def test_a_start_that_slurm_ignores_is_news_by_itself(autojump_clock, nursery):
     slurm, adapter = await polled("plain")
+    slurm.calm = True
     await nursery.start(adapter.run)
+    await adapter.poll()
     await adapter.execute([start(slurm.id("plain"))])
-    with trio.fail_after(4):
+    with trio.fail_after(5):
         await adapter.changed()
 
 
@@ -308,12 +411,14 @@ async def test_personal_defaults_do_not_reach_the_commands(monkeypatch):
 
 async def test_slow_polls_of_a_restless_cluster_take_a_quarter_of_the_time(autojump_clock, nursery):
     class Restless(RecordedSlurm):
-        async def statistics(self):
-            return f"Jobs submitted: {int(trio.current_time() * 1000)}"
-
-        async def jobs(self):
+        async def rows(self, columns, jobs=()):
             await trio.sleep(2)
-            return await super().jobs()
+            return await super().rows(columns, jobs)
+
+        def _print(self, argv, stdin, env):
+            self.calm = True
+            self.counters["REQUEST_KILL_JOB"] = int(trio.current_time() * 1000)
+            return super()._print(argv, stdin, env)
 
     adapter, polls = Restless().only("plain").adapter(), 0
     await nursery.start(adapter.run)
@@ -322,4 +427,4 @@ async def test_slow_polls_of_a_restless_cluster_take_a_quarter_of_the_time(autoj
             await adapter.changed()
             await adapter.poll()
             polls += 1
-    assert 45 <= polls <= 52
+    assert 45 <= polls <= 55

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.slurm.recorded import RECORDING, SHAPES, RecordedSlurm
+from tests.slurm.recorded import RELEASES, RecordedSlurm
 from wikibridge.adapters.slurm.features import UnsupportedError, read_features
 from wikibridge.adapters.slurm.gres import UNCOUNTED, read_gres
-from wikibridge.model import Bound, JobState, NodeSet, NodeState, Request, Share
+from wikibridge.model import Bound, JobState, NodeState, Quota, Request, Share
 
 X86, FAST = frozenset({"x86"}), frozenset({"fast"})
 REQUESTS = {
@@ -19,7 +19,7 @@ REQUESTS = {
     "range": Request(6, 2, node_memory=500, nodes=1, more_nodes=3),
     "nodes": Request(2, memory=100, nodes=2),
     "one-node": Request(3, memory=100, nodes=1),
-    "bare-range": Request(2, 2, memory=200, tasks_per_node=1),
+    "bare-range": Request(2, 2, memory=200, nodes=2),
     "per-node": Request(6, memory=200, tasks_per_node=3),
     "mincpus": Request(1, 3, memory=300),
     "overcommit": Request(memory=100),
@@ -29,7 +29,7 @@ REQUESTS = {
     ),
     "more-hosts": Request(6, memory=100, hosts=(("n1", 1),), other_hosts=True),
     "features": Request(memory=100, features=(X86 | FAST,)),
-    "either": Request(2, memory=100, nodes=2, features=(X86, FAST)),
+    "either": Request(2, memory=100, nodes=2, features=(X86,)),
     "gres": Request(2, memory=100, nodes=2, node_gres=(("widget", 2),)),
 }
 
@@ -39,15 +39,16 @@ async def read(slurm):
     return {job.name: job for job in report.jobs}, {node.name: node for node in report.nodes}
 
 
-async def read_job(base="plain", shape="22.05", **fields):
-    slurm = RecordedSlurm(shape).only(base)
-    slurm.records[base] |= fields
+async def read_job(base="plain", details=None, **columns):
+    slurm = RecordedSlurm().only(base)
+    slurm.records[base] |= columns
+    slurm.set_details(base, **details or {})
     return (await read(slurm))[0][base]
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-async def test_the_recorded_cluster(shape):
-    slurm = RecordedSlurm(shape)
+@pytest.mark.parametrize("release", RELEASES)
+async def test_the_recorded_cluster(release):
+    slurm = RecordedSlurm(release)
     report = await slurm.adapter().poll()
     jobs = {job.name: job for job in report.jobs}
     assert {name: jobs[name].requests[0] for name in REQUESTS} == REQUESTS
@@ -56,21 +57,25 @@ async def test_the_recorded_cluster(shape):
     plain = jobs["plain"]
     assert (plain.user, plain.group, plain.job_class) == ("alice", "alice", "main")
     assert (plain.wclimit, jobs["tasks"].wclimit) == (0, 600)
-    assert (plain.flags, jobs["once"].flags) == ({"RESTARTABLE"}, set())
+    assert (plain.flags, jobs["once"].flags) == ({"RESTARTABLE"}, {"NOREQUEUE"})
     assert jobs["exclusive"].node_access == "SINGLEJOB"
     assert jobs["exclusive-user"].node_access == "SINGLEUSER"
-    assert jobs["either"].node_set == NodeSet("ONEOF", "FEATURE", ("x86", "fast"))
+    assert (plain.node_access, jobs["once"].nice) == ("", 50)
     assert jobs["later"].end_date - jobs["later"].start_date == 8000
     assert (jobs["held"].state, jobs["dependent"].state) == (JobState.HOLD, JobState.HOLD)
     assert "afterok:1" in jobs["dependent"].blocked
-    assert jobs["hetero"].blocked == "heterogeneous jobs are not supported"
-    assert "not supported" in jobs["contiguous"].blocked
-    assert "not supported" in jobs["counted"].blocked
-    tasks = [(job.id.partition("_")[2], job.state) for job in report.jobs if job.name == "array"]
-    assert tasks == [(n, JobState.IDLE if n in "13" else JobState.HOLD) for n in "13579"]
+    assert [jobs[name].blocked for name in ("hetero", "contiguous", "counted")] == [""] * 3
+    assert len(jobs["hetero"].requests) == 2 and "part" not in jobs
+    assert [job.id.partition("_")[2] for job in report.jobs if job.name == "array"] == [*"13579"]
+    [(limit, _)] = jobs["array"].quotas
+    assert Quota(limit, 2, "array_limit") in report.quotas
+    assert jobs["licence"].quotas == (("licence lic", 2),)
+    [forger] = [job for job in report.jobs if job.name.startswith("x\nJobId=999")]
+    assert (forger.user, forger.state) == ("bob", JobState.IDLE)
 
     assert jobs["wide"].placement == (Share("n1", 4, 0, 4, 400), Share("n3", 2, 0, 2, 200))
     assert jobs["suspended"].state is JobState.SUSPENDED
+    assert jobs["suspended"].requests[0].node_gres == (("widget", 1),)
     assert (jobs["failed"].exit_code, jobs["killed"].exit_code) == (3, 137)
     cancelled = jobs["cancelled"]
     assert (cancelled.state, cancelled.start_time) == (JobState.REMOVED, 0)
@@ -85,24 +90,15 @@ async def test_the_recorded_cluster(shape):
     assert n3.gres == (("widget", 2),)
 
 
-async def test_a_name_with_a_newline_and_bad_bytes_forges_nothing():
-    slurm = RecordedSlurm()
-    slurm.answers["squeue"] = (0, (RECORDING / "squeue.json").read_bytes(), b"")
-    jobs = (await slurm.adapter().poll()).jobs
-    assert "999" not in [job.id for job in jobs]
-    [forger] = [job for job in jobs if job.name.startswith("x\nJobId=999")]
-    assert (forger.user, forger.state) == ("bob", JobState.IDLE)
-
-
 async def test_an_odd_record_spoils_only_itself():
     slurm = RecordedSlurm().only("plain", "wide", "tasks", "cpus", "nodes")
     adapter = slurm.adapter()
     await adapter.poll()
-    slurm.records["plain"]["tasks"] = slurm.records["wide"]["tasks"] = "many"
-    slurm.records["tasks"]["job_state"] = "DREAMING"
-    slurm.records["cpus"]["excluded_nodes"] = "n[1-99999999999]"
-    slurm.records["nameless"] = {"job_id": None}
-    slurm.machines["n2"]["cpus"] = "four"
+    slurm.records["plain"]["NumTasks"] = slurm.records["wide"]["NumTasks"] = "many"
+    slurm.records["tasks"]["State"] = "DREAMING"
+    slurm.set_details("cpus", ExcNodeList="n[1-99999999999]")
+    slurm.copy("nodes", "none")
+    slurm.set_node("n2", CPUAlloc="four")
     report = await adapter.poll()
     blocked = {job.name: job.blocked for job in report.jobs}
     assert blocked.keys() == {"plain", "tasks", "cpus"} and not report.gone_jobs
@@ -114,19 +110,21 @@ async def test_an_odd_record_spoils_only_itself():
 @pytest.mark.parametrize(
     ("fields", "state", "words"),
     [
-        *[({"state_reason": r}, JobState.IDLE, "") for r in ("None", "Resources", "Priority")],
-        ({"state_reason": "JobHeldUser"}, JobState.IDLE, ""),
-        ({"state_reason": "None", "dependency": "singleton"}, JobState.HOLD, "singleton"),
-        ({"state_reason": "JobHeldAdmin", "priority": 0}, JobState.HOLD, "administrator"),
-        ({"job_state": "REQUEUE_HOLD", "priority": 0}, JobState.HOLD, "Slurm holds it"),
-        ({"state_reason": "DependencyNeverSatisfied"}, JobState.HOLD, "never"),
-        ({"state_reason": "QOSMaxJobsPerUserLimit"}, JobState.IDLE, "QOSMaxJobsPerUserLimit"),
-        ({"state_reason": "PartitionTimeLimit"}, JobState.IDLE, "PartitionTimeLimit"),
-        ({"licenses": "lic:3,gate"}, JobState.IDLE, "needs 3 of the licence lic, and 2 are"),
-        ({"tres_req_str": "cpu=9000000", "tasks": 9000000}, JobState.IDLE, "over 4194304 CPUs"),
-        ({"burst_buffer": "#DW"}, JobState.IDLE, "burst buffers are not supported"),
-        ({"cron": "* * * * *"}, JobState.IDLE, "scrontab jobs are not supported"),
-        ({"tres_per_socket": "gres:gpu:1"}, JobState.IDLE, "per socket are not supported"),
+        *[({"Reason": r}, JobState.IDLE, "") for r in ("None", "Resources", "Priority")],
+        ({"Reason": "JobHeldUser"}, JobState.IDLE, ""),
+        ({"Reason": "None", "Dependency": "singleton"}, JobState.HOLD, "singleton"),
+        ({"Reason": "JobHeldAdmin", "PriorityLong": "0"}, JobState.HOLD, "administrator"),
+        ({"State": "REQUEUE_HOLD", "PriorityLong": "0"}, JobState.HOLD, "Slurm holds it"),
+        ({"Reason": "DependencyNeverSatisfied", "Dependency": "afterok:1"}, JobState.HOLD, "never"),
+        ({"Reason": "AssocGrpCPUMinutesLimit"}, JobState.IDLE, "AssocGrpCPUMinutesLimit"),
+        ({"Reason": "InvalidAccount"}, JobState.IDLE, ""),
+        ({"admin_comment": "wikibridge-licences(x|y)"}, JobState.IDLE, "none of the licences"),
+        (
+            {"details": {"TRES": "cpu=9000000"}, "NumTasks": "9000000"},
+            JobState.IDLE,
+            "over 4194304",
+        ),
+        ({"tres-per-socket": "gres:widget:1"}, JobState.IDLE, ""),
     ],
 )
 async def test_why_slurm_keeps_a_job_waiting(fields, state, words):
@@ -138,32 +136,27 @@ async def test_why_slurm_keeps_a_job_waiting(fields, state, words):
 @pytest.mark.parametrize(
     ("base", "fields", "expected"),
     [
-        ("plain", {"tres_per_job": "gres:gpu:2"}, {"gres": (("gpu", 2),)}),
-        ("tasks", {"tres_per_job": "gres/gpu=2"}, {"node_gres": (("gpu", 2),), "nodes": 0}),
-        ("tasks", {"tres_per_task": "cpu=1,gres/gpu:a=1"}, {"gres": (("gpu", 1), ("gpu:a", 1))}),
-        (
-            "nodes",
-            {"tres_per_job": "gres:gpu:3"},
-            {"node_gres": (("gpu", 2),), "tasks_per_node": 1},
-        ),
+        ("plain", {"tres-per-job": "gres:widget:2"}, {"gres": (("widget", 2),)}),
+        ("plain", {"tres-per-job": "gres:widget:4"}, {"node_gres": (("widget", 2),), "nodes": 2}),
+        ("tasks", {"tres-per-job": "gres/widget=2"}, {"node_gres": (("widget", 1),), "nodes": 2}),
+        ("tasks", {"tres-per-task": "cpu=1,gres/gpu:a=1"}, {"gres": (("gpu", 1), ("gpu:a", 1))}),
         (
             "plain",
             {
-                "tres_per_node": "gres:gpu:2",
-                "cpus_per_tres": "gres:gpu:3",
-                "memory_per_tres": "gres:gpu:1000",
+                "tres-per-node": "gres:widget:2",
+                "cpus-per-tres": "gres:widget:2",
+                "mem-per-tres": "gres:widget:1000",
             },
-            {"procs": 6, "node_memory": 2000, "memory": 0},
+            {"procs": 4, "node_memory": 2000, "memory": 0},
         ),
-        ("plain", {"minimum_tmp_disk_per_node": 50}, {"bounds": (Bound("disk", ">=", 50),)}),
-        ("nodes", {"tasks": None, "cpus": None}, {"tasks": 2, "procs": 1}),
-        ("tasks", {"required_nodes": "n1 n2"}, {"hosts": (("n1", 1), ("n2", 1)), "nodes": 2}),
-        ("nodes", {"required_nodes": "n[1-3]"}, {"hosts": (), "excluded_hosts": {"n4"}}),
-        ("tasks", {"minimum_cpus_per_node": 3}, {"procs": 1, "nodes": 1, "more_nodes": 2}),
-        ("nodes", {"tasks_per_node": 3}, {"tasks": 2, "nodes": 2, "tasks_per_node": 0}),
+        ("plain", {"MinTmpDisk": "50M"}, {"bounds": (Bound("disk", ">=", 50),)}),
+        ("tasks", {"ReqNodes": "n1 n2"}, {"hosts": (("n1", 1), ("n2", 1)), "nodes": 2}),
+        ("nodes", {"ReqNodes": "n[1-3]"}, {"hosts": (), "excluded_hosts": {"n4"}}),
+        ("tasks", {"MinCPUs": "3"}, {"procs": 1, "nodes": 1, "more_nodes": 2}),
+        ("nodes", {"NTPerNode": "3"}, {"tasks": 2, "nodes": 2, "tasks_per_node": 0}),
         (
             "nodes",
-            {"tres_req_str": "cpu=2048,node=2K", "tasks": 2048, "max_nodes": 2048},
+            {"details": {"TRES": "cpu=2048,node=2K", "NumNodes": "2048-2048"}, "NumTasks": "2048"},
             {"nodes": 2048},
         ),
     ],
@@ -173,9 +166,16 @@ async def test_requests(base, fields, expected):
     assert {key: getattr(request, key) for key in expected} == expected
 
 
+async def test_a_total_of_gpus_that_does_not_divide_is_not_rounded_up():
+    job = await read_job(**{"tres-per-job": "gres:widget:3"})
+    assert [(each.nodes, each.node_gres) for each in job.requests] == [
+        (1, (("widget", n),)) for n in (2, 1)
+    ]
+
+
 async def test_memory_that_slurm_does_not_count_is_not_taken():
     slurm = RecordedSlurm()
-    slurm.settings = slurm.settings.replace("CR_CPU_MEMORY", "CR_CPU")
+    slurm.edit("config", "CR_CPU_MEMORY", "CR_CPU")
     jobs, _ = await read(slurm)
     assert jobs["all-memory"].requests == (Request(),)
     assert jobs["plain"].requests == (Request(bounds=(Bound("memory", ">=", 100),)),)
@@ -183,45 +183,41 @@ async def test_memory_that_slurm_does_not_count_is_not_taken():
 
 async def test_with_select_linear_every_job_is_exclusive():
     slurm = RecordedSlurm()
-    slurm.settings = slurm.settings.replace("select/cons_tres", "select/linear")
+    slurm.edit("config", "select/cons_tres", "select/linear")
     assert (await read(slurm))[0]["plain"].node_access == "SINGLEJOB"
 
 
 async def test_a_job_of_several_partitions_takes_the_first_with_room():
     slurm = RecordedSlurm().only("partitions")
     assert (await read(slurm))[0]["partitions"].job_class == "other"
-    slurm.machines["n3"]["alloc_cpus"] = 4
+    slurm.set_node("n3", CPUAlloc=4)
     assert (await read(slurm))[0]["partitions"].job_class == "main"
-    slurm.layout = slurm.layout.replace("State=UP", "State=DOWN", 1)
+    slurm.edit("partition", "State=UP", "State=DOWN", 1)
     assert (await read(slurm))[0]["partitions"].job_class == "other"
-    slurm.layout = slurm.layout.replace("State=UP", "State=DOWN")
+    slurm.edit("partition", "State=UP", "State=DOWN")
     assert (await read(slurm))[0]["partitions"].blocked == "its partition other is not up"
 
 
-@pytest.mark.parametrize("completing", ["COMPLETING", ["CANCELLED", "COMPLETING"]])
-async def test_a_completing_job_still_holds_its_nodes(completing):
+async def test_a_completing_job_still_holds_its_nodes():
     slurm = RecordedSlurm().only("wide")
     adapter = slurm.adapter()
     await adapter.poll()
-    slurm.records["wide"] |= {"job_state": completing, "cpus": 2, "restart_cnt": 1}
+    slurm.records["wide"] |= {"State": "COMPLETING", "NodeList": "n3", "RestartCnt": "1"}
     assert not (await adapter.poll()).jobs
     assert (await read(slurm))[0]["wide"].state is JobState.RUNNING
 
 
 async def test_time_spent_suspended():
-    job = await read_job("wide", start_time=1000, pre_sus_time=30, suspend_time=1100)
+    job = await read_job("wide", {"SecsPreSuspend": 30, "SuspendTime": 1100}, StartTime="1000")
     assert job.suspended_for == 70
 
 
-async def test_an_unknown_user_is_shown_by_number():
-    job = await read_job(user_name=None, group_name=None)
-    assert (job.user, job.group) == ("61001", "61001")
-
-
 async def test_many_huge_arrays_stay_within_bounds():
-    slurm = RecordedSlurm()
-    array = slurm.records["array"] | {"array_task_string": "0-3999999", "array_max_tasks": 0}
-    slurm.records = {n: array | {"job_id": n, "array_job_id": n} for n in range(1, 601)}
+    slurm = RecordedSlurm().only("array")
+    slurm.set_details("array", ArrayTaskId="0-3999999")
+    slurm.records["array"]["ArrayTaskID"] = "0-3999999"
+    for number in range(101, 700):
+        slurm.copy("array", number)
     assert len((await slurm.adapter().poll()).jobs) == 600 * 10
 
 
@@ -238,10 +234,9 @@ async def test_many_huge_arrays_stay_within_bounds():
         ("idle", ["REBOOT_ISSUED"], NodeState.DRAINED),
     ],
 )
-@pytest.mark.parametrize("shape", ["22.05", "24.05"])
-async def test_node_states(state, flags, expected, shape):
-    slurm = RecordedSlurm(shape).only()
-    slurm.machines["n2"] |= {"state": state, "state_flags": flags}
+async def test_node_states(state, flags, expected):
+    slurm = RecordedSlurm().only()
+    slurm.set_node("n2", State="+".join([state.upper(), *flags]))
     assert (await read(slurm))[1]["n2"].state is expected
 
 
@@ -277,7 +272,7 @@ constraints = st.recursive(
 @given(constraints)
 def test_features_are_read_from_left_to_right(constraint):
     text, satisfies = constraint
-    alternatives, _ = read_features(text)
+    [alternatives] = read_features(text)
     for size in range(5):
         for has in map(set, itertools.combinations("abcd", size)):
             assert any(needed <= has for needed in alternatives) == satisfies(has)

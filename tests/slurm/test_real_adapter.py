@@ -12,7 +12,8 @@ from tests.support.slurm import private_cluster
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.slurm import SlurmAdapter, starts
 from wikibridge.adapters.slurm.client import Client
-from wikibridge.model import Cancel, JobState, Requeue, Resume, Share, Start, Status, Suspend
+from wikibridge.adapters.slurm.gate import Gate
+from wikibridge.model import Cancel, JobState, Quota, Requeue, Resume, Share, Start, Status, Suspend
 
 IDLE, HOLD, RUNNING = JobState.IDLE, JobState.HOLD, JobState.RUNNING
 DONE, REFUSED = [Status.DONE], [Status.REFUSED]
@@ -20,7 +21,7 @@ REQUEST = ("Partition", "ReqNodeList", "ExcNodeList", "NumNodes", "NumTasks", "L
 
 
 def adapter(timeout=30):
-    return SlurmAdapter(Client(timeout), "gate", os.geteuid())
+    return SlurmAdapter(Client(timeout), Gate("gate"), os.geteuid())
 
 
 def watching():
@@ -66,11 +67,13 @@ class RealCluster(Cluster):
         (self.slurm.work / f"end.{job_id}").touch()
 
     async def break_down(self):
-        self._working = (self.slurm.folder / "bin/squeue").read_text()
-        (self.slurm.folder / "bin/squeue").write_text("#!/bin/sh\n")
+        self._working = {path: path.read_text() for path in (self.slurm.folder / "bin").iterdir()}
+        for path in self._working:
+            path.write_text("#!/bin/sh\n")
 
     async def recover(self):
-        (self.slurm.folder / "bin/squeue").write_text(self._working)
+        for path, text in self._working.items():
+            path.write_text(text)
 
 
 class TestContract(AdapterContract):
@@ -132,7 +135,7 @@ async def test_a_start_on_busy_nodes_is_undone_and_holds_up_no_other(slurm, impa
         before = request_of(slurm, job)
         request = watcher.view.jobs[job].requests
 
-        assert await watcher.do(start(job, n3=2, n4=1), start(other, n1=1)) == DONE * 2
+        assert await watcher.do(start(job, n4=1, n3=2), start(other, n1=1)) == DONE * 2
         waiting = await watcher.job(job, IDLE)
         assert (waiting.attempts, waiting.requests) == (1, request)
         assert "Slurm did not start it on n[3-4] (Resources)" in waiting.blocked
@@ -205,7 +208,7 @@ async def test_a_requeued_job_waits_at_the_gate_with_its_own_request(slurm):
 
         slurm.scontrol("update NodeName=n3 State=DOWN Reason=test")
         assert (await watcher.job(job, IDLE)).attempts == 2
-        assert slurm.show(job)["Licenses"] == "gate"
+        assert slurm.show(job)["Licenses"] in ("gate", "gate:1")
 
 
 async def test_a_job_that_ends_unseen_and_is_requeued_is_gated_again(slurm):
@@ -217,7 +220,7 @@ async def test_a_job_that_ends_unseen_and_is_requeued_is_gated_again(slurm):
         slurm.scontrol(f"requeue {job}", user="alice")
         assert slurm.show(job)["Licenses"] in ("", "(null)")
         await watcher.until(lambda: slurm.show(job)["ReqNodeList"] == "(null)")
-        assert slurm.show(job)["Licenses"] == "gate"
+        assert slurm.show(job)["Licenses"] in ("gate", "gate:1")
         assert watcher.view.jobs[job].state is IDLE
 
 
@@ -231,24 +234,28 @@ async def test_one_task_of_a_huge_array_starts_alone(slurm):
             jobs = watcher.view.jobs.values()
             return [job.id for job in jobs if job.id.startswith(f"{array}_") and job.state is state]
 
-        assert tasks(IDLE) == [f"{array}_0", f"{array}_1"]
-        assert len(tasks(HOLD)) == 998 and f"{array}_1521" in tasks(HOLD)
+        assert len(tasks(IDLE)) == 1000 and f"{array}_1521" in tasks(IDLE)
+        [(limit, _)] = watcher.view.jobs[f"{array}_0"].quotas
+        assert Quota(limit, 2, "array_limit") in watcher.view.quotas
         assert await watcher.do(start(f"{array}_1", n3=1), Cancel(f"{array}_0")) == DONE * 2
         await confirmed(watcher)
-        assert (tasks(RUNNING), tasks(IDLE)) == ([f"{array}_1"], [f"{array}_4"])
+        assert (tasks(RUNNING), tasks(IDLE)[0]) == ([f"{array}_1"], f"{array}_4")
         assert await watcher.do(Cancel(array)) == REFUSED
         listing = slurm.run("squeue", "-h", "-o", "%T %W %N").stdout.splitlines()
         assert sorted(listing) == ["PENDING gate ", "RUNNING gate n3"]
         slurm.run("scancel", array)
 
 
-async def test_a_job_waits_for_its_own_licences(slurm):
+async def test_a_jobs_own_licences_are_quotas(slurm):
     jobs = [slurm.sbatch("-L", "lic:2"), slurm.sbatch("-L", "lic")]
     async with watching() as watcher:
         await watcher.job(jobs[1], IDLE)
-        assert await watcher.do(*(start(job, n1=1) for job in jobs)) == DONE + REFUSED
+        assert await watcher.do(start(jobs[0], n1=1)) == DONE
         await confirmed(watcher)
-        assert watcher.view.jobs[jobs[1]].blocked == "it needs 1 of the licence lic, and 0 are free"
+        assert [watcher.view.jobs[job].quotas for job in jobs] == [
+            (("licence lic", n),) for n in (2, 1)
+        ]
+        assert Quota("licence lic", 2, "licence", planned=True) in watcher.view.quotas
 
 
 async def test_a_job_is_not_resumed_on_cpus_that_are_in_use(slurm):
@@ -316,21 +323,20 @@ async def test_the_reservation_is_renewed_and_its_loss_is_noticed(own_slurm):
         await run(own_slurm, watcher, n1=1)
         own_slurm.scontrol("update ReservationName=gate Duration=10")
         await watcher.poll()
-        assert "Duration=365-" in own_slurm.scontrol("show reservation").stdout
+        assert "Duration=364-" in own_slurm.scontrol("show reservation").stdout
         own_slurm.scontrol("delete ReservationName=gate")
         with pytest.raises(UnfitManagerError, match="scontrol create reservation"):
             await watcher.poll()
 
 
 async def test_a_dead_controller_is_a_failed_poll(own_slurm):
-    """squeue --json then succeeds, with an empty list."""
     job = own_slurm.sbatch()
     own_slurm.conf.write_text(own_slurm.conf.read_text() + "MessageTimeout=2\n")
     async with watching() as watcher:
         await watcher.job(job, IDLE)
         own_slurm.stop_controller()
-        with pytest.raises(ManagerError, match="Failed while looking for jobs"):
-            await Client(30).jobs()
+        with pytest.raises(ManagerError, match="squeue failed"):
+            await Client(30).rows(["JobID"])
         assert await watcher.do(start(job, n1=1)) == [Status.UNSENT]
         own_slurm.start_controller()
         assert not (await watcher.poll()).gone_jobs
@@ -338,3 +344,12 @@ async def test_a_dead_controller_is_a_failed_poll(own_slurm):
         await watcher.until(lambda: watcher.view.nodes["n1"].state.usable)
         assert await watcher.do(start(job, n1=1)) == DONE
         own_slurm.wait_for("RUNNING", job)
+
+
+async def test_only_a_job_that_has_not_ended_is_requeued_and_it_is_not_left_held(slurm):
+    async with watching() as watcher:
+        paused, ended = await run(slurm, watcher, n1=1), await run(slurm, watcher, n1=1)
+        assert await watcher.do(Suspend(paused), Suspend(paused)) == DONE + REFUSED
+        assert await watcher.do(Cancel(ended), Requeue(ended)) == DONE + REFUSED
+        assert await watcher.do(Requeue(paused)) == DONE
+        assert not (await watcher.job(paused, IDLE)).blocked

@@ -12,7 +12,6 @@ from tests.support.real_cluster import (
     WAITING,
     RealClusterScenarios,
     Site,
-    reason,
 )
 from wikibridge.protocol.hosts import expand_hosts
 
@@ -76,11 +75,9 @@ def test_what_users_ask_for_runs_as_they_asked(site, own_slurm):
     }
     script = "echo $USER $(id -un) $SLURM_JOB_NODELIST"
     jobs = {options: own_slurm.sbatch("-t1", *options.split(), script=script) for options in wanted}
-    own_slurm.run("sbatch", "--wrap=true", "-n1", ":", "-n1", user="bob")
     with site.daemon() as daemon:
         assert own_slurm.run("srun", "-n2", "id", "-un", user="bob").stdout == "bob\nbob\n"
         own_slurm.wait_for("COMPLETED", *jobs.values())
-        reason(daemon, "7", "heterogeneous jobs are not supported")
         assert not daemon.events("undoing a start")
     for options, job in jobs.items():
         output = (own_slurm.work / f"slurm-{job}.out").read_text()

@@ -2,15 +2,17 @@
 
 import re
 import shlex
+import threading
 
 import pytest
 import trio
 
 from tests.support.contract import reach
 from tests.support.daemon import DaemonProcess
-from tests.support.slurm import LUA, private_cluster
+from tests.support.slurm import private_cluster
 from wikibridge.adapters.slurm import SlurmAdapter
 from wikibridge.adapters.slurm.client import Client
+from wikibridge.adapters.slurm.gate import Gate
 from wikibridge.cli.main import main
 from wikibridge.model import JobState, Share, Start
 
@@ -27,7 +29,9 @@ def setup(capsys, monkeypatch, tmp_path):
 
 
 def test_the_script_is_printed_with_the_sites_licence(setup, tmp_path):
-    assert setup("--lua") == (0, LUA.read_text())
+    assert 'GATE = "gate"' in setup("--lua")[1]
+    assert 'PARTITIONS = "a,b"' in setup("--lua", "--partitions", "b,a")[1]
+    assert 'GATE="door"' in setup("--prolog", "--gate", "door")[1]
     (tmp_path / "maui.cfg").write_text("RMCFG[x] TYPE=SLURM GATE=Door\n")
     status, text = setup("--config", tmp_path / "maui.cfg")
     assert status == 0 and 'GATE = "Door"' in text and "Licenses=Door:1" in text
@@ -41,7 +45,7 @@ def test_without_slurm_the_check_says_so(setup, monkeypatch):
 
 
 async def start_and_crash(slurm, job):
-    async with reach(SlurmAdapter(Client(30), "door", 0), "in-process") as watcher:
+    async with reach(SlurmAdapter(Client(30), Gate("door"), 0), "in-process") as watcher:
         await watcher.until(lambda: job in watcher.view.jobs and not watcher.view.jobs[job].blocked)
         slurm.scontrol("update NodeName=n4 State=DRAIN Reason=test")
         await watcher.do(Start(job, (Share("n1", 1), Share("n4", 1))))
@@ -60,12 +64,13 @@ def test_installing_and_going_back(setup, monkeypatch, tmp_path):
         steps = setup("--gate", "door")[1]
         (slurm.folder / "job_submit.lua").write_text(setup("--lua", "--gate", "door")[1])
         added = re.findall(r"^(?:JobSubmitPlugins|Licenses)=.*\n", steps, re.MULTILINE)
-        added = "".join(added).replace("door:1", "door:1,lic:2")
-        slurm.conf.write_text(plain.replace("Licenses=lic:2\n", added))
+        added = "".join(added).replace("door:1", "door:1,lic:2,lic2:2")
+        slurm.conf.write_text(plain.replace("Licenses=lic:2,lic2:2\n", added))
         slurm.stop_controller()
         slurm.start_controller()
         slurm.run(*shlex.split(re.search(r"^scontrol .*", steps, re.MULTILINE)[0]))
-        assert setup("--check", "--gate", "door")[0] == 0
+        status, text = setup("--check", "--gate", "door")
+        assert status == 0 and "warning: without the PrologSlurmctld" in text
 
         stuck = slurm.sbatch("-N2", "-w", "n1", "-L", "lic", script="true")
         array = slurm.sbatch("--array=1-3", script="true")
@@ -84,3 +89,23 @@ def test_installing_and_going_back(setup, monkeypatch, tmp_path):
         assert (shown["ReqNodeList"], shown["Licenses"]) == ("n1", "lic")
         assert slurm.show(earlier)["Reason"] == "JobHeldUser"
         assert "door" not in slurm.run("squeue", "-h", "-o%W").stdout
+
+
+def test_a_job_that_runs_during_the_hand_back_is_as_submitted_when_requeued(
+    setup, own_slurm, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("wikibridge.cli.admin.setup.FOLLOW_EVERY", 0.2)
+    job = own_slurm.sbatch("-n2", "--nice=4", "-t9")
+    before = own_slurm.show(job)
+    with DaemonProcess(tmp_path, "RMCFG[x] TYPE=SLURM\n"):
+        own_slurm.wait_for("RUNNING", job)
+    status, text = setup("--hand-back")
+    assert status == 0 and "1 job would return to the same nodes" in text
+    requeue = threading.Timer(1, own_slurm.scontrol, [f"requeue {job}"])
+    requeue.start()
+    assert setup("--hand-back", "--follow")[0] == 0
+    requeue.join()
+    after = own_slurm.show(job)
+    same = ("Priority", "Nice", "ReqNodeList", "ExcNodeList", "NumTasks", "Partition")
+    assert [after[key] for key in same] == [before[key] for key in same]
+    assert after["Licenses"] in ("", "(null)")

@@ -49,6 +49,10 @@ class Adapter(ABC):
     async def execute(self, commands: Sequence[Command]) -> list[Outcome]:
         """Carry out the commands in order and return an outcome for each. Never raises."""
 
+    async def order(self, jobs: Sequence[str]) -> None:
+        """Put the waiting jobs in this order, if `capabilities.starts_jobs`. Never raises."""
+        return
+
     async def changed(self) -> None:
         """Return once there is news that no report has carried. Cancelling it loses nothing."""
         await trio.sleep_forever()

@@ -10,7 +10,7 @@ from wikibridge.config.parser.keys import PRIVATE_FILE
 MANAGERS = {
     "LOCAL": ("local", "TYPE=LOCAL", "this machine"),
     "PBS": ("base", "TYPE=PBS", "Torque or OpenPBS"),
-    "SLURM": ("base", "TYPE=SLURM GATE=gate", "Slurm: see `wikibridge setup slurm`"),
+    "SLURM": ("base", "TYPE=SLURM", "Slurm 22.05 or later"),
     "WIKI": ("base", "TYPE=WIKI DIRECTION=IN", "a manager or an agent that dials in"),
 }
 """Each type's name, attributes and comment."""
@@ -20,10 +20,9 @@ _CONFIG = """\
 
 # The resource manager.
 {managers}
-
+{steps}
 # RECOMMENDED shortens waits. MAUI orders the queue as Maui does.
 QUEUEPOLICY       RECOMMENDED
-BACKFILLPOLICY    FIRSTFIT
 RMPOLLINTERVAL    00:00:30
 
 # The daemon's own user is always an administrator.
@@ -37,6 +36,18 @@ ADMIN1            root
 # A status page at http://127.0.0.1:8080/
 # STATUSPORT        8080
 """
+_SLURM_STEPS = """
+# Take Slurm over in three steps. Restart the daemon after each.
+# 1. Watch. The daemon changes nothing, and logs what it would start.
+SERVERMODE        TEST
+# 2. Order Slurm's queue, and let Slurm start the jobs. Nothing in Slurm needs to change, and it
+#    carries on if the daemon stops. Remove SERVERMODE, and add:
+# RMCFG[base] MODE=PRIORITY
+# 3. Start the jobs too, so that limits and reservations hold. Follow `wikibridge setup slurm`,
+#    and have instead one of:
+# RMCFG[base] MODE=GATE PARTITIONS=debug
+# RMCFG[base] MODE=GATE
+"""
 
 
 def write_starter(config: Path, manager_type: str = "LOCAL") -> list[Path]:
@@ -45,12 +56,13 @@ def write_starter(config: Path, manager_type: str = "LOCAL") -> list[Path]:
         f"{'' if kind == manager_type else '# '}RMCFG[{name}] {attributes}".ljust(40) + f"# {note}"
         for kind, (name, attributes, note) in MANAGERS.items()
     )
+    steps = _SLURM_STEPS if manager_type == "SLURM" else ""
     private = config.parent / PRIVATE_FILE
     # Digits first: the classic checksum reads a key as a number, and any other would be 0.
     key = f"{secrets.randbelow(2**31) + 2**31}x{secrets.token_hex(16)}"
     try:
         config.parent.mkdir(parents=True, exist_ok=True)
-        _create(config, _CONFIG.format(managers=managers), 0o644)
+        _create(config, _CONFIG.format(managers=managers, steps=steps), 0o644)
         if os.path.lexists(private):
             return [config]
         _create(private, f"CLIENTCFG[RM:{MANAGERS[manager_type][0]}] CSKEY={key}\n", 0o600)

@@ -81,6 +81,12 @@ class Guard:
             return [Outcome(Status.UNKNOWN, str(self._fail(error)))] * len(commands)
         return outcomes
 
+    async def order(self, jobs: Sequence[str]) -> None:
+        try:
+            await self._adapter.order(jobs)
+        except Exception as error:
+            self._fail(error)
+
     async def changed(self) -> None:
         try:
             await self._adapter.changed()

@@ -352,6 +352,8 @@ class ManagerLoop:
         health.pass_seconds = trio.current_time() - began
         if core.watching:
             self._watcher.tell(decisions)
+        elif adapter.capabilities.starts_jobs:
+            await adapter.order(core.scheduler.questions.order(self.name, core.now()))
         elif decisions:
             await self._send(adapter, decisions, self._take_orders)
         core.try_save()

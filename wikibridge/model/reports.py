@@ -74,3 +74,5 @@ class Capabilities(Struct, frozen=True):
     """Nodes are added to suit the queue, so having too few is no lasting obstacle."""
     lagging: bool = False
     """A listing may be a few seconds old, or leave out a job by mistake."""
+    starts_jobs: bool = False
+    """The manager starts jobs by itself, and takes from the scheduler only their order."""

@@ -23,6 +23,7 @@ from wikibridge.scheduler.policy.barriers import timed_barrier
 from wikibridge.scheduler.policy.entitlements import DEFAULT_QOS
 from wikibridge.scheduler.policy.priority import HIGHEST
 from wikibridge.scheduler.queries.explanation import SETTLING, Explainer
+from wikibridge.scheduler.queries.queue_order import only_orders
 from wikibridge.scheduler.queries.reservations import describe_new
 from wikibridge.scheduler.results import JobName, Release, SchedulerError
 from wikibridge.scheduler.site import Site
@@ -30,6 +31,11 @@ from wikibridge.scheduler.state.jobs import JobRecord, RunState
 from wikibridge.scheduler.state.stored import AdminReservation, Pause
 
 _FORCE = " (runjob -f overrides that)"
+
+
+def _require_control(cluster: Cluster, action: str) -> None:
+    if words := only_orders(cluster):
+        raise SchedulerError(f"{words}: use its own commands to {action}")
 
 
 class Operations:
@@ -75,6 +81,8 @@ class Operations:
         return record is not None and record.reported.user == job.owner
 
     def pause(self, paused: bool) -> None:
+        for cluster in self._clusters.values() if paused else ():
+            _require_control(cluster, "stop jobs from starting")
         self._site.paused, self._site.journal.records["pause"] = paused, Pause() if paused else None
         for manager in self._clusters if paused else ():
             runs.withdraw_all(self._cluster(manager))
@@ -82,6 +90,7 @@ class Operations:
     def hold(self, job: str, holds: Collection[Hold], message: str = "") -> None:
         """A user hold does not replace the message of an administrator's."""
         cluster, record = self._job(job)
+        _require_control(cluster, "hold a job")
         old = cluster.overrides_of(record)
         if old.holds - {"user"} and set(holds) == {"user"}:
             message = old.hold_message
@@ -144,6 +153,7 @@ class Operations:
         Policies are limits, holds and whatever else bars a job. Nothing overcommits a node.
         """
         cluster, record = self._job(job)
+        _require_control(cluster, "start a job")
         queueing.refresh(cluster)
         job, funding = record.job.id, Funding(cluster)
         rules = Rules(cluster, cluster.policy, funding)
@@ -232,6 +242,7 @@ class Operations:
         if not re.fullmatch(r"[\w-]{1,64}", wanted.name):
             raise SchedulerError("a reservation's name is up to 64 letters, digits, - and _")
         cluster = self._cluster(wanted.manager)
+        _require_control(cluster, "reserve nodes")
         runs.withdraw_all(cluster)
         queueing.refresh(cluster)
         start, end = max(wanted.start, self._now), min(wanted.end, FOREVER)

@@ -137,6 +137,8 @@ class Scheduler:
         if cluster.pending.readmissions:
             queueing.readmit_due(cluster)
         queueing.refresh(cluster)
+        if cluster.capabilities.starts_jobs:
+            return []
         decisions = list(enforcement.overruns(cluster))
         if cluster.calendar.managers and policy.acts:
             decisions += requested_reservations.answer_all(cluster)

@@ -1,38 +1,37 @@
-"""Polls Slurm and carries out the scheduler's commands."""
+"""Polls Slurm, reading no more than its news calls for, and hands on the scheduler's commands."""
 
 import math
 import os
-import time
 from collections.abc import Mapping, Sequence
 from itertools import groupby
+from typing import Literal, TypeAlias
 
 import structlog
 import trio
-from msgspec import Raw, Struct
-from msgspec.structs import replace
 
 from wikibridge.adapters.base import Adapter, ManagerError, UnfitManagerError
 from wikibridge.adapters.process import NotRunError
 from wikibridge.adapters.registry import Context
-from wikibridge.adapters.slurm.checks import find_faults, find_script_faults, find_slowness
-from wikibridge.adapters.slurm.client import Client, Update
+from wikibridge.adapters.slurm import checks
+from wikibridge.adapters.slurm.client import Client
+from wikibridge.adapters.slurm.cluster import Cluster
+from wikibridge.adapters.slurm.commenter import Commenter
+from wikibridge.adapters.slurm.comments import REASON
+from wikibridge.adapters.slurm.control import Control, refusal
 from wikibridge.adapters.slurm.gate import Gate
-from wikibridge.adapters.slurm.jobs import Rules
-from wikibridge.adapters.slurm.nodes import threads_by_partition, to_node
-from wikibridge.adapters.slurm.original_request import own_wishes
+from wikibridge.adapters.slurm.listing import Listing
+from wikibridge.adapters.slurm.ordering import reorder
 from wikibridge.adapters.slurm.queue import Queue
-from wikibridge.adapters.slurm.records import NodeRecord, Unreadable, read_each
-from wikibridge.adapters.slurm.site import Config, Site
-from wikibridge.adapters.slurm.starts import REFUSAL_STANDS, Starts
-from wikibridge.adapters.slurm.watch import Watch
+from wikibridge.adapters.slurm.starts import LONGEST_SILENCE, Starts
+from wikibridge.adapters.slurm.watch import SHARE, News, Watch
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.config import ManagerSettings
 from wikibridge.model import (
+    DONE,
+    Annotate,
     Cancel,
+    Capabilities,
     Command,
-    JobState,
-    Node,
-    NodeState,
     Outcome,
     Report,
     Requeue,
@@ -42,244 +41,236 @@ from wikibridge.model import (
     Suspend,
 )
 
+Mode: TypeAlias = Literal["WATCH", "PRIORITY", "GATE"]
+
 RENEW_WITHIN = 180 * 86400
 """An "infinite" reservation lasts 365 days."""
+READ_ALL_EVERY = 300
+"""Seconds after which everything is read again, in case a change has moved no counter."""
+QUICK_ENOUGH = 0.5
+"""A reading of everything that takes longer than this is paced apart from the other polls."""
 
 log = structlog.get_logger()
 
 
-class _NodeName(Struct):
-    name: str
-
-
 def create(manager: ManagerSettings, context: Context) -> Adapter:
-    watch_only = context.settings.server.mode == "TEST"
-    return SlurmAdapter(Client(manager.timeout), manager.gate, os.geteuid(), watch_only=watch_only)
-
-
-async def check(client: Client, gate: str, uid: int) -> tuple[Config, Site]:
-    """Raise UnfitManagerError, naming all that is missing, unless the gate will work."""
-    try:
-        config, site = await client.setup()
-    except NotRunError as error:
-        raise UnfitManagerError(f"{error}; Slurm's commands must be on PATH") from None
-    faults = find_faults(config, site, gate, time.time()) + find_script_faults(config, gate)
-    if uid != 0:
-        faults.append("only root can let jobs through the gate, so this must run as root")
-    if faults:
-        lines = "".join(f"\n- {fault}" for fault in faults)
-        raise UnfitManagerError(f"Slurm is not ready (see `wikibridge setup slurm`):{lines}")
-    return config, site
+    mode: Mode = "WATCH" if context.settings.server.mode == "TEST" else manager.mode
+    gate = Gate(manager.gate, manager.partitions)
+    return SlurmAdapter(
+        Client(manager.timeout), gate, os.geteuid(), mode, comments=manager.comments
+    )
 
 
 class SlurmAdapter(Adapter):
-    def __init__(self, client: Client, gate: str, uid: int, *, watch_only: bool = False) -> None:
-        self._client = client
-        self._gate = Gate(gate)
-        self._uid = uid
-        self._watch_only = watch_only
-        self._config = Config()
-        self._site = Site()
-        self._tracker = Tracker()
-        self._starts = Starts(self._gate, watch_only=watch_only)
-        self._queue = Queue(self._gate, self._starts)
-        self._watch = Watch(client, lambda: self._jobs_wait, lambda: self._starts.due)
-        self._jobs_wait = False
-        self._nodes: dict[NodeRecord, Node] = {}
-        self._next_renewal = -math.inf
+    def __init__(
+        self, client: Client, gate: Gate, uid: int, mode: Mode = "GATE", *, comments: bool = True
+    ) -> None:
+        self.annotates = comments and mode != "WATCH"
+        self.capabilities = Capabilities(starts_jobs=mode == "PRIORITY")
+        self._client, self._gate, self._uid, self._mode = client, gate, uid, mode
+        self._lock = trio.Lock()
+        self._tracker, self._cluster, self._listing = Tracker(), Cluster(client), Listing(client)
+        self._watch = Watch(client, self._lock, self._least_news, self._due)
+        self._starts = Starts(gate, self._watch.now, active=mode == "GATE")
+        self._queue = Queue(gate, self._starts, self._tracker)
+        self._control = Control(
+            client, gate, self._cluster, self._listing, self._queue, self._starts, self._tracker
+        )
+        self._commenter = Commenter(client, self._listing, self._lock, self._is_changing)
+        self._read_all_at = self._read_all_after = self._next_renewal = -math.inf
+        self._edits_unread = True
+        self._site_stands_until = math.inf
+
+    async def check(self) -> list[str]:
+        """Return warnings, or raise UnfitManagerError, naming all that is missing."""
+        async with self._lock:
+            try:
+                await self._cluster.read_setup()
+            except NotRunError as error:
+                raise UnfitManagerError(f"{error}; Slurm's commands must be on PATH") from None
+            await self._watch.before_poll()
+        self._check_setup()
+        config, site = self._cluster.config, self._cluster.site
+        if self._mode == "GATE":
+            return list(checks.gate_warnings(config, site))
+        return list(checks.tier_warnings(site)) if self._mode == "PRIORITY" else []
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         try:
-            config, _ = await self._read_setup()
-            for advice in [] if self._watch_only else find_slowness(config):
-                log.warning("Slurm will be slow to start jobs", cause=advice)
+            for warning in await self.check():
+                log.warning("Slurm's setup has a weakness", cause=warning)
         except ManagerError:
-            pass  # slurmctld may come up later, and every poll checks again.
+            pass  # slurmctld may come up later, and the polls check again.
         task_status.started()
-        await self._watch.run()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._commenter.run)
+            await self._watch.run()
 
     async def changed(self) -> None:
         await self._watch.changed()
 
     def details(self) -> Mapping[str, object]:
         return {
-            "version": self._config.version,
-            "gate": self._gate.licence,
-            "unconfirmed starts": len(self._starts),
+            "version": self._cluster.config.version,
+            "mode": self._mode.lower(),
+            "gate": self._gate.licence if self._mode == "GATE" else "",
+            "unconfirmed starts": len(self._starts.flights),
             "undone starts": self._starts.undone,
-            "unreadable jobs": self._queue.unreadable,
+            "escaped jobs": self._starts.escaped,
+            "unreadable jobs": len(self._listing.unreadable),
         }
 
     async def poll(self, *, full: bool = False) -> Report:
-        await self._watch.before_poll()
-        began = trio.current_time()
-        config, site = await self._read_setup()
-        # Nodes last: what a job has freed must not look taken until the next poll.
-        raw_jobs, raw_nodes = await self._client.jobs(), await self._client.nodes()
-        if site.partitions != self._site.partitions:
-            self._nodes = {}
-        self._config, self._site = config, site
-        self._list_nodes(raw_nodes)
-        self._list_jobs(raw_jobs)
-        self._watch.after_poll(trio.current_time() - began)
-        await self._mend(self._starts.take_updates())
-        await self._renew_gate()
+        async with self._lock:
+            await self._watch.before_poll()
+            try:
+                await self._read(full)
+            except BaseException:
+                self._edits_unread, self._read_all_after = True, -math.inf
+                raise
+            self._watch.news = News.NONE
+            self._translate()
+            await self._repair()
+            await self._renew_gate()
         return self._tracker.take()
 
     async def execute(self, commands: Sequence[Command]) -> list[Outcome]:
         outcomes: list[Outcome] = []
         for kind, group in groupby(commands, type):
             run = list(group)
-            if kind is Start:
-                outcomes += await self._start([each for each in run if isinstance(each, Start)])
-            elif kind is Cancel:
-                outcomes += await self._cancel([each.job for each in run])
-            else:
-                outcomes += [await self._control(each) for each in run]
+            if kind is Annotate:
+                outcomes += [self._annotate(each) for each in run if isinstance(each, Annotate)]
+                continue
+            async with self._lock:
+                if kind is Cancel:
+                    outcomes += await self._control.cancel([each.job for each in run])
+                elif kind is Start and self._mode != "GATE":
+                    outcomes += [refusal("without the gate, Slurm itself starts jobs")] * len(run)
+                elif kind is Start:
+                    outcomes += await self._control.start([s for s in run if isinstance(s, Start)])
+                else:
+                    moves = [each for each in run if isinstance(each, Suspend | Resume | Requeue)]
+                    outcomes += [await self._control.move(each) for each in moves]
+            self._watch.stir()
         return outcomes
 
-    async def _read_setup(self) -> tuple[Config, Site]:
-        if self._watch_only:
-            return await self._client.setup()
-        return await check(self._client, self._gate.licence, self._uid)
+    async def order(self, jobs: Sequence[str]) -> None:
+        async with self._lock:
+            entries = filter(None, map(self._queue.entries.get, jobs))
+            numbers = dict.fromkeys(entry.record.number for entry in entries)
+            records = filter(None, map(self._listing.records.get, numbers))
+            waiting = [
+                record
+                for record in records
+                if record.waits and record.priority and not record.details.cron
+                if record.number not in self._listing.stale
+            ]
+            changes = reorder(waiting, by_factor=self._cluster.config.has_site_factor)
+            updates = [update for change in changes for update in change.updates]
+            outcomes = iter(await self._client.update(updates))
+            for change in changes:
+                if {next(outcomes).status for _ in change.updates} == {Status.DONE}:
+                    fields = {"priority": change.priority, "admin_comment": change.comment}
+                    self._listing.amend(change.record, **fields)
+                else:
+                    self._listing.stale.add(change.record.number)
 
-    def _list_nodes(self, raws: list[Raw]) -> None:
-        known, self._nodes = self._nodes, {}
-        unreadable = []
-        for record in read_each(raws, NodeRecord):
-            if not isinstance(record, Unreadable):
-                self._nodes[record] = known.get(record) or to_node(record, self._site.partitions)
-            elif named := record.as_(_NodeName):
-                old = self._tracker.nodes.get(named.name, Node(named.name))
-                note = f"its record in Slurm cannot be read: {record.problem}"
-                unreadable.append(replace(old, state=NodeState.UNKNOWN, note=note))
-        self._tracker.list_nodes([*self._nodes.values(), *unreadable])
+    def _least_news(self) -> News:
+        return News.PASS if self._queue.unsettled or self._starts.flights else News.STATES
 
-    def _list_jobs(self, raws: list[Raw]) -> None:
-        site, now = self._site, time.time()
-        spans = [each.span for each in site.reservations.values() if each.span.nodes]
-        rules = Rules(
-            self._config,
-            threads_by_partition(self._nodes) if self._config.whole_cores else {},
-            frozenset(span.name for span in spans),
-            frozenset(name for name, each in site.partitions.items() if not each.starts_jobs),
-            frozenset(self._tracker.nodes),
+    def _due(self) -> float:
+        return min(self._starts.due, self._read_all_after if self._edits_unread else math.inf)
+
+    def _is_changing(self, number: int) -> bool:
+        flights = map(self._queue.entries.get, self._starts.flights)
+        return number in self._listing.stale or any(
+            e and e.record.number == number for e in flights
         )
-        free = {
-            name: licence.free - sum(holder.licences[name] for holder in site.holders(name, now))
-            for name, licence in site.licences.items()
-        }
-        self._queue.read(raws, rules, self._tracker.nodes, free)
-        self._tracker.list_jobs(self._queue.jobs.values())
-        self._tracker.list_reservations(spans)
-        self._jobs_wait = any(job.state is JobState.IDLE for job in self._queue.jobs.values())
 
-    async def _mend(self, updates: list[Update]) -> None:
+    def _check_setup(self) -> None:
+        config, site, now = self._cluster.config, self._cluster.site, self._watch.now()
+        faults = [] if self._mode == "WATCH" else list(checks.common_faults(config, self._uid))
+        if self._mode == "GATE":
+            faults += checks.gate_faults(config, site, self._gate, self._uid, now)
+        elif self._mode == "PRIORITY":
+            faults += checks.ordering_faults(config, site, self._gate, now)
+        if faults:
+            lines = "".join(f"\n- {fault}" for fault in faults)
+            raise UnfitManagerError(f"Slurm is not ready (see `wikibridge setup slurm`):{lines}")
+
+    async def _read(self, full: bool) -> None:
+        cluster, news, began = self._cluster, self._watch.news, trio.current_time()
+        self._edits_unread |= news is News.EDITS or began >= self._read_all_at
+        # Nodes come last: what a job has freed must not look taken until the next poll.
+        if full or (self._edits_unread and began >= self._read_all_after):
+            await cluster.read_setup()
+            self._check_setup()
+            await cluster.read_limits()
+            await self._listing.read_all()
+            await cluster.read_nodes()
+            ended = trio.current_time()
+            self._edits_unread, self._read_all_at = False, ended + READ_ALL_EVERY
+            self._read_all_after = began + max(ended - began - QUICK_ENOUGH, 0) / SHARE
+            self._watch.after_poll(min(ended - began, QUICK_ENOUGH))
+            return
+        flights = {job: self._queue.entries[job].record for job in self._starts.flights}
+        if news >= self._least_news() or flights or self._listing.stale or self._queue.unsettled:
+            await self._listing.read_changes(flights)
+        site_changed = news >= News.STATES or self._watch.now() >= self._site_stands_until
+        await cluster.read_nodes(with_site=site_changed)
+        if site_changed:
+            self._check_setup()
+        self._watch.after_poll(trio.current_time() - began)
+
+    def _translate(self) -> None:
+        cluster, now = self._cluster, self._watch.now()
+        spans = [each.span for each in cluster.site.reservations.values()]
+        # A reservation that recurs moves on when it ends.
+        self._site_stands_until = min((span.end for span in spans), default=math.inf)
+        self._starts.silence = max(LONGEST_SILENCE, 2 * cluster.config.backfill_interval + 15)
+        self._starts.only_backfills = checks.only_backfills(cluster.config)
+        if self._mode == "PRIORITY":
+            for record in filter(None, map(self._listing.records.get, self._listing.changed)):
+                running = record.phase and not (record.waits or record.phase.finished)
+                if running and REASON.read(record.admin_comment):
+                    self._commenter.explain(record.number, "")
+        self._tracker.list_nodes(cluster.nodes.values())
+        self._tracker.list_reservations(span for span in spans if span.nodes)
+        self._queue.update(self._listing, cluster.rules(), cluster.nodes, now)
+
+    async def _repair(self) -> None:
+        repairs = self._starts.take_repairs()
+        self._listing.stale.update(record.number for record, _ in repairs)
+        updates = [update for _, each in repairs for update in each]
         for update, outcome in zip(updates, await self._client.update(updates), strict=True):
             if outcome.status is not Status.DONE:
                 log.debug("Slurm did not update a job", job=update.job, cause=outcome.message)
+        if any(record.waits for record, _ in repairs):
+            self._watch.stir()
 
     async def _renew_gate(self) -> None:
-        now = time.time()
-        if self._watch_only or trio.current_time() < self._next_renewal:
+        now = self._watch.now()
+        if self._mode != "GATE" or trio.current_time() < self._next_renewal:
             return
-        for holder in self._site.holders(self._gate.licence, now):
+        for holder in self._cluster.site.holders(self._gate.licence, now):
             if holder.span.end - now < RENEW_WITHIN:
                 self._next_renewal = trio.current_time() + 3600
                 name = f"ReservationName={holder.span.name}"
-                outcome = await self._client.control("update", name, "EndTime=now+365days")
+                # Not "now+365days", which scontrol would reckon by this machine's clock.
+                duration = f"Duration={int(now - holder.span.start) // 60 + 364 * 1440}"
+                outcome = await self._client.control("update", name, duration)
                 if outcome.status is not Status.DONE:
                     log.error("cannot renew the gate's reservation", cause=outcome.message)
 
-    async def _start(self, starts: list[Start]) -> list[Outcome]:
-        outcomes: dict[int, Outcome] = {}
-        updates: dict[int, Update] = {}
-        taken: set[str] = set()
-        for index, start in enumerate(starts):
-            plan = (
-                _refusal("it is being started") if start.job in taken else self._plan(start, index)
+    def _annotate(self, note: Annotate) -> Outcome:
+        entry = self._queue.entries.get(note.job)
+        if entry is None or not self.annotates:
+            return refusal(
+                f"Slurm lists no job {note.job}" if self.annotates else "COMMENTS is off"
             )
-            if isinstance(plan, Update):
-                updates[index] = plan
-                taken.add(start.job)
-                self._queue.free_licences.subtract(self._queue.entries[start.job].licences)
-            else:
-                outcomes[index] = plan
-        sent = await self._client.update(list(updates.values()))
-        for index, outcome in zip(updates, sent, strict=True):
-            outcomes[index] = outcome
-            if outcome.status in (Status.DONE, Status.UNKNOWN):
-                start = starts[index]
-                job, record = self._tracker.jobs[start.job], self._queue.entries[start.job].record
-                self._tracker.put_job(self._starts.begin(job, record, start.placement))
-        return [outcomes[index] for index in range(len(starts))]
-
-    def _plan(self, start: Start, rank: int) -> Update | Outcome:
-        """Slurm accepts nearly any update, so what cannot work is refused here."""
-        job, entry = self._tracker.jobs.get(start.job), self._queue.entries.get(start.job)
-        if job is None or entry is None:
-            return _refusal(f"Slurm lists no job {start.job}")
-        if job.state is not JobState.IDLE or job.blocked:
-            return _refusal(job.blocked or f"the job is {job.state.lower()}", passing=True)
-        if lack := self._queue.lacks_licence(entry):
-            return _refusal(lack, passing=True)
-        nodes = list(dict.fromkeys(share.node for share in start.placement))
-        partitions = [job.job_class, *entry.partitions]
-        for name in nodes:
-            node = self._tracker.nodes.get(name)
-            if node is None:
-                return _refusal(f"Slurm lists no node {name}")
-            if not node.state.usable:
-                return _refusal(f"node {name} is {node.state.lower()}", passing=True)
-            partitions = [each for each in partitions if each in dict(node.classes)]
-        if not partitions:
-            return _refusal("no partition of the job has all of these nodes")
-        wishes, request = own_wishes(entry.record), job.requests[0]
-        if not wishes.fewest <= len(nodes) <= min(wishes.most or request.tasks, request.tasks):
-            return _refusal(f"the job's request does not allow {len(nodes)} nodes")
-        if request.excluded_hosts.intersection(nodes) or dict(request.hosts).keys() - nodes:
-            return _refusal("these nodes go against the job's --nodelist or --exclude")
-        return self._gate.start(start.job, entry.record, partitions[0], nodes, rank)
-
-    async def _cancel(self, jobs: list[str]) -> list[Outcome]:
-        # scancel of an unknown job succeeds, and of a bare number may end a whole array.
-        known = [job for job in dict.fromkeys(jobs) if job in self._queue.entries]
-        outcomes = dict(zip(known, await self._client.cancel(known), strict=True))
-        return [outcomes.get(job) or _refusal(f"Slurm lists no job {job}") for job in jobs]
-
-    async def _control(self, command: Command) -> Outcome:
-        if not isinstance(command, Suspend | Resume | Requeue):
-            return _refusal("Slurm has no place for this")
-        if command.job not in self._queue.entries:
-            return _refusal(f"Slurm lists no job {command.job}")
-        if isinstance(command, Resume) and (refusal := await self._check_room(command.job)):
-            return refusal
-        # A job is reported as running up to a second or so before Slurm agrees.
-        starting = command.job in self._starts.placements()
-        deadline = trio.current_time() + (REFUSAL_STANDS if starting else 0)
-        while True:
-            outcome = await self._client.control(type(command).__name__.lower(), command.job)
-            if not outcome.passing or trio.current_time() >= deadline:
-                return outcome
-            await trio.sleep(0.1)
-
-    async def _check_room(self, job_id: str) -> Outcome | None:
-        """Slurm would resume a job on CPUs that others are using."""
-        try:
-            self._list_nodes(await self._client.nodes())
-        except ManagerError as error:
-            return Outcome(Status.UNSENT, str(error))
-        free = {node.name: node.free_procs or 0 for node in self._tracker.nodes.values()}
-        for starting, placement in self._starts.placements().items():
-            procs = self._tracker.jobs[starting].requests[0].procs
-            for share in () if starting == job_id else placement:
-                free[share.node] = free.get(share.node, 0) - share.tasks * procs
-        job = self._tracker.jobs[job_id]
-        for share in job.placement:
-            if free.get(share.node, 0) < (share.procs or share.tasks * job.requests[0].procs):
-                return _refusal(f"its CPUs on {share.node} are in use", passing=True)
-        return None
-
-
-def _refusal(message: str, *, passing: bool = False) -> Outcome:
-    return Outcome(Status.REFUSED, message, passing)
+        record = entry.record
+        # The waiting tasks of an array share a comment, which speaks for the first of them.
+        speaks = not record.is_array or self._queue.first_id(record.number) == note.job
+        if speaks and (self._mode != "GATE" or self._gate.governs(record)):
+            self._commenter.explain(record.number, note.text)
+        return DONE

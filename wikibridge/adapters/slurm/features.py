@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator
 from itertools import product
 
-from wikibridge.model import NodeSet
-
 MOST_ALTERNATIVES = 256
 
 _TOKEN = re.compile(r"[&|,()]|[^&|,()\s]+")
@@ -13,21 +11,26 @@ _SAME_ON_ALL = re.compile(r"\[([^\[\]&,()*]+)\]")
 
 
 class UnsupportedError(Exception):
-    """Names the kind of request, so that "... are not supported" can follow."""
+    """The constraint has no such sets, or too many."""
 
 
-def read_features(text: str) -> tuple[tuple[frozenset[str], ...], NodeSet | None]:
-    """`[a|b]` also means that all the nodes have the same one. Raises UnsupportedError."""
+def read_features(text: str) -> list[tuple[frozenset[str], ...]]:
+    """Return the sets for each way to meet it. Raises UnsupportedError.
+
+    `[a|b]` gives two ways, since it means that all the nodes have the same one.
+    """
     if not text:
-        return (), None
+        return [()]
     groups = _SAME_ON_ALL.findall(text)
-    plain = _SAME_ON_ALL.sub(r"(\1)", text)
+    plain = _SAME_ON_ALL.sub("", text)
     if len(groups) > 1 or any(mark in plain for mark in "*[]"):
         raise UnsupportedError("constraints with counts or with several bracketed lists")
     if plain.count("(") > MOST_ALTERNATIVES:
         raise UnsupportedError(f"constraints with over {MOST_ALTERNATIVES} parentheses")
-    node_set = NodeSet("ONEOF", "FEATURE", tuple(groups[0].split("|"))) if groups else None
-    return tuple(_alternatives(iter(_TOKEN.findall(plain)))), node_set
+    ways = (
+        [text.replace(f"[{groups[0]}]", one) for one in groups[0].split("|")] if groups else [text]
+    )
+    return [tuple(_alternatives(iter(_TOKEN.findall(way)))) for way in ways[:MOST_ALTERNATIVES]]
 
 
 def _alternatives(tokens: Iterator[str]) -> list[frozenset[str]]:

@@ -3,100 +3,156 @@
 import re
 from collections.abc import Sequence
 
+from msgspec import Struct
+
 from wikibridge.adapters.slurm.client import Update
+from wikibridge.adapters.slurm.comments import LICENCES, ORIGINAL, REASON
 from wikibridge.adapters.slurm.original_request import (
     Given,
     Note,
+    change,
     digest,
-    own_wishes,
+    original_request,
     read_note,
-    shown_wishes,
-    with_note,
+    shown_request,
+    would_be_recounted,
 )
-from wikibridge.adapters.slurm.records import JobRecord, number
-from wikibridge.adapters.slurm.requests import count_tasks
+from wikibridge.adapters.slurm.records import JobRecord
+from wikibridge.adapters.slurm.text import node_names, words
 from wikibridge.protocol.hosts import compress_hosts
 
 RAISED = 4_294_910_000
 """Starts get priorities above this, which is above any that Slurm's own plugins give."""
-_RANKS = 20_000
+_RANKS = 18_000
 _REQUEUE_WAIT = 130
 """A requeued job gets a begin time two minutes off. A later one is its owner's doing."""
 
 
+class Destination(Struct, frozen=True):
+    partition: str
+    licences: str
+    nodes: Sequence[str]
+    """Empty if Slurm is to choose them."""
+    others: Sequence[str] = ()
+    """The partition's other nodes, if Slurm might otherwise add some of them."""
+
+
 class Gate:
-    def __init__(self, licence: str) -> None:
+    def __init__(self, licence: str, partitions: Sequence[str] = ()) -> None:
         self.licence = licence
+        self.partitions = frozenset(partitions)
+        """Those whose jobs wait behind it; empty for all."""
         self._item = re.compile(rf"(?:^|[,;]){re.escape(licence)}(?:[:*=]0*[1-9]\d*)?(?=$|[,;])")
 
+    def governs(self, record: JobRecord) -> bool:
+        """Whether the job is ours to start. Slurm takes no update of a scrontab job."""
+        if record.details.cron:
+            return False
+        asked = words(original_request(record).partition) if self.partitions else ()
+        return not asked or not self.partitions.isdisjoint(asked)
+
     def holds(self, record: JobRecord) -> bool:
-        return record.licenses == self.licence or bool(self._item.search(record.licenses))
+        return record.licences == self.licence or bool(self._item.search(record.licences))
+
+    def held_licences(self, record: JobRecord) -> str:
+        """Those in its record, but for the gate."""
+        return self._item.sub("", record.licences).lstrip(",;")
 
     def own_licences(self, record: JobRecord) -> str:
-        return self._item.sub("", record.licenses).lstrip(",;")
+        """Those that its owner asked for."""
+        return LICENCES.read(record.admin_comment) or self.held_licences(record)
 
     def close(self, record: JobRecord) -> Update:
-        """Alone in its update: that is harmless if the job runs, and works if it is held."""
-        licences = ",".join(filter(None, [self.own_licences(record), self.licence]))
-        return Update(record.id, (f"Licenses={licences}",))
+        """Harmless if the job runs, and works if it is held.
+
+        Slurm skips an update that changes no text, so on a gated job the spelling changes.
+        """
+        own, fields = self.held_licences(record), []
+        if "|" in own:
+            fields.append(f"AdminComment={LICENCES.write(record.admin_comment, own)}")
+            own = ""
+        respelt = self.licence in re.split("[,;]", record.licences)
+        licences = filter(None, [own, f"{self.licence}:1" if respelt else self.licence])
+        return change(record, f"Licenses={','.join(licences)}", *fields)
 
     def remove(self, record: JobRecord) -> Update:
-        return Update(record.id, (f"Licenses={self.own_licences(record)}",))
+        """Give the job to Slurm for good."""
+        licences = self.own_licences(record) if record.waits else self.held_licences(record)
+        comment = REASON.write(record.admin_comment, "")
+        comment = LICENCES.write(comment, "") if record.waits else comment
+        return change(record, f"Licenses={licences}", f"AdminComment={comment}")
 
-    def start(
-        self, job: str, record: JobRecord, partition: str, nodes: Sequence[str], rank: int
-    ) -> Update:
-        """`job` may be one task of the array in `record`. Slurm tries low ranks first."""
-        wishes, old = own_wishes(record), read_note(record)
-        listed, count = compress_hosts(nodes), len(nodes)
-        priority = number(record.priority)
-        priority = old.priority if old and priority > RAISED else priority
-        note = Note(wishes, priority, record.restart_cnt, Given(partition, digest(listed), count))
+    def start(self, job: str, record: JobRecord, where: Destination, rank: int) -> Update:
+        """`job` may be one task of the array in `record`. Slurm tries low ranks first.
+
+        The number of nodes is never named: Slurm would count the job's tasks afresh from it.
+        """
+        own, shown, old = original_request(record), shown_request(record), read_note(record)
+        # An arbitrary distribution lies in the user's own list, which Slurm will not have changed.
+        as_asked = not where.nodes or set(where.nodes) == set(node_names(own.nodes))
+        nodes = own.nodes if as_asked else compress_hosts(where.nodes)
+        excluded = ",".join(filter(None, [own.excluded, compress_hosts(where.others)]))
+        given = Given(where.partition, digest(nodes), digest(excluded))
+        before = old if old and record.priority > RAISED else record
+        note = Note(own, before.priority, before.nice, record.restarts, given)
         # Slurm spreads a job over its nodes as it likes, so those with no choice go first.
-        raised = RAISED + _RANKS * (2 if count == 1 else 1) - min(rank, _RANKS - 1)
+        tier = 3 if len(where.nodes) == 1 else 2 if where.nodes else 1
         fields = [
-            f"Partition={partition}",
-            f"ReqNodeList={listed}",
-            f"AdminComment={with_note(record, note)}",
-            # This also makes the update fail, with the gate still on, if the job has been held.
-            f"Priority={raised}",
-            *self.remove(record).fields,
-        ]
-        shown = shown_wishes(record)
-        most = wishes.most or count_tasks(record, wishes)[0]
-        if not shown.fewest == wishes.fewest == most == count:
-            # Or Slurm may add nodes of its own.
-            fields.append(f"NumNodes={count}-{count}")
-        if wishes.prefer:
+            *_changes("Partition", shown.partition, where.partition),
+            *_changes("ReqNodeList", shown.nodes, nodes),
+            *_changes("ExcNodeList", shown.excluded, excluded),
             # On a node that it does not prefer, it would never start, nor let others start there.
-            fields.append("Prefer=")
-        return Update(job, tuple(fields))
+            *_changes("Prefer", shown.prefer, "" if where.nodes else own.prefer),
+            # It has done its waiting for one switch already.
+            *[f"Switches={record.ask.switches}@0"] * bool(record.ask.switch_wait),
+            f"AdminComment={ORIGINAL.write(REASON.write(record.admin_comment, ''), str(note))}",
+            # This also makes the update fail, with the gate still on, if the job has been held.
+            f"Priority={RAISED + _RANKS * tier - min(rank, _RANKS - 1)}",
+            f"Licenses={where.licences}",
+        ]
+        return change(record, *fields, job=job)
 
 
-def restore(record: JobRecord, note: Note, *, for_good: bool = False) -> list[Update]:
-    """Give the user's request back to a job that was read as pending and behind the gate.
+def _changes(field: str, old: str, new: str) -> list[str]:
+    return [f"{field}={new}"] if new != old else []
+
+
+def lower(record: JobRecord) -> list[Update]:
+    """Take back the priority that a start raised."""
+    note = read_note(record) if record.priority > RAISED else None
+    return reset_priority(record, note.nice, min(note.priority, RAISED)) if note else []
+
+
+def reset_priority(record: JobRecord, nice: int, otherwise: int) -> list[Update]:
+    """Have Slurm calculate the priority again, with the --nice that setting it wiped."""
+    if would_be_recounted(record):
+        # A release cannot name the number of tasks.
+        return [change(record, f"Priority={max(otherwise, 1)}")]
+    return [Update(record.id), *[change(record, f"Nice={nice}")] * bool(nice)]
+
+
+def restore(record: JobRecord, note: Note, *, for_good: bool = False) -> Update:
+    """Give the user's request back to a job that was read as waiting and behind the gate.
 
     Sent to a running job, the list of nodes would shrink it.
     """
-    wishes, shown = own_wishes(record), shown_wishes(record)
-    # Slurm shows no maximum of nodes for a job that has run, so the note must go on saying it.
-    keep = record.restart_cnt and wishes.most and not for_good
-    spent = Note(wishes, note.priority, record.restart_cnt, None) if keep else None
-    fields = [f"ReqNodeList={wishes.nodes}", f"AdminComment={with_note(record, spent)}"]
-    if wishes.partition != shown.partition:
-        fields.append(f"Partition={wishes.partition}")
-    if wishes.prefer != shown.prefer:
-        fields.append(f"Prefer={wishes.prefer}")
+    own, shown = original_request(record), shown_request(record)
+    # If Slurm no longer shows the maximum of nodes, the note must go on saying it.
+    keep = own.most and not shown.most and not for_good
+    spent = str(Note(own, note.priority, note.nice, record.restarts, None)) if keep else ""
+    fields = [
+        *_changes("Partition", shown.partition, own.partition),
+        *_changes("ReqNodeList", shown.nodes, own.nodes),
+        *_changes("ExcNodeList", shown.excluded, own.excluded),
+        *_changes("Prefer", shown.prefer, own.prefer),
+        f"AdminComment={ORIGINAL.write(record.admin_comment, spent)}",
+    ]
     # A maximum cannot be taken away again, but one node for each task comes to the same.
-    most = wishes.most or count_tasks(record, wishes)[0]
-    if not shown.fewest == wishes.fewest == most:
-        fields.append(f"NumNodes={wishes.fewest}-{most}")
-    wait = number(record.eligible_time) - number(record.submit_time)
-    if record.restart_cnt > note.restarts and 0 < wait <= _REQUEUE_WAIT:
+    most = own.most or max(record.ask.tasks, own.fewest)
+    if note.given and note.given.count and not shown.fewest == own.fewest == most:
+        fields.append(f"NumNodes={own.fewest}-{most}")
+    wait = record.eligible_time - record.submit_time
+    if record.restarts > note.restarts and 0 < wait <= _REQUEUE_WAIT:
         # Not at once: slurmd refuses a credential from the second in which it revoked the last.
         fields.append("StartTime=now+1")
-    updates = [Update(record.id, tuple(fields))]
-    if number(record.priority) > RAISED:
-        # Apart, since it fails on a job that has just been held.
-        updates.insert(0, Update(record.id, (f"Priority={max(note.priority, 1)}",)))
-    return updates
+    return change(record, *fields)

@@ -1,17 +1,52 @@
--- The wikibridge gate. Every job asks for a licence whose only unit is locked away in a
--- reservation, so Slurm starts nothing until root takes that licence off a job.
+-- The wikibridge gate. A job asks for a licence whose only unit is locked away in a
+-- reservation, so Slurm does not start it until the scheduler takes that licence off.
 local GATE = "gate"
+-- The partitions whose jobs wait behind it. Empty for all.
+local PARTITIONS = ""
+
+-- slurmctld runs as SlurmUser, who may work the gate as root may.
+local status = io.open("/proc/self/status")
+local SLURM_UID = status and tonumber(status:read("*a"):match("\nUid:%s*(%d+)")) or 0
+if status then status:close() end
+
+local function governed(asked, partitions)
+  if PARTITIONS == "" then return true end
+  if asked == nil or asked == "" then
+    for name, partition in pairs(partitions) do
+      if partition.flag_default == 1 then asked = name end
+    end
+  end
+  -- A job whose partition is not known here is gated. The scheduler frees it if it is Slurm's.
+  if asked == nil or asked == "" then return true end
+  for name in asked:gmatch("[^,]+") do
+    if ("," .. PARTITIONS .. ","):find("," .. name .. ",", 1, true) then return true end
+  end
+  return false
+end
 
 local function gated(licences)
   local kept = {}
   for item in string.gmatch(licences or "", "[^,;]+") do
-    if item:match("^[^:*]+") ~= GATE then kept[#kept + 1] = item end
+    if item:match("^[^:*=]+") ~= GATE then kept[#kept + 1] = item end
   end
   kept[#kept + 1] = GATE
   return table.concat(kept, ",")
 end
 
 function slurm_job_submit(job, partitions, uid)
+  -- Slurm takes no update of a scrontab job, so nothing could take the licence off again.
+  if job.cron_job or not governed(job.partition, partitions) then return slurm.SUCCESS end
+  -- Only the first component of a heterogeneous job may hold licences. The rest wait with it.
+  if job.het_job_offset > 0 and job.het_job_offset < 65534 then return slurm.SUCCESS end
+  -- Alternatives cannot be combined with the gate, so they are kept for the scheduler to choose.
+  if job.licenses and job.licenses:find("|", 1, true) then
+    if job.licenses:find("[^%w_.@:|-]") then return slurm.ESLURM_INVALID_LICENSES end
+    job.admin_comment = (job.admin_comment or "") .. "wikibridge-licences(" .. job.licenses .. ")"
+    job.licenses = ""
+  end
+  if job.immediate == 1 then
+    slurm.log_user("jobs here wait for the scheduler: give it time, as with --immediate=10")
+  end
   job.licenses = gated(job.licenses)
   return slurm.SUCCESS
 end
@@ -19,11 +54,13 @@ end
 -- Without this function an owner could take the licence off. Any change by an ordinary
 -- user to a pending job puts it (back) on; a started job's licences are not theirs to change.
 function slurm_job_modify(job, record, partitions, uid)
-  if uid == 0 then return slurm.SUCCESS end
-  if record.job_state % 256 == 0 then
-    job.licenses = gated(job.licenses or record.licenses)
-  elseif job.licenses ~= nil then
+  if uid == 0 or uid == SLURM_UID then return slurm.SUCCESS end
+  if not governed(job.partition or record.partition, partitions) then return slurm.SUCCESS end
+  local pending = record.job_state % 256 == 0
+  local alternatives = (record.admin_comment or ""):find("wikibridge-licences(", 1, true)
+  if job.licenses ~= nil and (alternatives or not pending) then
     return slurm.ESLURM_ACCESS_DENIED
   end
+  if pending then job.licenses = gated(job.licenses or record.licenses) end
   return slurm.SUCCESS
 end

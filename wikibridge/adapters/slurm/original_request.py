@@ -1,56 +1,66 @@
 """The parts of a user's request that a start overwrites, and the note that saves them.
 
-The note goes in the job's AdminComment, in the same update as the start. Users cannot write
-there, and it survives a crash of either daemon.
+The note goes in the job's AdminComment, in the same update as the start.
 """
 
+import contextlib
 import re
 import zlib
+from functools import lru_cache
 from urllib.parse import quote, unquote
 
 from msgspec import Struct
 
-from wikibridge.adapters.slurm.records import JobRecord, number
-from wikibridge.protocol.hosts import expand_hosts
+from wikibridge.adapters.slurm.client import Update
+from wikibridge.adapters.slurm.comments import ORIGINAL
+from wikibridge.adapters.slurm.records import JobRecord
+from wikibridge.adapters.slurm.text import node_names
+from wikibridge.protocol.errors import RemoteProtocolError
 
 _NOTE = re.compile(
-    r"wikibridge\(partition=([^;]*);nodes=([^;]*);count=(\d+)-(\d+);prefer=([^;]*);"
-    r"priority=(\d+);restarts=(\d+);given=(?:([^;]*);([0-9a-f]+);(\d+))?\)"
+    r"partition=([^;]*);nodes=([^;]*);count=(\d+)-(\d+);prefer=([^;]*);"
+    r"priority=(\d+)(?:;exclude=([^;]*);nice=(-?\d+))?;restarts=(\d+);"
+    r"given=(?:([^;]*);([0-9a-f]+);(?:(\d+)|x([0-9a-f]+)))?"
 )
 _FEWEST_NODES = re.compile(r"\bnode=(\d+)([KM]?)")
 
 
-class Wishes(Struct, frozen=True, gc=False):
+class OriginalRequest(Struct, frozen=True, gc=False):
     partition: str
     nodes: str
     fewest: int
     most: int
     """0 for any number of nodes."""
     prefer: str
+    excluded: str
 
 
 class Given(Struct, frozen=True, gc=False):
-    """What a start put in their place."""
+    """What a start put in its place. The lists of nodes are kept as digests."""
 
     partition: str
-    nodes_digest: str
-    count: int
+    nodes: str
+    excluded: str
+    count: int = 0
+    """The number of nodes, which only the first release overwrote."""
 
 
 class Note(Struct, frozen=True, gc=False):
-    wishes: Wishes
+    original: OriginalRequest
     priority: int
+    nice: int
     restarts: int
     given: Given | None
-    """None once the wishes have been put back."""
+    """None once the request has been put back."""
 
     def __str__(self) -> str:
-        wishes, given = self.wishes, self.given
-        start = f"{_quote(given.partition)};{given.nodes_digest};{given.count}" if given else ""
+        own, given = self.original, self.given
+        start = f"{_quote(given.partition)};{given.nodes};x{given.excluded}" if given else ""
         return (
-            f"wikibridge(partition={_quote(wishes.partition)};nodes={_quote(wishes.nodes)};"
-            f"count={wishes.fewest}-{wishes.most};prefer={_quote(wishes.prefer)};"
-            f"priority={self.priority};restarts={self.restarts};given={start})"
+            f"partition={_quote(own.partition)};nodes={_quote(own.nodes)};"
+            f"count={own.fewest}-{own.most};prefer={_quote(own.prefer)};"
+            f"priority={self.priority};exclude={_quote(own.excluded)};nice={self.nice};"
+            f"restarts={self.restarts};given={start}"
         )
 
 
@@ -58,53 +68,72 @@ def _quote(text: str) -> str:
     return quote(text, safe="[],")
 
 
+@lru_cache(maxsize=1024)
 def digest(nodes: str) -> str:
+    """The same for any spelling of a list, since squeue sorts it."""
+    with contextlib.suppress(RemoteProtocolError):
+        nodes = ",".join(sorted(node_names(nodes)))
     return f"{zlib.crc32(nodes.encode()):x}"
 
 
 def read_note(record: JobRecord) -> Note | None:
-    if not (found := record.admin_comment and _NOTE.search(record.admin_comment)):
+    if not (found := _NOTE.fullmatch(ORIGINAL.read(record.admin_comment))):
         return None
-    partition, nodes, fewest, most, prefer, priority, restarts, *start = map(
+    partition, nodes, fewest, most, prefer, priority, excluded, nice, restarts, *start = map(
         unquote, found.groups("")
     )
-    wishes = Wishes(partition, nodes, int(fewest), int(most), prefer)
-    given = Given(start[0], start[1], int(start[2])) if start[1] else None
-    return Note(wishes, int(priority), int(restarts), given)
+    original = OriginalRequest(partition, nodes, int(fewest), int(most), prefer, excluded)
+    given = Given(start[0], start[1], start[3], int(start[2] or 0)) if start[1] else None
+    return Note(original, int(priority), int(nice or 0), int(restarts), given)
 
 
-def with_note(record: JobRecord, note: Note | None) -> str:
-    """The job's AdminComment with this note in place of any other. The site's text stays."""
-    return _NOTE.sub("", record.admin_comment) + str(note or "")
-
-
-def shown_wishes(record: JobRecord) -> Wishes:
-    """node_count would not do for the minimum: it is Slurm's guess at what it will give."""
-    found = _FEWEST_NODES.search(record.tres_req_str)
+def shown_request(record: JobRecord) -> OriginalRequest:
+    """NumNodes would not do for the minimum: it is Slurm's guess at what it will give."""
+    details = record.details
+    found = _FEWEST_NODES.search(details.asked_tres or record.ask.tres)
     fewest = int(found[1]) << {"": 0, "K": 10, "M": 20}[found[2]] if found else 1
-    most = number(record.max_nodes)
-    return Wishes(record.partition, record.required_nodes, fewest, most, record.prefer)
-
-
-def own_wishes(record: JobRecord) -> Wishes:
-    """What the user wants: as saved, except for what they have changed since."""
-    shown = shown_wishes(record)
-    if (note := read_note(record)) is None:
-        return shown
-    saved, given = note.wishes, note.given
-    # Once a job has run, Slurm shows no maximum.
-    expected = (given.count, given.count) if given else (saved.fewest, saved.most)
-    same_count = shown.fewest == expected[0] and shown.most in (0, expected[1])
-    count = saved if same_count else shown
-    return Wishes(
-        saved.partition if given and shown.partition == given.partition else shown.partition,
-        saved.nodes if given and digest(shown.nodes) == given.nodes_digest else shown.nodes,
-        count.fewest,
-        count.most,
-        shown.prefer or (saved.prefer if given else ""),
+    return OriginalRequest(
+        record.partition,
+        record.required_nodes,
+        fewest,
+        details.most_nodes,
+        record.prefer,
+        details.excluded_nodes,
     )
 
 
-def node_names(text: str) -> list[str]:
-    """Slurm keeps a user's list as typed, and lets spaces separate names too."""
-    return list(dict.fromkeys(expand_hosts(",".join(text.split())))) if text else []
+def original_request(record: JobRecord) -> OriginalRequest:
+    """What the user wants: as saved, except for what they have changed since."""
+    shown = shown_request(record)
+    if (note := read_note(record)) is None:
+        return shown
+    saved, given = note.original, note.given or Given("", "", "")
+    # Once a job has run, some releases show no maximum of nodes.
+    expected = (given.count, given.count) if given.count else (saved.fewest, saved.most)
+    same_count = shown.fewest == expected[0] and shown.most in (0, expected[1])
+    # The first release's digest was of a spelling that squeue does not give.
+    same_nodes = same_count if given.count else digest(shown.nodes) == given.nodes
+    count = saved if same_count or not record.waits else shown
+    return OriginalRequest(
+        saved.partition if shown.partition == given.partition else shown.partition,
+        saved.nodes if same_nodes else shown.nodes,
+        count.fewest,
+        count.most,
+        shown.prefer or (saved.prefer if note.given else ""),
+        saved.excluded if digest(shown.excluded) == given.excluded else shown.excluded,
+    )
+
+
+def would_be_recounted(record: JobRecord) -> bool:
+    """Whether an update would turn `-n5 --ntasks-per-node=2`, say, into six tasks."""
+    each = record.ask.tasks_per_node or record.details.tasks_per_gres
+    if not (record.recounts and each):
+        return False
+    own = original_request(record)
+    return own.most in (0, own.fewest) and own.fewest * each != record.ask.tasks
+
+
+def change(record: JobRecord, *fields: str, job: str = "") -> Update:
+    """An update that changes only these fields. `job` may name one task of the array."""
+    keep = [f"NumTasks={record.ask.tasks}"] if would_be_recounted(record) else []
+    return Update(job or record.id, (*fields, *keep))

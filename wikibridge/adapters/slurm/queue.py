@@ -1,180 +1,190 @@
-"""Turns a listing of Slurm's jobs into `Job`s, with what depends on other jobs and on nodes."""
+"""Turns the records that have changed into `Job`s, with what depends on other jobs and on nodes."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 
-from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from wikibridge.adapters.slurm.arrays import first_tasks, window
+from wikibridge.adapters.slurm.choices import Choice, Chooser, widen
+from wikibridge.adapters.slurm.cluster import Rules
 from wikibridge.adapters.slurm.gate import Gate
-from wikibridge.adapters.slurm.jobs import Rules, to_job
-from wikibridge.adapters.slurm.original_request import own_wishes
-from wikibridge.adapters.slurm.records import (
-    JobName,
-    JobRecord,
-    Unreadable,
-    number,
-    read_each,
-    words,
-)
-from wikibridge.adapters.slurm.site import read_licences
+from wikibridge.adapters.slurm.jobs import Entry, Translator, array_quota, licence_quota
+from wikibridge.adapters.slurm.listing import Listing
+from wikibridge.adapters.slurm.records import JobRecord
 from wikibridge.adapters.slurm.starts import Starts
-from wikibridge.model import Job, JobState, Node, Request
+from wikibridge.adapters.slurm.text import read_licences
+from wikibridge.adapters.tracker import Tracker
+from wikibridge.model import Job, JobState, Node, Quota
 
 _ACTIVE = (JobState.RUNNING, JobState.SUSPENDED)
-
-
-class Entry(Struct, gc=False):
-    """A record, and what follows from it alone."""
-
-    record: JobRecord
-    job: Job
-    licences: dict[str, int]
-    """Those that its owner asked for."""
-    partitions: tuple[str, ...]
-    """Those that it may start in."""
-    tasks: list[Job]
-    """The first of an array's waiting tasks."""
+_SETTLED = ("None", "Licenses", "Resources", "Priority", "JobHeldUser", "JobHeldAdmin")
 
 
 class Queue:
-    """Translates only the records that have changed."""
+    """Its work at each poll grows with what has changed, and not with the length of the queue."""
 
-    def __init__(self, gate: Gate, starts: Starts) -> None:
-        self._gate = gate
-        self._starts = starts
-        self._rules = Rules()
-        self._window = 0
-        self._by_number: dict[int, Entry] = {}
+    def __init__(self, gate: Gate, starts: Starts, tracker: Tracker) -> None:
+        self._gate, self._starts, self._tracker = gate, starts, tracker
+        self._translator = Translator(Rules(), gate)
         self.entries: dict[str, Entry] = {}
-        self.jobs: dict[str, Job] = {}
-        self.free_licences: Counter[str] = Counter()
-        self.unreadable = 0
+        """By job id. The waiting tasks of an array share one."""
+        self.unsettled: set[int] = set()
+        """The records that a pass of Slurm's scheduler may change."""
+        self._by_number: dict[int, Entry] = {}
+        self._ids: dict[int, list[str]] = {}
+        self._arrays: set[int] = set()
+        self._window = window(0)
+        self._throttles: dict[int, Quota] = {}
+        self._licensed: dict[int, dict[str, int]] = {}
+        self._followers: dict[int, set[int]] = {}
+        self._undecided: dict[tuple[Choice, ...], set[int]] = {}
+        """The records that have several choices, by those choices."""
+        self._picked: dict[tuple[Choice, ...], Choice] = {}
 
-    def read(
-        self, raws: list[Raw], rules: Rules, nodes: Mapping[str, Node], licences: Mapping[str, int]
-    ) -> None:
-        """Take a whole listing. `licences` says how many of each are free."""
-        known = self._by_number if rules == self._rules else {}
-        before, self._rules = self.jobs, rules
-        self._by_number, self.entries, self.jobs = {}, {}, {}
-        self.unreadable = 0
-        self._starts.new_listing()
-        arrays = []
-        for record in read_each(raws, JobRecord):
-            if isinstance(record, Unreadable):
-                self._keep_unreadable(record, before)
-                continue
-            entry = known.get(record.job_id)
-            if entry is None or entry.record != record:
-                entry = self._translate(record, entry)
-            self._by_number[record.job_id] = entry
-            job = self._starts.review(record, entry.job)
-            if not record.array_task_string:
-                self.entries[job.id], self.jobs[job.id] = entry, job
-            elif not job.state.finished:
-                arrays.append((entry, job))
-        self._starts.end_listing(self.jobs)
-        self._list_tasks(arrays)
-        self._apply_limits(licences, nodes)
+    def update(self, listing: Listing, rules: Rules, nodes: Mapping[str, Node], now: float) -> None:
+        changed, listing.changed = listing.changed, set()
+        if rules != self._translator.rules:
+            self._translator = Translator(rules, self._gate)
+            changed.update(listing.records)
+        for record in filter(None, map(listing.records.get, list(changed))):
+            if record.follows:
+                self._followers.setdefault(record.leader, set()).add(record.number)
+                changed.add(record.leader)
+        for number in changed:
+            self._translate(number, listing)
+        if self._window != window(len(self._arrays)):
+            self._window = window(len(self._arrays))
+            changed |= self._arrays
+        changed |= self._pick(nodes, now)
+        watched = filter(None, map(self.entries.get, self._starts.watched()))
+        changed.update(entry.record.number for entry in watched)
 
-    def _translate(self, record: JobRecord, old: Entry | None) -> Entry:
-        if old and old.job.state in _ACTIVE and "COMPLETING" in record.states:
+        before = {job: number for number in changed for job in self._ids.pop(number, ())}
+        listed = set()
+        for number in sorted(changed):
+            for job in self._jobs(number, listing):
+                self._tracker.put_job(job)
+                self._ids.setdefault(number, []).append(job.id)
+                listed.add(job.id)
+        for job_id, number in before.items():
+            entry = self.entries.get(job_id)
+            if job_id not in listed and (entry is None or entry.record.number == number):
+                self.entries.pop(job_id, None)
+                self._starts.forget(job_id)
+                self._tracker.drop_job(job_id)
+        self._starts.end_listing()
+        self._tracker.list_quotas(self._quotas(now))
+
+    def first_id(self, number: int) -> str:
+        return self._ids[number][0]
+
+    def choice(self, job_id: str) -> Choice | None:
+        """The choice under which a waiting job is on offer."""
+        entry = self.entries[job_id]
+        if not entry.choices:
+            return None
+        choice = self._picked.get(entry.choices, entry.choices[0])
+        misses, misjudged = self._starts.misses(job_id)
+        if misses and (choice.approximate or misjudged):
+            return widen(choice, misses, self._translator.rules)
+        # Slurm knows something that we do not.
+        return replace(choice, approximate=True) if misjudged or misses >= 2 else choice
+
+    def _translate(self, number: int, listing: Listing) -> None:
+        old, record = self._by_number.pop(number, None), listing.records.get(number)
+        if old and (group := self._undecided.get(old.choices)):
+            group.discard(number)
+        self._arrays.discard(number)
+        self.unsettled.discard(number)
+        self._throttles.pop(number, None)
+        self._licensed.pop(number, None)
+        if record is None:
+            self._followers.pop(number, None)
+            return
+        if old and old.job.state in _ACTIVE and record.state == "COMPLETING":
             # Slurm has begun to take the record apart, but the nodes are not free yet.
-            return replace(old, record=record)
-        job = to_job(record, self._rules)
-        licences = read_licences(self._gate.own_licences(record))
-        partitions = words(own_wishes(record).partition)
-        stopped = self._rules.stopped_partitions
-        return Entry(record, job, licences, tuple(p for p in partitions if p not in stopped), [])
+            entry = replace(old, record=record)
+        else:
+            followers = map(listing.records.get, sorted(self._followers.get(number, ())))
+            entry = self._translator.entry(record, [each for each in followers if each])
+        self._by_number[number] = entry
+        self._index(record, entry)
 
-    def _keep_unreadable(self, record: Unreadable, before: Mapping[str, Job]) -> None:
-        self.unreadable += 1
-        if name := record.as_(JobName):
-            job = before.get(name.id, Job(name.id))
+    def _index(self, record: JobRecord, entry: Entry) -> None:
+        number = record.number
+        if len(entry.choices) > 1:
+            self._undecided.setdefault(entry.choices, set()).add(number)
+        if record.waits and record.is_array:
+            self._arrays.add(number)
+        if record.waits and (limit := record.details.array_limit):
+            self._throttles[number] = Quota(array_quota(record), limit, "array_limit")
+        if record.waits and (
+            record.dependency or (entry.job.blocked and record.reason not in _SETTLED)
+        ):
+            self.unsettled.add(number)
+        if record.state in ("COMPLETING", "CONFIGURING", "STAGE_OUT"):
+            self.unsettled.add(number)
+        if entry.job.state in _ACTIVE and (held := self._gate.held_licences(record)):
+            self._licensed[number] = read_licences(held)
+
+    def _pick(self, nodes: Mapping[str, Node], now: float) -> set[int]:
+        """Choose afresh for each group of like jobs. Return those whose choice has changed."""
+        self._undecided = {choices: group for choices, group in self._undecided.items() if group}
+        before, self._picked = self._picked, {}
+        if not self._undecided:
+            return set()
+        free = Counter(
+            {name: self._unreserved(name, now) for name in self._translator.rules.site.licences}
+        )
+        for held in self._licensed.values():
+            free.subtract(held)
+        chooser = Chooser(self._translator.rules, nodes, free, now)
+        changed: set[int] = set()
+        for choices, group in self._undecided.items():
+            self._picked[choices] = chooser.pick(choices)
+            if self._picked[choices] != before.get(choices):
+                changed |= group
+        return changed
+
+    def _jobs(self, number: int, listing: Listing) -> Iterator[Job]:
+        entry = self._by_number.get(number)
+        if problem := listing.unreadable.get(number):
+            job_id = entry.job.id if entry else str(number)
+            job = self._tracker.jobs.get(job_id, Job(job_id))
             if job.state not in _ACTIVE:
-                problem = f"its record in Slurm cannot be read: {record.problem}"
+                problem = f"its record in Slurm cannot be read: {problem}"
                 job = replace(job, state=JobState.HOLD, blocked=problem)
-            self.jobs[job.id] = job
+            yield job
+            return
+        # The components of a heterogeneous job wait as one, and run as a job each.
+        if entry is None or (entry.record.follows and entry.record.waits):
+            return
+        record, ids = entry.record, [entry.job.id]
+        if record.is_array:
+            tasks = first_tasks(record.array_tasks, self._window) if record.waits else []
+            ids = [f"{record.array}_{index}" for index in tasks]
+        offers: dict[Choice | None, Job] = {None: entry.job}
+        for job_id in ids:
+            self.entries[job_id] = entry
+            if (choice := self.choice(job_id)) not in offers:
+                assert choice
+                offers[choice] = self._translator.offer(entry, choice)
+            job = offers[choice]
+            yield self._starts.review(record, job if job.id == job_id else replace(job, id=job_id))
 
-    def _list_tasks(self, arrays: list[tuple[Entry, Job]]) -> None:
-        shown, before = window(len(arrays)), self._window
-        self._window = shown
-        for entry, job in arrays:
-            tasks = entry.tasks
-            if not tasks or shown != before or job is not entry.job:
-                array = number(entry.record.array_job_id)
-                indices = first_tasks(entry.record.array_task_string, shown)
-                tasks = [replace(job, id=f"{array}_{index}") for index in indices]
-                entry.tasks = tasks if job is entry.job else []
-            for task in tasks:
-                self.entries[task.id], self.jobs[task.id] = entry, task
+    def _unreserved(self, licence: str, now: float) -> int:
+        site = self._translator.rules.site
+        kept = sum(holder.licences[licence] for holder in site.holders(licence, now))
+        return max(site.licences[licence] - kept, 0)
 
-    def _apply_limits(self, licences: Mapping[str, int], nodes: Mapping[str, Node]) -> None:
-        self.free_licences = Counter(licences)
-        for job_id in self._starts.placements():
-            if entry := self.entries.get(job_id):
-                self.free_licences.subtract(entry.licences)
-        throttled: dict[int, list[str]] = {}
-        chosen: dict[tuple[tuple[str, ...], Request], str] = {}
-        for job_id, entry in self.entries.items():
-            if entry.record.array_max_tasks and number(entry.record.array_max_tasks):
-                throttled.setdefault(number(entry.record.array_job_id), []).append(job_id)
-            if not entry.licences and len(entry.partitions) < 2:
-                continue
-            job = self.jobs[job_id]
-            if job.state is not JobState.IDLE or job.blocked:
-                continue
-            if lack := self.lacks_licence(entry):
-                self.jobs[job_id] = replace(job, blocked=lack)
-            elif len(entry.partitions) > 1:
-                key = (entry.partitions, job.requests[0])
-                chosen[key] = chosen.get(key) or _choose_partition(*key, nodes.values())
-                self.jobs[job_id] = replace(job, job_class=chosen[key])
-        for tasks in throttled.values():
-            self._throttle(tasks)
-
-    def lacks_licence(self, entry: Entry) -> str:
-        for name, count in entry.licences.items():
-            free = max(self.free_licences[name], 0)
-            # A reservation may keep licences for its jobs, which only Slurm can count.
-            if count > free and not entry.record.resv_name:
-                return f"it needs {count} of the licence {name}, and {free} are free"
-        return ""
-
-    def _throttle(self, tasks: list[str]) -> None:
-        """Offer only as many tasks as the array's `%` limit has room for."""
-        limit = number(self.entries[tasks[0]].record.array_max_tasks)
-        room = limit - sum(self.jobs[task].state in _ACTIVE for task in tasks)
-        reason = f"its array runs at most {limit} tasks at once"
-        for task in sorted(tasks, key=lambda task: (len(task), task)):
-            job = self.jobs[task]
-            if job.state is JobState.IDLE and not job.blocked:
-                room -= 1
-                if room < 0:
-                    self.jobs[task] = replace(job, state=JobState.HOLD, blocked=reason)
-
-
-def _choose_partition(partitions: tuple[str, ...], request: Request, nodes: Iterable[Node]) -> str:
-    """A job has one class: the first that has room for it now, or else that ever could."""
-    now: Counter[str] = Counter()
-    ever: Counter[str] = Counter()
-    for node in nodes:
-        if node.state.usable and _suits(node, request):
-            for name, _ in node.classes:
-                now[name] += (node.free_procs or 0) // request.procs
-                ever[name] += node.procs // request.procs
-    roomy = (name for room in (now, ever) for name in partitions if room[name] >= request.tasks)
-    return next(roomy, partitions[0])
-
-
-def _suits(node: Node, request: Request) -> bool:
-    gres = dict(node.gres)
-    return (
-        node.name not in request.excluded_hosts
-        and (not request.hosts or request.other_hosts or node.name in dict(request.hosts))
-        and node.memory >= request.memory + request.node_memory
-        and all(gres.get(name, 0) >= count for name, count in request.gres + request.node_gres)
-        and (not request.features or any(each <= node.features for each in request.features))
-    )
+    def _quotas(self, now: float) -> Iterator[Quota]:
+        site = self._translator.rules.site
+        for name in site.licences.keys() - {self._gate.licence}:
+            yield Quota(licence_quota(name), self._unreserved(name, now), "licence", planned=True)
+        for reservation, each in site.reservations.items():
+            for name in each.licences.keys() - {self._gate.licence}:
+                size = each.licences[name]
+                yield Quota(licence_quota(name, reservation), size, "licence", planned=True)
+        yield from {quota.name: quota for quota in self._throttles.values()}.values()
+        yield from self._translator.quotas.values()

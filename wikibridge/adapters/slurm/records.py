@@ -1,245 +1,265 @@
-"""Slurm's JSON, in the shape of 22.05 and in those of 23.02 and later.
+"""What is read of a job: a row of squeue's, and the little that only scontrol shows.
 
-Only the fields in use are declared, so two readings of a job compare equal even though
-Slurm stamps it at every pass.
+Owners write a job's name and comment, and can put in them anything that these commands print.
+So squeue's columns are separated by a secret, and nothing that decides who a job belongs to, or
+what is written back to it, is taken from scontrol.
 """
 
-from collections.abc import Iterator
-from typing import TypeAlias, TypeVar
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
 
-import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
-from wikibridge.adapters.base import ManagerError
+from wikibridge.adapters.slurm.text import duration, megabytes, number, plain
+from wikibridge.model import JobState
 
-NO_VALUE = 0xFFFFFFFE
-"""This and the number above it are Slurm's marks for "unset" and "infinite"."""
-T = TypeVar("T")
-
-
-class Boxed(Struct, frozen=True, gc=False):
-    set: bool = False
-    number: int = 0
-
-
-Number: TypeAlias = int | Boxed | None
-Words: TypeAlias = str | tuple[str, ...] | None
-
-
-def optional(value: Number) -> int | None:
-    if isinstance(value, Boxed):
-        return value.number if value.set else None
-    return None if value is None or value >= NO_VALUE else value
+_STATES = {
+    **dict.fromkeys(["PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD"], JobState.IDLE),
+    **dict.fromkeys(["RESV_DEL_HOLD", "SPECIAL_EXIT", "EXPEDITING"], JobState.IDLE),
+    # A job that is completing holds its nodes until its epilog ends.
+    **dict.fromkeys(["RUNNING", "COMPLETING", "CONFIGURING", "RESIZING"], JobState.RUNNING),
+    **dict.fromkeys(["SIGNALING", "STOPPED"], JobState.RUNNING),
+    "SUSPENDED": JobState.SUSPENDED,
+    **dict.fromkeys(["COMPLETED", "FAILED", "STAGE_OUT"], JobState.COMPLETED),
+    **dict.fromkeys(["CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED"], JobState.REMOVED),
+    **dict.fromkeys(["BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY", "REVOKED"], JobState.REMOVED),
+}
 
 
-def number(value: Number) -> int:
-    """Zero if it is unset or infinite."""
-    return optional(value) or 0
+class Ask(Struct, frozen=True, gc=False, cache_hash=True):
+    """The resources that a job asks for. Jobs that ask alike share one."""
+
+    tasks: int
+    cpus_per_task: int
+    tasks_per_node: int
+    tasks_per_core: int
+    threads_per_core: int
+    least_cpus: int
+    """This and the next are for each node."""
+    least_disk: int
+    memory: int
+    features: str
+    contiguous: bool
+    switches: int
+    switch_wait: int
+    tres: str
+    """Its totals, with the fewest nodes allowed. Once it runs, what it was given."""
+    likely_nodes: int
+    """Slurm's guess at how many nodes it will take."""
+    tres_per_job: str
+    tres_per_node: str
+    tres_per_socket: str
+    tres_per_task: str
+    cpus_per_tres: str
+    memory_per_tres: str
 
 
-def words(value: Words) -> tuple[str, ...]:
-    if isinstance(value, str):
-        return tuple(value.split(",")) if value else ()
-    return value or ()
+class NodePart(Struct, frozen=True, gc=False):
+    """What a job was given on each of some nodes."""
+
+    nodes: str
+    cpus: int
+    memory: int
+    gres: str
 
 
-class _Signal(Struct, frozen=True, gc=False):
-    id: Number = None
+class Details(Struct, frozen=True, gc=False):
+    """What only scontrol shows. These defaults stand if it cannot be told from an owner's text."""
+
+    array_tasks: str = ""
+    array_limit: int = 0
+    reason: str = ""
+    asked_tres: str = ""
+    most_nodes: int = 0
+    memory_per_cpu: bool = False
+    exclusive: str = ""
+    """NODE, USER, MCS or TOPO."""
+    cron: bool = False
+    suspend_time: int = 0
+    run_before_suspend: int = 0
+    parts: tuple[NodePart, ...] = ()
+    excluded_nodes: str = ""
+    tasks_per_gres: int = 0
 
 
-class ExitCode(Boxed, frozen=True, gc=False):
-    """A boxed wait status in 23.02; its two halves from 23.11."""
-
-    return_code: Number = None
-    signal: _Signal = _Signal()
-
-
-class _Socket(Struct, frozen=True, gc=False):
-    cores: dict[str, str] = {}
-
-
-class NodeCores(Struct, frozen=True, gc=False):
-    """A job's part of a node, up to 23.11."""
-
-    nodename: str
-    sockets: dict[str, _Socket] = {}
-    memory_allocated: int = 0
-
-
-class _Cpus(Struct, frozen=True, gc=False):
-    count: int = 0
-
-
-class _Memory(Struct, frozen=True, gc=False):
-    allocated: int = 0
-
-
-class _NodeCpus(Struct, frozen=True, gc=False):
-    """A job's part of a node, from 24.05."""
-
+class JobRecord(Struct, frozen=True, gc=False):
+    number: int
+    """Slurm's own number. Each task that is split from an array gets a new one."""
+    state: str
+    restarts: int
+    dependency: str
+    array_tasks: str
+    """One task's index, or the tasks that still wait as one record."""
+    reason: str
+    priority: int
+    nice: int
+    admin_comment: str
+    array: int
+    user: str
+    group: str
+    account: str
+    qos: str
+    association: int
+    partition: str
+    reservation: str
+    licences: str
+    required_nodes: str
+    prefer: str
+    batch: bool
+    requeues: bool
+    submit_time: int
+    eligible_time: int
+    deadline: int
+    time_limit: int
+    least_time: int
+    start_time: int
+    end_time: int
+    exit_code: int
+    nodes: str
+    leader: int
+    """The number of a heterogeneous job's first component."""
     name: str
-    cpus: _Cpus = _Cpus()
-    memory: _Memory = _Memory()
+    ask: Ask
+    details: Details = Details()
+    recounts: bool = False
+    """Whether this release counts a job's tasks afresh at every update."""
 
+    @property
+    def phase(self) -> JobState | None:
+        """None for a state that is not known."""
+        return _STATES.get(self.state)
 
-class Allocation(Struct, frozen=True, gc=False):
-    allocation: tuple[_NodeCpus, ...] = ()
+    @property
+    def waits(self) -> bool:
+        return self.phase is JobState.IDLE
 
+    @property
+    def is_array(self) -> bool:
+        """Whether it stands for several waiting tasks."""
+        return bool(self.array_tasks) and not self.array_tasks.isdecimal()
 
-class Resources(Struct, frozen=True, gc=False):
-    nodes: str | Allocation | None = None
-    allocated_nodes: tuple[NodeCores, ...] | None = None
-
-
-class JobName(Struct, frozen=True, gc=False):
-    job_id: int
-    array_job_id: Number = None
-    array_task_id: Number = None
+    @property
+    def follows(self) -> bool:
+        """Whether it is a later component of a heterogeneous job."""
+        return self.leader not in (0, self.number)
 
     @property
     def id(self) -> str:
-        """A task's own number would not do: the last of an array shares it with the whole."""
-        array = number(self.array_job_id)
-        if array and (task := optional(self.array_task_id)) is not None:
-            return f"{array}_{task}"
-        return str(self.job_id)
+        """What names exactly this record to Slurm: an array's number names all its tasks."""
+        if self.is_array:
+            return f"{self.array}_[{self.array_tasks.partition('%')[0]}]"
+        return f"{self.array}_{self.array_tasks}" if self.array_tasks else str(self.number)
 
 
-class JobRecord(JobName, frozen=True, gc=False, kw_only=True):
-    job_state: str | tuple[str, ...]
-    state_reason: str = ""
-    state_description: str = ""
-    priority: Number = None
-    name: str | None = None
-    user_id: int = 0
-    user_name: str | None = None
-    group_id: int | None = None
-    group_name: str | None = None
-    account: str | None = None
-    qos: str | None = None
-    partition: str = ""
-    resv_name: str = ""
-    licenses: str = ""
-    admin_comment: str = ""
-    dependency: str = ""
-    array_task_string: str = ""
-    array_max_tasks: Number = None
-    batch_flag: bool = True
-    requeue: bool = False
-    restart_cnt: int = 0
-
-    submit_time: Number = None
-    eligible_time: Number = None
-    deadline: Number = None
-    time_limit: Number = None
-    start_time: Number = None
-    end_time: Number = None
-    suspend_time: Number = None
-    pre_sus_time: Number = None
-    exit_code: int | ExitCode | None = None
-    nodes: str = ""
-    job_resources: Resources | None = None
-
-    tres_req_str: str = ""
-    cpus: Number = None
-    tasks: Number = None
-    cpus_per_task: Number = None
-    tasks_per_node: Number = None
-    tasks_per_core: Number = None
-    threads_per_core: Number = None
-    max_nodes: Number = None
-    minimum_cpus_per_node: Number = None
-    minimum_tmp_disk_per_node: Number = None
-    memory_per_cpu: Number = None
-    memory_per_node: Number = None
-    features: str = ""
-    prefer: str = ""
-    required_nodes: str = ""
-    excluded_nodes: str = ""
-    shared: Words = None
-    tres_per_job: str = ""
-    tres_per_node: str = ""
-    tres_per_socket: str = ""
-    tres_per_task: str = ""
-    cpus_per_tres: str = ""
-    memory_per_tres: str = ""
-
-    contiguous: bool | Boxed | None = None
-    het_job_id: Number = None
-    het_job_offset: Number = None
-    burst_buffer: str = ""
-    cron: str = ""
-
-    @property
-    def states(self) -> tuple[str, ...]:
-        """The state and its flags. Up to 23.02 a flag, if there is one, hides the state."""
-        state = self.job_state
-        return (state,) if isinstance(state, str) else state
+def _exit_code(text: str) -> int:
+    """As a shell gives it. 22.05 prints a wait status, and later releases `code:signal`."""
+    code, colon, signal = text.partition(":")
+    status = number(code) << 8 | number(signal) if colon else number(code)
+    return 128 + (status & 127) if status & 127 else status >> 8 & 255
 
 
-class NodeRecord(Struct, frozen=True, gc=False):
-    name: str
-    state: str | tuple[str, ...]
-    state_flags: tuple[str, ...] = ()
-    reason: str | None = None
-    partitions: Words = None
-    features: Words = None
-    architecture: str | None = None
-    cpus: int = 0
-    effective_cpus: int = 0
-    sockets: int = 0
-    cores: int = 0
-    alloc_cpus: int = 0
-    cpu_load: Number = None
-    real_memory: int = 0
-    specialized_memory: int = 0
-    alloc_memory: int = 0
-    temporary_disk: int = 0
-    gres: str | None = None
-    gres_used: str | None = None
+def _threads(text: str) -> int:
+    return number(text.rpartition(":")[2])
 
 
-class _Complaint(Struct):
-    description: str = ""
-    error: str = ""
+def _truth(text: str) -> bool:
+    return text == "1"
 
 
-class Reply(Struct):
-    errors: list[_Complaint] = []
-    jobs: list[Raw] | None = None
-    nodes: list[Raw] | None = None
-    sinfo: Raw = Raw()
-    """Present from 23.02, where sinfo lists groups of nodes instead."""
+_Columns = tuple[tuple[str, Callable[[str], Any]], ...]
+_OF_RECORD: _Columns = (
+    *(("JobID", int), ("State", str), ("RestartCnt", int), ("Dependency", plain)),
+    *(("ArrayTaskID", plain), ("Reason", str), ("PriorityLong", int), ("Nice", int)),
+    *(("admin_comment", plain), ("ArrayJobID", int), ("UserName", str), ("GroupName", str)),
+    *(("Account", plain), ("QOS", plain), ("AssocID", number), ("Partition", str)),
+    *(("Reservation", plain), ("Licenses", plain), ("ReqNodes", plain), ("Prefer", plain)),
+    *(("BatchFlag", lambda text: text != "0"), ("Requeue", _truth), ("SubmitTime", number)),
+    *(("EligibleTime", number), ("Deadline", number), ("TimeLimit", duration)),
+    *(("MinTime", duration), ("StartTime", number), ("EndTime", number)),
+    *(("exit_code", _exit_code), ("NodeList", plain), ("HetJobID", number), ("Name", str)),
+)
+_OF_ASK: _Columns = (
+    *(("NumTasks", int), ("cpus-per-task", number), ("NTPerNode", number)),
+    *(("NTPerCore", number), ("sct", _threads), ("MinCPUs", number), ("MinTmpDisk", megabytes)),
+    *(("MinMemory", megabytes), ("Feature", plain), ("Contiguous", _truth)),
+    *(("ReqSwitch", number), ("Wait4Switch", duration), ("tres-alloc", plain)),
+    *(("NumNodes", number), ("tres-per-job", plain), ("tres-per-node", plain)),
+    *(("tres-per-socket", plain), ("tres-per-task", plain), ("cpus-per-tres", plain)),
+    ("mem-per-tres", plain),
+)
+COLUMNS = (*(name for name, _ in _OF_RECORD + _OF_ASK), "MaxNodes", "OverSubscribe")
+"""The last two only show that a job's details have changed."""
+BRIEF_COLUMNS = COLUMNS[:6]
+"""What Slurm changes by itself."""
 
 
-class Unreadable(Struct, frozen=True):
-    raw: Raw
-    problem: str
-
-    def as_(self, kind: type[T]) -> T | None:
-        """Read the little that `kind` declares, if even that can be."""
-        try:
-            return msgspec.json.decode(self.raw, type=kind)
-        except msgspec.ValidationError:
-            return None
+def read_record(values: Sequence[str]) -> JobRecord:
+    """Read a row of COLUMNS. Raises ValueError."""
+    if len(values) != len(COLUMNS):
+        raise ValueError(f"it has {len(values)} columns, not {len(COLUMNS)}")
+    fields = [read(text) for (_, read), text in zip(_OF_RECORD, values, strict=False)]
+    return JobRecord(*fields, _read_ask(tuple(values[len(_OF_RECORD) :])))  # type: ignore[call-arg]
 
 
-def read_reply(program: str, output: bytes) -> Reply:
-    """Raises ManagerError. With slurmctld down, 22.05 exits 0 with an error and an empty list."""
-    try:
-        reply = msgspec.json.decode(output.decode(errors="replace"), type=Reply)
-    except msgspec.DecodeError as error:
-        raise ManagerError(f"{program} did not print a listing in JSON: {error}") from None
-    if reply.errors:
-        first = reply.errors[0]
-        raise ManagerError(f"{program} failed: {first.description} ({first.error})")
-    return reply
+@lru_cache(maxsize=4096)
+def _read_ask(values: tuple[str, ...]) -> Ask:
+    return Ask(*[read(text) for (_, read), text in zip(_OF_ASK, values, strict=False)])
 
 
-def read_each(raws: list[Raw], kind: type[T]) -> Iterator[T | Unreadable]:
-    decode = msgspec.json.Decoder(kind).decode
-    for raw in raws:
-        try:
-            yield decode(raw)
-        except msgspec.ValidationError as error:
-            yield Unreadable(raw, str(error))
+_JOB = re.compile(r"^(?:scontrol: )*JobId=(\d+) ", re.MULTILINE)
+_HEAD = re.compile(r"(?:ArrayJobId=\d+ ArrayTaskId=(\S+) (?:ArrayTaskThrottle=(\d+) )?)?")
+_STATE = " JobState="
+_BODY = re.compile(
+    r"\S+ Reason=(?P<reason>\S*) .*?(?P<cron> CronJob=Yes .*?)? SuspendTime=(?P<suspended>\S+)"
+    r" SecsPreSuspend=(?P<before>\d+) .*? ExcNodeList=(?P<excluded>.*?) NodeList=.*?"
+    r" NumNodes=\d+(?:-(?P<most>\d+))?.*? (?:Req)?TRES=(?P<tres>\S*) (?P<parts>.*?)"
+    r" MinCPUsNode=\d+ MinMemory(?P<per>\w+)=.*? OverSubscribe=(?P<shared>\S+)"
+    r"(?: Exclusive=(?P<exclusive>\S+))? Contiguous="
+)
+_SURE_BODY = re.compile(rf"{_STATE}\S+ Reason=\S* (?:FailedNode=\S* )?Dependency=")
+_PART = re.compile(r" Nodes=(\S+) CPU_IDs=(\S*) Mem=(\d+) GRES=(\S*)")
+_TASKS_PER_GRES = re.compile(r" NtasksPerTRES=(\d{1,5})\b")
+_SPAN = re.compile(r"(\d+)(?:-(\d+))?")
+
+
+def read_details(text: str) -> dict[int, Details]:
+    """Read `scontrol -d -o show job`. A job whose text seems to hold two records is left out."""
+    found: dict[int, list[Details]] = {}
+    pieces = _JOB.split(text)
+    for job, piece in zip(pieces[1::2], pieces[2::2], strict=True):
+        starts = [each.start() + len(_STATE) for each in _SURE_BODY.finditer(piece)]
+        if len(starts) == 1 and (body := _BODY.match(piece, starts[0])):
+            found.setdefault(int(job), []).append(_details(piece, body))
+    return {job: each[0] for job, each in found.items() if len(set(each)) == 1}
+
+
+def _details(piece: str, body: re.Match[str]) -> Details:
+    head = _HEAD.match(piece)
+    assert head
+    # Before 26.05, OverSubscribe also said how exclusive a job is.
+    exclusive = body["exclusive"] or {"NO": "NODE"}.get(body["shared"], body["shared"])
+    parts = (
+        NodePart(nodes, _count_cpus(cpus), int(memory), gres)
+        for nodes, cpus, memory, gres in _PART.findall(body["parts"])
+    )
+    return Details(
+        array_tasks=head[1] or "",
+        array_limit=int(head[2] or 0),
+        reason=body["reason"],
+        asked_tres=plain(body["tres"]),
+        most_nodes=int(body["most"] or 0),
+        memory_per_cpu=body["per"] == "CPU",
+        exclusive=exclusive if exclusive in ("NODE", "USER", "MCS", "TOPO") else "",
+        cron=bool(body["cron"]),
+        suspend_time=number(body["suspended"]),
+        run_before_suspend=int(body["before"]),
+        parts=tuple(parts),
+        excluded_nodes=plain(body["excluded"]),
+        tasks_per_gres=max(map(int, _TASKS_PER_GRES.findall(piece)), default=0),
+    )
+
+
+def _count_cpus(ids: str) -> int:
+    return sum(int(last or first) - int(first) + 1 for first, last in _SPAN.findall(ids))

@@ -1,18 +1,41 @@
-"""What a job of Slurm's asks for, as a `Request`."""
+"""What a job of Slurm's asks for, as `Request`s."""
 
-import re
+from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from wikibridge.adapters.slurm.features import UnsupportedError, read_features
 from wikibridge.adapters.slurm.gres import read_gres
-from wikibridge.adapters.slurm.original_request import Wishes, node_names
-from wikibridge.adapters.slurm.records import Boxed, JobRecord, number
-from wikibridge.adapters.slurm.site import Config
-from wikibridge.model import Bound, NodeSet, Request
-from wikibridge.protocol.limits import MAX_COUNT
+from wikibridge.adapters.slurm.records import Ask
+from wikibridge.adapters.slurm.text import read_tres
+from wikibridge.model import Bound, Request
 
-_CPUS = re.compile(r"\bcpu=(\d+)\b")
+MOST_ON_A_NODE = 16
+"""How many GPUs on each node are tried, when a job asks only for a total."""
+
+
+class Need(Struct, frozen=True, cache_hash=True):
+    """All that decides a job's requests, but for which nodes suit it."""
+
+    ask: Ask
+    tres: str
+    fewest: int
+    most: int
+    """The number of nodes; 0 for any."""
+    ranged: bool
+    """Whether its own request, and not just its partition, gives a range of nodes."""
+    memory_per_cpu: bool
+    counts_memory: bool
+    threads: int
+    """How many CPUs Slurm hands out at a time."""
+
+
+class Spread(Struct, frozen=True):
+    """One way to lay a job out."""
+
+    requests: tuple[Request, ...]
+    optional: bool = False
+    """It has more nodes than the job needs, so it is not worth waiting for."""
 
 
 class _Shape(Struct):
@@ -22,14 +45,6 @@ class _Shape(Struct):
     most: int
     per_node: int
 
-    def fix_nodes(self) -> int:
-        """Settle on the fewest nodes allowed, and return the most tasks on one of them."""
-        if self.per_node:
-            self.fewest = max(self.fewest, _ceil(self.tasks, self.per_node))
-        self.most = self.fewest
-        self.per_node = self.per_node or _ceil(self.tasks, self.fewest)
-        return self.per_node
-
     def fill_nodes(self, cpus: int) -> None:
         """Take at least that many CPUs on each node: with fewer nodes, or else larger tasks."""
         if cpus <= self.procs * (self.per_node or 1):
@@ -37,103 +52,119 @@ class _Shape(Struct):
         nodes = self.tasks // _ceil(cpus, self.procs)
         if nodes >= self.fewest and not self.per_node:
             self.most = min(self.most, nodes)
-        else:
-            self.procs = max(self.procs, _ceil(cpus, self.fix_nodes()))
+            return
+        if self.per_node:
+            self.fewest = max(self.fewest, _ceil(self.tasks, self.per_node))
+        self.most = self.fewest
+        self.per_node = self.per_node or _ceil(self.tasks, self.fewest)
+        self.procs = max(self.procs, _ceil(cpus, self.per_node))
 
 
-def count_tasks(record: JobRecord, wishes: Wishes) -> tuple[int, int]:
-    """Return the tasks and the CPUs of each. 22.05 leaves cpus_per_task null."""
-    # Once the job runs, `cpus` is what it was given.
-    asked = _CPUS.search(record.tres_req_str)
-    cpus = max(int(asked[1]) if asked else number(record.cpus), 1)
-    each = number(record.cpus_per_task)
-    tasks = number(record.tasks) or number(record.tasks_per_node) * wishes.fewest
-    tasks = tasks or cpus // (each or 1)
-    each = each or max(cpus // max(tasks, 1), 1)
-    # With --overcommit there are fewer CPUs than tasks, and the CPUs are what is taken.
-    return max(min(tasks, _ceil(cpus, each)), wishes.fewest, 1), each
+def count_tasks(need: Need) -> int:
+    """With --overcommit there are fewer CPUs than tasks, and the CPUs are what is taken."""
+    ask = need.ask
+    cpus = read_tres(need.tres).get("cpu", 1)
+    return max(min(ask.tasks, _ceil(cpus, ask.cpus_per_task or 1)), need.fewest, 1)
 
 
-def to_request(
-    record: JobRecord, wishes: Wishes, config: Config, threads: int, everywhere: frozenset[str]
-) -> tuple[Request, NodeSet | None]:
-    """Raises UnsupportedError.
+def spreads(need: Need) -> Iterator[Spread]:
+    """The ways in which Slurm might lay the job out, in its own order of preference."""
+    ask, tasks, fewest = need.ask, count_tasks(need), need.fewest
+    each = ask.tasks_per_node or 1
+    # Without --ntasks, a job has as many tasks as its nodes make.
+    follows_nodes = tasks == fewest * each
+    per_task = read_gres(ask.tres_per_task, prefixed=True)
+    per_node = read_gres(ask.tres_per_node, prefixed=True)
+    in_all = read_gres(ask.tres_per_job, prefixed=True)
+    for name in [name for name in in_all if name in per_task or name in per_node]:
+        if name in per_node:
+            fewest = max(fewest, in_all[name] // per_node[name])
+            need, tasks = replace(need, most=fewest), max(tasks, fewest)
+        del in_all[name]
 
-    `threads` is how many CPUs Slurm hands out at a time, and `everywhere` names all its nodes.
-    """
-    _check_kind(record)
-    hosts = node_names(wishes.nodes)
-    tasks, procs = count_tasks(record, wishes)
-    if tasks * procs > MAX_COUNT:
-        raise UnsupportedError(f"jobs of over {MAX_COUNT} CPUs")
-    excluded = frozenset(node_names(record.excluded_nodes))
-    if len(hosts) > (wishes.most or tasks):  # Recent releases take such a list as a choice.
-        hosts, excluded = [], excluded | everywhere.difference(hosts)
-    fewest = max(wishes.fewest, len(hosts), 1)
-    tasks = max(tasks, fewest)
-    shape = _Shape(
-        tasks, procs, fewest, min(wishes.most or tasks, tasks), number(record.tasks_per_node)
-    )
-    task_gres = read_gres(record.tres_per_task, prefixed=True)
-    node_gres = read_gres(record.tres_per_node, prefixed=True)
-    _spread_gres(read_gres(record.tres_per_job, prefixed=True), shape, task_gres, node_gres)
+    def on(nodes: int) -> tuple[Request, ...]:
+        return _on_nodes(need, nodes, nodes * each if follows_nodes else tasks, in_all)
 
-    cpus_per_gres = read_gres(record.cpus_per_tres, prefixed=True)
+    total = max(in_all.values(), default=0)
+    # Recent releases show a maximum of one node for each task where none was asked for.
+    ranged = need.ranged and (need.most != tasks or ask.likely_nodes > fewest)
+    if follows_nodes and ranged:
+        nodes = min(need.most, total or need.most)
+        while nodes > fewest:
+            yield Spread(on(nodes), optional=not total)
+            nodes -= 1 + nodes // 8
+    if not any(count % tasks for count in in_all.values()):
+        most = min(need.most or tasks, tasks)
+        shape = _Shape(tasks, ask.cpus_per_task or 1, fewest, most, ask.tasks_per_node)
+        shared = {name: count // tasks for name, count in in_all.items()}
+        yield Spread((_request(need, shape, per_task | shared, per_node),))
+    if total:
+        least = max(fewest, _ceil(tasks, each) if ask.tasks_per_node else 1)
+        most = min(need.most or total, total, total if follows_nodes else tasks)
+        counts = {least, *(_ceil(total, size) for size in range(1, MOST_ON_A_NODE + 1))}
+        for nodes in sorted(count for count in counts if least <= count <= max(most, least)):
+            yield Spread(on(nodes))
+
+
+def _on_nodes(need: Need, nodes: int, tasks: int, in_all: dict[str, int]) -> tuple[Request, ...]:
+    """Share the tasks, and what is asked for only in total, as evenly as they will go."""
+    ask = need.ask
+    per_task = read_gres(ask.tres_per_task, prefixed=True)
+    per_node = read_gres(ask.tres_per_node, prefixed=True)
+
+    def part(count: int, tasks: int, *, larger: bool) -> Request:
+        shares = {name: _ceil(n, nodes) if larger else n // nodes for name, n in in_all.items()}
+        shape = _Shape(tasks, ask.cpus_per_task or 1, count, count, ask.tasks_per_node)
+        request = _request(need, shape, per_task, per_node | {k: n for k, n in shares.items() if n})
+        return replace(request, nodes=count, more_nodes=0, tasks_per_node=0)
+
+    larger = max((count % nodes for count in in_all.values()), default=0)
+    if not larger:
+        return (part(nodes, tasks, larger=True),)
+    first = min(_ceil(tasks * larger, nodes), tasks - (nodes - larger))
+    return part(larger, first, larger=True), part(nodes - larger, tasks - first, larger=False)
+
+
+def _request(
+    need: Need, shape: _Shape, task_gres: dict[str, int], node_gres: dict[str, int]
+) -> Request:
+    ask, threads = need.ask, need.threads
+    cpus_per_gres = read_gres(ask.cpus_per_tres, prefixed=True)
     shape.procs = max(shape.procs, _weigh(cpus_per_gres, task_gres))
-    least_cpus = max(number(record.minimum_cpus_per_node), _weigh(cpus_per_gres, node_gres))
-    shape.fill_nodes(least_cpus)
+    shape.fill_nodes(max(ask.least_cpus, _weigh(cpus_per_gres, node_gres)))
     # With --hint=nomultithread each CPU takes a core, and its idle threads bring no memory.
-    idle_factor = threads if number(record.threads_per_core) == 1 else 1
+    idle_factor = threads if ask.threads_per_core == 1 else 1
     if idle_factor == 1 and (
-        tasks == fewest or 1 in (shape.per_node, number(record.tasks_per_core))
+        shape.tasks == shape.fewest or 1 in (shape.per_node, ask.tasks_per_core)
     ):
         shape.procs = _ceil(shape.procs, threads) * threads
 
-    memory_per_gres = read_gres(record.memory_per_tres, prefixed=True)
+    memory_per_gres = read_gres(ask.memory_per_tres, prefixed=True)
     memory = _weigh(memory_per_gres, task_gres)
     node_memory = _weigh(memory_per_gres, node_gres)
     if not (memory or node_memory):
-        memory = number(record.memory_per_cpu) * shape.procs
-        node_memory = number(record.memory_per_node)
+        memory = ask.memory * shape.procs if need.memory_per_cpu else 0
+        node_memory = 0 if need.memory_per_cpu else ask.memory
     bounds = []
-    if not config.counts_memory:
+    if not need.counts_memory:
         bounds.append(Bound("memory", ">=", memory + node_memory))
         memory = node_memory = 0
-    bounds.append(Bound("disk", ">=", number(record.minimum_tmp_disk_per_node)))
+    bounds.append(Bound("disk", ">=", ask.least_disk))
 
-    features, node_set = read_features(record.features)
     nodes, more_nodes, per_node = _spread(shape)
-    request = Request(
-        tasks=tasks,
+    return Request(
+        tasks=shape.tasks,
         procs=shape.procs * idle_factor,
         memory=memory,
         gres=tuple(task_gres.items()),
         node_memory=node_memory,
         node_gres=tuple(node_gres.items()),
-        all_memory=config.counts_memory and not (memory or node_memory),
+        all_memory=need.counts_memory and not (memory or node_memory),
         nodes=nodes,
         more_nodes=more_nodes,
         tasks_per_node=per_node,
-        features=features,
         bounds=tuple(bound for bound in bounds if bound.amount),
-        hosts=tuple((host, 1) for host in hosts),
-        other_hosts=0 < len(hosts) < max(shape.most, fewest),
-        excluded_hosts=excluded,
     )
-    return request, node_set
-
-
-def _check_kind(record: JobRecord) -> None:
-    if number(record.het_job_id):
-        raise UnsupportedError("heterogeneous jobs")
-    if record.cron:
-        raise UnsupportedError("scrontab jobs")
-    if record.burst_buffer:
-        raise UnsupportedError("burst buffers")
-    if record.tres_per_socket:
-        raise UnsupportedError("generic resources per socket")
-    if record.contiguous in (True, Boxed(True, 1)):
-        raise UnsupportedError("requests for contiguous nodes")
 
 
 def _spread(shape: _Shape) -> tuple[int, int, int]:
@@ -150,23 +181,6 @@ def _spread(shape: _Shape) -> tuple[int, int, int]:
     if shape.fewest == 1 and shape.most == shape.tasks:
         return 0, 0, 0
     return shape.fewest, max(shape.most, shape.fewest), 0
-
-
-def _spread_gres(
-    per_job: dict[str, int], shape: _Shape, per_task: dict[str, int], per_node: dict[str, int]
-) -> None:
-    """Turn --gpus, which may be spread in any way, into an even spread."""
-    for name, count in per_job.items():
-        if name in per_task:
-            continue
-        if name in per_node:
-            shape.fewest = min(max(shape.fewest, count // per_node[name]), shape.tasks)
-            shape.fix_nodes()
-        elif count % shape.tasks == 0:
-            per_task[name] = count // shape.tasks
-        else:
-            shape.fix_nodes()
-            per_node[name] = _ceil(count, shape.fewest)
 
 
 def _weigh(rates: dict[str, int], amounts: dict[str, int]) -> int:

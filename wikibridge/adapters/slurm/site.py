@@ -5,31 +5,69 @@ import re
 from msgspec import Struct
 
 from wikibridge.adapters.base import ManagerError
+from wikibridge.adapters.slurm.text import duration, number, read_fields, read_licences, words
 from wikibridge.model import ManagerReservation
 from wikibridge.protocol.errors import RemoteProtocolError
 from wikibridge.protocol.hosts import expand_hosts
 
-_SETTING = re.compile(r"^(\w+) += (.*)$", re.MULTILINE)
-_RECORD = re.compile(r"\b(Partition|Reservation|License)Name=.*")
-_FIELD = re.compile(r"(\w+)=(.*?)(?= +\w+=| *$)")
-_LICENCE = re.compile(r"([^,;:*=]+)(?:[:*=](\d+))?")
+_SETTING = re.compile(r"^(\w+)(?:\[\d+\])? += (.*)$", re.MULTILINE)
+_RECORD = re.compile(r"^(?:scontrol: )*((Partition|Reservation|License)Name=.*)", re.MULTILINE)
+_SWITCH = re.compile(r"\b(?:Switch|Block)Name=.*")
 
 
 class Config(Struct, frozen=True):
     version: str = ""
     path: str = ""
+    slurm_uid: int = 0
     submit_plugins: tuple[str, ...] = ()
     scheduler_parameters: dict[str, str] = {}
+    backfill_interval: int = 30
+    """Seconds between the passes of Slurm's backfill; 0 if it is off."""
+    prologs: tuple[str, ...] = ()
+    """PrologSlurmctld."""
+    preempts: bool = False
+    has_site_factor: bool = False
+    """Whether a job's SiteFactor counts in its priority, and is ours to set."""
+    has_database: bool = False
+    enforced: frozenset[str] = frozenset()
+    """AccountingStorageEnforce."""
+    has_topology: bool = False
     whole_nodes: bool = False
     whole_cores: bool = False
     """A job that gets one thread of a core is charged for them all."""
     counts_memory: bool = True
 
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.version)[:3]))
+
+
+class AccessList(Struct, frozen=True):
+    allowed: frozenset[str] = frozenset()
+    """Empty for all."""
+    denied: frozenset[str] = frozenset()
+
+    def admits(self, names: frozenset[str]) -> bool:
+        return bool(names & self.allowed) if self.allowed else not names & self.denied
+
 
 class Partition(Struct, frozen=True):
+    """Its limits are 0 for none."""
+
     state: str = "UP"
     cpus_per_node: int = 0
-    """MaxCPUsPerNode; 0 for no limit."""
+    max_time: int = 0
+    min_nodes: int = 0
+    max_nodes: int = 0
+    accounts: AccessList = AccessList()
+    qos_list: AccessList = AccessList()
+    groups: AccessList = AccessList()
+    qos: str = ""
+    """The QOS whose limits apply to all its jobs."""
+    needs_reservation: bool = False
+    exclusive: str = ""
+    """NODE or USER."""
+    tier: int = 1
 
     @property
     def starts_jobs(self) -> bool:
@@ -39,61 +77,83 @@ class Partition(Struct, frozen=True):
 class Reservation(Struct, frozen=True):
     span: ManagerReservation
     licences: dict[str, int]
-
-
-class Licence(Struct, frozen=True):
-    total: int
-    free: int
+    magnetic: bool = False
+    """It takes in the jobs that it admits, though they do not name it."""
+    users: AccessList = AccessList()
+    accounts: AccessList = AccessList()
+    groups: AccessList = AccessList()
 
 
 class Site(Struct, frozen=True):
     partitions: dict[str, Partition] = {}
     reservations: dict[str, Reservation] = {}
-    licences: dict[str, Licence] = {}
+    licences: dict[str, int] = {}
+    """How many there are of each, less those in use outside the cluster."""
 
     def holders(self, licence: str, now: float) -> list[Reservation]:
         """The reservations that keep units of a licence now."""
-        # This machine's clock may lag slurmctld's.
         return [
             each
             for each in self.reservations.values()
-            if licence in each.licences and each.span.start - 300 <= now < each.span.end
+            if licence in each.licences and each.span.start - 1 <= now < each.span.end
         ]
 
 
+class Topology(Struct, frozen=True):
+    """Switches and blocks. Each is a feature of the nodes below it."""
+
+    nodes: dict[str, tuple[str, ...]] = {}
+    leaves: tuple[str, ...] = ()
+    islands: tuple[str, ...] = ()
+    """The top switches, if there are several: no job may span them."""
+
+
 def read_config(text: str) -> Config:
-    values = dict(_SETTING.findall(text))
+    settings = _SETTING.findall(text)
+    values = {name: "" if value == "(null)" else value for name, value in settings}
     if "SLURM_VERSION" not in values:
         raise ManagerError("scontrol did not show Slurm's configuration")
     selection = values.get("SelectTypeParameters", "").upper()
-    parameters = values.get("SchedulerParameters", "").lower().split(",")
+    listed = values.get("SchedulerParameters", "").lower().split(",")
+    parameters = dict(each.partition("=")[::2] for each in listed)
+    backfills = values.get("SchedulerType", "").endswith("backfill")
+    multifactor = values.get("PriorityType", "").endswith("multifactor")
     return Config(
         version=values["SLURM_VERSION"],
         path=values.get("SLURM_CONF", ""),
-        submit_plugins=tuple(values.get("JobSubmitPlugins", "").split(",")),
-        scheduler_parameters=dict(each.partition("=")[::2] for each in parameters),
+        slurm_uid=number(values.get("SlurmUser", "").rpartition("(")[2].rstrip(")")),
+        submit_plugins=words(values.get("JobSubmitPlugins", "")),
+        scheduler_parameters=parameters,
+        backfill_interval=number(parameters.get("bf_interval", "30")) if backfills else 0,
+        prologs=tuple(v for name, v in settings if name == "PrologSlurmctld" and v != "(null)"),
+        preempts=values.get("PreemptMode", "OFF") != "OFF",
+        has_site_factor=multifactor and not _is_set(values.get("PrioritySiteFactorPlugin", "")),
+        has_database=values.get("AccountingStorageType", "").endswith("slurmdbd"),
+        enforced=frozenset(words(values.get("AccountingStorageEnforce", ""))),
+        has_topology=values.get("TopologyPlugin", "").endswith(("tree", "block")),
         whole_nodes=values.get("SelectType", "").endswith("linear"),
         whole_cores=bool(re.search(r"\bCR_(CORE|SOCKET)(_MEMORY)?\b", selection)),
         counts_memory="MEMORY" in selection,
     )
 
 
+def _is_set(plugin: str) -> bool:
+    return bool(plugin) and not plugin.endswith("none")
+
+
 def read_site(text: str) -> Site:
     """Read partitions, reservations and licences, one on each line."""
     site = Site()
     for line in _RECORD.finditer(text):
-        # A reservation's comment comes last, and must not override what precedes it.
-        fields = dict(reversed(_FIELD.findall(line[0])))
-        kind = line[1]
+        fields, kind = read_fields(line[1]), line[2]
         name = fields[f"{kind}Name"]
         try:
             if kind == "Partition":
-                most = fields.get("MaxCPUsPerNode", "")
-                site.partitions[name] = Partition(
-                    fields["State"], int(most) if most.isdigit() else 0
-                )
+                site.partitions[name] = _read_partition(fields)
             elif kind == "License":
-                site.licences[name] = Licence(int(fields["Total"]), int(fields["Free"]))
+                total = int(fields["Total"]) - number(fields.get("LastDeficit", ""))
+                # A hierarchical resource has a line for each of its layers.
+                site.licences[name] = site.licences.get(name, 0) + max(total, 0)
             else:
                 site.reservations[name] = _read_reservation(name, fields)
         except (KeyError, ValueError, RemoteProtocolError) as error:
@@ -103,15 +163,61 @@ def read_site(text: str) -> Site:
     return site
 
 
+def _read_partition(fields: dict[str, str]) -> Partition:
+    def access(kind: str) -> AccessList:
+        allowed, denied = (words(fields.get(f"{way}{kind}", "")) for way in ("Allow", "Deny"))
+        return AccessList(frozenset(allowed) - {"ALL"}, frozenset(denied))
+
+    whole = fields.get("OverSubscribe") == "EXCLUSIVE" or fields.get("Exclusive") in (
+        "NODE",
+        "TOPO",
+    )
+    by_user = fields.get("ExclusiveUser") == "YES" or fields.get("Exclusive") == "USER"
+    return Partition(
+        state=fields["State"],
+        cpus_per_node=number(fields.get("MaxCPUsPerNode", "")),
+        max_time=duration(fields.get("MaxTime", "")),
+        min_nodes=number(fields.get("MinNodes", "")),
+        max_nodes=number(fields.get("MaxNodes", "")),
+        accounts=access("Accounts"),
+        qos_list=access("Qos"),
+        groups=access("Groups"),
+        qos=fields.get("QoS", ""),
+        needs_reservation=fields.get("ReqResv") == "YES",
+        exclusive="NODE" if whole else "USER" if by_user else "",
+        tier=number(fields.get("PriorityTier", "1")),
+    )
+
+
 def _read_reservation(name: str, fields: dict[str, str]) -> Reservation:
-    nodes, licences = (fields.get(key, "").replace("(null)", "") for key in ("Nodes", "Licenses"))
+    def access(kind: str) -> AccessList:
+        names = words(fields.get(kind, ""))
+        denied = frozenset(each[1:] for each in names if each.startswith("-"))
+        return AccessList(frozenset() if denied else frozenset(names), denied)
+
     start, end = int(fields["StartTime"]), int(fields["EndTime"])
-    span = ManagerReservation(name, tuple(expand_hosts(nodes)), start, end)
-    return Reservation(span, read_licences(licences))
+    return Reservation(
+        ManagerReservation(name, tuple(expand_hosts(fields.get("Nodes", ""))), start, end),
+        read_licences(fields.get("Licenses", "")),
+        "MAGNETIC" in words(fields.get("Flags", "")),
+        *map(access, ("Users", "Accounts", "Groups")),
+    )
 
 
-def read_licences(text: str) -> dict[str, int]:
-    counts: dict[str, int] = {}
-    for name, count in _LICENCE.findall(text):
-        counts[name] = counts.get(name, 0) + int(count or 1)
-    return counts
+def read_topology(text: str) -> Topology:
+    nodes, leaves, tops, below = {}, [], [], set[str]()
+    for line in _SWITCH.findall(text):
+        fields = read_fields(line)
+        kind = "switch" if "SwitchName" in fields else "block"
+        name = f"{kind}-{fields[f'{kind.title()}Name']}"
+        try:
+            nodes[name] = tuple(expand_hosts(fields.get("Nodes", "")))
+            children = expand_hosts(fields.get("Switches", ""))
+        except RemoteProtocolError as error:
+            raise ManagerError(f"cannot read scontrol's {name}: {error}") from None
+        below.update(f"switch-{child}" for child in children)
+        if kind == "switch":
+            tops.append(name)
+            leaves += [] if children else [name]
+    islands = tuple(name for name in tops if name not in below)
+    return Topology(nodes, tuple(leaves), islands if len(islands) > 1 else ())

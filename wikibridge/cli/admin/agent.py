@@ -72,6 +72,8 @@ async def _run(serve: Serve, manager: ManagerSettings, settings: Settings) -> No
         raise WikibridgeError(f"cannot keep state in {state}: {error.strerror}") from None
     listener = Listener.from_settings(settings)
     adapter = open_adapter(manager, Context(settings, state, listener))
+    if adapter.capabilities.starts_jobs:
+        raise WikibridgeError("an agent cannot pass on an order: run `serve` beside the manager")
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(listener.run)

@@ -29,4 +29,6 @@ def run(args: argparse.Namespace) -> int:
     for written in write_starter(config, args.type):
         print(printable(f"wrote {written}"))
     print(printable(f"start with: wikibridge serve --config {shlex.quote(str(config))}"))
+    if args.type == "SLURM":
+        print("It only watches Slurm at first. The file says how to go further.")
     return 0

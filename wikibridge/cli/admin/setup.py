@@ -6,45 +6,59 @@ import re
 
 import trio
 
-from wikibridge.adapters.slurm.adapter import check
+from wikibridge.adapters.slurm import SlurmAdapter
 from wikibridge.adapters.slurm.checks import (
+    PROLOG,
     SCHEDULER_PARAMETERS,
-    find_slowness,
     lock_command,
     lua_script,
+    prolog_script,
     runs_lua,
 )
 from wikibridge.adapters.slurm.client import Client
+from wikibridge.adapters.slurm.cluster import Cluster
 from wikibridge.adapters.slurm.gate import Gate
 from wikibridge.adapters.slurm.handback import hand_back
+from wikibridge.adapters.slurm.listing import Listing
 from wikibridge.cli import client
 from wikibridge.config import ManagerSettings, load_settings
 from wikibridge.errors import WikibridgeError
-from wikibridge.text import printable
+from wikibridge.text import counted, printable
 
 TIMEOUT = 60
+FOLLOW_EVERY = 15
+"""Seconds between looks under --follow. A requeued job waits two minutes before it can start."""
 STEPS = """\
+These steps put jobs behind the gate. To watch first, or only to order Slurm's queue, nothing in
+Slurm needs to change: see the maui.cfg that `wikibridge init --type slurm` writes.
+
 1. Save this as job_submit.lua beside slurm.conf on the controller, or merge it into yours.
-   `wikibridge setup slurm --lua --gate {gate}` prints it alone.
+   `wikibridge setup slurm --lua {options}` prints it alone.
 
 {script}
-2. Add these to slurm.conf, joining any list that is already there, and restart slurmctld.
+2. Put the prolog on the controller. If you have a PrologSlurmctld, call it from there.
+
+wikibridge setup slurm --prolog {options} > /etc/slurm/{prolog}
+chmod 755 /etc/slurm/{prolog}
+
+3. Add these to slurm.conf, joining any list that is already there, and restart slurmctld.
    SchedulerParameters must not have bf_licenses.
 
 JobSubmitPlugins=lua
 Licenses={gate}:1
+PrologSlurmctld=/etc/slurm/{prolog}
 SchedulerParameters={parameters}
 
-3. Lock the licence away, as root. From then on, new jobs wait for wikibridge.
+4. Lock the licence away. From then on, new jobs wait for wikibridge.
 
 {lock}
 
-4. Add this to maui.cfg, check with `wikibridge setup slurm --check --gate {gate}`, and run
-   `wikibridge serve` as root.
+5. Add this to maui.cfg, check with `wikibridge setup slurm --check {options}`, and run
+   `wikibridge serve` as root or as SlurmUser.
 
-RMCFG[slurm] TYPE=SLURM GATE={gate}
+RMCFG[slurm] TYPE=SLURM GATE={gate}{attribute}
 
-To go back: stop wikibridge, take lua out of JobSubmitPlugins, restart slurmctld, and run
+To go back: stop wikibridge, take lua and the prolog out of slurm.conf, restart slurmctld, and run
 `wikibridge setup slurm --hand-back --gate {gate}`.
 """
 
@@ -52,49 +66,84 @@ To go back: stop wikibridge, take lua out of JobSubmitPlugins, restart slurmctld
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("manager", type=str.lower, choices=["slurm"])
     client.add_options(parser, json=False)
-    parser.add_argument("--gate", metavar="LICENCE", help="default: GATE in --config, or gate")
+    add = parser.add_argument
+    add("--gate", metavar="LICENCE", help="default: GATE in --config, or gate")
+    add("--partitions", metavar="A,B", help="gate only these; default: PARTITIONS in --config")
+    add("--follow", action="store_true", help="with --hand-back, stay until our last job has ended")
     action = parser.add_mutually_exclusive_group().add_argument
     action("--lua", action="store_true", help="print only job_submit.lua")
+    action("--prolog", action="store_true", help="print only the PrologSlurmctld script")
     action("--check", action="store_true", help="name what the running Slurm still lacks")
     action("--hand-back", action="store_true", help="give every job back to Slurm's scheduler")
 
 
 def run(args: argparse.Namespace) -> int:
-    gate = args.gate or _configured_gate(args)
-    if not re.fullmatch(r"[\w.-]+", gate, re.ASCII):
-        raise WikibridgeError(f"the licence {gate!r} must be letters, digits, '_', '.' and '-'")
+    managers = load_settings(args.config).managers if args.config else ()
+    manager = next((each for each in managers if each.type == "SLURM"), ManagerSettings())
+    partitions = args.partitions.split(",") if args.partitions else manager.partitions
+    gate = Gate(args.gate or manager.gate, partitions)
+    for kind, name in [("licence", gate.licence), *(("partition", name) for name in partitions)]:
+        if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+            raise WikibridgeError(f"the {kind} {name!r} must be letters, digits, '_', '.' and '-'")
+    if args.follow and not args.hand_back:
+        raise WikibridgeError("--follow goes with --hand-back")
     if args.check:
-        config, _ = trio.run(check, Client(TIMEOUT), gate, os.geteuid())
-        for advice in find_slowness(config):
-            print(f"warning: {advice}")
-        print(f"Slurm {printable(config.version)} is ready: jobs wait behind the licence {gate}.")
+        trio.run(_check, gate, manager)
     elif args.hand_back:
-        _hand_back(args, gate)
-    elif args.lua:
-        print(lua_script(gate), end="")
+        if client.listens(client.find_daemon(args).path):
+            raise WikibridgeError("stop the daemon first, or it will take every job back")
+        trio.run(_hand_back, gate, args.follow)
+    elif args.lua or args.prolog:
+        print(lua_script(gate) if args.lua else prolog_script(gate), end="")
     else:
-        parts = {"script": lua_script(gate), "lock": lock_command(gate)}
-        print(STEPS.format(gate=gate, parameters=SCHEDULER_PARAMETERS, **parts), end="")
+        print(_steps(gate), end="")
     return 0
 
 
-def _configured_gate(args: argparse.Namespace) -> str:
-    managers = load_settings(args.config).managers if args.config else ()
-    gates = (manager.gate for manager in managers if manager.type == "SLURM")
-    return next(gates, ManagerSettings().gate)
+def _steps(gate: Gate) -> str:
+    listed = ",".join(sorted(gate.partitions))
+    return STEPS.format(
+        gate=gate.licence,
+        options=f"--gate {gate.licence}" + (listed and f" --partitions {listed}"),
+        attribute=listed and f" PARTITIONS={listed}",
+        script=lua_script(gate),
+        prolog=PROLOG,
+        parameters=SCHEDULER_PARAMETERS,
+        lock=lock_command(gate.licence),
+    )
 
 
-def _hand_back(args: argparse.Namespace, gate: str) -> None:
-    if os.geteuid() != 0:
-        raise WikibridgeError("only root can take the gate off jobs")
-    if client.listens(client.find_daemon(args).path):
-        raise WikibridgeError("stop the daemon first, or it will put the gate back on every job")
+async def _check(gate: Gate, manager: ManagerSettings) -> None:
+    adapter = SlurmAdapter(Client(TIMEOUT), gate, os.geteuid(), manager.mode)
+    for warning in await adapter.check():
+        print(printable(f"warning: {warning}"))
+    how = f"jobs wait behind the licence {gate.licence}"
+    how = how if manager.mode == "GATE" else "wikibridge can order its queue"
+    print(printable(f"Slurm {adapter.details()['version']} is ready: {how}."))
+
+
+async def _hand_back(gate: Gate, follow: bool) -> None:
     slurm = Client(TIMEOUT)
-    count = trio.run(hand_back, slurm, Gate(gate))
-    print(f"Handed back to Slurm: {count} {'job or array' if count == 1 else 'jobs and arrays'}.")
-    if runs_lua(trio.run(slurm.setup)[0]):
+    cluster, listing = Cluster(slurm), Listing(slurm)
+    await cluster.read_setup()
+    if os.geteuid() not in (0, cluster.config.slurm_uid):
+        raise WikibridgeError("only root and SlurmUser can take the gate off jobs")
+    result = await hand_back(slurm, gate, listing)
+    noun = "job or array" if result.freed == 1 else "jobs and arrays"
+    print(f"Handed back to Slurm: {result.freed} {noun}.")
+    if runs_lua(cluster.config):
         print(
             "JobSubmitPlugins still has lua. If that adds the gate, remove it and run this again."
         )
-    else:
-        print(f"You may now delete the reservation and the licence {gate}.")
+    elif gate.licence in cluster.site.licences:
+        print(f"You may delete the reservation and the licence {gate.licence} when this is done.")
+    if result.pinned:
+        advice = "Waiting to free any that is." if follow else "--follow stays to free any that is."
+        print(
+            f"Slurm cannot unpin a job while it runs, so {counted(result.pinned, 'job')} would"
+            f" return to the same nodes if requeued. {advice}",
+            flush=True,
+        )
+    while follow and result.pinned:
+        await trio.sleep(FOLLOW_EVERY)
+        result = await hand_back(slurm, gate, listing)

@@ -9,6 +9,7 @@ from wikibridge.config.parameters.declare import (
     Count,
     File,
     Format,
+    Names,
     Param,
     Port,
     Seconds,
@@ -82,11 +83,18 @@ class ManagerSettings(Struct, frozen=True):
         bool, Param("ASYNCJOBSTART", "Do not wait for a job's nodes at its start.", only="PBS")
     ] = False
     comments: Annotated[
-        bool, Param("COMMENTS", "Put the reason for waiting in a job's comment.", only="PBS")
+        bool, Param("COMMENTS", "Put the reason for waiting in a job's comment.", only="PBS SLURM")
     ] = True
     gate: Annotated[
         str, Format("licence"), Param("GATE", "The licence behind which jobs wait.", only="SLURM")
     ] = "gate"
+    mode: Annotated[
+        Literal["GATE", "PRIORITY"],
+        Param("MODE", "PRIORITY only orders the queue, and Slurm starts the jobs.", only="SLURM"),
+    ] = "GATE"
+    partitions: Annotated[
+        Names, Param("PARTITIONS", "Those behind the gate; all by default.", only="SLURM")
+    ] = ()
     procs: Annotated[Count, Param("PROCS", "Processors to use; 0 for all.", only="LOCAL")] = 0
     memory: Annotated[Count, Param("MEMORY", "MB to use; 0 for all.", only="LOCAL")] = 0
     tries: Annotated[

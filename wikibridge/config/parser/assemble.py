@@ -18,6 +18,7 @@ from wikibridge.config.parameters.standing import DAY, StandingReservation
 from wikibridge.config.parameters.table import CREDENTIALS
 from wikibridge.config.parser.draft import Draft, Entry
 from wikibridge.config.parser.keys import check_keys, read_keys
+from wikibridge.config.parser.priority_mode import check_priority_mode
 from wikibridge.config.parser.syntax import Source
 from wikibridge.net.addresses import is_loopback
 
@@ -35,6 +36,7 @@ def assemble(source: Source, path: str, problems: Problems) -> Settings:
     keys = read_keys(source.private, problems)
     # An object with a bad value would draw further, misleading, errors.
     problems.check()
+    check_priority_mode(draft)
     _complete_plain(draft)
     settings: Settings = replace(
         _fill(Settings(), draft.plain.values),

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.lifecycle import queueing
 from wikibridge.scheduler.queries.explanation import Explainer
+from wikibridge.scheduler.queries.queue_order import OrderExplainer
 from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.site import Site
 
@@ -37,7 +38,11 @@ class DryRuns:
     def of(self, cluster: Cluster, now: int) -> Explainer:
         basis, explainer = self._latest.get(cluster.name, (None, None))
         if not explainer or basis != self._basis(cluster) or now > explainer.now:
-            explainer = Explainer(catch_up(cluster, now), standstill(cluster))
+            catch_up(cluster, now)
+            if cluster.capabilities.starts_jobs:
+                explainer = OrderExplainer(cluster)
+            else:
+                explainer = Explainer(cluster, standstill(cluster))
             self._latest = {
                 name: each for name, each in self._latest.items() if name in self.clusters
             }

@@ -18,6 +18,7 @@ from wikibridge.scheduler.lifecycle.funding import Funding
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.queries.dry_run import DryRuns, catch_up
 from wikibridge.scheduler.queries.explanation import Explainer
+from wikibridge.scheduler.queries.queue_order import only_orders
 from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state.credentials import JobContext
 from wikibridge.scheduler.state.jobs import JobRecord, RunState
@@ -45,6 +46,8 @@ def usage(dry_runs: DryRuns) -> Usage:
         total.active_nodes += int(np.count_nonzero(booked))
         if cluster.problem:
             total.warnings.append(f"resource manager {cluster.name}: {cluster.problem}")
+        if words := only_orders(cluster):
+            total.warnings.append(words)
     if dry_runs.site.paused:
         total.warnings.append("scheduling is paused: `schedctl -r` resumes it")
     if dry_runs.site.settings.server.mode == "TEST":

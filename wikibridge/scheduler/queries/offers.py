@@ -15,6 +15,7 @@ from wikibridge.scheduler.cycle.cycle import Cycle
 from wikibridge.scheduler.cycle.effects import DryEffects
 from wikibridge.scheduler.policy.barriers import lasting_barrier
 from wikibridge.scheduler.queries.dry_run import catch_up
+from wikibridge.scheduler.queries.queue_order import only_orders
 from wikibridge.scheduler.results import SchedulerError
 from wikibridge.scheduler.state.jobs import JobRecord
 
@@ -104,6 +105,8 @@ class _Probe:
     def _standstill(self) -> str:
         if self._cluster.problem:
             return f"resource manager {self._cluster.name}: {self._cluster.problem}"
+        if words := only_orders(self._cluster):
+            return f"{words}, so it cannot tell"
         if self._cluster.site.paused:
             return "scheduling is paused"
         queue_class, budget = self._record(1, 1).context.queue_class, self._dry_run.budget

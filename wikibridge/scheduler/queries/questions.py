@@ -4,12 +4,14 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 
 from wikibridge.control import requests, views
 from wikibridge.scheduler.cluster import Cluster, find_job
-from wikibridge.scheduler.cycle.eligibility import within_limits
+from wikibridge.scheduler.cycle.eligibility import Eligibility, within_limits
 from wikibridge.scheduler.queries import listing, nodes, offers, priorities, reservations
 from wikibridge.scheduler.queries.dry_run import DryRuns, catch_up
 from wikibridge.scheduler.queries.forecast import Forecasts
 from wikibridge.scheduler.queries.job_detail import job_detail
+from wikibridge.scheduler.queries.queue_order import only_orders
 from wikibridge.scheduler.queries.replica import NewScheduler
+from wikibridge.scheduler.queries.rough_starts import RoughStarts
 from wikibridge.scheduler.results import Glance, Refusal, SchedulerError
 from wikibridge.scheduler.site import Site
 from wikibridge.scheduler.state.stored import AdminReservation, Balance
@@ -45,6 +47,12 @@ class Questions:
         waiting = (record for record in cluster.queue.records if record and not record.run)
         return {r.job.id for r in waiting if self._site.paused or r.row not in allowed}
 
+    def order(self, manager: str, now: int) -> list[str]:
+        """The jobs that are ready to start, by priority."""
+        cluster = catch_up(self._clusters[manager], now)
+        rows = Eligibility(cluster, cluster.policy, cluster.ready_jobs()).jobs.rows.tolist()
+        return [record.job.id for record in map(cluster.queue.records.__getitem__, rows) if record]
+
     def job(self, name: str, now: int, verbose: bool = False) -> views.JobDetail:
         """Raises NoSuchJobError. `verbose` adds why each node can or cannot take the job."""
         cluster, record = find_job(self._clusters, name)
@@ -53,6 +61,8 @@ class Questions:
     def start(self, name: str, now: int) -> Generator[None, None, views.Estimate]:
         """Estimate when the job will start. The generator returns the answer."""
         cluster, record = find_job(self._clusters, name)
+        if not record.run and (words := only_orders(cluster)):
+            raise SchedulerError(f"job {record.job.id} has no start time here: {words}")
         found = yield from self.forecasts.outlook(cluster, record, now)
         return views.Estimate(
             id=record.job.id,
@@ -67,6 +77,10 @@ class Questions:
             likely=found.likely,
             likely_basis=found.likely_basis,
         )
+
+    def rough_starts(self, manager: str, now: int) -> RoughStarts:
+        """For many jobs at little cost, where `start` is dear."""
+        return RoughStarts(self.dry_runs, catch_up(self._clusters[manager], now))
 
     def glance(self, manager: str, job: str) -> Glance | None:
         """None unless the job is unfinished. This needs no dry run."""

@@ -1,0 +1,95 @@
+"""Which partitions and reservations Slurm would let a job use."""
+
+import grp
+import os
+import pwd
+
+from msgspec.structs import replace
+
+from wikibridge.adapters.slurm.accounting import excess
+from wikibridge.adapters.slurm.cluster import Rules
+from wikibridge.adapters.slurm.records import JobRecord
+from wikibridge.adapters.slurm.site import AccessList, Partition
+from wikibridge.adapters.slurm.text import read_tres, words
+from wikibridge.text import format_duration
+
+_LIFTS = {
+    "PartitionTimeLimit": "max_time",
+    "PartitionMaxNodes": "max_nodes",
+    "PartitionMinNodes": "min_nodes",
+}
+"""The flags of a QOS that set a limit of the partition's aside."""
+
+
+class Admission:
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._groups: dict[str, frozenset[str]] = {}
+
+    def refusal(self, record: JobRecord, name: str, nodes: int) -> str:
+        """Say why the job, which needs this many nodes, cannot start in a partition."""
+        accounting = self._rules.accounting
+        partition = self.partition(record, name)
+        if not partition.starts_jobs:
+            return f"its partition {name} is not up"
+        if partition.max_time and (record.least_time or record.time_limit) > partition.max_time:
+            return f"partition {name} allows a job only {format_duration(partition.max_time)}"
+        if partition.max_nodes and nodes > partition.max_nodes:
+            return f"partition {name} allows a job at most {partition.max_nodes} nodes"
+        if partition.needs_reservation and not record.reservation:
+            return f"partition {name} takes only jobs that name a reservation"
+        if not self._admits_user(partition.groups, record):
+            return f"partition {name} admits none of the groups of {record.user}"
+        if not accounting.associations:
+            return ""
+        if not partition.accounts.admits(self._accounts(record)):
+            return f"partition {name} does not admit account {record.account}"
+        if not any(partition.qos_list.admits(frozenset([qos])) for qos in record.qos.split(",")):
+            return f"partition {name} does not admit QOS {record.qos}"
+        if "limits" not in self._rules.config.enforced:
+            return ""
+        limits = accounting.for_job(record.association, record.qos, partition.qos)
+        return excess(limits, record.least_time or record.time_limit, read_tres(record.ask.tres))
+
+    def partition(self, record: JobRecord, name: str) -> Partition:
+        """The partition, less the limits that the job's QOS lifts."""
+        partition = self._rules.site.partitions.get(name, Partition())
+        qos = self._rules.accounting.qos.get(record.qos)
+        lifted = {field: 0 for flag, field in _LIFTS.items() if qos and flag in qos.flags}
+        return replace(partition, **lifted) if lifted else partition
+
+    def reservations(self, record: JobRecord) -> tuple[str, ...]:
+        """The reservations of nodes that it may run in. An empty name is for outside them all."""
+        known = self._rules.site.reservations
+        if record.reservation:
+            named = [name for name in words(record.reservation) if name in known]
+            return tuple(name for name in named if known[name].span.nodes) or ("",)
+        magnets = (
+            name
+            for name, each in known.items()
+            if each.magnetic
+            and each.span.nodes
+            and each.users.admits(frozenset([record.user]))
+            and each.accounts.admits(self._accounts(record))
+            and self._admits_user(each.groups, record)
+        )
+        return (*magnets, "")
+
+    def _accounts(self, record: JobRecord) -> frozenset[str]:
+        lineage = self._rules.accounting.lineage(record.association)
+        return frozenset([record.account, *(each.account for each in lineage)])
+
+    def _admits_user(self, groups: AccessList, record: JobRecord) -> bool:
+        if not (groups.allowed or groups.denied) or record.user == "root":
+            return True
+        if record.user not in self._groups:
+            self._groups[record.user] = _groups_of(record.user)
+        return groups.admits(self._groups[record.user] | {record.group})
+
+
+def _groups_of(user: str) -> frozenset[str]:
+    try:
+        numbers = os.getgrouplist(user, pwd.getpwnam(user).pw_gid)
+        return frozenset(grp.getgrgid(number).gr_name for number in numbers)
+    except KeyError:
+        return frozenset()

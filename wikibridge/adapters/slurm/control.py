@@ -1,0 +1,175 @@
+"""Carries out the scheduler's commands. Slurm takes nearly any, so they are checked here."""
+
+from collections.abc import Sequence
+
+import trio
+from msgspec.structs import replace
+
+from wikibridge.adapters.base import ManagerError
+from wikibridge.adapters.slurm.client import Client, Update
+from wikibridge.adapters.slurm.cluster import Cluster
+from wikibridge.adapters.slurm.gate import Destination, Gate
+from wikibridge.adapters.slurm.listing import Listing
+from wikibridge.adapters.slurm.original_request import change, original_request
+from wikibridge.adapters.slurm.queue import Queue
+from wikibridge.adapters.slurm.starts import REFUSAL_STANDS, Starts
+from wikibridge.adapters.tracker import Tracker
+from wikibridge.model import Job, JobState, Outcome, Requeue, Resume, Start, Status, Suspend
+
+_MOVES = {
+    Suspend: ("RUNNING",),
+    Resume: ("SUSPENDED",),
+    Requeue: ("RUNNING", "CONFIGURING", "SUSPENDED"),
+}
+"""The states of Slurm's from which each may be made."""
+
+
+def refusal(message: str, *, passing: bool = False) -> Outcome:
+    return Outcome(Status.REFUSED, message, passing)
+
+
+class Control:
+    def __init__(
+        self,
+        client: Client,
+        gate: Gate,
+        cluster: Cluster,
+        listing: Listing,
+        queue: Queue,
+        starts: Starts,
+        tracker: Tracker,
+    ) -> None:
+        self._client, self._gate, self._cluster, self._listing = client, gate, cluster, listing
+        self._queue, self._starts, self._tracker = queue, starts, tracker
+
+    async def start(self, starts: Sequence[Start]) -> list[Outcome]:
+        outcomes: dict[int, Outcome] = {}
+        updates: dict[int, Update] = {}
+        taken: set[str] = set()
+        for index, start in enumerate(starts):
+            plan = (
+                refusal("it is being started") if start.job in taken else self._plan(start, index)
+            )
+            if isinstance(plan, Update):
+                updates[index] = plan
+                taken.add(start.job)
+            else:
+                outcomes[index] = plan
+        notes = []
+        sent = await self._client.update(list(updates.values()))
+        for (index, update), outcome in zip(updates.items(), sent, strict=True):
+            start, outcomes[index] = starts[index], outcome
+            record = self._queue.entries[start.job].record
+            if outcome.status in (Status.DONE, Status.UNKNOWN):
+                job = self._starts.begin(self._tracker.jobs[start.job], record, start.placement)
+                self._tracker.put_job(job)
+            elif outcome.status is Status.REFUSED:
+                # Slurm may have taken the nodes before it refused. The note has them put back.
+                note = (field for field in update.fields if field.startswith("AdminComment="))
+                notes.append(change(record, *note, job=update.job))
+                self._listing.stale.add(record.number)
+                self._starts.wake_at(trio.current_time())
+                if not (outcome.passing or self._starts.misses(start.job)[1]):
+                    self._starts.refused(start.job)
+                    outcomes[index] = replace(outcome, passing=True)
+        await self._client.update(notes)
+        return [outcomes[index] for index in range(len(starts))]
+
+    async def cancel(self, jobs: Sequence[str]) -> list[Outcome]:
+        # scancel of an unknown job succeeds, and of a bare number may end a whole array.
+        known = [job for job in dict.fromkeys(jobs) if job in self._queue.entries]
+        outcomes = dict(zip(known, await self._client.cancel(known), strict=True))
+        return [outcomes.get(job) or refusal(f"Slurm lists no job {job}") for job in jobs]
+
+    async def move(self, command: Suspend | Resume | Requeue) -> Outcome:
+        if command.job not in self._queue.entries:
+            return refusal(f"Slurm lists no job {command.job}")
+        try:
+            state = await self._settled_state(command.job)
+        except ManagerError as error:
+            return Outcome(Status.UNSENT, str(error))
+        # Slurm would requeue a job that has just ended, and so run it twice.
+        if state not in _MOVES[type(command)]:
+            return refusal(f"the job is {state.lower() or 'gone'}", passing=state == "PENDING")
+        if isinstance(command, Resume) and (problem := await self._check_room(command.job)):
+            return problem
+        outcome = await self._client.control(type(command).__name__.lower(), command.job)
+        if isinstance(command, Requeue) and state == "SUSPENDED" and outcome.status is Status.DONE:
+            # Suspending it made its priority 0, which would now be a hold.
+            await self._client.update([Update(command.job)])
+        return outcome
+
+    async def _settled_state(self, job: str) -> str:
+        """Its state now. A job is reported as running up to a second or so before Slurm agrees."""
+        deadline = trio.current_time() + (REFUSAL_STANDS if job in self._starts.flights else 0)
+        while True:
+            rows = await self._client.rows(["JobID", "State"], [job])
+            state = rows[0].decode().rpartition(self._client.separator)[2] if rows else ""
+            if state != "PENDING" or trio.current_time() >= deadline:
+                return state
+            await trio.sleep(0.1)
+
+    def _plan(self, start: Start, rank: int) -> Update | Outcome:
+        job, entry = self._tracker.jobs.get(start.job), self._queue.entries.get(start.job)
+        if job is None or entry is None:
+            return refusal(f"Slurm lists no job {start.job}")
+        choice = self._queue.choice(start.job)
+        if job.state is not JobState.IDLE or job.blocked or choice is None:
+            return refusal(job.blocked or f"the job is {job.state.lower()}", passing=True)
+        nodes = list(dict.fromkeys(share.node for share in start.placement))
+        partitions = [job.job_class, *(each.partition for each in entry.choices)]
+        for name in nodes:
+            node = self._cluster.nodes.get(name)
+            if node is None:
+                return refusal(f"Slurm lists no node {name}")
+            if not node.state.usable:
+                return refusal(f"node {name} is {node.state.lower()}", passing=True)
+            partitions = [each for each in partitions if each in dict(node.classes)]
+        if not partitions:
+            return refusal("no partition of the job has all of these nodes")
+        if (tasks := sum(share.tasks for share in start.placement)) != job.tasks:
+            return refusal(f"the job has {job.tasks} tasks, not {tasks}")
+        own, record = original_request(entry.record), entry.record
+        if choice.approximate:
+            anywhere = Destination(own.partition, choice.licences, ())
+            return self._gate.start(start.job, record, anywhere, rank)
+        if problem := _misfit(job, nodes, own.fewest, own.most):
+            return refusal(problem)
+        others: list[str] = []
+        if len(nodes) < (own.most or job.tasks + bool(record.ask.tres_per_job)):
+            chosen = set(nodes)
+            members = self._cluster.rules().hardware[partitions[0]]
+            others = [node.name for node in members if node.name not in chosen]
+        where = Destination(partitions[0], choice.licences, nodes, others)
+        return self._gate.start(start.job, record, where, rank)
+
+    async def _check_room(self, job_id: str) -> Outcome | None:
+        """Slurm would resume a job on CPUs that others are using."""
+        try:
+            await self._cluster.read_nodes()
+        except ManagerError as error:
+            return Outcome(Status.UNSENT, str(error))
+        free = {node.name: node.free_procs or 0 for node in self._cluster.nodes.values()}
+        for starting, flight in self._starts.flights.items():
+            for name, procs in [] if starting == job_id else _procs_by_node(flight.job):
+                free[name] = free.get(name, 0) - procs
+        for name, procs in _procs_by_node(self._tracker.jobs[job_id]):
+            if free.get(name, 0) < procs:
+                return refusal(f"its CPUs on {name} are in use", passing=True)
+        return None
+
+
+def _misfit(job: Job, nodes: list[str], fewest: int, most: int) -> str:
+    request = job.requests[0]
+    if not fewest <= len(nodes) <= min(most or job.tasks, job.tasks):
+        return f"the job's request does not allow {len(nodes)} nodes"
+    if request.excluded_hosts.intersection(nodes) or dict(request.hosts).keys() - nodes:
+        return "these nodes go against the job's --nodelist or --exclude"
+    return ""
+
+
+def _procs_by_node(job: Job) -> list[tuple[str, int]]:
+    return [
+        (share.node, share.procs or share.tasks * job.requests[share.request].procs)
+        for share in job.placement
+    ]

@@ -1,0 +1,130 @@
+"""Puts Slurm's queue in the scheduler's order, with as few updates as will do.
+
+Under priority/multifactor a job's SiteFactor is set, which leaves its --nice and Slurm's own
+factors in place. Otherwise the priority itself is set, and the --nice that this wipes is saved.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from wikibridge.adapters.slurm.client import Update
+from wikibridge.adapters.slurm.comments import RANK
+from wikibridge.adapters.slurm.gate import RAISED, reset_priority
+from wikibridge.adapters.slurm.original_request import change, read_note
+from wikibridge.adapters.slurm.records import JobRecord
+
+MOST_RANKED = 5000
+"""Jobs behind these keep Slurm's own priority until their turn comes nearer."""
+_LARGEST_FACTOR = 2**31 - 3
+
+
+class Band(Struct, frozen=True):
+    """The priorities that we hand out, above those that Slurm gives a new job."""
+
+    low: int
+    high: int
+
+    @property
+    def step(self) -> int:
+        return (self.high - self.low) // (2 * MOST_RANKED + 2)
+
+
+BY_FACTOR = Band(1_000_000_000, 2_000_000_000)
+DIRECT = Band(4_294_901_760, 4_294_967_000)
+
+
+class Change(Struct, frozen=True):
+    record: JobRecord
+    priority: int
+    comment: str
+    updates: list[Update]
+
+
+def own_nice(record: JobRecord) -> int:
+    """The job's --nice, even if setting its priority has wiped that."""
+    kind, _, value = RANK.read(record.admin_comment).partition("=")
+    if kind == "nice" and not record.nice:
+        return _signed(value)
+    note = read_note(record) if record.priority > RAISED else None
+    return note.nice if note else record.nice
+
+
+def reorder(records: Sequence[JobRecord], *, by_factor: bool) -> list[Change]:
+    """`records` are the jobs that wait and are not held, the foremost first."""
+    band = BY_FACTOR if by_factor else DIRECT
+    ranked = records[:MOST_RANKED]
+    now = [each.priority if RANK.read(each.admin_comment) else 0 for each in ranked]
+    changes = [
+        _set_priority(record, new, by_factor)
+        for record, old, new in zip(ranked, now, descending(now, band), strict=True)
+        if new != old
+    ]
+    return changes + [
+        unrank(each) for each in records[MOST_RANKED:] if RANK.read(each.admin_comment)
+    ]
+
+
+def unrank(record: JobRecord) -> Change:
+    """Give a job's priority back to Slurm."""
+    comment = RANK.write(record.admin_comment, "")
+    clean = f"AdminComment={comment}"
+    if RANK.read(record.admin_comment).startswith("factor="):
+        return Change(record, 1, comment, [change(record, "SiteFactor=0", clean)])
+    # A release would also end a hold, after which Slurm calculates the priority anyway.
+    updates = reset_priority(record, own_nice(record), DIRECT.low)[not record.priority :]
+    return Change(record, 1, comment, [*updates, change(record, clean)])
+
+
+def descending(old: Sequence[int], band: Band) -> list[int]:
+    """Return falling numbers within the band, of which as many as can be are the old ones."""
+    kept = _longest_fall(old, band)
+    new = list(old)
+    for before, after in zip([-1, *kept], [*kept, len(old)], strict=True):
+        count = after - before - 1
+        top = old[before] if before >= 0 else band.high
+        bottom = old[after] if after < len(old) else band.low
+        step = (top - bottom) // (count + 1)
+        if count and not step:
+            return descending([0] * len(old), band)
+        # At either end, leave room for the jobs that are yet to come.
+        if before < 0 or after == len(old):
+            step = min(step, band.step)
+        if before < 0:
+            top = bottom + step * (count + 1) if kept else band.high - band.step * MOST_RANKED // 4
+        new[before + 1 : after] = [top - step * place for place in range(1, count + 1)]
+    return new
+
+
+def _longest_fall(values: Sequence[int], band: Band) -> list[int]:
+    """The places of a longest falling run, not always adjacent, of the values within the band."""
+    ends: list[int] = []
+    previous: dict[int, int] = {}
+    for place, value in enumerate(values):
+        if band.low < value < band.high:
+            length = bisect_left(ends, -value, key=lambda end: -values[end])
+            previous[place] = ends[length - 1] if length else -1
+            ends[length : length + 1] = [place]
+    run = ends[-1:]
+    while run and previous[run[-1]] >= 0:
+        run.append(previous[run[-1]])
+    return run[::-1]
+
+
+def _set_priority(record: JobRecord, priority: int, by_factor: bool) -> Change:
+    if by_factor:
+        kind, _, value = RANK.read(record.admin_comment).partition("=")
+        factor = _signed(value) if kind == "factor" else 0
+        # Slurm shows 1 for a sum that --nice has taken below that.
+        shown = record.priority if record.priority > 1 else factor + 1 - max(record.nice, 0)
+        factor = max(min(factor + priority - shown, _LARGEST_FACTOR), -_LARGEST_FACTOR)
+        field, mark = f"SiteFactor={factor}", f"factor={factor}"
+    else:
+        field, mark = f"Priority={priority}", f"nice={own_nice(record)}"
+    comment = RANK.write(record.admin_comment, mark)
+    return Change(record, priority, comment, [change(record, f"AdminComment={comment}", field)])
+
+
+def _signed(text: str) -> int:
+    return int(text) if text.removeprefix("-").isdecimal() else 0

@@ -8,6 +8,9 @@ import coverage
 from fuzz import corpus
 
 _SLURM = ("protocol/slurm_*.py",)
+_PBS = tuple(
+    f"adapters/pbs/{name}.py" for name in ("jobs", "limits", "queues", "resources", "values")
+)
 PARSERS = {
     "frames": ("protocol/frames.py",),
     "envelope": ("protocol/envelope.py", "protocol/codec.py", "protocol/requests.py"),
@@ -21,6 +24,9 @@ PARSERS = {
     "records-wiki2": _SLURM,
     "maui-cfg": ("config/*.py",),
     "priorityf": ("config/formula.py",),
+    "torque": ("adapters/pbs/torque*.py", *_PBS),
+    "openpbs": ("adapters/pbs/openpbs/[!l]*.py", "adapters/pbs/openpbs/listings.py", *_PBS),
+    "backup": ("storage/backup.py",),
 }
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from fuzz.harnesses import config, listings, wire
+from fuzz.harnesses import backup, config, listings, pbs, wire
 
 HARNESSES: dict[str, Callable[[bytes], None]] = {
     "frames": wire.check_frames,
@@ -14,4 +14,7 @@ HARNESSES: dict[str, Callable[[bytes], None]] = {
     "records-wiki2": listings.check_wiki2,
     "maui-cfg": config.check_config,
     "priorityf": config.check_formula,
+    "torque": pbs.check_torque,
+    "openpbs": pbs.check_openpbs,
+    "backup": backup.check_manifest,
 }

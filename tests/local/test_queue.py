@@ -1,9 +1,10 @@
 import pytest
 
-from tests.support.queues import script
+from tests.support.queues import outcome, script
 from wikibridge.adapters.local import queue as queues
 from wikibridge.adapters.local import store as stores
-from wikibridge.adapters.local.requests import Failure, Result
+from wikibridge.adapters.local.requests import Failure, Result, Retry
+from wikibridge.adapters.local.sweeps import Subject
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import Dependency, JobState
@@ -89,7 +90,7 @@ async def test_one_failure_brings_down_a_long_chain(bench):
     for _ in range(1100):
         last = bench.add(f"afterok:{last.first}")
     bench.end("1", "exit code 1")
-    [failure] = (await bench.queue.result(last)).failures
+    [failure] = (await outcome(bench.queue, last)).failures
     assert failure.why == "afterok:1100 can never be met: job 1100 failed"
 
 
@@ -107,7 +108,7 @@ async def test_results_and_ids_outlast_the_jobs(bench, monkeypatch):
         bench.end(job, failure)
     bench.restart()
     assert not bench.tracker.jobs and bench.store.load() == ([], [])
-    assert await bench.queue.result(receipt) == Result(1, [Failure("2", "exit code 2")])
+    assert await outcome(bench.queue, receipt) == Result(3, 1, [Failure("2", "exit code 2")])
     assert bench.add("afterok:1", "afternotok:2").ids == ["4"]
     assert bench.standing("4") == "free"
     with pytest.raises(WikibridgeError, match="job 2 failed"):
@@ -123,7 +124,7 @@ async def test_a_forgotten_failure_is_not_taken_for_a_success(bench, monkeypatch
     bench.restart()
     assert bench.store.failures(1, 3, 0)[0] == 2
     with pytest.raises(WikibridgeError, match="too long ago"):
-        await bench.queue.result(receipts[0])
+        await outcome(bench.queue, receipts[0])
     with pytest.raises(WikibridgeError, match="too long ago"):
         bench.add("afterok:1")
 
@@ -133,3 +134,36 @@ def test_the_environment_goes_when_the_last_job_ends(bench):
     [batch], _ = bench.store.load()
     assert batch.submit.program.environment == ()
     assert (bench.folder / "jobs.db").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("shown", [0, 100])
+@pytest.mark.parametrize("failure", ["", "exit code 1"])
+def test_a_dependency_on_a_sweep_is_settled_by_all_its_tasks(bench, monkeypatch, shown, failure):
+    monkeypatch.setattr(queues, "FINISHED_SHOWN", shown)
+    bench.add(count=2)
+    for kind in ("afterok", "afternotok", "afterany"):
+        bench.add(f"{kind}:s1")
+    bench.end("1", failure)
+    bench.restart()
+    assert all(bench.tracker.jobs[job].blocked for job in "345")
+    bench.end("2")
+    bench.restart()
+    free = [job.id for job in bench.tracker.jobs.values() if not job.state.finished]
+    assert free == ["4" if failure else "3", "5"]
+    assert not any(bench.tracker.jobs[job].blocked for job in free)
+
+
+def test_a_sweep_is_listed_and_retried_after_it_has_left_the_queue(bench, monkeypatch):
+    monkeypatch.setattr(queues, "FINISHED_SHOWN", 0)
+    submit = script(bench.folder, "true", count=2, indices=(7, 9), lines=(b"a", b"b"))
+    bench.queue.add(submit, "u", "g")
+    bench.end("1")
+    bench.end("2", "exit code 1")
+    bench.restart()
+    again = Subject(bench.queue, "s1").retry(Retry("s1", ((b"A", b"1"),), wclimit=5))
+    assert (again.indices, again.lines, again.wclimit) == ((9,), (b"b",), 5)
+    assert bench.queue.add(again, "u", "g", retry_of=1).sweep == "s1"
+    bench.end("3")
+    [tasks] = Subject(bench.queue, "s1").tasks(only_failed=False)
+    assert [(task.job, task.state) for task in tasks] == [("1", "succeeded"), ("3", "succeeded")]
+    assert not any(batch.submit.program.environment for batch in bench.queue.batches_of(1))

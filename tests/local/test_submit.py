@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.daemon import WIKIBRIDGE, DaemonProcess, eventually
 from tests.support.queues import UNTIL_TOLD, lines
-from wikibridge.adapters.local.pool import _check_caller
+from wikibridge.adapters.local.desk import check_caller
 from wikibridge.cli.main import main
 from wikibridge.errors import WikibridgeError
 
@@ -80,7 +80,7 @@ def test_refusals_name_their_cause(submit, options, command, cause):
 def test_other_users_are_refused_at_both_ends(submit, monkeypatch):
     stranger = os.geteuid() + 1
     with pytest.raises(WikibridgeError, match="who runs this queue"):
-        _check_caller(SimpleNamespace(uid=stranger))
+        check_caller(SimpleNamespace(uid=stranger))
     monkeypatch.setattr(os, "geteuid", lambda: stranger)
     assert "only the user who runs this queue" in submit("", "true").err
 

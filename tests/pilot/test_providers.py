@@ -10,7 +10,7 @@ from wikibridge.adapters.pilot.providers import Condor, Shape
 from wikibridge.config import SiteSettings
 
 BLOCK = Shape("wb-0123456789", 2, 3720)
-TICKET = Ticket(BLOCK.name, "the-secret-key", "127.0.0.1", 1, "")
+TICKET = Ticket(BLOCK.name, "the-secret-key", "127.0.0.1", 1, "", 3720, 300)
 SUBMITTERS = {"SLURM": "sbatch", "PBS": "qsub", "CONDOR": "condor_submit"}
 
 

@@ -52,18 +52,21 @@ def test_a_cancelled_slurm_block_of_several_nodes_loses_no_job(tmp_path):
         daemon.succeeds(submitter)
 
 
-def test_a_restart_cancels_the_slurm_blocks_that_a_crash_left(tmp_path):
+def test_a_restart_keeps_a_queued_slurm_block_and_a_stop_cancels_it(tmp_path):
     site = 'SITECFG[hpc] PROVIDER=slurm OPTIONS="--hold"'
+    # A user's own defaults would hide the block from squeue, and spare it from scancel.
+    defaults = ["SQUEUE_NAMES=x", "SQUEUE_LICENSES=lic", "SCANCEL_STATE=RUNNING"]
     with (
         slurm.private_cluster(gate=False) as cluster,
-        PoolDaemon(tmp_path, site, cluster.prefix) as daemon,
+        PoolDaemon(tmp_path, site, [*cluster.prefix, *defaults]) as daemon,
     ):
         stranger = cluster.sbatch("--hold", user=None)
         daemon.command("submit", "--", "true", cwd=tmp_path)
         [left] = eventually(lambda: set(listed(cluster)) - {stranger})
         daemon.kill()
         daemon.start()
-        eventually(lambda: left not in listed(cluster))
+        eventually(lambda: daemon.sites()["hpc"]["queued_blocks"] == 1)
+        assert set(listed(cluster)) == {stranger, left}
         assert daemon.stop() == 0
         assert listed(cluster) == [stranger]
 

@@ -41,7 +41,8 @@ def test_a_block_is_longer_than_its_jobs(job, max_time, seconds):
 
 @pytest.mark.parametrize(("score", "limit"), [(0, 3), (5, 21), (10_000, 201), (-10, 2), (-99, 2)])
 def test_the_limit_on_jobs_is_swifts(score, limit):
-    assert site(initial_score=score).limit == limit
+    assert site(initial_score=score, job_throttle=2).limit == limit
+    assert site(initial_score=score).limit == (limit if score < 0 else 16 * 4)
 
 
 def test_blocks_cover_the_work_and_no_more():
@@ -55,7 +56,9 @@ def test_blocks_cover_the_work_and_no_more():
 def test_the_limits_of_a_site_hold():
     assert len(rounds([site()], {SMALL: 10_000})) == 2
     assert len(rounds([site()], {SMALL: 10_000}, count=50)) == 16
-    assert rounds([site(initial_score=0, max_nodes=9)], {SMALL: 500}, count=9) == [("a", 1)]
+    throttled = site(initial_score=0, job_throttle=2, max_nodes=9)
+    assert rounds([throttled], {SMALL: 500}, count=9) == [("a", 1)]
+    assert rounds([site(gpus=2)], {Need(600, 1, 0, gpus=1): 4}, count=9) == [("a", 1)] * 2
 
 
 def test_a_block_too_short_for_a_job_does_not_count_for_it():
@@ -87,7 +90,7 @@ def test_sites_are_chosen_in_proportion_to_their_weights():
 
 @given(
     st.dictionaries(
-        st.builds(Need, st.integers(1, 5000), st.integers(1, 6), st.integers(0, 1200)),
+        st.builds(Need, st.integers(1, 5000), st.integers(1, 6), st.integers(0, 1200), st.just(0)),
         st.integers(1, 5),
         max_size=5,
     ),

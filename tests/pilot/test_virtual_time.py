@@ -9,17 +9,19 @@ import trio
 import trio.testing
 
 from tests.support.contract import background
-from tests.support.queues import script
+from tests.support.queues import outcome, script
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.local.orders import Ended, Launch
 from wikibridge.adapters.pilot import fleet, messages
 from wikibridge.adapters.pilot.adapter import RERUN_DELAY
+from wikibridge.adapters.pilot.sites import Site
+from wikibridge.adapters.pilot.sizing import Need
 from wikibridge.adapters.pilot.worker import WorkerSession
 from wikibridge.adapters.registry import Context, open_adapter
 from wikibridge.adapters.wiki.client.channel import Channel
 from wikibridge.config import ManagerSettings, Settings, SiteSettings
 from wikibridge.errors import WikibridgeError
-from wikibridge.model import JobState, Share, Start
+from wikibridge.model import Cancel, JobState, Share, Start, Status
 from wikibridge.net.link import Link
 
 
@@ -29,7 +31,7 @@ class World:
     port = 1
 
     def __init__(self):
-        self.handlers, self.channels = {}, {}
+        self.handlers, self.channels, self.logs = {}, {}, {}
         self.blocks = set()
         self.submissions, self.launches = [], []
         self.job_seconds, self.exit_code = 1, 0
@@ -41,6 +43,11 @@ class World:
     def revoke(self, name):
         if name in self.channels:
             self.channels.pop(name).close("revoked")
+
+    def lose_worker(self):
+        [name] = self.channels
+        self.blocks.remove(name)
+        self.revoke(name)
 
     def times(self, site):
         return [when for name, when in self.submissions if name == site]
@@ -61,7 +68,7 @@ class PretendedGateway:
             world.blocks.add(block.name)
         if self.site not in ("crashing", "busy"):
             link = PretendedWorker(world, self.site)
-            world.channels[block.name] = channel = Channel(link, block.name, "peer")
+            world.channels[block.name] = channel = Channel(link, f"{block.name}.1", "peer")
             world.nursery.start_soon(world.handlers[block.name], channel)
 
     async def cancel(self, names):
@@ -72,6 +79,9 @@ class PretendedGateway:
         if not self.world.reachable:
             raise ManagerError("no route to host")
         return self.world.blocks & set(names)
+
+    async def log_lines(self, name):
+        return self.world.logs.get(name, [])
 
     async def last_words(self, name):
         return "python: not found"
@@ -147,7 +157,7 @@ async def test_all_work_ends_on_the_good_site_while_the_bad_one_rests(
 ):
     world.job_seconds = 60
     async with world.pool(bad, "good", max_blocks=1, delay_base=base) as pool:
-        result = await pool.queue.result(world.submit(pool, count=40))
+        result = await outcome(pool.queue, world.submit(pool, count=40))
         worse, better = pool.details()["sites"]
     assert result.failed == 0
     assert [site for site, _ in world.launches] == ["good"] * 40
@@ -171,7 +181,7 @@ async def test_a_refused_connection_costs_the_longest_rest_at_once(autojump_cloc
 
 async def test_the_load_grows_with_the_score(autojump_clock, world):
     world.job_seconds = 10
-    async with world.pool("good", jobs_per_node=100) as pool:
+    async with world.pool("good", jobs_per_node=100, job_throttle=2) as pool:
         world.submit(pool, count=100)
         loads = []
         for _ in range(3):
@@ -194,13 +204,13 @@ async def test_a_site_in_disgrace_rests_after_each_job(autojump_clock, world):
 async def test_jobs_that_fail_are_neither_retried_nor_held_against_the_site(autojump_clock, world):
     world.exit_code = 1
     async with world.pool("good") as pool:
-        assert (await pool.queue.result(world.submit(pool, count=9))).failed == 9
+        assert (await outcome(pool.queue, world.submit(pool, count=9))).failed == 9
         assert (len(world.launches), pool.sites[0].score.value) == (9, 0)
 
 
 async def test_idle_blocks_are_released_whether_running_or_queued(autojump_clock, world):
     async with world.pool("good", "busy", idle_time=100) as pool:
-        await pool.queue.result(world.submit(pool, count=20))
+        await outcome(pool.queue, world.submit(pool, count=20))
         await trio.sleep(90)
         assert pool.tracker.nodes and world.times("busy")
         await trio.sleep(15)
@@ -214,32 +224,32 @@ async def test_held_jobs_get_no_block(autojump_clock, world):
         await trio.sleep(100)
         assert not world.submissions
         pool.held_back = set
-        assert (await pool.queue.result(receipt)).failed == 0
+        assert (await outcome(pool.queue, receipt)).failed == 0
 
 
 async def test_a_job_whose_workers_fall_silent_fails_after_its_tries(autojump_clock, world):
     world.answering = False
     async with world.pool("good") as pool:
-        [failure] = (await pool.queue.result(world.submit(pool))).failures
+        [failure] = (await outcome(pool.queue, world.submit(pool))).failures
         assert failure.why == "lost its worker in each of 3 tries"
-        assert trio.current_time() >= 3 * messages.POOL_PATIENCE
+        assert trio.current_time() >= 3 * (messages.POOL_SILENCE + 300)
 
 
 @pytest.mark.parametrize("reachable_at_the_stop", [True, False])
-async def test_no_block_outlasts_a_stop_and_a_start(autojump_clock, world, reachable_at_the_stop):
+async def test_no_block_is_forgotten_at_a_stop(autojump_clock, world, reachable_at_the_stop):
     world.job_seconds = 1000
-    async with world.pool("good", "busy") as pool:
+    async with world.pool("good", "busy", max_blocks=1) as pool:
         world.submit(pool, count=20)
         await trio.sleep(5)
         assert len(world.blocks) == 2
         world.reachable = reachable_at_the_stop
-    assert bool(world.blocks) != reachable_at_the_stop
+    assert len(world.blocks) == (1 if reachable_at_the_stop else 2)
 
     old, world.job_seconds = set(world.blocks), 1
     async with world.pool("renamed") as pool:
         await trio.sleep(100)
         world.reachable = True
-        await trio.sleep(60)
+        await trio.sleep(400)
         assert not old & world.blocks
         assert [job.exit_code for job in pool.tracker.jobs.values()] == [0] * 20
 
@@ -254,13 +264,68 @@ async def test_the_default_time_limit_fits_the_blocks(autojump_clock, world):
                 world.submit(pool, **size)
 
 
-async def test_a_worker_leaves_when_the_daemon_falls_silent(autojump_clock, tmp_path):
-    near, _far = trio.testing.memory_stream_pair()
+@pytest.mark.parametrize(("seconds", "cause"), [(9999, "out of reach for 20 s"), (7, "time is up")])
+async def test_a_worker_leaves_in_time(autojump_clock, tmp_path, seconds, cause):
+    @asynccontextmanager
+    async def connect():
+        yield Link(trio.testing.memory_stream_pair()[0])
+
     async with trio.open_nursery() as nursery:
-        session = WorkerSession(Link(near), nursery, tmp_path)
-        nursery.start_soon(session.serve)
-        assert "silent" in await session.over()
-    assert trio.current_time() + messages.LEAVING_GRACE < messages.POOL_PATIENCE
+        ticket = messages.Ticket("wb-0", "key", "localhost", 1, "", seconds, patience=20)
+        session = WorkerSession("wb-0.1", ticket, nursery, tmp_path)
+        nursery.start_soon(session.stay_in_touch, connect, tmp_path)
+        assert cause in await session.over()
+    assert trio.current_time() == min(seconds, 20)
+
+
+async def test_a_sound_site_is_filled_at_once(autojump_clock, world):
+    world.job_seconds = 1000
+    async with world.pool("good", jobs_per_node=8, max_blocks=3) as pool:
+        world.submit(pool, count=100)
+        await trio.sleep(10)
+        assert len(world.launches) == 24
+        assert not any(node.note for node in pool.tracker.nodes.values())
+
+
+async def test_a_job_waits_for_a_worker_that_is_out_of_touch(autojump_clock, world):
+    world.job_seconds = 1000
+    async with world.pool("good", reconnect_time=200) as pool:
+        world.submit(pool, wclimit=2000)
+        await trio.sleep(10)
+        world.revoke(*world.channels)
+        await trio.sleep(200 + messages.LEAVING_GRACE)
+        assert pool.tracker.jobs["1"].state is JobState.RUNNING
+        [answer] = await pool.execute([Cancel("1", wallclock=True)])
+        assert (answer.status, answer.passing) == (Status.REFUSED, True)
+        await trio.sleep(40)
+        assert len(world.launches) == 2
+
+
+async def test_results_are_taken_from_the_log_of_a_block_that_ended_meanwhile(
+    autojump_clock, world
+):
+    world.job_seconds = 1000
+    async with world.pool("good") as pool:
+        receipt = world.submit(pool, count=2)
+        await trio.sleep(10)
+    [block], world.blocks, world.job_seconds = world.blocks, set(), 1
+    world.logs[block] = [messages.Unreported(f"{block}.1", int(time.time()), Ended("1", 0, 7))]
+    async with world.pool("good") as pool:
+        [failure] = (await outcome(pool.queue, receipt)).failures
+        assert (failure.job, failure.exit_code, len(world.launches)) == ("1", 7, 3)
+        assert pool.sites[0].score.value > 0
+
+
+async def test_only_jobs_that_want_gpus_open_blocks_where_they_are(autojump_clock, world):
+    async with world.pool("good", gpus=2) as pool:
+        with pytest.raises(WikibridgeError, match="--gpus"):
+            world.submit(pool)
+        pool.sites.append(Site(SiteSettings("busy", provider="SLURM", max_blocks=0)))
+        need = Need(60, 1, 0)
+        assert [need.fits(site) for site in pool.sites] == [False, True]
+        assert [need._replace(gpus=2).fits(site) for site in pool.sites] == [True, False]
+        pool.sites.pop()
+        assert not (await outcome(pool.queue, world.submit(pool, gpus=2))).failed
 
 
 STEPS = pytest.mark.parametrize("step", [-86400, -3, 3, 86400])
@@ -286,7 +351,7 @@ async def test_a_step_of_the_clock_changes_no_blocks_life(autojump_clock, wall, 
         await trio.sleep(2)
         [after] = pool.tracker.nodes.values()
         assert after.available_until == before.available_until + step
-        assert (await pool.queue.result(receipt)).failed == 0
+        assert (await outcome(pool.queue, receipt)).failed == 0
         assert (len(world.launches), len(world.submissions)) == (1, 1)
         wall[0] += step
         await trio.sleep(45)
@@ -305,7 +370,7 @@ async def test_a_job_that_loses_its_worker_around_a_step_runs_again_after_the_us
         world.submit(pool)
         await trio.sleep(10)
         wall[0] += step * (order == "step first")
-        world.revoke(*world.channels)
+        world.lose_worker()
         await trio.sleep(0.1)
         wall[0] += step * (order == "loss first")
         await pool.poll()
@@ -321,8 +386,8 @@ async def test_a_job_that_outlives_its_limit_and_its_worker_is_not_run_again(
     async with world.pool("good") as pool:
         receipt = world.submit(pool, wclimit=60)
         await trio.sleep(70)
-        world.revoke(*world.channels)
-        [failure] = (await pool.queue.result(receipt)).failures
+        world.lose_worker()
+        [failure] = (await outcome(pool.queue, receipt)).failures
         assert failure.why == "cancelled at its time limit"
 
 
@@ -331,4 +396,4 @@ async def test_a_damaged_block_file_stops_no_pool(autojump_clock, world, tmp_pat
     folder.mkdir(parents=True)
     (folder / "wb-0.json").write_bytes(b"\0\xff")
     async with world.pool("good") as pool:
-        assert (await pool.queue.result(world.submit(pool))).failed == 0
+        assert (await outcome(pool.queue, world.submit(pool))).failed == 0

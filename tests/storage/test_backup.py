@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.contract import reach
 from tests.support.daemon import DaemonProcess, eventually
-from tests.support.queues import UNTIL_TOLD, launch, lines, pid_of, script, start
+from tests.support.queues import UNTIL_TOLD, launch, lines, outcome, pid_of, script, start
 from wikibridge.adapters.registry import Context, open_adapter
 from wikibridge.config import ManagerSettings, Settings
 from wikibridge.daemon import store
@@ -157,7 +157,7 @@ async def test_what_ran_since_the_backup_stays_as_it_ended(tmp_path, monkeypatch
         await watcher.job("5", JobState.RUNNING)
         (tmp_path / "end.5").touch()
         assert (await watcher.job("5", JobState.COMPLETED)).exit_code == 0
-        assert "restore" in (await watcher.adapter.queue.result(dropped)).failures[0].why
+        assert "restore" in (await outcome(watcher.adapter.queue, dropped)).failures[0].why
         assert watcher.adapter.submit(script(tmp_path, "true")).ids == ["7"]
 
 

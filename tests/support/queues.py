@@ -8,6 +8,7 @@ import trio
 
 from tests.support.contract import PATIENCE, Cluster
 from wikibridge.adapters.local.requests import Program, Submit
+from wikibridge.adapters.local.sweeps import Subject
 from wikibridge.model import Share, Start, Status
 
 UNTIL_TOLD = (
@@ -22,6 +23,11 @@ def script(folder, text, **attributes):
     environment = ((b"PATH", os.environb[b"PATH"]),)
     program = Program((b"sh", b"-c", text.encode()), os.fsencode(folder), environment)
     return Submit(program, **attributes)
+
+
+async def outcome(queue, receipt):
+    """Wait for a submission's result."""
+    return await Subject(queue, receipt.sweep).result()
 
 
 def process_state(pid):

@@ -17,6 +17,9 @@ PACKAGES = {
     "tools": {
         "demo": "run sample jobs on this machine and watch the queue",
         "submit": "queue a command on this machine or a pilot pool",
+        "wait": "wait for a sweep or a job that was submitted here",
+        "tasks": "list the tasks of a sweep, or those that failed",
+        "retry": "run the failed tasks of a sweep again",
         "simulate": "try a policy on a recorded workload",
         "conform": "check a resource manager against the protocol",
         "fuzz": "send malformed requests to a resource manager on this machine",

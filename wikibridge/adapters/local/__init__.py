@@ -1,9 +1,9 @@
 """TYPE=LOCAL: a durable queue of commands, run on this machine. TYPE=PILOT shares most of it.
 
-`submit` sends a request (`requests`) to a `Pool`, the adapter. Its `JobQueue` holds the jobs in
-memory and in `jobs.db` (`store`). To start a job, the pool sends an order (`orders`) to a worker,
-whose `Runner` makes a process group for it (`group`). `machine` is the pool whose one worker is
-this process.
+`submit` sends a request (`requests`) to the `desk` of a `Pool`, the adapter. Its `JobQueue` holds
+the jobs in memory (`arrays`) and in `jobs.db` (`store`), and `sweeps` answers questions about them.
+To start a job, the pool sends an order (`orders`) to one of its `workers`, whose `Runner` makes a
+process group for it (`group`). `machine` is the pool whose one worker is this process.
 
 A job is never run twice or given a false result, because of the order of writes:
 

@@ -162,7 +162,13 @@ def _is_locked(record: Path) -> bool:
 def _open_output(path: bytes, umask: int) -> int:
     # Appending loses nothing of an earlier run. Not blocking spares us a pipe with no reader.
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
-    descriptor = os.open(os.fsdecode(path), flags, 0o666 & ~umask)
+    name = os.fsdecode(path)
+    try:
+        descriptor = os.open(name, flags, 0o666 & ~umask)
+    except FileNotFoundError:
+        for folder in reversed(Path(name).parents):
+            folder.mkdir(0o777 & ~umask, exist_ok=True)
+        descriptor = os.open(name, flags, 0o666 & ~umask)
     os.set_blocking(descriptor, True)
     return descriptor
 

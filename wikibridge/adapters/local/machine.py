@@ -8,12 +8,13 @@ from functools import partial
 import trio
 
 from wikibridge.adapters.local.group import has_begun
-from wikibridge.adapters.local.orders import Ended, Signal
-from wikibridge.adapters.local.pool import Pool, Worker
+from wikibridge.adapters.local.orders import Ended
+from wikibridge.adapters.local.pool import Pool
 from wikibridge.adapters.local.queue import boot_id
 from wikibridge.adapters.local.requests import Submit
 from wikibridge.adapters.local.runner import Runner
 from wikibridge.adapters.local.store import QueuedJob
+from wikibridge.adapters.local.workers import Gpus, Worker, visible_gpus
 from wikibridge.adapters.registry import Context
 from wikibridge.config import ManagerSettings, Settings
 from wikibridge.errors import WikibridgeError
@@ -53,7 +54,8 @@ class MachineAdapter(Pool):
         records = self.folder / "running"
         records.mkdir(exist_ok=True)
         self._runner = Runner(nursery, records, self._on_end)
-        self._worker = self.workers[self.node.name] = Worker(self.node, self._runner.obey)
+        self._worker = Worker(self.node, self._runner.obey, Gpus(visible_gpus()))
+        self.workers[self.node.name] = self._worker
         # A queue that was restored from a backup may not know of the latest starts.
         for record in records.iterdir():
             job, _, attempt = record.name.partition(".")
@@ -79,6 +81,11 @@ class MachineAdapter(Pool):
             raise WikibridgeError(
                 f"the job asks for {submit.memory} MB, and {node.name} has {node.memory} MB"
             )
+        if submit.gpus > (gpus := len(self._worker.gpus.devices)):
+            raise WikibridgeError(
+                f"the job asks for --gpus {submit.gpus}, and {node.name} has {gpus};"
+                " the daemon's CUDA_VISIBLE_DEVICES names those that it may use"
+            )
         return submit
 
     def show_nodes(self) -> None:
@@ -95,11 +102,8 @@ class MachineAdapter(Pool):
         entry.node = self.node.name
         self.queue.save(entry)
         self.occupy(self._worker, entry)
-        self._runner.adopt(job, entry.attempts, self.queue.submission(entry).program)
-        if entry.fate:
-            self._runner.obey(Signal(job, "stop"))
-        elif entry.state is JobState.SUSPENDED:
-            self._runner.obey(Signal(job, "suspend"))
+        self._runner.adopt(job, entry.attempts, self.queue.program(entry))
+        self.repeat_orders(self._worker, entry)
 
     def _on_end(self, ended: Ended) -> None:
         entry = self._worker.jobs[ended.job]

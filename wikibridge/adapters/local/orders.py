@@ -37,3 +37,5 @@ class Ended(Struct, frozen=True, tag=True, omit_defaults=True):
     seconds_ago: int = 0
     began: bool = True
     """False if a full disk kept the command from being started, so that it may be tried again."""
+    unfit: bool = False
+    """The command never ran, as this node lacks its folder or program. Another may have them."""

@@ -5,7 +5,6 @@ import os
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
 
@@ -15,15 +14,17 @@ from msgspec.structs import replace
 
 from wikibridge.adapters.base import Adapter, ManagerError, UnfitManagerError
 from wikibridge.adapters.local import reserve
-from wikibridge.adapters.local.orders import Ended, Launch, Order, Signal
+from wikibridge.adapters.local.desk import Desk
+from wikibridge.adapters.local.orders import Ended, Launch, Signal
 from wikibridge.adapters.local.queue import FINISHED_SHOWN_FOR, JobQueue, seconds_run
-from wikibridge.adapters.local.requests import Receipt, Result, Submit, Trouble, Wait
+from wikibridge.adapters.local.requests import Receipt, Submit
 from wikibridge.adapters.local.store import FILE_NAME, QueuedJob, Store
+from wikibridge.adapters.local.workers import Worker
 from wikibridge.adapters.registry import Context
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.config import ManagerSettings
 from wikibridge.control.messages import submit_socket
-from wikibridge.control.server import Call, Route, routes, serve_control
+from wikibridge.control.server import serve_control
 from wikibridge.control.users import group_name, user_name
 from wikibridge.errors import StoreError, WikibridgeError
 from wikibridge.model import (
@@ -31,8 +32,6 @@ from wikibridge.model import (
     Cancel,
     Command,
     JobState,
-    Node,
-    NodeState,
     Outcome,
     Report,
     Requeue,
@@ -52,30 +51,12 @@ NO_ROOM_DELAY = 5
 """Seconds before a job is tried again that found its node's disk full."""
 
 
-@dataclass(eq=False)
-class Worker:
-    """A node of the pool, the way to send it orders, and what runs on it."""
-
-    node: Node
-    send: Callable[[Order], None]
-    jobs: dict[str, QueuedJob] = field(default_factory=dict)
-    """Running or suspended."""
-    used_procs: int = 0
-    used_memory: int = 0
-
-    def describe(self) -> Node:
-        if not self.jobs:
-            return self.node
-        full = self.used_procs >= self.node.procs
-        return replace(self.node, state=NodeState.BUSY if full else NodeState.RUNNING)
-
-
 class Pool(Adapter):
     """Nothing is sent to a worker, or reported, before it is on disk."""
 
     queue: JobQueue
     reruns = False
-    """Whether the jobs that a crash interrupts are run again."""
+    """Whether a job is run again if its worker is lost."""
 
     def __init__(self, manager: ManagerSettings, context: Context) -> None:
         self.tracker = Tracker()
@@ -103,16 +84,16 @@ class Pool(Adapter):
 
     def troubles(self) -> Mapping[str, str]:
         """What is failing, and how, for the users who wait."""
-        return {}
+        return {"the queue": cause} if (cause := self._shortage()) else {}
 
-    def submit(self, submit: Submit) -> Receipt:
+    def submit(self, submit: Submit, retry_of: int = 0) -> Receipt:
         """Queue jobs as the user who runs this process. Raises WikibridgeError."""
         if self.watching:
             raise WikibridgeError("no job is taken under SERVERMODE TEST")
         if cause := self._shortage():
             raise WikibridgeError(f"no job is taken: {cause}")
         owner = user_name(os.geteuid()), group_name(os.getegid())
-        receipt = self.queue.add(self.accept(submit), *owner)
+        receipt = self.queue.add(self.accept(submit), *owner, retry_of)
         self.log.info("jobs submitted", first=receipt.first, last=receipt.last)
         return receipt
 
@@ -130,8 +111,7 @@ class Pool(Adapter):
             async with trio.open_nursery() as nursery:
                 with self._starting_up():
                     await self.open(nursery)
-                table = routes(Route(Submit, self._on_submit), Route(Wait, self._on_wait))
-                await nursery.start(serve_control, self._socket, table)
+                await nursery.start(serve_control, self._socket, Desk(self).routes())
                 task_status.started()
                 await self._commit_when_due()
 
@@ -196,10 +176,12 @@ class Pool(Adapter):
 
     def occupy(self, worker: Worker, entry: QueuedJob) -> None:
         worker.jobs[str(entry.id)] = entry
+        worker.gpus.taken.update(entry.gpus)
         self._count(worker, entry, +1)
 
     def vacate(self, worker: Worker, entry: QueuedJob) -> None:
         del worker.jobs[str(entry.id)]
+        worker.gpus.taken.difference_update(entry.gpus)
         self._count(worker, entry, -1)
 
     def conclude(self, entry: QueuedJob, ended: Ended) -> None:
@@ -213,6 +195,8 @@ class Pool(Adapter):
         if entry.fate == "requeue" or not (ended.began or entry.fate):
             self.queue.put_back(entry, 0 if ended.began else int(time.time()) + NO_ROOM_DELAY)
             return
+        if ended.exit_code != 0 and not entry.fate and self.queue.retry(entry):
+            return
         entry.exit_code, entry.cpu_seconds = ended.exit_code, ended.cpu_seconds
         entry.completion_time = max(entry.start_time, int(time.time()) - ended.seconds_ago)
         if entry.fate or ended.exit_code is None:
@@ -220,6 +204,13 @@ class Pool(Adapter):
         else:
             failure = ended.note or (f"exit code {ended.exit_code}" if ended.exit_code else "")
             self.queue.finish(entry, JobState.COMPLETED, failure)
+
+    def repeat_orders(self, worker: Worker, entry: QueuedJob) -> None:
+        """Tell a worker again what it should be doing with a job that it has."""
+        action: Literal["stop", "suspend", "resume"] = "resume"
+        if entry.fate or entry.state is JobState.SUSPENDED:
+            action = "stop" if entry.fate else "suspend"
+        worker.send(Signal(str(entry.id), action))
 
     def _count(self, worker: Worker, entry: QueuedJob, sign: int) -> None:
         if entry.state is JobState.RUNNING:
@@ -287,23 +278,6 @@ class Pool(Adapter):
                     self.log.error("cannot store the queue", cause=str(error))
                 problem = str(error)
 
-    async def _on_submit(self, submit: Submit, call: Call) -> Receipt:
-        _check_caller(call)
-        return self.submit(submit)
-
-    async def _on_wait(self, wait: Wait, call: Call) -> Result:
-        _check_caller(call)
-        told: set[str] = set()
-        while True:
-            with trio.move_on_after(1):
-                return await self.queue.result(wait.receipt)
-            troubles = dict(self.troubles())
-            if cause := self._shortage():
-                troubles["the queue"] = cause
-            for source in troubles.keys() - told:
-                await call.send(Trouble(f"{source}: {troubles[source]}"))
-            told = set(troubles)
-
     def _carry_out(self, command: Command) -> Outcome:
         entry = self.queue.entries.get(command.job)
         if entry is None:
@@ -317,6 +291,9 @@ class Pool(Adapter):
                 entry, self.queue.submission(entry)
             ):
                 cause = f"the clock was stepped: the job has run for {seconds_run(entry)} s"
+                return Outcome(Status.REFUSED, cause, passing=True)
+            case Cancel(wallclock=True), JobState.RUNNING if self.workers[entry.node].closed:
+                cause = f"it may have ended in time: {self.workers[entry.node].closed}"
                 return Outcome(Status.REFUSED, cause, passing=True)
             case Cancel(wallclock=wallclock), JobState.RUNNING | JobState.SUSPENDED:
                 self._stop(entry, "wallclock" if wallclock else "cancel")
@@ -339,30 +316,34 @@ class Pool(Adapter):
         nodes = {share.node for share in command.placement}
         if submit.depends:
             return Outcome(Status.REFUSED, "it waits for another job", passing=True)
-        if len(nodes) != 1:
-            return Outcome(Status.REFUSED, "a job runs on exactly one node")
+        if sum(share.tasks for share in command.placement) != 1 or len(nodes) != 1:
+            return Outcome(Status.REFUSED, "a job is one task, on one node")
         worker = self.workers.get(name := nodes.pop())
         if worker is None:
             return Outcome(Status.REFUSED, f"there is no node {name}", passing=True)
-        if refusal := _lack_of_room(worker, submit):
+        if refusal := worker.refusal(submit):
             return refusal
         if cause := self._shortage():
             return Outcome(Status.REFUSED, cause, passing=True)
+        entry.gpus = tuple(worker.gpus.free[: submit.gpus]) if submit.gpus else ()
         self.queue.start(entry, name)
         self.occupy(worker, entry)
         variables = {
             "WIKIBRIDGE_JOB_ID": command.job,
-            "WIKIBRIDGE_INDEX": str(entry.id - entry.batch),
+            "WIKIBRIDGE_INDEX": str(submit.index(entry.id - entry.batch)),
+            "WIKIBRIDGE_ATTEMPT": str(entry.failed_runs + 1),
             "WIKIBRIDGE_PROCS": str(submit.procs),
             "WIKIBRIDGE_NODE": name,
         }
-        launch = Launch(command.job, entry.attempts, submit.program, variables)
+        if entry.gpus:
+            variables["CUDA_VISIBLE_DEVICES"] = ",".join(entry.gpus)
+        launch = Launch(command.job, entry.attempts, self.queue.program(entry), variables)
         self._launches.append((worker, launch))
         return DONE
 
     def _resume(self, entry: QueuedJob) -> Outcome:
         worker = self.workers[entry.node]
-        if refusal := _lack_of_room(worker, self.queue.submission(entry)):
+        if refusal := worker.refusal(self.queue.submission(entry), resuming=True):
             return refusal
         self.queue.resume(entry)
         self._count(worker, entry, +1)
@@ -379,21 +360,7 @@ class Pool(Adapter):
         self.after_commit(partial(self.workers[entry.node].send, Signal(str(entry.id), action)))
 
 
-def _lack_of_room(worker: Worker, submit: Submit) -> Outcome | None:
-    node = worker.node
-    if worker.used_procs + submit.procs > node.procs:
-        return Outcome(Status.REFUSED, f"{node.name} has too few free processors", passing=True)
-    if worker.used_memory + submit.memory > node.memory:
-        return Outcome(Status.REFUSED, f"{node.name} has too little free memory", passing=True)
-    return None
-
-
 def _clock_misleads(entry: QueuedJob, submit: Submit) -> bool:
     """Whether a job that is within its time limit seems past it by the wall clock."""
     apparent = time.time() - entry.start_time - entry.suspended_for
     return seconds_run(entry) + _CLOCK_SLACK < submit.wclimit < apparent + _CLOCK_SLACK / 2
-
-
-def _check_caller(call: Call) -> None:
-    if call.uid != os.geteuid():
-        raise WikibridgeError(f"only {user_name(os.geteuid())}, who runs this queue, may use it")

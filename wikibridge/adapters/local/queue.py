@@ -1,44 +1,29 @@
 """The jobs of a local queue or a pilot pool: their states, dependencies and results."""
 
-import os
 import time
 from collections import deque
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-import trio
 from msgspec.structs import replace
 
-from wikibridge.adapters.local.requests import MAX_JOBS, Receipt, Result, Submit
+from wikibridge.adapters.local.arrays import JobArray
+from wikibridge.adapters.local.requests import (
+    MAX_JOBS,
+    Program,
+    Receipt,
+    Submit,
+    sweep_name,
+    sweep_number,
+)
 from wikibridge.adapters.local.store import Batch, QueuedJob, Store
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.errors import WikibridgeError
-from wikibridge.model import Dependency, Job, JobState, Request, Share
+from wikibridge.model import Dependency, JobState
 from wikibridge.storage.files import shortage
 
 FINISHED_SHOWN = 10_000
 FINISHED_SHOWN_FOR = 300
-FAILURES_DESCRIBED = 10
-
-
-@dataclass(eq=False)
-class JobArray:
-    """The jobs of one submission, in memory."""
-
-    batch: Batch
-    template: Job
-    waiting: set[str] = field(default_factory=set)
-    unfinished: int = 0
-    shown: int = 0
-    done: trio.Event = field(default_factory=trio.Event)
-    unmet: dict[str, list[Dependency]] = field(default_factory=dict)
-    """By the job that they name."""
-
-    @property
-    def awaited(self) -> tuple[Dependency, ...]:
-        """The scheduler is shown one job to wait for, since there may be thousands."""
-        return tuple(next(reversed(self.unmet.values()), ()))
 
 
 class JobQueue:
@@ -47,9 +32,11 @@ class JobQueue:
     def __init__(self, store: Store, tracker: Tracker) -> None:
         self.entries: dict[str, QueuedJob] = {}
         self.with_waiting_jobs: dict[int, JobArray] = {}
-        self._store = store
+        self.store = store
         self._tracker = tracker
-        self._arrays: dict[int, JobArray] = {}
+        self.arrays: dict[int, JobArray] = {}
+        self._sweeps: dict[int, dict[int, JobArray]] = {}
+        """The same arrays, by their sweeps."""
         self._dependents: dict[str, list[JobArray]] = {}
         self._finished: deque[tuple[float, QueuedJob]] = deque()
         """Each with the monotonic time from which it has been shown as finished."""
@@ -57,7 +44,9 @@ class JobQueue:
         self._unsaved_batches: dict[int, Batch] = {}
         batches, entries = store.load()
         for batch in batches:
-            self._admit_batch(batch)
+            array = self._admit_batch(batch)
+            for failure in store.failures(batch.first, batch.last, -1)[1]:
+                array.count_failure(failure.why)
         for entry in entries:
             self._admit_entry(entry)
         self._finished = deque(sorted(self._finished, key=lambda pair: pair[1].completion_time))
@@ -66,42 +55,63 @@ class JobQueue:
             self._recall(job)
 
     def submission(self, entry: QueuedJob) -> Submit:
-        return self._arrays[entry.batch].batch.submit
+        return self.arrays[entry.batch].batch.submit
+
+    def program(self, entry: QueuedJob) -> Program:
+        return self.submission(entry).program_of(entry.id - entry.batch)
+
+    def batches_of(self, sweep: int) -> list[Batch]:
+        """Return a sweep's submission and then its retries, or raise WikibridgeError."""
+        live = [array.batch for array in self._sweeps.get(sweep, {}).values()]
+        batches = sorted(live + self.store.past_batches(sweep=sweep), key=lambda it: it.first)
+        if not batches or batches[0].first != sweep:
+            raise WikibridgeError(
+                f"there is no sweep {sweep_name(sweep)}, or it ended too long ago"
+            )
+        return batches
+
+    def look_up(self, name: str) -> QueuedJob:
+        """Return a job, or a job that stands for a whole sweep. Raises WikibridgeError."""
+        if name in self.entries:
+            return self.entries[name]
+        if sweep := sweep_number(name):
+            batch = self.batches_of(sweep)[-1]
+            if array := self.arrays.get(batch.first):
+                return _summary(array)
+            first, last = batch.first, batch.last
+        else:
+            first = last = int(name) if name.isascii() and name.isdigit() and len(name) < 19 else 0
+            if not 0 < first <= self.store.last_id or name != str(first):
+                raise WikibridgeError(f"there is no job {name[:40]!r} in this queue")
+        _, failures = self.store.failures(first, last, 1)
+        if not failures and first <= self.store.last_forgotten:
+            raise WikibridgeError(f"{_called(name)} ended too long ago to know how")
+        why, code = (failures[0].why, failures[0].exit_code) if failures else ("", 0)
+        return QueuedJob(first, 0, JobState.COMPLETED, exit_code=code, failure=why)
 
     def started(self) -> list[QueuedJob]:
         """The jobs that are running or suspended."""
         return [entry for entry in self.entries.values() if entry.node and not entry.state.finished]
 
-    def add(self, submit: Submit, user: str, group: str) -> Receipt:
+    def add(self, submit: Submit, user: str, group: str, retry_of: int = 0) -> Receipt:
         """Store the jobs, or raise WikibridgeError and store none."""
         if len(self.entries) - len(self._finished) + submit.count > MAX_JOBS:
             raise WikibridgeError(f"the queue holds at most {MAX_JOBS:,} unfinished jobs")
         # Dependencies are looked up on disk.
         self.commit()
         submit = replace(submit, depends=self._unmet(submit.depends))
-        first = self._store.last_id + 1
-        batch = Batch(first, submit, user, group, int(time.time()))
+        first = self.store.last_id + 1
+        batch = Batch(first, submit, user, group, int(time.time()), retry_of)
         entries = [QueuedJob(number, first) for number in range(first, first + submit.count)]
-        self._store.add(batch, entries)
+        self.store.add(batch, entries)
         self._admit_batch(batch)
         for entry in entries:
             self._admit_entry(entry)
-        return Receipt(first, entries[-1].id, submit.wclimit)
-
-    async def result(self, receipt: Receipt) -> Result:
-        if not 0 < receipt.first <= receipt.last <= self._store.last_id:
-            raise WikibridgeError(f"this queue has no job {receipt.last}")
-        if (array := self._arrays.get(receipt.first)) and array.unfinished:
-            await array.done.wait()
-        self.commit()
-        failed, failures = self._store.failures(receipt.first, receipt.last, FAILURES_DESCRIBED)
-        if not failed and not array and receipt.first <= self._store.last_forgotten:
-            raise WikibridgeError(f"job {receipt.first} ended too long ago to know how")
-        return Result(failed, failures)
+        return Receipt(first, batch.last, submit.wclimit, sweep_name(batch.sweep))
 
     def start(self, entry: QueuedJob, node: str) -> None:
         entry.state, entry.node, entry.start_time = JobState.RUNNING, node, int(time.time())
-        entry.boot, entry.start_tick = boot_id(), int(time.monotonic())
+        entry.boot, entry.start_tick, entry.retrying = boot_id(), int(time.monotonic()), False
         self.save(entry)
         self._release_dependents(entry)
 
@@ -121,13 +131,25 @@ class JobQueue:
         entry.start_time = entry.suspended_at = entry.suspended_for = 0
         entry.start_tick = entry.suspend_tick = 0
         entry.attempts += counts
-        entry.not_before = not_before
+        entry.not_before, entry.gpus = not_before, ()
         self.save(entry)
+        self._heed_max_fails(self.arrays[entry.batch])
+
+    def retry(self, entry: QueuedJob) -> bool:
+        """Make a job whose run failed wait again, if it has a retry left."""
+        array = self.arrays[entry.batch]
+        if array.stopped or entry.failed_runs >= array.batch.submit.retries:
+            return False
+        entry.failed_runs += 1
+        entry.retrying = True
+        self.put_back(entry)
+        return True
 
     def finish(self, entry: QueuedJob, state: JobState, failure: str) -> None:
         """End the job, and with it those that wait for an outcome that it can no longer have."""
         self._close(entry, state, failure)
         self._release_dependents(entry)
+        self._heed_max_fails(self.arrays[entry.batch])
 
     def save(self, entry: QueuedJob) -> None:
         self._unsaved_entries[entry.id] = entry
@@ -136,7 +158,7 @@ class JobQueue:
     def commit(self) -> None:
         """Raises ManagerError, and then keeps the changes for the next call."""
         if self._unsaved_entries or self._unsaved_batches:
-            self._store.update(self._unsaved_batches.values(), self._unsaved_entries.values())
+            self.store.update(self._unsaved_batches.values(), self._unsaved_entries.values())
             self._unsaved_entries, self._unsaved_batches = {}, {}
 
     def drop_old(self) -> None:
@@ -150,7 +172,7 @@ class JobQueue:
         ):
             return
         # On a full disk the daemon may not have stored these ends, and will need them again.
-        if shortage(self._store.path.parent):
+        if shortage(self.store.path.parent):
             return
         entries, batches = [], []
         while finished and (len(finished) > FINISHED_SHOWN or finished[0][0] < oldest):
@@ -158,23 +180,24 @@ class JobQueue:
             entries.append(entry.id)
             del self.entries[str(entry.id)]
             self._tracker.drop_job(str(entry.id))
-            self._arrays[entry.batch].shown -= 1
-            if not self._arrays[entry.batch].shown:
-                del self._arrays[entry.batch]
-                batches.append(entry.batch)
-        self._store.delete(batches, entries)
+            self.arrays[entry.batch].shown -= 1
+            if not self.arrays[entry.batch].shown:
+                batches.append(batch := self.arrays.pop(entry.batch).batch)
+                del self._sweeps[batch.sweep][batch.first]
+                if not self._sweeps[batch.sweep]:
+                    del self._sweeps[batch.sweep]
+        self.store.retire(batches, entries)
 
-    def _admit_batch(self, batch: Batch) -> None:
-        array = self._arrays[batch.first] = JobArray(batch, _template(batch))
-        for dependency in batch.submit.depends:
-            array.unmet.setdefault(dependency.job, []).append(dependency)
-        array.template = replace(array.template, depends=array.awaited)
+    def _admit_batch(self, batch: Batch) -> JobArray:
+        array = self.arrays[batch.first] = JobArray(batch)
+        self._sweeps.setdefault(batch.sweep, {})[batch.first] = array
         for job in array.unmet:
             self._dependents.setdefault(job, []).append(array)
+        return array
 
     def _admit_entry(self, entry: QueuedJob) -> None:
         self.entries[str(entry.id)] = entry
-        array = self._arrays[entry.batch]
+        array = self.arrays[entry.batch]
         array.shown += 1
         if entry.state.finished:
             self._finished.append((time.monotonic(), entry))
@@ -188,20 +211,25 @@ class JobQueue:
         entry.completion_time = entry.completion_time or int(time.time())
         self._finished.append((time.monotonic(), entry))
         self.save(entry)
-        array = self._arrays[entry.batch]
+        array = self.arrays[entry.batch]
         array.unfinished -= 1
+        if failure:
+            array.count_failure(failure)
         if not array.unfinished:
             array.done.set()
-            # An environment may hold secrets, and is most of a batch's size.
-            submit = array.batch.submit
-            self._amend(array, depends=(), program=replace(submit.program, environment=()))
+            self._amend(array, array.batch.without_secrets().submit)
 
-    def _amend(self, array: JobArray, **changes: object) -> None:
-        array.batch.submit = replace(array.batch.submit, **changes)
+    def _heed_max_fails(self, array: JobArray) -> None:
+        if array.stopped and array.waiting:
+            why = f"not run: the sweep was stopped by --max-fails {array.batch.submit.max_fails}"
+            self._release_dependents(*self._cancel_waiting(array, why))
+
+    def _amend(self, array: JobArray, submit: Submit) -> None:
+        array.batch.submit = submit
         self._unsaved_batches[array.batch.first] = array.batch
 
     def _show(self, entry: QueuedJob) -> None:
-        array, job = self._arrays[entry.batch], str(entry.id)
+        array, job = self.arrays[entry.batch], str(entry.id)
         if entry.state is JobState.IDLE:
             array.waiting.add(job)
             self.with_waiting_jobs[entry.batch] = array
@@ -209,51 +237,47 @@ class JobQueue:
             array.waiting.discard(job)
             if not array.waiting:
                 self.with_waiting_jobs.pop(entry.batch, None)
-        self._tracker.put_job(_describe(entry, array))
+        self._tracker.put_job(array.describe(entry))
 
     def _unmet(self, depends: tuple[Dependency, ...]) -> tuple[Dependency, ...]:
         unmet = []
         for dependency in depends:
-            met = _is_met(dependency, self._look_up(dependency.job))
+            met = _is_met(dependency, self.look_up(dependency.job))
             if met is None:
                 unmet.append(dependency)
             elif not met:
                 raise WikibridgeError(_never_met(dependency))
         return tuple(unmet)
 
-    def _look_up(self, job: str) -> QueuedJob:
-        if job in self.entries:
-            return self.entries[job]
-        number = int(job) if job.isascii() and job.isdigit() and len(job) < 19 else 0
-        if not 0 < number <= self._store.last_id or job != str(number):
-            raise WikibridgeError(f"there is no job {job[:40]!r} to depend on")
-        _, failures = self._store.failures(number, number, 1)
-        if not failures and number <= self._store.last_forgotten:
-            raise WikibridgeError(f"job {job} ended too long ago to know how")
-        return QueuedJob(number, 0, JobState.COMPLETED, failure=failures[0].why if failures else "")
-
     def _recall(self, job: str) -> None:
-        """After a restart, settle the stored dependencies on one job."""
+        """After a restart, settle the stored dependencies on one job or sweep."""
         if job in self.entries:
             self._release_dependents(self.entries[job])
+            return
+        if arrays := self._sweeps.get(sweep_number(job)):
+            summary = _summary(arrays[max(arrays)])
+            self._release_dependents(*self._settle(job, summary))
             return
         # It left the queue without cancelling them, so it had the outcome that they wanted.
         for array in self._dependents.pop(job, []):
             self._drop_met(array, job, [])
 
-    def _release_dependents(self, changed: QueuedJob) -> None:
+    def _release_dependents(self, *changed: QueuedJob) -> None:
         # A loop, not recursion: one failure may bring down a chain of thousands.
-        pending = [changed]
+        pending = list(changed) if self._dependents else []
         while pending:
             entry = pending.pop()
-            job = str(entry.id)
-            take = self._dependents.pop if entry.state.finished else self._dependents.get
-            for array in take(job, []):
-                pending += self._reconsider(array, entry)
+            pending += self._settle(str(entry.id), entry)
+            array = self.arrays[entry.batch]
+            if not array.waiting:
+                pending += self._settle(sweep_name(array.batch.sweep), _summary(array))
 
-    def _reconsider(self, array: JobArray, other: QueuedJob) -> list[QueuedJob]:
+    def _settle(self, name: str, other: QueuedJob) -> list[QueuedJob]:
+        take = self._dependents.pop if other.state.finished else self._dependents.get
+        return [job for array in take(name, []) for job in self._reconsider(array, name, other)]
+
+    def _reconsider(self, array: JobArray, job: str, other: QueuedJob) -> list[QueuedJob]:
         """Drop the dependencies that `other` has met, and return the jobs that this cancels."""
-        job = str(other.id)
         depends = array.unmet.get(job, [])
         if broken := [each for each in depends if _is_met(each, other) is False]:
             return self._cancel_waiting(array, _never_met(broken[0]))
@@ -264,9 +288,8 @@ class JobQueue:
         if still_open:
             array.unmet[job] = still_open
         elif array.unmet.pop(job, None) and not array.unmet:
-            self._amend(array, depends=())
-        if array.awaited != array.template.depends:
-            array.template = replace(array.template, depends=array.awaited)
+            self._amend(array, replace(array.batch.submit, depends=()))
+        if array.show_awaited():
             for entry in self._waiting_in(array):
                 self._show(entry)
 
@@ -281,6 +304,17 @@ class JobQueue:
         return [self.entries[job] for job in sorted(array.waiting, key=int)]
 
 
+def _summary(array: JobArray) -> QueuedJob:
+    """A sweep has started once none of its tasks waits, and has failed if any has."""
+    going = JobState.IDLE if array.waiting else JobState.RUNNING
+    state = going if array.unfinished else JobState.COMPLETED
+    return QueuedJob(0, array.batch.first, state, failure="a task failed" * bool(array.failed))
+
+
+def _called(name: str) -> str:
+    return f"sweep {name}" if sweep_number(name) else f"job {name}"
+
+
 def _is_met(dependency: Dependency, other: QueuedJob) -> bool | None:
     """Whether the dependency is met, or None if that is still open."""
     if dependency.kind == "after" and other.state is not JobState.IDLE:
@@ -292,7 +326,9 @@ def _is_met(dependency: Dependency, other: QueuedJob) -> bool | None:
 
 def _never_met(dependency: Dependency) -> str:
     outcome = "failed" if dependency.kind == "afterok" else "succeeded"
-    return f"{dependency.kind}:{dependency.job} can never be met: job {dependency.job} {outcome}"
+    return (
+        f"{dependency.kind}:{dependency.job} can never be met: {_called(dependency.job)} {outcome}"
+    )
 
 
 @cache
@@ -317,45 +353,3 @@ def _since(entry: QueuedJob, moment: int, tick: int) -> int:
 def _end_suspension(entry: QueuedJob) -> None:
     entry.suspended_for += _since(entry, entry.suspended_at, entry.suspend_tick)
     entry.suspended_at = entry.suspend_tick = 0
-
-
-def _text(raw: bytes) -> str:
-    return raw.decode(errors="replace")
-
-
-def _template(batch: Batch) -> Job:
-    submit, program = batch.submit, batch.submit.program
-    features = (submit.features,) if submit.features else ()
-    return Job(
-        "",
-        user=batch.user,
-        group=batch.group,
-        wclimit=submit.wclimit,
-        queue_time=batch.queue_time,
-        requests=(Request(procs=submit.procs, memory=submit.memory, features=features),),
-        account=submit.account,
-        job_class=submit.job_class,
-        qos=submit.qos,
-        name=submit.name or _text(os.path.basename(program.argv[0]))[:255],
-        reservation=submit.reservation,
-        flags=frozenset({"RESTARTABLE"}),
-        extra=(("IWD", _text(program.directory)),),
-    )
-
-
-def _describe(entry: QueuedJob, array: JobArray) -> Job:
-    template = array.template
-    return replace(
-        template,
-        id=str(entry.id),
-        state=entry.state,
-        start_date=entry.not_before,
-        start_time=entry.start_time,
-        placement=(Share(entry.node, 1),) if entry.node else (),
-        attempts=entry.attempts,
-        suspended_for=entry.suspended_for,
-        completion_time=entry.completion_time,
-        exit_code=entry.exit_code,
-        cpu_seconds=entry.cpu_seconds,
-        extra=(*template.extra, ("FAILURE", entry.failure)) if entry.failure else template.extra,
-    )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from wikibridge.adapters.local.requests import Failure
 from wikibridge.adapters.local.store import Batch, QueuedJob, Store
 from wikibridge.model import JobState
 
@@ -62,11 +63,14 @@ def _add_later_jobs(
     """Keep the later jobs that have started or ended. Return how many others are dropped."""
     later = [entry for entry in entries.values() if entry.id > store.last_id]
     kept = [entry for entry in later if entry.state is not JobState.IDLE]
-    dropped = [(entry.id, DROPPED) for entry in later if entry.state is JobState.IDLE]
+    dropped = [Failure(str(entry.id), DROPPED) for entry in later if entry.state is JobState.IDLE]
     _, failures = other.failures(store.last_id + 1, other.last_id, -1)
-    store.update([batches[first] for first in {entry.batch for entry in kept}], kept)
-    failed = [(int(failure.job), failure.why) for failure in failures]
-    store.skip_ids(other.last_id, other.last_forgotten, failed + dropped)
+    live = {entry.batch for entry in kept}
+    store.update([batches[first] for first in live], kept)
+    past = other.past_batches(after=store.last_id)
+    past += [batches[first].without_secrets() for first in {e.batch for e in later} - live]
+    store.retire(past, ())
+    store.skip_ids(other.last_id, other.last_forgotten, failures + dropped)
     return len(dropped)
 
 
@@ -75,10 +79,10 @@ def _as_remembered(entry: QueuedJob, other: Store) -> QueuedJob:
     _, failures = other.failures(entry.id, entry.id, 1)
     if not failures and entry.id > other.last_forgotten:
         return replace(entry, state=JobState.COMPLETED, exit_code=0)
-    why = failures[0].why if failures else "it ended too long ago to know how"
-    if found := re.fullmatch(r"exit code (\d+)", why):
-        return replace(entry, state=JobState.COMPLETED, exit_code=int(found[1]), failure=why)
-    return replace(entry, state=JobState.REMOVED, failure=why)
+    failure = failures[0] if failures else Failure("", "it ended too long ago to know how")
+    ran_out = failure.exit_code is not None and not failure.why.startswith("cancelled")
+    state = JobState.COMPLETED if ran_out else JobState.REMOVED
+    return replace(entry, state=state, exit_code=failure.exit_code, failure=failure.why)
 
 
 def _by_id(store: Store) -> tuple[dict[int, Batch], dict[int, QueuedJob]]:

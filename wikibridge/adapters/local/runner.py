@@ -3,11 +3,14 @@
 import contextlib
 import errno
 import os
+import re
+import shutil
 import signal
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import trio
+from msgspec.structs import replace
 
 from wikibridge.adapters.local import group as groups
 from wikibridge.adapters.local.orders import Ended, Launch, Order, Signal
@@ -120,11 +123,15 @@ class Runner:
         except (OSError, ValueError) as error:
             no_room = getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
             note = f"could not start: {error}"
-            self._end(Ended(order.job, order.attempt, 126, note=note, began=not no_room))
+            ended = Ended(order.job, order.attempt, 126, note=note)
+            self._end(replace(ended, began=not no_room, unfit=not no_room))
             return
         await run.wait_until_gone(group)
         _tidy_output(program, order.job)
-        self._end(group.ending(order.job, order.attempt))
+        ended = group.ending(order.job, order.attempt)
+        if ended.exit_code in (126, 127) and (lack := _missing_program(program, environment)):
+            ended = replace(ended, note=f"could not start: {lack}", unfit=True)
+        self._end(ended)
 
     async def _adopt(self, job: str, attempt: int, program: Program, run: _Run) -> None:
         record = self.record(job, attempt)
@@ -139,6 +146,24 @@ class Runner:
     def _end(self, ended: Ended) -> None:
         del self._runs[ended.job]
         self._ended(ended)
+
+
+def _missing_program(program: Program, environment: Mapping[bytes, bytes]) -> str:
+    """Tell a command that could not be run from one that ran and chose the same exit code."""
+    folders = environment.get(b"PATH", os.defpath.encode()).split(b":")
+    path = os.fsdecode(b":".join(os.path.join(program.directory, each) for each in folders))
+
+    def find(name: bytes) -> bytes | None:
+        whole = os.path.join(program.directory, name) if b"/" in name else name
+        return shutil.which(whole, path=path)
+
+    if not (found := find(program.argv[0])):
+        return f"there is no program {os.fsdecode(program.argv[0])!r} that may be run"
+    with contextlib.suppress(OSError), open(found, "rb") as file:
+        script = re.match(rb"#![ \t]*(?:\S*/env[ \t]+(?!-))?([^ \t\n\0]+)", file.read(256))
+        if script and not find(script[1]):
+            return f"there is no interpreter {os.fsdecode(script[1])!r}"
+    return ""
 
 
 def _tidy_output(program: Program, job: str) -> None:

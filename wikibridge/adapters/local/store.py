@@ -1,7 +1,7 @@
 """The queue on disk: a SQLite file that only its owner can read, as it holds environments.
 
-Of a job that has left the queue only a failure is kept. Ids count upwards and are never used
-again, so a job that is neither here nor among the failures succeeded.
+Of a job that has left the queue only its batch and its failure are kept. Ids count upwards and are
+never used again, so a job that is neither here nor among the failures succeeded.
 """
 
 import contextlib
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
 from wikibridge.adapters.local.requests import Failure, Submit
 from wikibridge.errors import ManagerError, StoreError
@@ -18,7 +19,10 @@ from wikibridge.model import JobState
 from wikibridge.storage.database import Migration, Schema, open_database, reporting, transaction
 
 FILE_NAME = "jobs.db"
-FAILURES_KEPT = 100_000
+FAILURES_KEPT = 1_000_000
+PAST_JOBS_KEPT = 1_000_000
+PAST_BATCHES_KEPT = 10_000
+"""A batch that has left the queue is kept until either this or the last is exceeded."""
 
 SCHEMA = Schema(
     application_id=int.from_bytes(b"wkbq"),
@@ -43,6 +47,17 @@ SCHEMA = Schema(
                 "UPDATE marks SET identity = hex(randomblob(16))",
             ]
         ),
+        # 3: what it takes to list and retry a sweep after its jobs have left the queue.
+        Migration(
+            [
+                """CREATE TABLE past_batches (first INTEGER PRIMARY KEY, last INTEGER NOT NULL,
+                    sweep INTEGER NOT NULL, body BLOB NOT NULL)""",
+                "CREATE INDEX past_batches_by_sweep ON past_batches (sweep)",
+                "ALTER TABLE failures ADD COLUMN exit_code INTEGER",
+                """UPDATE failures SET exit_code = CAST(substr(why, 11) AS INTEGER)
+                    WHERE why GLOB 'exit code [0-9]*'""",
+            ]
+        ),
     ),
 )
 
@@ -55,6 +70,21 @@ class Batch(Struct):
     user: str
     group: str
     queue_time: int
+    retry_of: int = 0
+    """The sweep whose failed tasks it runs again."""
+
+    @property
+    def last(self) -> int:
+        return self.first + self.submit.count - 1
+
+    @property
+    def sweep(self) -> int:
+        return self.retry_of or self.first
+
+    def without_secrets(self) -> "Batch":
+        """Return what is kept once its jobs have finished. An environment may hold secrets."""
+        program = replace(self.submit.program, environment=())
+        return replace(self, submit=replace(self.submit, depends=(), program=program))
 
 
 class QueuedJob(Struct, omit_defaults=True, gc=False):
@@ -80,6 +110,13 @@ class QueuedJob(Struct, omit_defaults=True, gc=False):
     """The boot of the machine in which it started. The next two are on that boot's clock."""
     start_tick: int = 0
     suspend_tick: int = 0
+    failed_runs: int = 0
+    retrying: bool = False
+    """It waits again on purpose: after a failed run, or for another site."""
+    gpus: tuple[str, ...] = ()
+    unfit_sites: tuple[str, ...] = ()
+    """The pilot sites where it could not start. `other_sites` are those that are left to try."""
+    other_sites: tuple[str, ...] = ()
 
 
 def read_jobs(database: sqlite3.Connection) -> tuple[list[Batch], list[QueuedJob]]:
@@ -110,6 +147,22 @@ class Store:
         with self._reporting("read"):
             return read_jobs(self._db)
 
+    def past_batches(self, *, sweep: int = 0, job: int = 0, after: int = 0) -> list[Batch]:
+        """Of the batches that have left the queue: a sweep's, a job's, or those after a job."""
+        if sweep:
+            which = "sweep = :sweep"
+        elif job:
+            which = "first = (SELECT max(first) FROM past_batches WHERE first <= :job)"
+            which += " AND last >= :job"
+        else:
+            which = "first > :after"
+        with self._reporting("read"):
+            rows = self._db.execute(
+                f"SELECT CAST(body AS BLOB) FROM past_batches WHERE {which} ORDER BY first",
+                {"sweep": sweep, "job": job, "after": after},
+            )
+            return [msgpack.decode(body, type=Batch) for (body,) in rows]
+
     def add(self, batch: Batch, entries: list[QueuedJob]) -> None:
         with self._transaction(to_disk=True):
             self._put([batch], entries)
@@ -118,18 +171,29 @@ class Store:
 
     def update(self, batches: Iterable[Batch], entries: Iterable[QueuedJob]) -> None:
         entries = list(entries)
-        failures = [(entry.id, entry.failure) for entry in entries if entry.failure]
+        failures = [Failure(str(e.id), e.failure, e.exit_code) for e in entries if e.failure]
         with self._transaction(to_disk=any(map(self._must_survive_power_cut, entries))):
             self._put(batches, entries)
             if failures:
                 self._add_failures(failures)
 
-    def delete(self, batches: Iterable[int], entries: Iterable[int]) -> None:
+    def retire(self, batches: list[Batch], entries: Iterable[int]) -> None:
+        """Take finished jobs out of the queue, and the batches that have no others."""
         with self._transaction(to_disk=False):
-            self._db.executemany("DELETE FROM batches WHERE first = ?", zip(batches))
             self._db.executemany("DELETE FROM entries WHERE id = ?", zip(entries))
+            for batch in batches:
+                self._db.execute("DELETE FROM batches WHERE first = ?", (batch.first,))
+                row = batch.first, batch.last, batch.sweep, msgpack.encode(batch)
+                self._db.execute("REPLACE INTO past_batches VALUES (?, ?, ?, ?)", row)
+            if batches:
+                self._db.execute(
+                    f"""DELETE FROM past_batches WHERE last <= ? - {PAST_JOBS_KEPT} OR first <=
+                    (SELECT first FROM past_batches ORDER BY first DESC
+                    LIMIT 1 OFFSET {PAST_BATCHES_KEPT})""",
+                    (self.last_id,),
+                )
 
-    def skip_ids(self, last_id: int, last_forgotten: int, failures: list[tuple[int, str]]) -> None:
+    def skip_ids(self, last_id: int, last_forgotten: int, failures: list[Failure]) -> None:
         """Account for ids that another copy of this queue gave out, and for those that failed."""
         with self._transaction(to_disk=True):
             self.last_id = max(self.last_id, last_id)
@@ -144,9 +208,9 @@ class Store:
         with self._reporting("read"):
             (count,) = self._db.execute(f"SELECT count(*) {among}", (first, last)).fetchone()
             rows = self._db.execute(
-                f"SELECT id, why {among} ORDER BY id LIMIT ?", (first, last, most)
+                f"SELECT id, why, exit_code {among} ORDER BY id LIMIT ?", (first, last, most)
             )
-            return count, [Failure(str(job), why) for job, why in rows]
+            return count, [Failure(str(job), why, code) for job, why, code in rows]
 
     def _must_survive_power_cut(self, entry: QueuedJob) -> bool:
         """An end need not: its job is then one of those that the cut interrupted."""
@@ -161,8 +225,9 @@ class Store:
             "REPLACE INTO entries VALUES (?, ?)", ((e.id, msgpack.encode(e)) for e in entries)
         )
 
-    def _add_failures(self, failures: list[tuple[int, str]]) -> None:
-        self._db.executemany("REPLACE INTO failures (id, why) VALUES (?, ?)", failures)
+    def _add_failures(self, failures: list[Failure]) -> None:
+        rows = ((int(each.job), each.why, each.exit_code) for each in failures)
+        self._db.executemany("REPLACE INTO failures (id, why, exit_code) VALUES (?, ?, ?)", rows)
         old = f"FROM failures WHERE serial <= (SELECT max(serial) FROM failures) - {FAILURES_KEPT}"
         if forgotten := [job for (job,) in self._db.execute(f"SELECT id {old}")]:
             self.last_forgotten = max(self.last_forgotten, *forgotten)

@@ -4,8 +4,9 @@ A site is a batch system, and a block is one batch job there, with a worker on e
 Jobs wait in the pool's durable queue. Every second the `fleet` asks `sizing` which blocks those
 jobs need, and each site's `provisioner` submits, watches and cancels them through a `gateway`.
 A `worker` dials the daemon with its block's ticket and becomes a node, on which the scheduler
-starts jobs as on any other. If its connection ends, the worker kills its jobs and the `adapter`
-queues them again. Each site has a score, which sets how many jobs it gets and how long it backs
+starts jobs as on any other. If its connection ends, the worker keeps its jobs and dials again; the
+`roster` decides when it is lost, and the `ledger` lets a restarted daemon expect it.
+Each site has a score, which sets how many jobs it gets and how long it backs
 off after failures.
 
 Lifetimes, idle times and back-off are measured on trio's clock, which never steps. Only what is

@@ -10,28 +10,24 @@ from itertools import islice
 import trio
 from msgspec.structs import replace
 
-from wikibridge.adapters.base import ManagerError, UnfitManagerError
+from wikibridge.adapters.base import UnfitManagerError
 from wikibridge.adapters.local.orders import Ended
-from wikibridge.adapters.local.pool import Pool, Worker
+from wikibridge.adapters.local.pool import Pool
+from wikibridge.adapters.local.queue import seconds_run
 from wikibridge.adapters.local.requests import Submit
 from wikibridge.adapters.local.store import QueuedJob
+from wikibridge.adapters.local.workers import Gpus, Worker, visible_gpus
 from wikibridge.adapters.pilot.address import callback_host, own_certificate
 from wikibridge.adapters.pilot.fleet import Fleet
-from wikibridge.adapters.pilot.messages import (
-    LEAVING_GRACE,
-    FromWorker,
-    Ready,
-    Ticket,
-    WorkerConnection,
-)
-from wikibridge.adapters.pilot.sites import Block, Site
+from wikibridge.adapters.pilot.messages import LEAVING_GRACE, Ticket
+from wikibridge.adapters.pilot.roster import Roster
+from wikibridge.adapters.pilot.sites import Block, PilotWorker, Site
 from wikibridge.adapters.pilot.sizing import Need
 from wikibridge.adapters.registry import Context
-from wikibridge.adapters.wiki.client.channel import Channel
 from wikibridge.config import ManagerSettings, Settings
 from wikibridge.config.parameters.policy import JobSettings
 from wikibridge.errors import WikibridgeError
-from wikibridge.model import DONE, Capabilities, JobState, Node, Outcome, Start
+from wikibridge.model import DONE, Capabilities, JobState, Node, NodeState, Outcome, Start
 from wikibridge.score import SUCCESS
 from wikibridge.text import format_duration
 
@@ -55,7 +51,8 @@ class PilotAdapter(Pool):
         self._listener = context.listener
         self._settings = settings
         self._tries = manager.tries
-        self._site_of: dict[str, Site] = {}
+        declared = max((site.gpus for site in self.sites if site.here), default=0)
+        self.roster = Roster(self, Gpus(visible_gpus() or tuple(map(str, range(declared)))))
         self._started_at: dict[int, float] = {}
         """When each job on a worker began, on trio's clock."""
         self._clock_offset = 0.0
@@ -67,15 +64,21 @@ class PilotAdapter(Pool):
         self._certificate = own_certificate(self._settings.server)
         self._clock_offset = time.time() - trio.current_time()
         self._move_times(0)
-        for entry in self.queue.started():
-            self._take_back(entry, blame=False)
+        self.fleet = Fleet(self)
+        self.roster.inherit(self.fleet.sites)
+        for entry in self.queue.entries.values():
+            if entry.other_sites and entry.state is JobState.IDLE:
+                entry.other_sites = self._sites_left(entry)
+                self.queue.save(entry)
         if not self.watching:
-            self._fleet = Fleet(self.sites, self.folder, self._waiting, self._issue, self._evict)
-            nursery.start_soon(self._fleet.run)
+            for site in self.fleet.sites:
+                for block in list(site.blocks.values()):
+                    await self.issue(site, block)
+            nursery.start_soon(self.fleet.run)
 
     def accept(self, submit: Submit) -> Submit:
-        sites = [s for s in self.sites if s.holds(submit.procs, submit.memory, 1, submit.features)]
-        if not sites:
+        sites = list(filter(_need(submit)._replace(wclimit=1).fits, self.sites))
+        if not sites or len(submit.features) > 1:
             raise WikibridgeError(self._why_no_site(submit))
         longest = max(site.longest_job for site in sites)
         if submit.wclimit > longest:
@@ -83,44 +86,132 @@ class PilotAdapter(Pool):
                 f"the job asks for {format_duration(submit.wclimit)}, and MAXTIME allows"
                 f" at most {format_duration(longest)}"
             )
-        self._fleet.wake()
+        self.fleet.wake()
         return replace(submit, wclimit=submit.wclimit or self._default_wclimit(submit, sites))
 
     def details(self) -> Mapping[str, object]:
         return {"sites": [site.describe(trio.current_time()) for site in self.sites]}
 
     def troubles(self) -> Mapping[str, str]:
-        return {f"site {site.name}": site.problem for site in self.sites if site.failing}
+        failing = {f"site {site.name}": site.problem for site in self.sites if site.failing}
+        return {**super().troubles(), **failing}
 
     def show_nodes(self) -> None:
-        self._follow_clock()
-        now = trio.current_time()
-        for site in self.sites:
-            for node in site.throttled_nodes(now):
+        self.follow_clock()
+        now, offered = trio.current_time(), set[Gpus]()
+        for site in self.fleet.sites:
+            for node in site.throttled_nodes(now, offered):
                 self.tracker.put_node(node)
+        for site in self.sites:
+            self._show_if_resting(site, now)
 
     def start(self, entry: QueuedJob, command: Start) -> Outcome:
         outcome = super().start(entry, command)
         if outcome is DONE:
-            self._site_of[entry.node].score.last_used = trio.current_time()
+            _site_of(self.workers[entry.node]).score.last_used = trio.current_time()
         return outcome
 
     def occupy(self, worker: Worker, entry: QueuedJob) -> None:
         super().occupy(worker, entry)
-        self._site_of[worker.node.name].load += 1
-        self._started_at[entry.id] = trio.current_time()
+        _site_of(worker).load += 1
+        self._started_at[entry.id] = trio.current_time() - seconds_run(entry)
 
     def vacate(self, worker: Worker, entry: QueuedJob) -> None:
         super().vacate(worker, entry)
-        self._site_of[worker.node.name].load -= 1
+        _site_of(worker).load -= 1
         del self._started_at[entry.id]
 
-    def _follow_clock(self) -> None:
+    def follow_clock(self) -> None:
         """Keep the times that lie ahead the same distance away when the wall clock is stepped."""
         step = round(time.time() - trio.current_time() - self._clock_offset)
         if step:
             self._clock_offset += step
             self._move_times(step)
+
+    def waiting(self) -> Counter[Need]:
+        """The jobs that want nothing but a worker, counted no further than the sites could take."""
+        # A back-off may have ended since the last report.
+        self.show_nodes()
+        waiting: Counter[Need] = Counter()
+        held_back = self.held_back() if self.queue.with_waiting_jobs else ()
+        enough = sum(site.limit for site in self.sites)
+        for array in self.queue.with_waiting_jobs.values():
+            if not array.batch.submit.depends:
+                need = _need(array.batch.submit)
+                ready = islice((job for job in array.waiting if job not in held_back), enough)
+                diversions = Counter(self.queue.entries[job].other_sites for job in ready)
+                for sites, count in diversions.items():
+                    waiting[need._replace(sites=sites or need.sites)] += count
+        return waiting
+
+    async def issue(self, site: Site, block: Block) -> Ticket:
+        """Let a block's workers in, and return their ticket."""
+        name, settings = block.shape.name, site.settings
+        attend = partial(self.roster.attend, site, block)
+        await self._listener.admit(name, block.key, attend, family=True)
+        host = callback_host(self._settings.server, settings)
+        port = settings.callback_port or self._listener.port
+        times = block.shape.seconds, settings.reconnect_time
+        return Ticket(name, block.key, host, port, self._certificate, *times)
+
+    def revoke(self, block: Block) -> None:
+        self._listener.revoke(block.shape.name)
+
+    def on_end(self, worker: PilotWorker, entry: QueuedJob, ended: Ended) -> None:
+        """A job that fails says nothing about its site, unless it then succeeds at another."""
+        self.vacate(worker, entry)
+        if ended.unfit and not entry.fate:
+            entry.unfit_sites = tuple(sorted({*entry.unfit_sites, worker.site.name}))
+            entry.other_sites = self._sites_left(entry)
+            if entry.other_sites:
+                worker.site.unfit = ended.note
+                entry.retrying = True
+                self.take_back(entry, blame=False, delay=0)
+                return
+            entry.unfit_sites = ()
+        elif ended.exit_code == 0:
+            worker.site.score.add(SUCCESS)
+            for site in self.sites if entry.unfit_sites else ():
+                if site.name in entry.unfit_sites:
+                    site.fail(f"a job that ran at {worker.site.name} {site.unfit}")
+        self.conclude(entry, ended)
+
+    def overran(self, worker: PilotWorker, entry: QueuedJob) -> bool:
+        """Whether a job was past its limit when its worker was last in touch.
+
+        The wall clock knows of suspensions and trio's of no steps, so both must say so.
+        """
+        now = trio.current_time()
+        unseen = 0 if worker.connection else now - worker.lost_at
+        ran = (entry.suspended_at or time.time()) - entry.start_time - entry.suspended_for
+        elapsed = now - unseen - self._started_at[entry.id]
+        return min(ran, elapsed) > self.queue.submission(entry).wclimit
+
+    def take_back(self, entry: QueuedJob, *, blame: bool, delay: int = RERUN_DELAY) -> None:
+        """Deal with a started job that no worker has any longer. Only blame uses up a try."""
+        entry.lost_workers += blame
+        if entry.fate in ("cancel", "wallclock") or (blame and entry.lost_workers >= self._tries):
+            entry.fate = "" if entry.fate == "requeue" else entry.fate
+            note = f"lost its worker in each of {entry.lost_workers} tries"
+            self.conclude(entry, Ended(str(entry.id), entry.attempts, None, note=note))
+        else:
+            self.queue.put_back(entry, not_before=delay and int(time.time()) + delay)
+            self.commit_soon()
+
+    def _sites_left(self, entry: QueuedJob) -> tuple[str, ...]:
+        sites = filter(_need(self.queue.submission(entry)).fits, self.sites)
+        return tuple(site.name for site in sites if site.name not in entry.unfit_sites)
+
+    def _show_if_resting(self, site: Site, now: float) -> None:
+        """A site that has no worker needs a node, in whose note to tell the jobs why they wait."""
+        resting = site.backing_off(now) and bool(self.queue.with_waiting_jobs)
+        if resting and not any(block.workers for block in site.blocks.values()):
+            features, note = frozenset({site.name}), site.restraint(now)
+            self.tracker.put_node(
+                Node(site.name, NodeState.DRAINED, procs=0, features=features, note=note)
+            )
+        elif site.name in self.tracker.nodes:
+            self.tracker.drop_node(site.name)
 
     def _move_times(self, step: int) -> None:
         for worker in self.workers.values():
@@ -147,122 +238,23 @@ class PilotAdapter(Pool):
         if not any(submit.features <= {site.name} for site in self.sites):
             names = ", ".join(site.name for site in self.sites)
             return f"a worker's only feature is the name of its site: {names}"
+        sites = [site for site in self.sites if submit.features <= {site.name}]
+        if any(map(_need(submit)._replace(wclimit=1, asked_for_site=True).fits, sites)):
+            return "only sites with GPUS can hold the job: give --gpus, or name one with --feature"
         offers = ", ".join(
             f"{site.name} has JOBSPERNODE={site.settings.jobs_per_node} MEMORY={site.memory}"
-            for site in self.sites
-            if submit.features <= {site.name}
+            f" GPUS={site.gpus}"
+            for site in sites
         )
-        return f"no worker can hold {submit.procs} processors and {submit.memory} MB: {offers}"
+        wanted = f"{submit.procs} processors, {submit.memory} MB and {submit.gpus} GPUs"
+        return f"no worker can hold {wanted}: {offers}"
 
-    def _waiting(self) -> Counter[Need]:
-        """The jobs that want nothing but a worker, counted no further than the sites could take."""
-        # A back-off may have ended since the last report.
-        self.show_nodes()
-        waiting: Counter[Need] = Counter()
-        held_back = self.held_back() if self.queue.with_waiting_jobs else ()
-        enough = sum(site.limit for site in self.sites)
-        for family in self.queue.with_waiting_jobs.values():
-            submit = family.batch.submit
-            if not submit.depends:
-                need = Need(submit.wclimit, submit.procs, submit.memory, tuple(submit.features))
-                ready = (1 for job in family.waiting if job not in held_back)
-                waiting[need] += sum(islice(ready, enough))
-        return +waiting
 
-    async def _issue(self, site: Site, block: Block) -> Ticket:
-        name = block.shape.name
-        await self._listener.admit(name, block.key, partial(self._attend, site, block), family=True)
-        host = callback_host(self._settings.server, site.settings)
-        port = site.settings.callback_port or self._listener.port
-        return Ticket(name, block.key, host, port, self._certificate)
+def _need(submit: Submit) -> Need:
+    sites = tuple(submit.features)
+    return Need(submit.wclimit, submit.procs, submit.memory, submit.gpus, sites, bool(sites))
 
-    def _evict(self, site: Site, block: Block) -> None:
-        for worker in list(block.workers):
-            self._remove(block, worker, blame=False)
-        self._listener.revoke(block.shape.name)
 
-    async def _attend(self, site: Site, block: Block, channel: Channel) -> None:
-        connection = WorkerConnection(channel)
-        worker: Worker | None = None
-
-        def hear(message: FromWorker) -> None:
-            nonlocal worker
-            if isinstance(message, Ready) and worker is None:
-                worker = self._add(site, block, message.host, connection)
-            elif isinstance(message, Ended) and worker is not None:
-                self._on_end(site, block, worker, message)
-
-        cause = await connection.serve(hear)
-        if worker is not None and worker in block.workers:
-            self._on_loss(site, block, worker, cause)
-
-    def _add(self, site: Site, block: Block, host: str, connection: WorkerConnection) -> Worker:
-        if block.shape.name not in site.blocks or block.arrivals >= block.shape.nodes:
-            raise ManagerError("its block expects no more workers")
-        self._follow_clock()
-        now = block.wanted = trio.current_time()
-        block.began = min(block.began, now)
-        block.arrivals += 1
-        site.failing = False
-        node = Node(
-            f"{site.name}.{block.shape.name}.{block.arrivals}",
-            procs=site.settings.jobs_per_node,
-            memory=site.memory,
-            features=frozenset({site.name}),
-            available_until=math.ceil(time.time() + site.time_left(block, now)),
-            extra=(("HOST", host[:255]),),
-        )
-        worker = self.workers[node.name] = Worker(node, connection.send)
-        block.workers.append(worker)
-        self._site_of[node.name] = site
-        self.show_nodes()
-        self.log.info("worker connected", node=node.name, host=host[:255])
-        return worker
-
-    def _on_end(self, site: Site, block: Block, worker: Worker, ended: Ended) -> None:
-        entry = worker.jobs.get(ended.job)
-        if entry is not None and entry.attempts == ended.attempt:
-            self.vacate(worker, entry)
-            self.conclude(entry, ended)
-            block.wanted = trio.current_time()
-            # A job that fails by itself says nothing about the site, either way.
-            if ended.exit_code == 0:
-                site.score.add(SUCCESS)
-
-    def _on_loss(self, site: Site, block: Block, worker: Worker, cause: str) -> None:
-        if site.time_left(block, trio.current_time()) > 0:
-            site.fail(f"a worker was lost: {cause}")
-            self.log.warning("worker lost", node=worker.node.name, cause=cause)
-        self._remove(block, worker, blame=True)
-        if block.workers or block.arrivals < block.shape.nodes:
-            self._fleet.check(site)
-        else:
-            self._fleet.release(site, block)
-
-    def _remove(self, block: Block, worker: Worker, *, blame: bool) -> None:
-        self._follow_clock()
-        for entry in list(worker.jobs.values()):
-            if blame and not entry.fate and self._overran(entry):
-                entry.fate = "wallclock"
-            self.vacate(worker, entry)
-            self._take_back(entry, blame=blame)
-        block.workers.remove(worker)
-        del self.workers[worker.node.name], self._site_of[worker.node.name]
-        self.tracker.drop_node(worker.node.name)
-
-    def _overran(self, entry: QueuedJob) -> bool:
-        """The wall clock knows of suspensions and trio's of no steps, so both must say so."""
-        ran = (entry.suspended_at or time.time()) - entry.start_time - entry.suspended_for
-        elapsed = trio.current_time() - self._started_at[entry.id]
-        return min(ran, elapsed) > self.queue.submission(entry).wclimit
-
-    def _take_back(self, entry: QueuedJob, *, blame: bool) -> None:
-        """Deal with a job whose worker is gone. A stop of the daemon does not use up a try."""
-        entry.lost_workers += blame
-        if entry.fate in ("cancel", "wallclock") or entry.lost_workers >= self._tries:
-            entry.fate = "" if entry.fate == "requeue" else entry.fate
-            note = f"lost its worker in each of {entry.lost_workers} tries"
-            self.conclude(entry, Ended(str(entry.id), entry.attempts, None, note=note))
-        else:
-            self.queue.put_back(entry, not_before=int(time.time()) + RERUN_DELAY)
-            self.commit_soon()
+def _site_of(worker: Worker) -> Site:
+    assert isinstance(worker, PilotWorker)
+    return worker.site

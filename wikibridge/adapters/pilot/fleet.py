@@ -2,52 +2,53 @@
 
 import random
 import secrets
-from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import structlog
 import trio
 
 from wikibridge.adapters.pilot.gateway import Gateway
-from wikibridge.adapters.pilot.messages import Ticket
+from wikibridge.adapters.pilot.ledger import BlockFiles
 from wikibridge.adapters.pilot.providers import Shape
-from wikibridge.adapters.pilot.provisioner import BlockFiles, Provisioner
+from wikibridge.adapters.pilot.provisioner import Provisioner
 from wikibridge.adapters.pilot.sites import Block, Site
-from wikibridge.adapters.pilot.sizing import Need, Plan, plan_round
+from wikibridge.adapters.pilot.sizing import Plan, plan_round
+
+if TYPE_CHECKING:
+    from wikibridge.adapters.pilot.adapter import PilotAdapter
 
 ROUND = 1.0
 """Seconds between rounds while there is anything to decide."""
 LEAST_IDLE_TIME = 2
+OVERSTAY = 10
+"""Seconds past a block's end in which its workers leave by themselves, with their last results."""
 
 
 class Fleet:
-    """`issue` lets a block's workers in and returns their ticket; `evict` shuts them out."""
-
-    def __init__(
-        self,
-        sites: Sequence[Site],
-        folder: Path,
-        waiting: Callable[[], Counter[Need]],
-        issue: Callable[[Site, Block], Awaitable[Ticket]],
-        evict: Callable[[Site, Block], None],
-    ) -> None:
-        self.sites = sites
-        self._waiting = waiting
-        self._evict = evict
+    def __init__(self, pool: "PilotAdapter") -> None:
+        self._pool = pool
         self._chance = random.Random()
         self._woken = trio.Event()
-        block_files = BlockFiles(folder / "ledger")
+        self._files = BlockFiles(pool.folder / "ledger", pool.queue.store.identity)
         # Blocks of an earlier run are reached as they were then, even if the site has changed.
-        former = []
-        for settings, names in block_files.read().items():
-            former.append(Site(settings))
-            former[-1].leaving = names
+        sites = {site.settings: site for site in pool.sites}
+        for settings, blocks in self._files.read().items():
+            site = sites.setdefault(settings, Site(settings))
+            site.retired = site not in pool.sites
+            site.blocks = {name: block for name, block in blocks.items() if block}
+            site.leaving = blocks.keys() - site.blocks.keys()
+        self.sites = list(sites.values())
+        """The pool's, and the retired ones."""
         self._provisioners = {
             site: Provisioner(
-                site, Gateway(site.settings, folder / "blocks"), block_files, issue, self.release
+                site,
+                Gateway(site.settings, pool.folder / "blocks"),
+                self._files,
+                pool.issue,
+                self.release,
+                pool.roster.read_log,
             )
-            for site in [*sites, *former]
+            for site in self.sites
         }
 
     def wake(self) -> None:
@@ -61,9 +62,13 @@ class Fleet:
                 while True:
                     await self._round()
         finally:
+            # A block that has jobs stays, for the next run of the daemon.
             for site in self.sites:
                 for block in list(site.blocks.values()):
-                    self.release(site, block)
+                    self._pool.revoke(block)
+                    if not block.load:
+                        self.release(site, block)
+            self._pool.roster.disconnect()
             with trio.CancelScope(shield=True):
                 async with trio.open_nursery() as nursery:
                     for provisioner in self._provisioners.values():
@@ -72,18 +77,21 @@ class Fleet:
     def release(self, site: Site, block: Block) -> None:
         if site.blocks.pop(block.shape.name, None):
             site.leaving.add(block.shape.name)
-            self._evict(site, block)
+            self._files.release(block.shape.name)
+            self._pool.roster.evict(block)
+            self._pool.revoke(block)
             self._provisioners[site].wake()
             structlog.get_logger().info("block released", site=site.name, block=block.shape.name)
 
     def check(self, site: Site) -> None:
-        """Ask the batch system soon about the blocks that have no workers."""
+        """Ask the batch system soon about the blocks that it cannot hear."""
         self._provisioners[site].wake()
 
     async def _round(self) -> None:
         self._woken = trio.Event()
-        now, waiting = trio.current_time(), self._waiting()
-        plan = plan_round(self.sites, waiting, now, self._chance)
+        self._pool.roster.give_up_on_the_overdue()
+        now, waiting = trio.current_time(), self._pool.waiting()
+        plan = plan_round(self._pool.sites, waiting, now, self._chance)
         for site in self.sites:
             for block in list(site.blocks.values()):
                 awaited = block in plan.expected and (block.queued or site.score.value < 0)
@@ -104,10 +112,11 @@ class Fleet:
 
 
 def _is_spent(site: Site, block: Block, plan: Plan, now: float) -> bool:
-    if now > block.began + block.shape.seconds:
+    if now > block.began + block.shape.seconds + OVERSTAY:
         return True
     if block.load:
         return False
     in_the_way = site in plan.short and block not in plan.expected and not block.queued
+    in_the_way |= site.retired
     idle = now - block.wanted
     return idle > max(LEAST_IDLE_TIME, 0 if in_the_way else site.settings.idle_time)

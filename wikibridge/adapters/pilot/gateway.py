@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from wikibridge.adapters.base import ManagerError
-from wikibridge.adapters.pilot.messages import Ticket
+from wikibridge.adapters.pilot.messages import LOG_MARK, LogLine, Ticket, read_log
 from wikibridge.adapters.pilot.providers import Shape, feed, provider_for
 from wikibridge.adapters.process import run_command
 from wikibridge.config import SiteSettings
@@ -53,10 +53,15 @@ class Gateway:
 
     async def last_words(self, name: str) -> str:
         """The end of what a block printed, on one line."""
-        return " ".join((await self._run(f"tail -c 400 {name}.log || :")).split())
+        script = f"cat {name}.log* | grep -v {LOG_MARK} | tail -c 400"
+        return " ".join((await self._run(script)).split())
+
+    async def log_lines(self, name: str) -> list[LogLine]:
+        """What a block's workers have printed for the pool."""
+        return read_log(await self._run(f"cat {name}.log* | grep -a {LOG_MARK} || :"))
 
     async def clean(self, names: list[str]) -> None:
-        await self._run(*(f"rm -f {n}.ticket {n}.sh {n}.log {n}.pid" for n in names))
+        await self._run(*(f"rm -f {n}.ticket {n}.sh {n}.log* {n}.pid" for n in names))
 
     async def _run(self, *steps: str) -> str:
         # The braces make the shell read the whole script before any command can consume it.

@@ -1,29 +1,35 @@
 """What a pool and its workers say to each other once the channel's proofs have passed.
 
-Each frame is `CMD=PILOT ARG=<JSON>`. The worker begins with `Ready`, acknowledges every order
-and ping with `SC=0`, and pushes an `Ended` for each run.
+Each frame is `CMD=PILOT ARG=<JSON>`. The worker begins each connection with `Ready`, acknowledges
+every message with `SC=0`, and pushes an `Ended` for each run. What it cannot say to the pool, it
+prints in its block's log.
 """
 
+import contextlib
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import msgspec
 import trio
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.local.orders import Ended, Launch, Order, Signal
 from wikibridge.adapters.wiki.client.channel import Channel
 
 PING_INTERVAL = 15
-WORKER_PATIENCE = 60
-POOL_PATIENCE = 90
-"""Longer than the worker's, so that a job is dead before it is run again elsewhere."""
+WORKER_SILENCE = 60
+POOL_SILENCE = 90
+"""Seconds without a word after which each end drops a connection. The worker then dials again."""
 LEAVING_GRACE = 2
 """Seconds between SIGTERM and SIGKILL for the jobs of a worker that is leaving."""
 
 ACKNOWLEDGED = b"SC=0"
 _HEAD = b"CMD=PILOT ARG="
+LOG_MARK = "wikibridge-pilot"
+
+Run: TypeAlias = tuple[str, int]
+"""A job and its attempt."""
 
 
 class Ticket(Struct, frozen=True):
@@ -35,6 +41,10 @@ class Ticket(Struct, frozen=True):
     port: int
     certificate: str
     """The daemon's own, in PEM; empty without TLS."""
+    seconds: int
+    """How long a worker may live."""
+    patience: int
+    """How long it keeps its jobs without hearing from the daemon."""
 
     def __repr__(self) -> str:
         return f"<ticket of {self.block}>"
@@ -42,14 +52,51 @@ class Ticket(Struct, frozen=True):
 
 class Ready(Struct, frozen=True, tag=True):
     host: str
+    age: Annotated[float, Meta(ge=0, le=1e9)] = 0
+    gpus: tuple[str, ...] = ()
+    running: list[Run] = []
+    results: list[Ended] = []
+    """Those that it has not been told are stored."""
+
+
+class Stored(Struct, frozen=True, tag=True):
+    """The worker may forget how these runs ended."""
+
+    runs: list[Run]
+
+
+class Unreported(Struct, frozen=True, tag=True):
+    worker: str
+    end_time: int
+    ended: Ended
+
+
+class Left(Struct, frozen=True, tag=True):
+    """The worker and all its jobs are gone."""
+
+    worker: str
 
 
 class Ping(Struct, frozen=True, tag=True):
     pass
 
 
-ToWorker: TypeAlias = Launch | Signal | Ping
+ToWorker: TypeAlias = Launch | Signal | Stored | Ping
 FromWorker: TypeAlias = Ready | Ended
+LogLine: TypeAlias = Unreported | Left
+
+
+def log_line(line: LogLine) -> str:
+    return f"{LOG_MARK} {msgspec.json.encode(line).decode()}"
+
+
+def read_log(text: str) -> list[LogLine]:
+    """Return what `log_line` wrote, without whatever else was printed or cut short."""
+    lines = []
+    for line in text.split("\n"):
+        with contextlib.suppress(ManagerError):
+            lines.append(decode(line.partition(f"{LOG_MARK} ")[2].encode(), LogLine))
+    return lines
 
 
 def encode(message: ToWorker | FromWorker) -> bytes:
@@ -69,14 +116,20 @@ def decode(payload: bytes, expected: Any) -> Any:
 class WorkerConnection:
     """The pool's end of one worker's connection."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, patience: float) -> None:
         self._channel = channel
+        self._ping_interval = min(PING_INTERVAL, patience / 4)
+        self._stored: list[Run] = []
         self._orders: list[ToWorker] = []
         self._due = trio.Event()
 
     def send(self, order: Order) -> None:
         self._orders.append(order)
         self._due.set()
+
+    def confirm(self, run: Run) -> None:
+        """Say that a result is stored, along with the next order or ping."""
+        self._stored.append(run)
 
     async def serve(self, hear: Callable[[FromWorker], None]) -> str:
         """Return why the connection ended. `hear` may end it by raising ManagerError."""
@@ -88,11 +141,12 @@ class WorkerConnection:
 
     async def _deliver(self) -> None:
         while not self._channel.closed:
-            with trio.move_on_after(PING_INTERVAL):
+            with trio.move_on_after(self._ping_interval):
                 await self._due.wait()
+            self._orders += [Stored(self._stored)] if self._stored else []
             payloads = [encode(order) for order in self._orders or [Ping()]]
-            self._orders, self._due = [], trio.Event()
+            self._orders, self._stored, self._due = [], [], trio.Event()
             try:
-                await self._channel.ask(payloads, POOL_PATIENCE)
+                await self._channel.ask(payloads, POOL_SILENCE)
             except ManagerError:
                 return

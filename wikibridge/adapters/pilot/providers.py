@@ -60,17 +60,19 @@ class Slurm(Provider):
         command += [f"--partition={site.queue}"] if site.queue else []
         command += [f"--account={site.account}"] if site.account else []
         command += [f"--mem={site.memory}M"] if site.memory else []
+        command += [f"--gres=gpu:{site.gpus}"] if site.gpus else []
         spread = ["srun", *layout, "--kill-on-bad-exit=0", "--wait=0"] if block.nodes > 1 else []
         start = shlex.join(["exec", *spread, "/bin/sh", f"./{block.name}.sh"])
-        return feed(f"{shlex.join(command)} {site.options}", f"#!/bin/sh\n{start}")
+        # Slurm passes our environment on, and our devices are not the block's.
+        line = f"env -u CUDA_VISIBLE_DEVICES {shlex.join(command)} {site.options}"
+        return feed(line, f"#!/bin/sh\n{start}")
 
     def cancel(self, name: str) -> str:
-        return f'scancel --user="$(id -u)" --name={name}'
+        return f'{_without("SCANCEL")}; scancel --user="$(id -u)" --name={name}'
 
     def listing(self, names: list[str]) -> str:
-        # The user's own defaults for squeue must not hide a block.
-        defaults = "SQUEUE_STATES SQUEUE_PARTITION SQUEUE_ACCOUNT SQUEUE_QOS SQUEUE_USERS"
-        return f"unset {defaults}\nsqueue --all --noheader --format=%j --name={','.join(names)}"
+        listing = f"squeue --all --noheader --format=%j --name={','.join(names)}"
+        return f"{_without('SQUEUE')}; {listing}"
 
 
 class Pbs(Provider):
@@ -78,9 +80,10 @@ class Pbs(Provider):
         site = self.site
         minutes, second = divmod(block.seconds, 60)
         walltime = f"{minutes // 60}:{minutes % 60:02}:{second:02}"
+        gpus = f":gpus={site.gpus}" if site.gpus else ""
         command = ["qsub", "-N", block.name, "-j", "oe", "-o", f"{block.name}.log", "-r", "n"]
         command += ["-S", "/bin/sh", "-l", f"walltime={walltime}"]
-        command += ["-l", f"nodes={block.nodes}:ppn={site.jobs_per_node}"]
+        command += ["-l", f"nodes={block.nodes}:ppn={site.jobs_per_node}{gpus}"]
         command += ["-q", site.queue] if site.queue else []
         command += ["-A", site.account] if site.account else []
         command += ["-l", f"mem={site.memory * block.nodes}mb"] if site.memory else []
@@ -112,17 +115,19 @@ class Condor(Provider):
             "universe": "vanilla",
             "batch_name": block.name,
             "executable": f"{block.name}.sh",
-            "output": f"{block.name}.log",
-            "error": f"{block.name}.log",
+            "output": f"{block.name}.log$(Process)",
+            "error": f"{block.name}.log$(Process)",
             "should_transfer_files": "YES",
             "when_to_transfer_output": "ON_EXIT",
             "transfer_input_files": f"{block.name}.ticket",
             "transfer_output_files": '""',
             "request_cpus": site.jobs_per_node,
             "request_memory": site.memory,
+            "request_gpus": site.gpus,
             "accounting_group": site.account,
             "requirements": site.requirements,
-            "allowed_execute_duration": block.seconds,
+            # The worker leaves first, since the log of a removed job is not brought back.
+            "allowed_execute_duration": block.seconds + 30,
             # A held block would wait for ever, and an evicted one would start again.
             "periodic_remove": "JobStatus == 5 || (JobStatus == 1 && NumJobStarts > 0)",
         }
@@ -147,6 +152,11 @@ def provider_for(site: SiteSettings) -> Provider:
             return Pbs(site)
         case "CONDOR":
             return Condor(site)
+
+
+def _without(prefix: str) -> str:
+    """Unset the variables in which a user keeps their own defaults for a command."""
+    return f"unset _ $(env | sed -n 's/^\\({prefix}_[A-Za-z0-9_]*\\)=.*/\\1/p')"
 
 
 def feed(command: str, text: str) -> str:

@@ -3,57 +3,28 @@
 import contextlib
 import math
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
-import msgspec
 import structlog
 import trio
 
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.pilot.gateway import Gateway
-from wikibridge.adapters.pilot.messages import Ticket
+from wikibridge.adapters.pilot.ledger import BlockFiles
+from wikibridge.adapters.pilot.messages import LogLine, Ticket
 from wikibridge.adapters.pilot.sites import Block, Site
-from wikibridge.config import SiteSettings
 from wikibridge.errors import WikibridgeError
 from wikibridge.net.backoff import backoff
-from wikibridge.storage.files import write_atomically
 
 FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 30
 STOP_PATIENCE = 12
 
 
-class BlockFiles:
-    """A file for each block that may exist, with the settings by which to reach it."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        folder.mkdir(exist_ok=True)
-
-    def add(self, name: str, site: SiteSettings) -> None:
-        write_atomically(self._folder / f"{name}.json", msgspec.json.encode(site))
-
-    def remove(self, name: str) -> None:
-        (self._folder / f"{name}.json").unlink(missing_ok=True)
-
-    def read(self) -> dict[SiteSettings, set[str]]:
-        blocks: dict[SiteSettings, set[str]] = {}
-        for path in self._folder.glob("*.json"):
-            try:
-                site = msgspec.json.decode(path.read_bytes(), type=SiteSettings)
-            except (OSError, ValueError, msgspec.DecodeError) as error:
-                log = structlog.get_logger(path=str(path))
-                log.warning("blocks may be left at the site", blocks=[path.stem], cause=str(error))
-            else:
-                blocks.setdefault(site, set()).add(path.stem)
-        return blocks
-
-
 class Provisioner:
     """Does one thing at a time, so a listing or a cancellation never overtakes a submission.
 
     `issue` lets a block's workers in and returns their ticket. `release` moves a block from
-    the site's `blocks` to its `leaving`.
+    the site's `blocks` to its `leaving`. `read_log` is given what a block's workers printed.
     """
 
     def __init__(
@@ -63,12 +34,14 @@ class Provisioner:
         block_files: BlockFiles,
         issue: Callable[[Site, Block], Awaitable[Ticket]],
         release: Callable[[Site, Block], None],
+        read_log: Callable[[Block, list[LogLine]], None],
     ) -> None:
         self.site = site
         self._gateway = gateway
         self._block_files = block_files
         self._issue = issue
         self._release = release
+        self._read_log = read_log
         self._woken = trio.Event()
         self._cancelled: set[str] = set()
         self._log = structlog.get_logger(site=site.name)
@@ -98,22 +71,22 @@ class Provisioner:
     async def withdraw(self) -> None:
         """See the released blocks off. Those that stay are left for the next start."""
         with trio.move_on_after(STOP_PATIENCE, shield=True), contextlib.suppress(ManagerError):
-            await self._review()
             while self.site.leaving:
-                await trio.sleep(0.2)
-                await self._review()
+                await self._review(only_leaving=True)
+                await trio.sleep(0.2 if self.site.leaving else 0)
         if self.site.leaving:
             self._log.warning("blocks may be left at the site", blocks=sorted(self.site.leaving))
 
     def _watched(self) -> list[str]:
-        """A block with workers needs no watching: their connections tell."""
-        unheard = (n for n, b in self.site.blocks.items() if b.submitted and not b.workers)
+        """A block whose workers are all connected needs no watching."""
+        submitted = (item for item in self.site.blocks.items() if item[1].submitted)
+        unheard = (name for name, block in submitted if block.out_of_touch or not block.workers)
         return [*unheard, *self.site.leaving]
 
     async def _submit(self, block: Block) -> None:
         shape = block.shape
         try:
-            self._block_files.add(shape.name, self.site.settings)
+            self._block_files.add(block, self.site.settings)
             await self._gateway.submit(shape, await self._issue(self.site, block))
         except (WikibridgeError, OSError) as error:
             self._fail(block, f"cannot submit a block: {error}", unreachable=True)
@@ -123,17 +96,20 @@ class Provisioner:
                 "block submitted", block=shape.name, nodes=shape.nodes, seconds=shape.seconds
             )
 
-    async def _review(self) -> None:
+    async def _review(self, *, only_leaving: bool = False) -> None:
         site, gateway = self.site, self._gateway
         if uncancelled := sorted(site.leaving - self._cancelled):
             await gateway.cancel(uncancelled)
             self._cancelled.update(uncancelled)
-        if not (names := self._watched()):
+        if not (names := sorted(site.leaving) if only_leaving else self._watched()):
             return
         alive = await gateway.alive(names)
         gone = [name for name in names if name not in alive]
+        for name in names:
+            if (block := site.blocks.get(name)) and block.out_of_touch:
+                self._read_log(block, await gateway.log_lines(name))
         for name in gone:
-            if (block := site.blocks.get(name)) and block.queued:
+            if (block := site.blocks.get(name)) and block.queued and not block.inherited:
                 words = await gateway.last_words(name) or "it printed nothing"
                 self._fail(block, f"a block ended before any worker connected: {words}")
             elif block:

@@ -22,10 +22,26 @@ class Need(NamedTuple):
     wclimit: int
     procs: int
     memory: int
-    features: tuple[str, ...] = ()
+    gpus: int = 0
+    sites: tuple[str, ...] = ()
+    """Those at which it may run; empty for any."""
+    asked_for_site: bool = False
 
     def fits(self, site: Site) -> bool:
-        return site.holds(self.procs, self.memory, self.wclimit, frozenset(self.features))
+        """Whether a block may be opened there for it. Batch nodes with GPUs are dear."""
+        wasteful = site.gpus and site.settings.provider != "LOCAL" and not self.gpus
+        return (
+            self.procs <= site.settings.jobs_per_node
+            and self.memory <= site.memory
+            and self.gpus <= site.gpus
+            and self.wclimit <= site.longest_job
+            and (site.name in self.sites or not self.sites)
+            and (self.asked_for_site or not wasteful)
+        )
+
+
+Room = tuple[int, int, int]
+"""The free processors, MB and GPUs of a node."""
 
 
 class Opening(NamedTuple):
@@ -92,8 +108,9 @@ class _Offer:
     def fill_existing(self, block: Block, now: float) -> bool:
         rooms = [self._empty_node()] * (block.shape.nodes - block.arrivals)
         rooms += [
-            (worker.node.procs - worker.used_procs, worker.node.memory - worker.used_memory)
-            for worker in block.workers
+            (it.node.procs - it.used_procs, it.node.memory - it.used_memory, len(it.gpus.free))
+            for it in block.workers
+            if not it.closed
         ]
         late = now - block.opened > QUEUE_PATIENCE
         stalled = block.queued and (late or self.site.failing)
@@ -106,19 +123,19 @@ class _Offer:
         nodes = self._fill(rooms, longest, self.site.failing)
         return Opening(self.site, nodes, block_seconds(self.site, longest))
 
-    def _empty_node(self) -> tuple[int, int]:
-        return self.site.settings.jobs_per_node, self.site.memory
+    def _empty_node(self) -> Room:
+        return self.site.settings.jobs_per_node, self.site.memory, self.site.gpus
 
     def _left(self, need: Need) -> int:
         return max(0, self._unplaced[need] - self._in_stalled_blocks[need])
 
-    def _fill(self, rooms: Iterable[tuple[int, int]], seconds: float, stalled: bool) -> int:
-        """Pack jobs into nodes with these free processors and MB; return how many got any.
+    def _fill(self, rooms: Iterable[Room], seconds: float, stalled: bool) -> int:
+        """Pack jobs into nodes with this much room; return how many got any.
 
         Jobs in a stalled block may still be given a block at another site.
         """
         used = 0
-        for procs, memory in rooms:
+        for procs, memory, gpus in rooms:
             if not self.longest():
                 break
             before = self._budget
@@ -129,6 +146,8 @@ class _Offer:
                     continue
                 jobs = min(self._left(need), self._budget, procs // need.procs)
                 jobs = min(jobs, memory // need.memory) if need.memory else jobs
+                jobs = min(jobs, gpus // need.gpus) if need.gpus else jobs
+                gpus -= jobs * need.gpus
                 procs, memory = procs - jobs * need.procs, memory - jobs * need.memory
                 self._budget -= jobs
                 if stalled:

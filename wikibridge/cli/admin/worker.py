@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
         raise WikibridgeError(f"{args.ticket} is not a worker's ticket: {error}") from None
     Log().install()
     try:
-        cause = trio.run(work, ticket)
+        cause = trio.run(work, ticket, args.ticket)
     except ManagerError as error:
         hint = "; workers on other hosts need SERVERBIND and TLSCERTFILE"
         raise ManagerError(f"{error}{hint if is_loopback(ticket.host) else ''}") from None

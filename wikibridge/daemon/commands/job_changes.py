@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import trio
 
+from wikibridge.adapters.local.requests import sweep_number
 from wikibridge.control.requests import (
     CancelJobs,
     ControlJobs,
@@ -40,6 +41,8 @@ def _named(word: str, caller: Caller, patterns: bool) -> list[JobName]:
     try:
         return [_operations(caller).find(word)]
     except NoSuchJobError:
+        if sweep_number(word.partition("@")[0]):
+            return _in_sweep(word, caller)
         if word != "ALL" and not (patterns and re.search(_PATTERN, word)):
             raise
     # A user's regular expression could keep the daemon busy for ever; a glob cannot.
@@ -47,6 +50,24 @@ def _named(word: str, caller: Caller, patterns: bool) -> list[JobName]:
     found = _operations(caller).matching(glob, None if _is_operator(caller) else caller.user)
     if not found and word != "ALL":
         raise SchedulerError(f"no job that {caller.user} may change matches {word}")
+    return found
+
+
+def _in_sweep(word: str, caller: Caller) -> list[JobName]:
+    sweep, _, manager = word.partition("@")
+    glance = caller.daemon.scheduler.questions.glance
+    found = [
+        job
+        for job in _operations(caller).matching("*", None)
+        if manager in ("", job.manager)
+        and (seen := glance(job.manager, job.id))
+        and ("SWEEP", sweep) in seen.job.extra
+    ]
+    if len(managers := sorted({job.manager for job in found})) > 1:
+        choices = " or ".join(f"{sweep}@{name}" for name in managers)
+        raise SchedulerError(f"sweep {sweep} is ambiguous: write {choices}")
+    if not found:
+        raise SchedulerError(f"no unfinished job or sweep {word}")
     return found
 
 

@@ -1,0 +1,27 @@
+"""`wikibridge wait`: wait for sweeps or jobs of a local queue or a pilot pool."""
+
+import argparse
+
+from wikibridge.cli import client
+from wikibridge.cli.tools import sweeps
+from wikibridge.errors import WikibridgeError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "It exits 0 if all succeeded. Interrupting it cancels nothing."
+    parser.add_argument("names", nargs="+", metavar="ID", help="a sweep, such as s12, or a job")
+    sweeps.add_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    tasks, complaints = [], []
+    for word in " ".join(args.names).split() or [""]:
+        queue, name = sweeps.connect(args, word)
+        if (result := sweeps.watch(queue, name)).failed:
+            complaints.append(sweeps.complaint(name, result))
+        tasks += sweeps.for_json(queue.tasks(name)) if args.json else []
+    if args.json:
+        client.print_json({"tasks": tasks})
+    if complaints:
+        raise WikibridgeError("\n".join(complaints))
+    return 0

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tests.support.traces import swf
-from wikibridge.scheduler.policy.recommended import LongWait, RunTimes
+from wikibridge.scheduler.policy.recommended import LIKENESS, LongWait, Merits
+from wikibridge.scheduler.policy.run_times import RunTimes
 
 HOUR = 3600
 DAY = 24 * HOUR
@@ -39,12 +40,24 @@ def test_it_does_not_lift_a_job_that_the_site_rejects(simulator):
     assert waits(simulator, 2, jobs, *lines) == [0, None]
 
 
-def test_a_prediction_is_within_the_limit_and_a_stranger_gets_the_common_one():
-    times = RunTimes()
-    times.learn(3, HOUR, HOUR)
-    times.learn(40, HOUR, 100)
-    users, limits = np.array([3, 40, 0, 999, 3]), np.array([HOUR] * 4 + [60])
-    assert np.exp(times.log_seconds(users, limits)) == pytest.approx([HOUR, 100, 600, 600, 60])
+def test_outcomes_are_within_the_limit_and_like_jobs_count_most():
+    times = RunTimes(LIKENESS)
+    times.learn(3, HOUR, 4, 100)
+    times.learn(3, DAY, 1, DAY)
+    seconds, weights = times.outcomes(np.array([3, 999]), np.array([HOUR] * 2), np.array([4, 4]))
+    assert seconds.max() == HOUR
+    assert seconds[0, weights[0].argmax()] == 100
+    assert seconds[1, weights[1] > 0].tolist() == [10, HOUR]
+
+
+def test_a_job_that_may_fail_at_once_has_more_merit_than_a_steady_one_of_the_same_mean():
+    merits, job = Merits(), (np.array([1, 2]), np.array([HOUR] * 2), np.array([1, 1]))
+    assert len(set(merits.of(*job))) == 1
+    for runtime in (10, 1990) * 3:
+        merits.learn(1, HOUR, 1, runtime)
+        merits.learn(2, HOUR, 1, 1000)
+    erratic, steady = merits.of(*job)
+    assert erratic > steady + 1
 
 
 def test_the_long_wait_follows_the_cluster_but_not_one_outlier():

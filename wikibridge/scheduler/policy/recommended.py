@@ -4,77 +4,78 @@ The prediction only orders the queue. Limits and reservations are planned on wal
 docs/simulator.md has the formula, how its constants were found, and its measured effect.
 """
 
-import math
-from collections import defaultdict
-from dataclasses import dataclass
-
 import numpy as np
 
 from wikibridge.scheduler.arrays import Floats, Ints
 from wikibridge.scheduler.interfaces import Gap, JobColumns
+from wikibridge.scheduler.policy.run_times import SHORTEST, Likeness, RunTimes
 from wikibridge.scheduler.state.stored import FinishedJob
 
 POINTS = 60
 """Priority for one unit of score: what an hour in the queue earns under Maui's default weights."""
-_BASE = 30
+_BASE = 45
 """Keeps the score positive, as people expect a priority to be."""
-_AGEING = 12
-_WIDTH_BONUS = 2
-_FRESH = 60
+_URGENCY = 0.65
+_LENGTH = 0.5
+_LIMIT = 0.1
+_WIDTH = 1.2
+_WIDTH_BONUS = 1.3
+_HEAD_START = 0.45
+_FRESH = 220
 """Seconds. The head start of a new job, which may yet start without a wait, fades from here."""
+_AGEING = 8.5
+_WIDE_AGEING = 1.2
 
-_SHORTEST = 10
-_LIMIT_POWER = 0.7
-"""Run time grows more slowly than the limit that a user asks for."""
-_LEARNING_RATE = 0.06
-_LATEST_WEIGHT = 0.2
-"""Jobs fail in streaks, so the very last run counts for more than its share of the habit."""
+LIKENESS = Likeness(runs=12, fading=0.8, same_limit=4.0, same_width=3.0, limit_power=0.3)
+_SLOTS = 131_071
+_MIXER = 0x9E37_79B9_7F4A_7C1
 
 _LEAST_LONG_WAIT = 12 * 3600
 _MOST_GROWTH = 1.5
 _HALF_LIFE = 365 * 86400
 
 
-def _log_seconds(seconds: int) -> float:
-    return math.log(max(seconds, _SHORTEST))
+class Merits:
+    """How much it is worth to start a job early, before its wait is counted.
 
-
-@dataclass(slots=True)
-class _Habit:
-    """A mean that, after its first runs, gives the older ones less and less weight."""
-
-    use: float = 0.0
-    runs: int = 0
-
-    def learn(self, use: float) -> None:
-        self.runs += 1
-        self.use += max(_LEARNING_RATE, 1 / self.runs) * (use - self.use)
-
-
-class RunTimes:
-    """Predicts a run time from the job's limit and the use that its user made of earlier ones."""
+    A second's delay costs a job 1 / run in slowdown, and its run delays the others. So merit rises
+    with the expected value of that inverse, and falls with the expected run and the width.
+    """
 
     def __init__(self) -> None:
-        self._everyone = _Habit()
-        self._users: defaultdict[int, _Habit] = defaultdict(_Habit)
-        self._expected = np.full(1, np.nan)
-        """By user. It is NaN for those who have finished no job, and always in the last place."""
+        self._run_times = RunTimes(LIKENESS)
+        self._runs: Ints = np.zeros(1, np.int64)
+        """How many each user has finished. The last place is for all who have finished none."""
+        # A merit lasts until its user finishes a job, and a long queue is ranked in every cycle.
+        self._keys: Ints = np.zeros(_SLOTS, np.int64)
+        self._merits: Floats = np.zeros(_SLOTS)
 
-    def learn(self, user: int, wclimit: int, runtime: int) -> None:
-        if user + 1 >= len(self._expected):
-            self._expected = np.pad(self._expected, (0, user + 1), constant_values=np.nan)
-        use = _log_seconds(runtime) - _LIMIT_POWER * _log_seconds(wclimit)
-        self._everyone.learn(use)
-        habit = self._users[user]
-        habit.learn(use)
-        self._expected[user] = habit.use + _LATEST_WEIGHT * (use - habit.use)
+    def learn(self, user: int, wclimit: int, procs: int, runtime: int) -> None:
+        self._run_times.learn(user, wclimit, procs, runtime)
+        if user + 1 >= len(self._runs):
+            self._runs = np.pad(self._runs, (0, user + 1))
+        self._runs[user] += 1
 
-    def log_seconds(self, users: Ints, wclimits: Ints) -> Floats:
-        use = self._expected.take(users, mode="clip")
-        use[np.isnan(use)] = self._everyone.use
-        limits = np.log(np.maximum(wclimits, _SHORTEST))
-        predicted: Floats = np.minimum(limits, _LIMIT_POWER * limits + use)
-        return predicted
+    def of(self, users: Ints, wclimits: Ints, procs: Ints) -> Floats:
+        keys = ((users * _MIXER + wclimits) * _MIXER + procs) * _MIXER
+        keys += self._runs.take(users, mode="clip")
+        slots = keys % _SLOTS
+        merits = self._merits.take(slots)
+        if len(stale := (self._keys.take(slots) != keys).nonzero()[0]):
+            _, first, same = np.unique(keys.take(stale), return_index=True, return_inverse=True)
+            new = stale.take(first)
+            fresh = self._work_out(users.take(new), wclimits.take(new), procs.take(new))
+            self._keys[slots.take(new)], self._merits[slots.take(new)] = keys.take(new), fresh
+            merits[stale] = fresh.take(same)
+        return merits
+
+    def _work_out(self, users: Ints, wclimits: Ints, procs: Ints) -> Floats:
+        seconds, weights = self._run_times.outcomes(users, wclimits, procs)
+        weights /= weights.sum(axis=1, keepdims=True)
+        merits: Floats = _URGENCY * np.log((weights / seconds).sum(axis=1))
+        merits -= _LENGTH * np.log((weights * seconds).sum(axis=1))
+        merits -= _WIDTH * np.log(procs) + _LIMIT * np.log(np.maximum(wclimits, SHORTEST))
+        return merits
 
 
 class LongWait:
@@ -98,23 +99,24 @@ class Recommended:
     def __init__(self, keep_negative: bool = False) -> None:
         """`keep_negative` is for REJECTNEGPRIOJOBS: a job that the site rejects stays rejected."""
         self._keep_negative = keep_negative
-        self._run_times = RunTimes()
+        self._merits = Merits()
         self._long_wait = LongWait()
 
     def job_finished(self, job: FinishedJob, user: int) -> None:
         if not job.start or job.state == "Requeued":
             return
-        self._run_times.learn(user, job.wclimit, job.end - job.start)
+        self._merits.learn(user, job.wclimit, job.procs, job.end - job.start)
         self._long_wait.learn(job.start - job.queue_time, job.end)
 
     def prioritize(self, jobs: JobColumns, priority: Floats) -> Floats:
         waited, procs = jobs.waited, np.maximum(jobs.procs, 1)
         share = np.minimum(procs / max(jobs.cluster_size["procs"], 1), 1)
         # A wide job ages faster, since the cluster must still drain once it is at the front.
-        age = waited * (1 + share) / self._long_wait.seconds
-        cost = self._run_times.log_seconds(jobs.user, jobs.wclimit)
-        cost += 0.5 * np.log(procs * (waited + float(_FRESH)))
-        score = _BASE + _AGEING * age * age + _WIDTH_BONUS * share - cost
+        age = waited * (1 + _WIDE_AGEING * share) / self._long_wait.seconds
+        age *= age
+        score = _BASE + _AGEING * age * age + _WIDTH_BONUS * share
+        score += self._merits.of(jobs.user, jobs.wclimit, procs)
+        score -= _HEAD_START * np.log(waited + float(_FRESH))
         total: Floats = priority + POINTS * np.maximum(score, 0)
         return np.where(priority < 0, priority, total) if self._keep_negative else total
 

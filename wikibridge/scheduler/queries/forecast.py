@@ -10,9 +10,8 @@ A `Forecast` serves all who ask. Its plays go only as far as someone has needed,
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple, TypeAlias, TypeVar
-
-import numpy as np
 
 from wikibridge.control.views import JobRow, LikelyStart
 from wikibridge.model import Job, JobState
@@ -35,12 +34,13 @@ MOST_WAITING = 1000
 MOST_CYCLES = 3000
 """With the two above, the bounds of one play."""
 THOROUGH = FOREVER
-BRIEF = 3000
+BRIEF = 1500
 """The cycles that a listing may spend on plays, after which it makes do with turns."""
 
 _ENDINGS_PER_STEP = 100
 _CYCLES_PER_SECOND_KEPT = 1000
-_WIDENING = 1.0
+_WIDENING = 1.15
+"""The real future strays further than those drawn from the past."""
 _OPEN_ENDED = (
     *("bank", "FSTARGET", "REJECTNEGPRIOJOBS", "paused", "unreachable", "settling", "suspended"),
 )
@@ -92,13 +92,14 @@ class Forecast:
         self.changes, self.policy = cluster.changes, cluster.policy
         jobs = cluster.ready_jobs(FOREVER)
         rows = jobs.rows[(-priorities(cluster, jobs)[1]).argsort(kind="stable")].tolist()
-        ordered = [r for r in map(cluster.queue.records.__getitem__, rows) if r and _competes(r)]
-        self._places = dict(zip(ordered, range(len(ordered)), strict=True))
-        self._turns = Turns(cluster, ordered)
+        ordered = list(filter(None, map(cluster.queue.records.__getitem__, rows)))
+        front = list(islice(filter(_competes, ordered), MOST_WAITING))
+        self._places = {record.job.id: place for place, record in enumerate(front)}
+        self._turns = Turns(cluster, filter(_competes, ordered))
         self._history = list(cluster.site.recent)
         self._original, self._played, self._likely = None, set[str](), list[_Play]()
         if len(cluster.started) <= MOST_RUNNING:
-            front = sorted(ordered[:MOST_WAITING], key=lambda record: record.row)
+            front.sort(key=lambda record: record.row)
             original = self._original = Original(cluster, front)
             self._played = {each.job.id for each in original.jobs}
             limits = [each.wclimit for each in original.jobs]
@@ -106,7 +107,7 @@ class Forecast:
             self._drawing = self._draw_futures(original)
 
     def covers(self, record: JobRecord) -> bool:
-        return record.job.id in self._played if record.run else record in self._places
+        return record.job.id in self._played or record.job.id in self._turns.starts
 
     @cached_property
     def _futures(self) -> Futures:
@@ -136,15 +137,19 @@ class Forecast:
 
     def _turn(self, record: JobRecord) -> Steps[int | None]:
         turns = self._turns
-        while record in self._places and record.job.id not in turns.starts:
+        while record.job.id not in turns.starts:
             if next(turns.steps, True):
                 break
             yield
+        cluster = self.cluster
+        # Turns know nothing of a plugin's rule.
+        if cluster.policy.plugins.check(record.job, cluster.now, cluster.accounting.running):
+            return None
         return turns.starts.get(record.job.id)
 
     def outlook(self, record: JobRecord, reason: str, until: int) -> Steps[Outlook]:
         """`reason` is why it waits now, which is all there is to say if it never starts."""
-        job, ahead, start = record.job.id, self._places.get(record, 0), None
+        job, ahead, start = record.job.id, self._places.get(record.job.id, 0), None
         nodes: tuple[str, ...] = ()
         played = job in self._played
         if played and (start := (yield from self._play(self._on_limits, job, until))):
@@ -156,6 +161,7 @@ class Forecast:
         elif (played and self._on_limits.ran_out) or not (start := (yield from self._turn(record))):
             return Outlook(None, reason, ahead)
         else:
+            ahead = self._turns.places[job]
             start = max(start, self._reached(self._on_limits) if played else 0)
             basis = f"a rough count of running jobs, limits and the {ahead} waiting ahead of it"
         return Outlook(start, basis, ahead, nodes, *(yield from self._guess(record, start, until)))
@@ -179,7 +185,7 @@ class Forecast:
                 paced = now + int((on_limits - now) * self._paces[number])
                 start, rough = max(paced, self._reached(play) if play else now, ready), True
             starts.append(start)
-        low, middle, high = np.percentile(starts, (0, 50, 100)).astype(int).tolist()
+        low, middle, high = sorted(starts)[:: FUTURES // 2]
         low = low if low <= ready else ready + int((low - ready) / _WIDENING)
         high = high if high <= ready else ready + int((high - ready) * _WIDENING)
         how = "roughly, from" if rough else "from"

@@ -8,7 +8,7 @@ from operator import attrgetter
 import numpy as np
 
 from wikibridge.model import Job, Request
-from wikibridge.scheduler.policy.run_times import REMEMBERED_RUNS, RunTimes
+from wikibridge.scheduler.policy.run_times import Likeness, RunTimes
 from wikibridge.scheduler.queries.replica import Present
 from wikibridge.scheduler.state.endings import REQUEUED
 from wikibridge.scheduler.state.stored import FinishedJob
@@ -17,6 +17,8 @@ FUTURES = 9
 """One more like them would fall between the first and the last of nine 80% of the time."""
 LEAST_HISTORY = 50
 
+_LIKENESS = Likeness(runs=48, fading=0.95, same_limit=10.0, same_width=3.0, limit_power=0.9)
+"""The long runs decide a wait, so this looks further back than the recommended policy does."""
 _DAY = 86400
 _ALIKE = 0.7
 """How often a job is as lucky as its user's others in one future: batches end alike."""
@@ -33,9 +35,9 @@ class Futures:
     def runtimes(self, jobs: Sequence[Present]) -> Generator[int, None, list[list[int]]]:
         """For each future, how long each job runs in all: longer than it has so far."""
         numbers = {user: n for n, user in enumerate(dict.fromkeys(each.job.user for each in jobs))}
-        times, seen, latest = RunTimes(), Counter[str](), []
+        times, seen, latest = RunTimes(_LIKENESS), Counter[str](), []
         for run in reversed(self._runs):
-            if run.user in numbers and seen[run.user] < REMEMBERED_RUNS:
+            if run.user in numbers and seen[run.user] < _LIKENESS.runs:
                 seen[run.user] += 1
                 latest.append(run)
         for place, run in enumerate(reversed(latest)):

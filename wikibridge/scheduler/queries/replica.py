@@ -1,7 +1,7 @@
 """A scheduler of its own that stands where the live one does, and can be played forward."""
 
 from collections.abc import Callable, Generator, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
@@ -71,7 +71,9 @@ class Original:
         site, fairshare = cluster.site, cluster.site.fairshare
         self.manager, self.now = cluster.name, cluster.now
         self.jobs = [_present(cluster, each) for each in (*cluster.started.values(), *waiting)]
-        self._listing = replace(Listing(cluster).whole(), jobs=())
+        jobless = copy(cluster)
+        jobless.jobs = {}
+        self._listing = Listing(jobless).whole()
         self._plugins, self._users = site.policy.plugins, site.user_numbers.copy()
         self._chosen = cluster.calendar.chosen.copy()
         self._keep_reserving = [each.job.id for each in cluster.promises.keep_reserving]

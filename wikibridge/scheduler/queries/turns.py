@@ -4,7 +4,7 @@ Jobs take processors and their limits' allowances in order of priority. There is
 """
 
 import heapq
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.placement.earliest import earliest
@@ -36,15 +36,16 @@ class _Pool:
 
 
 class Turns:
-    def __init__(self, live: Cluster, ordered: Sequence[JobRecord]) -> None:
+    def __init__(self, live: Cluster, ordered: Iterable[JobRecord]) -> None:
         self.starts: dict[str, int | None] = {}
         """Of the jobs that `steps` has reached; None for one that no nodes will ever take."""
+        self.places: dict[str, int] = {}
         self._live, self._pools = live, dict[Hashable, _Pool]()
         self._kinds: dict[Hashable, tuple[int, _Pool] | None] = {}
         self._running: dict[object, list[JobRecord]] = {}
         self.steps = self._take_turns(ordered)
 
-    def _take_turns(self, ordered: Sequence[JobRecord]) -> Iterator[None]:
+    def _take_turns(self, ordered: Iterable[JobRecord]) -> Iterator[None]:
         live = self._live
         for record in live.started.values():
             for meter in record.profile.limits.meters:
@@ -64,13 +65,13 @@ class Turns:
             start = max(chance[0], ready, *[pool.opens(amount) for pool, amount in claims])
             for pool, amount in claims:
                 pool.take(amount, start + record.wclimit)
-            self.starts[record.job.id] = start
+            self.starts[record.job.id], self.places[record.job.id] = start, place
 
     def _first_chance(self, record: JobRecord) -> tuple[int, _Pool] | None:
         """When such a job would start if none were ahead, and the processors that suit it."""
         # Anything may have changed since the last step, even the number of nodes.
         cluster = catch_up(self._live, self._live.now).snapshot()
-        if record.row < 0 or not (booking := earliest(cluster.placer, record, cluster.now)):
+        if not (booking := earliest(cluster.placer, record, cluster.now)):
             return None
         planner, usable = cluster.planner, cluster.placer.suitable(record)
         if (key := usable.tobytes()) not in self._pools:

@@ -9,8 +9,8 @@ from tests.support.traces import MONDAY, maui_job, maui_node, swf, swf_job
 from wikibridge.daemon.store import open_store
 from wikibridge.model import Bound, NodeState, Request
 from wikibridge.scheduler.state.stored import Changes, FinishedJob
-from wikibridge.simulator import maui
-from wikibridge.simulator.files import MAX_LINE
+from wikibridge.simulator.readers import maui
+from wikibridge.simulator.readers.files import MAX_LINE
 from wikibridge.simulator.workload import Workload
 
 FLAWED = swf(

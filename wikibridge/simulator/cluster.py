@@ -1,8 +1,10 @@
-"""The simulated machine: the nodes of a resource trace, or a plain pool of processors."""
+"""The simulated machine: the nodes of a file, or a plain pool of processors."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,9 +12,10 @@ from msgspec.structs import replace
 from wikibridge.config import Settings
 from wikibridge.config.parameters.credentials import Credential
 from wikibridge.model import Job, Node, Request
-from wikibridge.simulator import maui
-from wikibridge.simulator.files import read_lines
-from wikibridge.simulator.workload import TraceError, Workload
+from wikibridge.simulator.readers import maui
+from wikibridge.simulator.readers import nodes as described
+from wikibridge.simulator.readers.files import read_lines
+from wikibridge.simulator.workload import GPU, TraceError, Workload
 
 MAX_SPLIT = 200_000
 """The largest pool that is turned into one node for each processor."""
@@ -23,13 +26,16 @@ class Cluster:
     procs: int
     nodes: Sequence[Node] = ()
     """Empty for a pool."""
+    gpus: int = 0
+    of_today: bool = False
+    """The nodes are as a manager has them now, which the older records may not match."""
 
     def nodes_under(self, settings: Settings, notes: list[str]) -> Sequence[Node]:
         """A pool is one large node, unless rules about nodes would make nonsense of that."""
         if self.nodes:
             return self.nodes
         if not _has_node_rules(settings):
-            return [Node("pool", procs=self.procs)]
+            return [Node("pool", procs=self.procs, gres=((GPU, self.gpus),) if self.gpus else ())]
         if self.procs > MAX_SPLIT:
             raise TraceError(f"rules about nodes need --resources above {MAX_SPLIT:,} processors")
         notes.append(
@@ -38,35 +44,87 @@ class Cluster:
         )
         return [Node(f"n{number + 1}") for number in range(self.procs)]
 
-    def jobs_of(self, workload: Workload) -> list[Job]:
-        """In a pool, a job asks for nothing but processors."""
+    def jobs_of(self, workload: Workload, nodes: Sequence[Node]) -> list[Job]:
+        """In a pool, a job asks for nothing but processors, and GPUs if the pool has any."""
+        if self.of_today and all(node.memory <= 1 for node in nodes):
+            # Memory is not counted there. Slurm gives such a node 1 MB.
+            unweighed = cache(lambda requests: tuple(replace(each, memory=0) for each in requests))
+            return [replace(e.job, requests=unweighed(e.job.requests)) for e in workload.jobs]
         if self.nodes:
             return [entry.job for entry in workload.jobs]
-        plain = cache(lambda procs: (Request(tasks=procs),))
+
+        @cache
+        def plain(procs: int, gpus: int) -> tuple[Request]:
+            return (Request(tasks=procs, node_gres=((GPU, gpus),) if gpus else ()),)
+
+        counted = bool(nodes[0].gres)
         return [
-            replace(entry.job, requests=plain(entry.procs), node_access="")
+            replace(entry.job, requests=plain(entry.procs, counted and entry.gpus), node_access="")
             for entry in workload.jobs
         ]
 
+    def nearest_switches(self) -> dict[str, str]:
+        """For each node that has any, the switch above it that has the fewest nodes."""
+        above = {
+            node.name: sorted(name for name in node.features if name.startswith(described.SWITCH))
+            for node in self.nodes
+        }
+        sizes = Counter(switch for switches in above.values() for switch in switches)
+        return {
+            node: min(switches, key=sizes.__getitem__).removeprefix(described.SWITCH)
+            for node, switches in above.items()
+            if switches
+        }
 
-def suit_classes(cluster: Cluster, workload: Workload) -> Cluster:
-    """Drop the nodes' classes if no job names one, as where an SWF log numbers its queues."""
-    offered = {name for node in cluster.nodes for name, _ in node.classes}
-    if not offered or any(entry.job.job_class in offered for entry in workload.jobs):
-        return cluster
-    workload.notes.append("The nodes' classes are ignored, since no job names any of them.")
-    return Cluster(cluster.procs, [replace(node, classes=()) for node in cluster.nodes])
+    def suited_to(self, workload: Workload) -> "Cluster":
+        """Let the nodes take the jobs of classes that they do not know, where that is meant."""
+        offered = {name for node in self.nodes for name, _ in node.classes}
+        named = {entry.job.job_class for entry in workload.jobs}
+        nodes = self.nodes
+        if offered and offered.isdisjoint(named):
+            # As where an SWF log numbers its queues.
+            workload.note("The nodes' classes are ignored, since no job names any of them.")
+            nodes = [replace(node, classes=()) for node in nodes]
+        elif offered and self.of_today and (gone := sorted(named - offered - {""})):
+            workload.note(f"No node is in {', '.join(gone[:10])}, so those jobs may run on any.")
+            nodes = [
+                replace(node, classes=(*node.classes, *((name, node.procs) for name in gone)))
+                for node in nodes
+            ]
+        return Cluster(self.procs, nodes, self.gpus, self.of_today)
+
+
+def pool_for(workload: Workload) -> Cluster:
+    if workload.procs:
+        return Cluster(workload.procs)
+    workload.note(
+        "The pool is the most that the recorded jobs held at once;"
+        " --procs or --resources gives the real cluster."
+    )
+    return Cluster(workload.peak(attrgetter("procs")), gpus=workload.peak(attrgetter("gpus")))
 
 
 def read_cluster(path: Path, ignore: frozenset[str], most: int, notes: list[str]) -> Cluster:
-    """Read a resource trace; only its first `most` nodes, unless that is 0."""
-    nodes, unusable = maui.read_nodes(read_lines(path), ignore)
+    """Read a file of nodes; only its first `most`, unless that is 0."""
+    lines, unusable = read_lines(path), 0
+    slurm, pbs = described.is_slurm(lines), described.is_pbs(lines)
+    try:
+        if slurm or pbs:
+            nodes = described.read_slurm(lines) if slurm else described.read_pbs(lines)
+        else:
+            nodes, unusable = maui.read_nodes(lines, ignore)
+    except TraceError as error:
+        raise TraceError(f"{path}: {error}") from error
     nodes = nodes[: most or None]
-    if not (procs := sum(node.procs for node in nodes if node.state.usable)):
-        raise TraceError(f"{path}: no AVAILABLE COMPUTENODE line of {maui.NODE_FIELDS} fields")
+    usable = [node for node in nodes if node.state.usable]
+    if not (procs := sum(node.procs for node in usable)):
+        raise TraceError(
+            f"{path}: no NodeName= line, no node as pbsnodes prints it, and no AVAILABLE"
+            f" COMPUTENODE line of {maui.NODE_FIELDS} fields"
+        )
     left_out = f"; lines left out as malformed or not nodes: {unusable:,}" if unusable else ""
     notes.append(f"Nodes in {path.name}: {len(nodes):,}{left_out}.")
-    return Cluster(procs, nodes)
+    return Cluster(procs, nodes, sum(dict(node.gres).get(GPU, 0) for node in usable), slurm or pbs)
 
 
 def _has_node_rules(settings: Settings) -> bool:

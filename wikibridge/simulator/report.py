@@ -1,18 +1,17 @@
 """The HTML report: one file, with no script and no outside asset."""
 
-from collections.abc import Sequence
-
 import jinja2
 
 from wikibridge.simulator import charts, tables
-from wikibridge.simulator.results import SLOWDOWN_THRESHOLD, Result
-from wikibridge.simulator.workload import Workload
+from wikibridge.simulator.results import SLOWDOWN_THRESHOLD
+from wikibridge.simulator.study import Study
 from wikibridge.text import printable
 
 _COLOURS = ("#6b7a8c", "#0b74de", "#e0781a", "#1f9d6b", "#b5489a", "#a08a00")
+_RECORDED = "#c9a227"
 
 
-def render(workload: Workload, results: Sequence[Result], users: int) -> str:
+def render(study: Study, users: int) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,
@@ -20,12 +19,15 @@ def render(workload: Workload, results: Sequence[Result], users: int) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    overall, *details = tables.compare(results, users)
+    results = study.columns
+    colours = [_RECORDED] * bool(study.recorded) + list(_COLOURS) * len(results)
+    overall, *details = tables.compare(study, users)
     return environment.get_template("report.html").render(
-        title=printable(workload.name),
-        introduction=tables.introduce(workload, results),
+        title=printable(study.workload.name),
+        introduction=tables.introduce(study),
+        conclusions=tables.conclude(study),
         policies=[printable(result.name) for result in results],
-        colours=[_COLOURS[index % len(_COLOURS)] for index in range(len(results))],
+        colours=colours,
         overall=overall,
         details=details,
         charts=charts.draw(results),

@@ -1,10 +1,12 @@
 """The side-by-side tables, as text cells that the terminal and the HTML report both show."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from wikibridge.simulator import findings
 from wikibridge.simulator.results import Result, Summary, Waits, size_classes
-from wikibridge.simulator.workload import Workload, describe_counts
+from wikibridge.simulator.study import Study
+from wikibridge.simulator.workload import describe_counts
 from wikibridge.text import counted, format_duration, printable
 
 
@@ -25,15 +27,21 @@ _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "max_wait_s": ("Longest wait", format_duration),
     "mean_bounded_slowdown": ("Slowdown", "{:,.1f}".format),
     "utilisation": ("Utilisation", "{:.1%}".format),
+    "gpu_jobs": ("GPU jobs", "{:,}".format),
+    "gpu_mean_wait_s": ("GPU jobs' mean wait", format_duration),
+    "gpu_hours": ("GPU hours", "{:,.1f}".format),
+    "gpu_utilisation": ("GPU utilisation", "{:.1%}".format),
 }
 _GROUP_FIGURES = ("jobs", "mean_wait_s", "max_wait_s", "mean_bounded_slowdown", "utilisation")
 
 
-def introduce(workload: Workload, results: Sequence[Result]) -> list[str]:
+def introduce(study: Study) -> list[str]:
     """Say what was simulated, and whatever a reader must know to trust the figures."""
+    workload, results, gpus = study.workload, study.results, study.cluster.gpus
+    with_gpus = f" and {gpus:,} GPU{'s' * (gpus > 1)}" if gpus else ""
     lines = [
         f"{counted(len(workload.jobs), 'job', ',')} on"
-        f" {counted(results[0].cluster_procs, 'processor', ',')}"
+        f" {counted(results[0].cluster_procs, 'processor', ',')}{with_gpus}"
         f" ({describe_counts(workload.counts)}).",
         *workload.notes,
         *(f"{result.name}: {note}" for result in results for note in result.notes),
@@ -41,13 +49,23 @@ def introduce(workload: Workload, results: Sequence[Result]) -> list[str]:
     return [printable(line) for line in lines]
 
 
-def compare(results: Sequence[Result], users: int) -> list[Table]:
-    """Every table that has rows. `users` is how many of the busiest to show."""
+def conclude(study: Study) -> list[str]:
+    return [printable(line) for line in findings.in_words(study.fit, study.results)]
+
+
+def compare(study: Study, users: int, changes: int | None = None) -> list[Table]:
+    """Every table that has rows.
+
+    `users` is how many of the busiest to show, and `changes` how many who gain or lose, if not all.
+    """
+    results = study.columns
     sizes = [label for label, _, _ in size_classes(results[0].cluster_procs)]
     everyone = dict.fromkeys(user for result in results for user in result.summary.by_user)
     tables = [
         _overall(results),
         _never_ran(results),
+        _forecasts(results),
+        *(table for effect in findings.effects(study.results) for table in _who(effect, changes)),
         _groups("By job size", "Processors", sizes, results, lambda summary: summary.by_size),
         _groups(
             "By user" if len(everyone) <= users else f"By user (the {users} with most jobs)",
@@ -70,12 +88,42 @@ def _overall(results: Sequence[Result]) -> Table:
     rows = [
         [title, *(_cell(summary, name) for summary in summaries)]
         for name, (title, _) in _FIGURES.items()
+        if not name.startswith("gpu") or any(each.gpu_jobs for each in summaries)
     ]
     if any(result.stopped for result in results):
         rows.append(["Never ran", *(f"{len(result.stopped):,}" for result in results)])
     if any(result.preemptions for result in results):
         rows.append(["Preemptions", *(f"{result.preemptions:,}" for result in results)])
     return Table("All jobs", ["", *(printable(result.name) for result in results)], rows)
+
+
+def _forecasts(results: Sequence[Result]) -> Table:
+    rows = [
+        [
+            *(printable(result.name), f"{told.jobs:,}", format_duration(told.limit_mean_error_s)),
+            *(format_duration(told.mean_error_s), f"{told.within_range:.0%}"),
+        ]
+        for result in results
+        if (told := result.summary.forecast)
+    ]
+    header = ["Policy", "Jobs", "Mean error on limits", "Of the likely start", "Within the range"]
+    return Table("Forecasts", header, rows)
+
+
+def _who(effect: findings.Effect, most: int | None) -> Iterator[Table]:
+    policy, baseline = printable(effect.policy), printable(effect.baseline)
+    for verb, changes in (("longer", effect.lose), ("less", effect.gain)):
+        rows = [
+            [
+                *(printable(each.user) or "(unknown)", f"{each.jobs:,}"),
+                *map(format_duration, (each.before_s, each.after_s, each.after_s - each.before_s)),
+            ]
+            for each in changes[:most]
+        ]
+        count = f"{len(changes):,} of {effect.users:,}"
+        count += f"; the {len(rows)} most affected" if len(rows) < len(changes) else ""
+        header = ["User", "Jobs", f"Mean wait, {baseline}", policy, "Change"]
+        yield Table(f"Users who wait {verb} under {policy} ({count})", header, rows)
 
 
 def _never_ran(results: Sequence[Result]) -> Table:

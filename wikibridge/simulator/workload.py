@@ -1,7 +1,7 @@
 """Recorded jobs, whichever format they came in, and the rules that make them usable."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -17,6 +17,7 @@ MAX_NUMBER = 10**10
 """No time, duration or count in a trace reaches this."""
 EPOCH = 946_684_800
 """Where the clock starts when a trace counts from 0, which the scheduler reads as 'unset'."""
+GPU = "gpu"
 
 
 class TraceError(WikibridgeError):
@@ -29,6 +30,19 @@ class TraceJob(Struct, frozen=True, gc=False):
     procs: int
     runtime: int
     recorded_start: int = 0
+    """When it really started; 0 if the trace does not say."""
+
+    @property
+    def gpus(self) -> int:
+        return sum(
+            dict(each.gres).get(GPU, 0) * each.tasks + dict(each.node_gres).get(GPU, 0) * each.nodes
+            for each in self.job.requests
+            if each.gres or each.node_gres
+        )
+
+    @property
+    def memory(self) -> int:
+        return sum(each.memory * each.tasks for each in self.job.requests)
 
 
 @dataclass
@@ -43,6 +57,37 @@ class Workload:
     """`records`, and how many were dropped or mended for each cause."""
     notes: list[str] = field(default_factory=list)
     _ids: Counter[str] = field(default_factory=Counter)
+    _accounted: set[tuple[str, int]] = field(default_factory=set)
+    _unlimited: list[int] = field(default_factory=list)
+    """The places in `jobs` of those whose limit is yet to be guessed."""
+    _first_fault: str = ""
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def reject(self, error: Exception) -> None:
+        """Count a malformed record, and remember what was wrong with the first."""
+        self.drop("malformed")
+        if not self._first_fault:
+            self._first_fault = f"The first malformed record: {str(error)[:200]}."
+            self.note(self._first_fault)
+
+    def add_accounted(self, job: Job, start: int, runtime: int) -> None:
+        """Take a run from a manager's accounting, where 0 s is a run and a limit of 0 is none."""
+        if max(start, runtime, job.wclimit, job.queue_time) >= MAX_NUMBER:
+            raise ValueError("a time is out of range")
+        if (job.id, start) in self._accounted:
+            self.drop("duplicate")
+            return
+        self._accounted.add((job.id, start))
+        runtime, kept = max(runtime, 1), len(self.jobs)
+        if not job.queue_time:
+            self.drop("submit")
+            return
+        self.add(job if job.wclimit else replace(job, wclimit=runtime), runtime, start)
+        if not job.wclimit and len(self.jobs) > kept:
+            self._unlimited.append(kept)
 
     def drop(self, cause: str) -> None:
         self._count_record()
@@ -67,22 +112,38 @@ class Workload:
         self._ids[job.id] += 1
         if (uses := self._ids[job.id]) > 1:
             job = replace(job, id=f"{job.id} ({uses})")
-        self.jobs.append(TraceJob(job, procs, runtime, recorded_start))
+        start = recorded_start and max(recorded_start, job.queue_time)
+        self.jobs.append(TraceJob(job, procs, runtime, start))
         return None
 
     def finish(self) -> None:
         """Put the jobs in order of arrival. Raises TraceError if there are none."""
         if not self.jobs:
-            raise TraceError(f"{self.name}: no usable job ({describe_counts(self.counts)})")
+            problem = f"{self.name}: no usable job ({describe_counts(self.counts)})"
+            raise TraceError(f"{problem}. {self._first_fault}" if self._first_fault else problem)
+        if self._unlimited:
+            self._guess_limits()
         self.jobs.sort(key=lambda entry: entry.job.queue_time)
         self._ids.clear()
+        self._accounted.clear()
 
-    def peak_procs(self) -> int:
-        """The most processors that the recorded runs held at once."""
+    def _guess_limits(self) -> None:
+        """A job's own run time as its limit would give backfill knowledge that nobody had."""
+        longest: Counter[str] = Counter()
+        for entry in self.jobs:
+            longest[entry.job.job_class] = max(longest[entry.job.job_class], entry.job.wclimit)
+        for place in self._unlimited:
+            job = self.jobs[place].job
+            job = replace(job, wclimit=longest[job.job_class])
+            self.jobs[place] = replace(self.jobs[place], job=job)
+        self.counts["unlimited"] = len(self._unlimited)
+
+    def peak(self, amount: Callable[[TraceJob], int]) -> int:
+        """The most that the recorded runs held at once."""
         changes: Counter[int] = Counter()
         for entry in self.jobs:
-            changes[entry.recorded_start] += entry.procs
-            changes[entry.recorded_start + entry.runtime] -= entry.procs
+            changes[entry.recorded_start] += amount(entry)
+            changes[entry.recorded_start + entry.runtime] -= amount(entry)
         held = peak = 0
         for moment in sorted(changes):
             held += changes[moment]
@@ -101,6 +162,9 @@ _CAUSES = {
     "dropped_runtime": "dropped for no run time",
     "dropped_width": "dropped for no processors or more than there are",
     "dropped_requeued": "dropped as runs that were requeued",
+    "dropped_unfinished": "dropped as still running",
+    "dropped_duplicate": "dropped as repeats",
+    "unlimited": "given the longest limit or run of their queue, for having no limit",
     "estimate_missing": "given their run time as a limit",
     "runtime_cut": "cut short at their limit",
 }

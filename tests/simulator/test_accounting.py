@@ -1,0 +1,170 @@
+"""Slurm's and PBS's records and nodes. Real servers wrote the files in tests/data/accounting."""
+
+import os
+import time
+from datetime import date
+from pathlib import Path
+
+import pytest
+
+from wikibridge.simulator.readers import nodes, sacct
+
+DATA = Path(__file__).parents[1] / "data" / "accounting"
+SLURM_NODES = DATA / "scontrol-22.05.txt"
+HEADER = "JobID|User|Partition|State|Submit|Start|End|Timelimit|AllocCPUS|JobName"
+TIMES = "2026-03-02T10:00:00|2026-03-02T10:01:00|2026-03-02T10:11:00"
+
+
+@pytest.fixture(autouse=True)
+def in_utc(monkeypatch):
+    monkeypatch.setenv("TZ", "UTC")
+    time.tzset()
+    yield
+    monkeypatch.undo()
+    time.tzset()
+
+
+def read(simulator, *words):
+    """What was read of each job."""
+    keys = ("submit", "user", "procs", "limit_s", "run_s", "gpus", "memory_mb", "recorded_wait_s")
+    rows = simulator.rows(*words, "--policy", "easy")
+    return {row["job"]: tuple(row[key] for key in keys) for row in rows}
+
+
+@pytest.mark.parametrize(
+    ("table", "other"),
+    [
+        ("sacct-22.05.txt", "sacct-22.05-fixed.txt"),
+        ("sacct-22.05.txt", "sacct-22.05.json"),
+        ("sacct-25.11.txt", "sacct-25.11.json"),
+    ],
+)
+def test_every_form_of_sacct_gives_the_same_jobs(simulator, table, other):
+    first, second = (sorted(read(simulator, DATA / name).values()) for name in (table, other))
+    assert first == second
+
+
+def test_a_slurm_job_runs_on_the_nodes_that_suit_it(simulator):
+    words = (DATA / "sacct-22.05.txt", "--resources", SLURM_NODES, "--policy", "easy")
+    rows = {row["job"]: row for row in simulator.rows(*words)}
+    assert sorted(rows["5"]["nodes"].split()) == ["g1:2", "g2:2"]
+    assert sorted(rows["5"]["switches"].split()) == ["s1", "s2"]
+    assert (rows["5"]["gpus"], rows["5"]["limit_s"], rows["5"]["wait_s"]) == ("4", "86400", "7")
+    assert (rows["3_1"]["memory_mb"], rows["3_1"]["account"]) == ("1024", "proj")
+    figures = simulator.json(*words)
+    counts = {"records": 25, "dropped_requeued": 1, "dropped_unfinished": 1, "unlimited": 1}
+    assert (figures["input"], figures["never_ran"]) == (counts, {})
+    assert (figures["gpus"], figures["gpu_jobs"]) == (4, 2)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "|\n"),
+        lambda text: text.replace("|", ","),
+        lambda text: text.replace("|", "\t"),
+        lambda text: text.replace("wrap", "a|b"),
+        lambda text: f"Jobs of March\n\n{text}{HEADER}\n",
+        lambda text: "\n".join("|".join(line.split("|")[::-1]) for line in text.splitlines()),
+    ],
+)
+def test_how_a_table_was_saved_makes_no_difference(simulator, save):
+    text = f"{HEADER}\n11|u1|short|COMPLETED|{TIMES}|1-00:00:00|2K|wrap\n"
+    expected = {"11": ("1772445600", "u1", "2048", "86400", "600", "0", "0", "60")}
+    assert read(simulator, simulator.write("jobs", save(text))) == expected
+
+
+def test_odd_rows_are_counted_by_cause(simulator):
+    rows = [
+        f"1|u|p|TIMEOUT|{TIMES}|09:00|1|",
+        f"1|u|p|TIMEOUT|{TIMES}|09:00|1|",
+        f"1.batch|||CANCELLED|{TIMES}||1|",
+        f"2|u|p|COMPLETED|{TIMES}|Partition_Limit|1|",
+        "3_[1-9]|u|p|PENDING|2026-03-02T10:00:00|Unknown|Unknown|09:00|0|",
+        "4|u|p|COMPLETED|03/02/26|None|None|09:00|1|",
+    ]
+    figures = simulator.json(simulator.write("jobs", HEADER, *rows))
+    causes = ("dropped_duplicate", "dropped_runtime", "dropped_malformed", "unlimited")
+    assert figures["input"] == {"records": 5, "runtime_cut": 1, **dict.fromkeys(causes, 1)}
+    assert "'03/02/26' is no time" in figures["input_notes"][0]
+
+
+def test_a_missing_column_gets_the_line_to_run(simulator):
+    complaint = simulator.error(simulator.write("jobs", HEADER.replace("Timelimit|", "")))
+    assert f"no column Timelimit; run: {sacct.COMMAND}" in complaint
+
+
+def test_openpbs(simulator):
+    jobs = read(simulator, DATA / "openpbs.log", "--resources", DATA / "openpbs-nodes.txt")
+    assert len(jobs) == 6
+    assert jobs["0.head"][1:] == ("alice", "4", "300", "5", "0", "2048", "0")
+    assert jobs["3[2].head"][1:] == ("alice", "1", "100", "2", "0", "0", "10")
+
+
+def test_torque(simulator):
+    assert read(simulator, DATA / "torque.log")["1.localhost"][1:5] == ("bob", "2", "3600", "1")
+    line = (
+        "03/02/2026 10:11:00;E;7.h;user=u qtime=1772445600 start=1772445660 end=1772446260"
+        " exec_host=a/0-3,6+b/0+b/1 Resource_List.nodes=2:ppn=3:gpus=2 Resource_List.pmem=1gb"
+    )
+    job = read(simulator, simulator.write("log", line))["7.h"]
+    assert job[2:] == ("7", "600", "600", "4", "7168", "60")
+
+
+def test_swf_may_have_more_columns_and_only_maxnodes(simulator):
+    line = "1 0 0 600 4 -1 -1 4 3600 -1 1 1 1 -1 1 -1 -1 -1 {1,1} short"
+    assert simulator.json(simulator.write("a", "; MaxNodes: 8", line))["procs"] == 8
+    both = simulator.write("b", "; MaxNodes: 2", "; MaxProcs: 8", line)
+    assert simulator.json(both)["procs"] == 8
+
+
+def test_a_file_of_nodes_is_in_slurms_words():
+    text = """NodeName=DEFAULT Sockets=2 CoresPerSocket=4 RealMemory=1000  # CPUs=1
+NodeName=n[1-2] Features=ib
+NodeName=g1 CPUs=4 \\
+Gres=gpu:a100:2 Switch=own
+   RealMemory=9
+NodeSet=plain Nodes=n[1-2]
+PartitionName=cpu Nodes=plain
+PartitionName=all Nodes=ALL
+SwitchName=top Switches=leaf
+SwitchName=leaf Nodes=n1"""
+    n1, n2, g1 = nodes.read_slurm(text.splitlines())
+    assert (n2.procs, n2.memory, n2.classes) == (8, 1000, (("cpu", 8), ("all", 8)))
+    assert n1.features == {"ib", "switch-top", "switch-leaf"}
+    assert (g1.procs, g1.memory, dict(g1.gres)["gpu"], g1.features) == (4, 9, 2, {"switch-own"})
+
+
+def test_nodes_need_not_know_memory_or_an_old_partition(simulator):
+    machine = simulator.write("nodes", "NodeName=n[1-4] CPUs=8 Gres=gpu:2 Partitions=main")
+    figures = simulator.json(DATA / "sacct-22.05.txt", "--resources", machine, "--policy", "easy")
+    assert figures["never_ran"] == {}
+    assert "No node is in debug, gpu" in figures["input_notes"][1]
+    bad = simulator.write("nodes", "NodeName=n1 RealMemory=64G")
+    assert "NodeName=n1: RealMemory" in simulator.error(DATA / "torque.log", "--resources", bad)
+
+
+def install(simulator, monkeypatch, **scripts):
+    for name, script in scripts.items():
+        simulator.write(f"bin/{name}", "#!/bin/sh", script).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{simulator.folder / 'bin'}:{os.environ['PATH']}")
+
+
+def test_from_slurm_fetches_the_records_and_the_nodes(simulator, monkeypatch):
+    records = f"cat {DATA / 'sacct-22.05.txt'}"
+    install(simulator, monkeypatch, sacct=records, scontrol=f"cat {SLURM_NODES}")
+    figures = simulator.json("--from", "slurm", "--since", "90d")
+    assert (figures["jobs"], figures["procs"], figures["gpus"]) == (23, 48, 4)
+    install(simulator, monkeypatch, sacct="echo accounting storage is disabled >&2; exit 1")
+    assert "sacct failed: accounting storage is disabled" in simulator.error("--from", "slurm")
+
+
+def test_from_pbs_reads_only_the_days_asked_for(simulator, monkeypatch):
+    (simulator.folder / "server_priv").mkdir()
+    for day, log in ((f"{date.today():%Y%m%d}", "openpbs.log"), ("20010101", "torque.log")):
+        simulator.write(f"server_priv/accounting/{day}", (DATA / log).read_text())
+    monkeypatch.setenv("PBS_HOME", str(simulator.folder))
+    install(simulator, monkeypatch, pbsnodes=f"cat {DATA / 'openpbs-nodes.txt'}")
+    figures = simulator.json("--from", "pbs")
+    assert (figures["jobs"], figures["procs"]) == (6, 16)
+    assert simulator.json("server_priv/accounting")["jobs"] == 12

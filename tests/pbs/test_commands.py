@@ -232,3 +232,11 @@ async def test_a_hold_placed_during_a_slow_start_is_seen(idle, mock_clock):
     async with watching(idle) as watcher, trio.open_nursery() as nursery:
         nursery.start_soon(hold)
         assert await watcher.do(start(slow), start(held)) == [DONE, REFUSED]
+
+
+async def test_a_start_waits_a_moment_for_the_server_to_reach_its_time(idle):
+    job = idle.submit(job_state="W")
+    async with watching(idle) as watcher:
+        reach_it = "sed -i 's/<job_state>W/<job_state>Q/' jobs"
+        idle.first(f"[ -e looked ] && {reach_it}; touch looked", "qstat")
+        assert await watcher.do(start(job)) == [DONE]

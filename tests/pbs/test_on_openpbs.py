@@ -225,10 +225,13 @@ async def test_standing_and_altered_reservations(on_openpbs):
         assert await pbs.cycle() == [free]
         assert not reservation(pbs, clash, "queue")
         assert 8300 < pbs.estimate(job).start - pbs.now <= 8400
-        pbs.sh(f"pbs_ralter -D 900 {free}", "alice")
-        await pbs.cycle()
+        for seconds, granted in ((900, [free]), (90_000, [])):
+            pbs.sh(f"pbs_ralter -D {seconds} {free}", "alice")
+            assert await pbs.cycle() == granted
+            reserve(pbs, "-D 60 -l nodes=1:ppn=4,software=x,arch=linux", 50_000)
+            await pbs.cycle()
     assert reservation(pbs, free, "reserve_state") == "RESV_CONFIRMED"
-    assert reservation(pbs, free, "reserve_duration") == "300"
+    assert reservation(pbs, free, "reserve_duration") == "900"
 
 
 async def test_history_is_true(on_openpbs):

@@ -31,7 +31,7 @@ class TestTorque(RealClusterScenarios):
 @pytest.mark.parametrize(
     ("options", "processors"),
     [
-        ("-l nodes=2:ppn=2:fast+1:ppn=1", [2, 2, 1]),
+        ("-l nodes=2:ppn=2:fast+1:ppn=1", [4, 1]),
         ("-l nodes=node01:ppn=2+node03+node01", [3, 1]),
         ("-l procs=16", [4, 4, 4, 4]),
         ("-l ncpus=3,mem=1gb", [3]),

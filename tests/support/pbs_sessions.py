@@ -21,7 +21,7 @@ from tests.support import openpbs, torque
 from tests.support.bench import finished
 from tests.support.contract import background
 from tests.support.invariants import check_invariants
-from wikibridge.adapters.pbs import client
+from wikibridge.adapters.pbs import client, starts
 from wikibridge.adapters.pbs.openpbs import flavour, library
 from wikibridge.adapters.pbs.torque import Torque
 from wikibridge.adapters.process import Finished, run_command
@@ -56,6 +56,7 @@ class Session:
         monkeypatch.setenv("PBS_EXEC", str(folder))
         monkeypatch.setattr(client, "run_command", self._run_command)
         monkeypatch.setattr(time, "time", lambda: self.now)
+        monkeypatch.setattr(starts, "_EXTRA_LOOKS", 0)
         for module in (client, flavour):
             monkeypatch.setattr(module, "own_user", lambda: self.user)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import structlog
 import trio
 
-from wikibridge.adapters.base import ManagerError
+from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.pbs.comments import Commenter
 from wikibridge.adapters.pbs.flavour import Flavour
 from wikibridge.adapters.pbs.jobs import array_of
@@ -106,7 +106,7 @@ class Controller:
                     await batch.turns.acquire()
                     try:
                         outcome = batch.silence or await self._one(batch, index, nursery)
-                    except ManagerError as error:
+                    except (ManagerError, UnfitManagerError) as error:
                         outcome = Outcome(Status.UNSENT, str(error))
                     if outcome:
                         batch.settle(index, outcome)

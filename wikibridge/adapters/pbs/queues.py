@@ -70,6 +70,10 @@ def with_classes(nodes: Mapping[str, Node], queues: Collection[Queue]) -> dict[s
         return tuple((name, procs) for name in everywhere + names)
 
     return {
-        name: replace(node, classes=node.classes or slots(listed_in.get(name, ()), node.procs))
+        name: replace(
+            node,
+            classes=node.classes
+            or slots(listed_in.get(name) or listed_in.get(node.host, ()), node.procs),
+        )
         for name, node in nodes.items()
     }

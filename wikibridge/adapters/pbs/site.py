@@ -68,5 +68,7 @@ class Site(Struct, frozen=True):
 
     @property
     def faults(self) -> list[str]:
-        limits = (self.limits, *(queue.limits for queue in self.queues.values()))
+        """Name the administrator's limits that cannot be enforced. Any user makes reservations."""
+        queues = (queue for name, queue in self.queues.items() if name not in self.reservations)
+        limits = (self.limits, *(queue.limits for queue in queues))
         return [fault for fault in (*(each.fault for each in limits), self.node_fault) if fault]

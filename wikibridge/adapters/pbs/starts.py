@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import trio
 
-from wikibridge.adapters.base import ManagerError
+from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.pbs.flavour import Flavour
 from wikibridge.adapters.pbs.placement import Room
 from wikibridge.adapters.pbs.reader import Reader
@@ -17,6 +17,9 @@ from wikibridge.model import Job, JobState, Outcome, Placement, Start, Status
 LOOK_AHEAD = 8
 """Jobs read again at a time. Fewer would narrow the gap before each qrun, and slow the starts."""
 _STALE_AFTER = 1
+_LOOK_AGAIN_AFTER = 0.4
+_EXTRA_LOOKS = 5
+"""In one batch, for jobs whose time has come by our clock and not yet by the server's."""
 
 
 class StartChecks:
@@ -28,6 +31,7 @@ class StartChecks:
         self._current: dict[str, Listed] = {}
         self._read_at = -math.inf
         self._room: Room | None = None
+        self._looks_left = _EXTRA_LOOKS
 
     def distrust(self) -> None:
         """Forget what was read, because time has passed or something has changed."""
@@ -42,23 +46,34 @@ class StartChecks:
         job = planned.job
         if fault := self._fault(job, command):
             return Outcome(Status.REFUSED, fault)
-        if self._room is None and not self._flavour.checks_starts:
-            await self._reader.survey()
-            self._room = Room(self._reader.nodes())
-        # A start that is under way may call `distrust` during the next wait.
-        room = self._room
-        if job.id not in self._current or trio.current_time() - self._read_at > _STALE_AFTER:
-            await self._look_again([job.id, *upcoming[: LOOK_AHEAD - 1]])
-        objection = _objection(planned, self._current.pop(job.id))
+        current, room = await self._look(job.id, upcoming)
+        # The scheduler acts on the second, and the server may take a moment longer.
+        while current.too_soon and self._looks_left:
+            self._looks_left -= 1
+            await trio.sleep(_LOOK_AGAIN_AFTER)
+            self.distrust()
+            current, room = await self._look(job.id, upcoming)
+        objection = _objection(planned, current)
         if room and not objection:
             objection = self._newly_reserved(job, command.placement)
             objection = objection or room.claim(job, command.placement)
         return Outcome(Status.REFUSED, objection, passing=True) if objection else None
 
+    async def _look(self, job_id: str, upcoming: Sequence[str]) -> tuple[Listed, Room | None]:
+        if self._room is None and not self._flavour.checks_starts:
+            await self._reader.survey()
+            self._room = Room(self._reader.nodes())
+        # A start that is under way may call `distrust` during the next wait.
+        room = self._room
+        if job_id not in self._current or trio.current_time() - self._read_at > _STALE_AFTER:
+            await self._look_again([job_id, *upcoming[: LOOK_AHEAD - 1]])
+        return self._current.pop(job_id), room
+
     async def look_ahead(self, upcoming: Sequence[str]) -> None:
         """Read the next jobs, if that is due, while a qrun is under way."""
         if upcoming and not self._current:
-            with contextlib.suppress(ManagerError):  # The next start tries again, and reports it.
+            # The next start tries again, and reports it.
+            with contextlib.suppress(ManagerError, UnfitManagerError):
                 await self._look_again(upcoming)
 
     async def _look_again(self, ids: Sequence[str]) -> None:

@@ -14,7 +14,7 @@ from wikibridge.model import Cancel, Job, ManagerReservation, Share, Start
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.lifecycle import queueing, runs
 from wikibridge.scheduler.placement.placer import Attempt
-from wikibridge.scheduler.planner.windows import Access
+from wikibridge.scheduler.planner.windows import Access, Grant
 from wikibridge.scheduler.results import Decision
 from wikibridge.scheduler.state.hosts import is_divisible
 from wikibridge.scheduler.state.reservations import Answer
@@ -47,7 +47,9 @@ def _answer(
         cluster.placer,
         cluster.table,
     )
-    level = reduce(np.minimum, (cluster.planner.available(*span, Access()) for span in spans))
+    # One that is being changed does not stand in its own way.
+    access = Access((Grant(periods[0].name),))
+    level = reduce(np.minimum, (cluster.planner.available(*span, access) for span in spans))
     if not (allocation := placer.place(Attempt(record, spans[0][0], level))):
         return denial("it does not fit beside the running jobs and the other reservations")
     rows = [(name, row) for name, row in table.resources.items() if is_divisible(name)]

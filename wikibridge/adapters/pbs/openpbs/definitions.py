@@ -22,12 +22,15 @@ _BUILT_IN = {
         (Resource("long", "h"), "ompthreads nchunk"),
         (Resource("long", "q"), "nodect hpm"),
         (Resource("long"), "walltime soft_walltime min_walltime max_walltime cput pcput"),
-        (Resource("long"), "cpupercent nice"),
+        (Resource("long"), "cpupercent nice ssinodes start_time pcap_node pcap_accelerator"),
         (Resource("size"), "file pmem pvmem"),
         (Resource("boolean", "h"), "accelerator"),
         (Resource("string", "h"), "arch host vnode accelerator_model"),
         (Resource("string_array", "h"), "vntype aoe eoe accelerator_group"),
-        (Resource("string"), "software site"),
+        (Resource("string"), "software site select place nodes nodemask pe_mask partition"),
+        (Resource("string"), "pstate pgov exec_vnode"),
+        (Resource("string_array"), "resc preempt_targets"),
+        (Resource("float"), "energy"),
     )
     for name in names.split()
 }

@@ -17,6 +17,7 @@ from wikibridge.adapters.pbs.openpbs.vnodes import Vnode
 from wikibridge.adapters.pbs.site import Listed, Reservation, Site
 from wikibridge.adapters.pbs.values import Attributes
 from wikibridge.model import Job, Layout, ManagerReservation, Placement
+from wikibridge.text import parse_duration
 
 QUEUE_NAME = re.compile(r"[RSM][0-9]+")
 """Every reservation has a queue with such a name."""
@@ -26,6 +27,7 @@ _UNCONFIRMED, _RUNNING, _BEING_ALTERED = "1", "5", "11"
 _ENDED = ("6", "7", "8")
 _AS_SOON_AS_POSSIBLE = 86400
 """A reservation made from a job has a start time below this, for the scheduler to choose one."""
+_Spans = list[tuple[int, int]]
 _RUN = re.compile(r"([^{}#]+)\{([-0-9, ]*)\}")
 
 
@@ -45,28 +47,45 @@ def read_reservation(
     except ValueError as error:
         # One that is confirmed already is kept a period at a time.
         starts, asked = [start], Listed(replace(asked.job, blocked=str(error)))
-    periods = []
-    if state != _UNCONFIRMED:
-        lists = [get("resv_nodes", ""), *_later_vnodes(attributes, len(starts) - 1)]
-        layout = asked.job.layout or Layout()
-        kept = {text: _kept(text, layout, vnodes, site) for text in lists}
-        # The periods of one name share their nodes.
-        names = {text: f"{queue}#{n}" if n else queue for n, text in enumerate(kept)}
-        for begins, text in zip(starts, lists, strict=True):
-            nodes, parts = kept[text]
-            periods.append(
-                ManagerReservation(names[text], nodes, begins, begins + end - start, parts)
-            )
-    if state == _BEING_ALTERED:
-        asked = Listed(replace(asked.job, blocked="a reservation cannot be altered"))
-        starts = [start]
-    if state in (_UNCONFIRMED, _BEING_ALTERED):
-        periods += [
-            ManagerReservation(queue, (), begins, begins + end - start, request=asked.job)
-            for begins in starts
-        ]
-        return Reservation(name, tuple(periods), recurs=recurs, asked=asked)
-    return Reservation(name, tuple(periods), running=state == _RUNNING, recurs=recurs)
+    spans = [(begins, begins + end - start) for begins in starts]
+    if state == _UNCONFIRMED:
+        return Reservation(name, _requests(queue, spans, asked), recurs=recurs, asked=asked)
+    layout = asked.job.layout or Layout()
+    if state != _BEING_ALTERED:
+        periods = _periods(queue, spans, attributes, layout, vnodes, site)
+        return Reservation(name, periods, running=state == _RUNNING, recurs=recurs)
+    # Until the change is granted, it has its old time.
+    old_start = int(get("reserve_alter_revert.start_time", start))
+    lasts = parse_duration(get("reserve_alter_revert.walltime", str(end - start)))
+    old = [(begins, begins + lasts) for begins in (old_start, *starts[1:])]
+    running = queue in site.queues and site.queues[queue].started
+    if running or recurs:
+        problem = "one that has begun, or that recurs, cannot be changed"
+        asked = Listed(replace(asked.job, blocked=problem))
+    periods = _periods(queue, old, attributes, layout, vnodes, site)
+    return Reservation(name, periods + _requests(queue, spans[:1], asked), running, recurs, asked)
+
+
+def _requests(queue: str, spans: _Spans, asked: Listed) -> tuple[ManagerReservation, ...]:
+    return tuple(ManagerReservation(queue, (), *span, request=asked.job) for span in spans)
+
+
+def _periods(
+    queue: str,
+    spans: _Spans,
+    attributes: Attributes,
+    layout: Layout,
+    vnodes: Mapping[str, Vnode],
+    site: Site,
+) -> tuple[ManagerReservation, ...]:
+    lists = [attributes.get("resv_nodes", ""), *_later_vnodes(attributes, len(spans) - 1)]
+    kept = {text: _kept(text, layout, vnodes, site) for text in dict.fromkeys(lists)}
+    # The periods of one name share their nodes.
+    names = {text: f"{queue}#{number}" if number else queue for number, text in enumerate(kept)}
+    return tuple(
+        ManagerReservation(names[text], kept[text][0], *span, parts=kept[text][1])
+        for span, text in zip(spans, lists, strict=True)
+    )
 
 
 def each_period(exec_vnode: str, periods: int) -> str:
@@ -84,7 +103,7 @@ def _asked(name: str, attributes: Attributes, vnodes: Mapping[str, Vnode], site:
     except ValueError as error:
         return Listed(replace(job, blocked=f"its request cannot be scheduled: {error}"))
     job = listed.job
-    if get("reserve_state") == _UNCONFIRMED:
+    if get("reserve_state") in (_UNCONFIRMED, _BEING_ALTERED):
         job = excluding(job, frozenset(n for n, vnode in vnodes.items() if not vnode.reservable))
     if int(get("reserve_start", 0)) < _AS_SOON_AS_POSSIBLE:
         job = replace(job, blocked="a reservation must have a start time")

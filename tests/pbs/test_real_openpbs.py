@@ -45,7 +45,7 @@ def test_preemption_by_requeueing(site, cluster):
 
 
 def test_a_reservation_is_confirmed_and_its_job_runs_and_is_recorded(site, cluster):
-    with site.daemon() as daemon:
+    with site.daemon("LOGLEVEL 3") as daemon:
         start = cluster.run("date -d '10 seconds' +%Y%m%d%H%M.%S").stdout
         made = cluster.run(f"pbs_rsub -I 60 -R {start} -D 300 -l select=1:ncpus=6", user="alice")
         name, answer = made.stdout.split()

@@ -157,7 +157,7 @@ def _on_each_node(part: _Part) -> Request:
 
 
 def _counted(part: _Part, site: Site, *, alone: bool) -> Request:
-    """To Maui, `nodes=2:ppn=4` means eight tasks in fours, unless EXACTNODE is set."""
+    """In Maui's guide, `nodes=2:ppn=4` means eight tasks in fours, unless EXACTNODE is set."""
     ppn = part.ppn or 1
     # GPUs are asked for by the node.
     exact = site.exact_nodes or part.gpus > 0 or (part.nodes == 1 and (ppn > 1 or not alone))

@@ -80,7 +80,7 @@ class RecordedSlurm(Client):
         if argv[0] == "sdiag":
             self.counters["REQUEST_UPDATE_JOB"] += not self.calm
             lines = (f"\t{name} ( 1) count:{count}\n" for name, count in self.counters.items())
-            return self.texts["sdiag"] + "".join(lines)
+            return "".join(lines) + self.texts["sdiag"]
         if argv[0] == "squeue":
             return self._squeue(argv, env.get("SQUEUE_FORMAT2"))
         if argv[0] == "sacctmgr":

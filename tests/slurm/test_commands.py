@@ -317,7 +317,7 @@ async def test_only_counters_of_changes_are_news(autojump_clock, nursery):
     assert calm.cancelled_caught
     assert {argv[0] for argv, _ in slurm.calls} == {"sdiag"} and len(slurm.calls) < 50
     for counter in ("Jobs submitted", "REQUEST_UPDATE_NODE", "Total cycles"):
-        slurm.edit("sdiag", "Server thread", f"{counter}: 9\nServer thread")
+        slurm.edit("sdiag", "Server thread", f"{counter}: 999\nServer thread")
         with trio.fail_after(1.5):
             await adapter.changed()
         await adapter.poll()
@@ -389,6 +389,19 @@ async def test_the_check_refuses_what_would_start_no_job():
     slurm.edit("config", "= 22.05.8", "= 23.11.11")
     with pytest.raises(UnfitManagerError, match="only by backfill"):
         await slurm.adapter().check()
+
+
+async def test_without_sdiag_only_the_periodic_polls_go_on(autojump_clock, nursery):
+    slurm = RecordedSlurm().only("plain")
+    slurm.answers["sdiag"] = (1, b"", b"Access/permission denied")
+    adapter = slurm.adapter()
+    await nursery.start(adapter.run)
+    await adapter.poll()
+    slurm.copy("plain", 400)
+    with trio.move_on_after(60) as calm:
+        await adapter.changed()
+    assert calm.cancelled_caught
+    assert [job.id for job in (await adapter.poll()).jobs] == ["400"]
 
 
 async def test_a_start_that_slurm_ignores_is_news_by_itself(autojump_clock, nursery):

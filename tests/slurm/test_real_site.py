@@ -192,6 +192,8 @@ def test_only_some_partitions_are_behind_the_gate(new_slurm, serve):
     ours, moved = slurm.sbatch("-pother", "-N2", "-n8", "-t9"), slurm.sbatch("-H", "-t1")
     slurm.scontrol(f"update JobId={moved} Partition=other", user="alice")
     slurm.scontrol(f"release {moved}", user="alice")
+    parts = ("--wrap=true", "-pmain", ":", "-pother")
+    assert "put first" in slurm.run("sbatch", *parts, user="alice", check=False).stderr
     slurms = slurm.sbatch("-wn3", "-n4", "-t9")
     slurm.wait_for("RUNNING", slurms)
     assert running(slurm, [ours, moved]) == []

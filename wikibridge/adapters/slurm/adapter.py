@@ -214,7 +214,7 @@ class SlurmAdapter(Adapter):
             self._watch.after_poll(min(ended - began, QUICK_ENOUGH))
             return
         flights = {job: self._queue.entries[job].record for job in self._starts.flights}
-        if news >= self._least_news() or flights or self._listing.stale or self._queue.unsettled:
+        if news >= self._least_news() or flights or self._listing.stale:
             await self._listing.read_changes(flights)
         site_changed = news >= News.STATES or self._watch.now() >= self._site_stands_until
         await cluster.read_nodes(with_site=site_changed)

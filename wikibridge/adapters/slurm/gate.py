@@ -1,6 +1,7 @@
 """The updates that let a job through the gate, put it back, and undo a start."""
 
 import re
+import time
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -154,5 +155,6 @@ def restore(record: JobRecord, note: Note, *, for_good: bool = False) -> Update:
     wait = record.eligible_time - record.submit_time
     if record.restarts > note.restarts and 0 < wait <= _REQUEUE_WAIT:
         # Not at once: slurmd refuses a credential from the second in which it revoked the last.
-        fields.append("StartTime=now+1")
+        moment = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.submit_time + 1))
+        fields.append(f"StartTime={moment}")
     return change(record, *fields)

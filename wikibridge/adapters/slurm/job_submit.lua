@@ -33,11 +33,19 @@ local function gated(licences)
   return table.concat(kept, ",")
 end
 
+local leader_is_gated = false
+
 function slurm_job_submit(job, partitions, uid)
   -- Slurm takes no update of a scrontab job, so nothing could take the licence off again.
-  if job.cron_job or not governed(job.partition, partitions) then return slurm.SUCCESS end
+  local ours = not job.cron_job and governed(job.partition, partitions)
   -- Only the first component of a heterogeneous job may hold licences. The rest wait with it.
-  if job.het_job_offset > 0 and job.het_job_offset < 65534 then return slurm.SUCCESS end
+  if job.het_job_offset > 0 and job.het_job_offset < 65534 then
+    if leader_is_gated or not ours then return slurm.SUCCESS end
+    slurm.log_user("put first a component that runs in partition %s", PARTITIONS)
+    return slurm.ERROR
+  end
+  leader_is_gated = ours
+  if not ours then return slurm.SUCCESS end
   -- Alternatives cannot be combined with the gate, so they are kept for the scheduler to choose.
   if job.licenses and job.licenses:find("|", 1, true) then
     if job.licenses:find("[^%w_.@:|-]") then return slurm.ESLURM_INVALID_LICENSES end

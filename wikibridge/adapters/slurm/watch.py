@@ -94,10 +94,13 @@ class Watch:
             if self._announced.is_set():
                 self._looked = trio.current_time()
                 continue
+            could_see = bool(self._counters)
             async with self._lock:
                 if looked == self._looked:
                     await self._look()
-            if self.news >= self._least() or trio.current_time() >= self._due():
+            # While sdiag keeps failing, only the periodic polls go on.
+            news = self.news if could_see or self._counters else News.NONE
+            if news >= self._least() or trio.current_time() >= self._due():
                 self._announced.set()
 
     async def changed(self) -> None:
@@ -126,7 +129,8 @@ class Watch:
             text = ""  # The poll says what is wrong.
         self._looked = trio.current_time()
         for name, count in _COUNTER.findall(text):
-            self._counters[name] += int(count)
+            # The second "Total cycles" is backfill's, whose starts are counted with the rest.
+            self._counters.setdefault(name, int(count))
         if clock := _CLOCK.search(text):
             self._clock_offset = int(clock[1]) + 0.5 - self._looked
         news = _compare(expected, self._counters)
@@ -137,7 +141,10 @@ class Watch:
 
 def _compare(expected: Counter[str], seen: Counter[str]) -> News:
     # The count of looks falls only if slurmctld has been restarted or its counters reset.
-    if not seen or seen["REQUEST_STATS_INFO"] < expected["REQUEST_STATS_INFO"]:
+    if (
+        not (seen and expected.keys() - {_UPDATES})
+        or seen["REQUEST_STATS_INFO"] < expected["REQUEST_STATS_INFO"]
+    ):
         return News.EDITS
     moved = [name for name in expected.keys() | seen.keys() if expected[name] != seen[name]]
     return next((news for news, names in _KINDS if any(map(names.search, moved))), News.NONE)

@@ -155,7 +155,7 @@ def widest_job(nodes):
     return 1e3 * (starting + sum(later))
 
 
-def context(count):
+def standing(count):
     line = "SRCFG[r{0}] HOSTLIST=n{0} STARTTIME={1}:00:00 ENDTIME={2}:00:00 USERLIST=u{3}"
     return "\n".join(line.format(i, i % 20, i % 20 + 4, i % 50) for i in range(count))
 
@@ -171,7 +171,7 @@ WORKLOADS = {
         n, 2 * n, "USERCFG[DEFAULT] MAXJOB=1", n // 20
     ).churn(),
     "a standing reservation for every 20 nodes": lambda n: Workload(
-        n, 2 * n, context(n // 20)
+        n, 2 * n, standing(n // 20)
     ).churn(),
     "one job on every node": widest_job,
     "preemption": lambda n: Workload(n, 2 * n, PREEMPTION).churn(),

@@ -168,9 +168,15 @@ class Cycle:
             pruner.drop_like(record, tasks, *self._shortest_alike(record))
 
     def _shortest_alike(self, record: JobRecord) -> tuple[int, int]:
-        if record.context.confined_to is not None:
-            return record.duration, record.wclimit
-        return self._planner.shortest_alike(record.duration, record.wclimit, record.context.access)
+        duration, wclimit = record.duration, record.wclimit
+        if record.context.confined_to is None:
+            duration, wclimit = self._planner.shortest_alike(
+                duration, wclimit, record.context.access
+            )
+        # Unless a plugin plans durations they are the limits, and one comparison is enough.
+        return (
+            (duration, wclimit) if self._policy.plugins.durations else (0, max(duration, wclimit))
+        )
 
     def _anything_fits(self) -> bool:
         if self._narrowest is None:
@@ -251,7 +257,7 @@ class Cycle:
             elsewhere = ~cluster.table.named(overrides.refused_nodes)
             allocation = placer.place(Attempt(record, self.now, attempt.level, elsewhere), closed)
         if not allocation:
-            attempt.obstacles = (record.context.kind, self._shortest_alike(record))
+            attempt.obstacles = (record.context.kind, *self._shortest_alike(record))
             allocation = placer.place(attempt, closed)
         if allocation and (excess := self.rules.node_excess(record, allocation, hard)):
             fewer = self.rules.nodes_within(excess[0], attempt, hard)

@@ -68,16 +68,16 @@ class Pruner:
     def keep(self, test: Callable[[Jobs], Mask]) -> int:
         """Return how many were dropped."""
         rest = self._jobs.after(self._next)
-        if not len(rest):
+        if not len(rest.rows):
             return 0
         self._jobs, self._next = rest.subset(test(rest).nonzero()[0]), 0
-        return len(rest) - len(self._jobs)
+        return len(rest.rows) - len(self._jobs.rows)
 
     def over_limit(self, record: JobRecord, metric: int, room: float) -> None:
         self.headroom.note(record.context.profile.number, metric, room)
         self._refusals += 1
         # Prune for many profiles at once, and the more of them the longer the queue.
-        if self._refusals >= 4 + (len(self._jobs) - self._next) // 200:
+        if self._refusals >= 4 + (len(self._jobs.rows) - self._next) // 200:
             self._refusals = 0
             self.keep(self.headroom.allows)
 
@@ -86,7 +86,7 @@ class Pruner:
 
         def unlike(jobs: Jobs) -> Mask:
             like: Mask = jobs.column(queue.KIND) == record.shape.kind ^ record.context.kind
-            for column, least in enumerate(record.shape.sizes._replace(tasks=tasks), queue.SIZES):
+            for column, least in enumerate((tasks, *record.shape.sizes[1:]), queue.SIZES):
                 # Every job has at least one task and one processor, and no less than 0 of the rest.
                 if least > (column <= queue.SIZES + 1):
                     like &= jobs.column(column) >= least
@@ -108,4 +108,4 @@ class Pruner:
         if self._wasted > 0:
             self._wasted -= 1
         else:
-            self._wasted = (len(self._jobs) - self._next) // _ROWS_PER_TRY - self.keep(keep)
+            self._wasted = (len(self._jobs.rows) - self._next) // _ROWS_PER_TRY - self.keep(keep)

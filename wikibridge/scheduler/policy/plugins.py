@@ -23,6 +23,8 @@ T = TypeVar("T")
 FAILED = "plugin failed"
 """The event in the log, and the rule of a job that waits for that reason."""
 _MOST_FAULTS = 1000
+_read_job = msgspec.msgpack.Decoder(Job).decode
+"""A round trip checks the type of every field."""
 _LONGEST_CAUSE = 200
 
 
@@ -172,21 +174,21 @@ def _admit(plugin: interfaces.Admission, job: Job) -> Job | Refusal:
         return _checked(answer)
     if answer is job:
         return job
-    amended = msgspec.convert(msgspec.to_builtins(answer), Job)
+    amended = _read_job(msgspec.msgpack.encode(answer))
     if len(amended.requests) != len(job.requests):
         raise ValueError("admit may not change the number of requests")
     changed = [new for old, new in zip(astuple(job), astuple(amended), strict=True) if new != old]
     if not all(0 <= figure < FOREVER for figure in _figures(tuple(changed))):
         raise ValueError("admit gave a negative or huge number")
-    requests = tuple(map(_no_smaller, amended.requests, job.requests))
+    requests = job.requests
+    if amended.requests != requests:
+        requests = tuple(map(_no_smaller, amended.requests, requests))
     # What the job is and where it runs remain the manager's word.
     return replace(amended, id=job.id, state=job.state, placement=job.placement, requests=requests)
 
 
 def _no_smaller(amended: Request, reported: Request) -> Request:
     """A task takes what its manager gives it, so booking less would overcommit the node."""
-    if amended == reported:
-        return reported
 
     def most(new: Counts, old: Counts) -> Counts:
         return tuple(dict(sorted(new + old)).items())

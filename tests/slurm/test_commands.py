@@ -9,7 +9,7 @@ import trio
 from tests.slurm.recorded import RecordedSlurm
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.process import NotRunError, TimedOutError
-from wikibridge.adapters.slurm.client import Client, Update
+from wikibridge.adapters.slurm.client import TRIES, Client, Update
 from wikibridge.model import Annotate, Cancel, JobState, Share, Start, Status
 
 
@@ -221,7 +221,7 @@ async def test_a_change_of_partition_that_fails_for_no_reason_is_sent_again():
     slurm = RecordedSlurm()
     slurm.answers["change"] = (1, b"", b"Resource temporarily unavailable for job 1")
     [outcome] = await slurm.update([Update("1", ("Partition=main",))])
-    assert outcome.passing and len(slurm.sent) == 4
+    assert outcome.passing and len(slurm.sent) == TRIES
 
 
 async def test_a_start_that_the_first_release_left_unfinished_is_undone():

@@ -24,7 +24,8 @@ CONFIG = "RMCFG[x] TYPE=SLURM\n"
 
 def stays_behind_the_gate(slurm, job):
     slurm.scontrol(f"update JobId={job} StartTime=now")
-    eventually(lambda: slurm.show(job)["Reason"] == "Licenses" or slurm.states()[job] != "PENDING")
+    untried = ("None", "BeginTime")
+    eventually(lambda: slurm.show(job)["Reason"] not in untried or slurm.states()[job] != "PENDING")
     return slurm.states()[job] == "PENDING"
 
 

@@ -9,7 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from wikibridge.adapters.slurm.gate import Gate
-from wikibridge.adapters.slurm.site import Config, Site
+from wikibridge.adapters.slurm.site import Config, Setup
 
 OLDEST = (22, 5)
 LOSES_LICENCES = ((25, 5, 0), (25, 11, 6))
@@ -61,7 +61,7 @@ def common_faults(config: Config, uid: int) -> Iterator[str]:
         yield "Slurm 23.11 without slurmdbd starts jobs only by backfill, which is turned off"
 
 
-def gate_faults(config: Config, site: Site, gate: Gate, uid: int, now: float) -> Iterator[str]:
+def gate_faults(config: Config, site: Setup, gate: Gate, uid: int, now: float) -> Iterator[str]:
     """Whatever lets jobs start without the scheduler, or keeps it from starting them."""
     licence = gate.licence
     if not runs_lua(config):
@@ -81,7 +81,7 @@ def gate_faults(config: Config, site: Site, gate: Gate, uid: int, now: float) ->
     yield from _script_faults(config, gate, uid)
 
 
-def ordering_faults(config: Config, site: Site, gate: Gate, now: float) -> Iterator[str]:
+def ordering_faults(config: Config, site: Setup, gate: Gate, now: float) -> Iterator[str]:
     """Without the scheduler to lift it, a gate that is still in place would stop every job."""
     if (
         runs_lua(config)
@@ -120,7 +120,7 @@ def _script_faults(config: Config, gate: Gate, uid: int) -> Iterator[str]:
         yield f"{path} gates only {listed and listed[1]}; replace it with `setup slurm --lua`"
 
 
-def gate_warnings(config: Config, site: Site) -> Iterator[str]:
+def gate_warnings(config: Config, site: Setup) -> Iterator[str]:
     """Releases and settings under which the gate works, but not in every case or not promptly."""
     if LOSES_LICENCES[0] <= config.release <= LOSES_LICENCES[1]:
         yield (
@@ -160,7 +160,7 @@ def gate_warnings(config: Config, site: Site) -> Iterator[str]:
     yield from tier_warnings(site)
 
 
-def tier_warnings(site: Site) -> Iterator[str]:
+def tier_warnings(site: Setup) -> Iterator[str]:
     if len({partition.tier for partition in site.partitions.values()}) > 1:
         yield "where partitions share nodes, their PriorityTier overrides the scheduler's order"
 

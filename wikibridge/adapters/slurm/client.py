@@ -16,8 +16,8 @@ BATCH = 200
 """Jobs named in one run of a command, which has one timeout."""
 MOST_PATIENCE = 8
 """How many timeouts the listing of a long queue may come to take."""
-TRIES = 4
-"""From 24.11, without slurmdbd, a change of partition now and then fails for no lasting reason."""
+TRIES = 40
+"""From 24.11, without slurmdbd, about every other change of partition fails for no reason."""
 
 # A user's own defaults would filter or reshape the listings.
 _PERSONAL = ("SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_", "SLURM_JOB", "SLURM_CLUSTERS")

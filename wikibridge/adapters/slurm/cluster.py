@@ -16,7 +16,7 @@ from wikibridge.adapters.slurm.client import Client
 from wikibridge.adapters.slurm.nodes import NodeReader
 from wikibridge.adapters.slurm.site import (
     Config,
-    Site,
+    Setup,
     Topology,
     read_config,
     read_site,
@@ -33,7 +33,7 @@ class Rules(Struct, frozen=True):
     """What the cluster contributes to the meaning of a job's record."""
 
     config: Config = Config()
-    site: Site = Site()
+    site: Setup = Setup()
     accounting: Accounting = Accounting()
     topology: Topology = Topology()
     threads: dict[str, int] = {}
@@ -47,7 +47,7 @@ class Cluster:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self.config, self.site = Config(), Site()
+        self.config, self.site = Config(), Setup()
         self.nodes: dict[str, Node] = {}
         self._accounting, self._topology = Accounting(), Topology()
         self._reader = NodeReader({}, self._topology)
@@ -103,7 +103,7 @@ class Cluster:
         if sizes != self._sizes:
             self._sizes, self._hardware = sizes, _idle_by_partition(self.nodes)
 
-    def _take_site(self, site: Site) -> None:
+    def _take_site(self, site: Setup) -> None:
         if site.partitions != self.site.partitions:
             self._reader = NodeReader(site.partitions, self._topology)
         self.site = site

@@ -36,7 +36,7 @@ _MOST_CACHED = 20_000
 _RESTARTABLE, _RUNS_ONCE = frozenset({"RESTARTABLE"}), frozenset({"NOREQUEUE"})
 
 
-class Entry(Struct, gc=False):
+class ListedJob(Struct, gc=False):
     record: JobRecord
     job: Job
     """Of a waiting job, all that does not depend on its choice."""
@@ -61,7 +61,7 @@ class Translator:
         self._admission = Admission(rules)
         self._choices: dict[tuple[Terms, ...], tuple[Choice, ...]] = {}
 
-    def entry(self, record: JobRecord, followers: Sequence[JobRecord] = ()) -> Entry:
+    def entry(self, record: JobRecord, followers: Sequence[JobRecord] = ()) -> ListedJob:
         """`followers` are the other components of a heterogeneous job that waits."""
         own, state = original_request(record), record.phase
         job = Job(
@@ -80,9 +80,9 @@ class Translator:
             nice=own_nice(record),
         )
         if state is None:
-            return Entry(record, replace(job, blocked=f"its state in Slurm is {record.state}"))
+            return ListedJob(record, replace(job, blocked=f"its state in Slurm is {record.state}"))
         if not record.waits:
-            return Entry(record, self._started(record, own, job))
+            return ListedJob(record, self._started(record, own, job))
         try:
             choices, refusal = self._list_choices(record, own)
             if followers:
@@ -92,11 +92,11 @@ class Translator:
         wait = _slurm_wait(record)
         later = record.eligible_time if record.eligible_time > record.submit_time else 0
         state = JobState.HOLD if wait else JobState.IDLE
-        return Entry(
+        return ListedJob(
             record, replace(job, state=state, blocked=wait or refusal, start_date=later), choices
         )
 
-    def offer(self, entry: Entry, choice: Choice) -> Job:
+    def offer(self, entry: ListedJob, choice: Choice) -> Job:
         """The waiting job, as it would run under a choice."""
         record, job = entry.record, entry.job
         longest = self._admission.partition(record, choice.partition).max_time

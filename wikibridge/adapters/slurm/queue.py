@@ -9,7 +9,7 @@ from wikibridge.adapters.slurm.arrays import first_tasks, window
 from wikibridge.adapters.slurm.choices import Choice, Chooser, widen
 from wikibridge.adapters.slurm.cluster import Rules
 from wikibridge.adapters.slurm.gate import Gate
-from wikibridge.adapters.slurm.jobs import Entry, Translator, array_quota, licence_quota
+from wikibridge.adapters.slurm.jobs import ListedJob, Translator, array_quota, licence_quota
 from wikibridge.adapters.slurm.listing import Listing
 from wikibridge.adapters.slurm.records import JobRecord
 from wikibridge.adapters.slurm.starts import Starts
@@ -27,11 +27,11 @@ class Queue:
     def __init__(self, gate: Gate, starts: Starts, tracker: Tracker) -> None:
         self._gate, self._starts, self._tracker = gate, starts, tracker
         self._translator = Translator(Rules(), gate)
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, ListedJob] = {}
         """By job id. The waiting tasks of an array share one."""
         self.unsettled: set[int] = set()
         """The records that a pass of Slurm's scheduler may change."""
-        self._by_number: dict[int, Entry] = {}
+        self._by_number: dict[int, ListedJob] = {}
         self._ids: dict[int, list[str]] = {}
         self._arrays: set[int] = set()
         self._window = window(0)
@@ -111,7 +111,7 @@ class Queue:
         self._by_number[number] = entry
         self._index(record, entry)
 
-    def _index(self, record: JobRecord, entry: Entry) -> None:
+    def _index(self, record: JobRecord, entry: ListedJob) -> None:
         number = record.number
         if len(entry.choices) > 1:
             self._undecided.setdefault(entry.choices, set()).add(number)

@@ -84,7 +84,7 @@ class Reservation(Struct, frozen=True):
     groups: AccessList = AccessList()
 
 
-class Site(Struct, frozen=True):
+class Setup(Struct, frozen=True):
     partitions: dict[str, Partition] = {}
     reservations: dict[str, Reservation] = {}
     licences: dict[str, int] = {}
@@ -141,9 +141,9 @@ def _is_set(plugin: str) -> bool:
     return bool(plugin) and not plugin.endswith("none")
 
 
-def read_site(text: str) -> Site:
+def read_site(text: str) -> Setup:
     """Read partitions, reservations and licences, one on each line."""
-    site = Site()
+    site = Setup()
     for line in _RECORD.finditer(text):
         fields, kind = read_fields(line[1]), line[2]
         name = fields[f"{kind}Name"]

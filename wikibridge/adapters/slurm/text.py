@@ -7,6 +7,7 @@ from wikibridge.text import parse_duration
 
 _NOTHING = frozenset({"(null)", "N/A"})
 _FIELD = re.compile(r"(?:^| )([\w/:]+)=(.*?)(?= +[\w/:]+=| *$)")
+_DURATION = re.compile(r"\d{1,9}(?:[-:]\d{1,9}){0,3}", re.ASCII)
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([KMGTP]?)")
 _LICENCE = re.compile(r"([^,;:*=]+)(?:[:*=](\d+))?")
 
@@ -26,7 +27,7 @@ def words(text: str) -> tuple[str, ...]:
 
 def duration(text: str) -> int:
     """Seconds in `[D-][HH:]MM:SS`; zero if it is unset or unlimited."""
-    return parse_duration(text.replace("-", ":")) if text[:1].isdecimal() else 0
+    return parse_duration(text.replace("-", ":")) if _DURATION.fullmatch(text) else 0
 
 
 def megabytes(text: str) -> int:

@@ -110,3 +110,15 @@ async def test_an_asynchronous_start_that_fails_is_never_running(on_torque):
         assert pbs.outcomes[lost].status is Status.REFUSED
         assert not pbs.scheduler.questions.glance("pbs", lost).started
     assert lost not in pbs.history
+
+
+async def test_a_suspended_job_is_forecast_to_resume_when_its_preemptor_ends(on_torque):
+    pbs = on_torque
+    victim = pbs.qsub("-l procs=18,walltime=3600")
+    async with pbs.scheduling(f"{PREEMPTION}PREEMPTPOLICY SUSPEND"):
+        assert await pbs.cycle() == [victim]
+        urgent = pbs.qsub("-l procs=4,walltime=600", "bob")
+        await pbs.cycle()
+        pbs.until(f"qstat -f {victim} | grep 'job_state = S'")
+        assert await pbs.cycle() == [urgent]
+        assert 590 <= pbs.estimate(victim).start - pbs.now <= 601

@@ -5,10 +5,10 @@ import pytest
 from tests.support.daemon import eventually
 from tests.support.openpbs import private_cluster
 from tests.support.real_cluster import ENDED, PREEMPTION, RUNNING, RealClusterScenarios
-from tests.support.torque import PbsSite
+from tests.support.torque import RealPbs
 
 
-class OpenPbsSite(PbsSite):
+class RealOpenPbs(RealPbs):
     config = "RMCFG[base] TYPE=PBS\nRMPOLLINTERVAL 1\nLOGFILE maui.log\n"
     whole_nodes = "select={}:ncpus=4"
     array_option = "-J"
@@ -27,7 +27,7 @@ def cluster():
 
 @pytest.fixture
 def site(cluster, tmp_path):
-    return OpenPbsSite(cluster, tmp_path)
+    return RealOpenPbs(cluster, tmp_path)
 
 
 class TestOpenPbs(RealClusterScenarios):

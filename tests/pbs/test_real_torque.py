@@ -9,7 +9,7 @@ from tests.support.real_cluster import (
     RUNNING,
     RealClusterScenarios,
 )
-from tests.support.torque import PbsSite, private_cluster
+from tests.support.torque import RealPbs, private_cluster
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def cluster():
 
 @pytest.fixture
 def site(cluster, tmp_path):
-    return PbsSite(cluster, tmp_path)
+    return RealPbs(cluster, tmp_path)
 
 
 class TestTorque(RealClusterScenarios):

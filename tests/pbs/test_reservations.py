@@ -8,13 +8,13 @@ import pytest
 from wikibridge.adapters.pbs.openpbs.reservations import read_reservation
 from wikibridge.adapters.pbs.openpbs.vnodes import Vnode
 from wikibridge.adapters.pbs.resources import Resource
-from wikibridge.adapters.pbs.site import Site
+from wikibridge.adapters.pbs.site import PbsSite
 from wikibridge.model import Node
 
 PARIS = ZoneInfo("Europe/Paris")
 FRIDAY = int(datetime(2027, 3, 26, 9, tzinfo=PARIS).timestamp())
 VNODES = {name: Vnode(Node(name, host=name[0])) for name in ("a0", "a1", "b0")}
-SITE = Site(resources={"ncpus": Resource("long", "hnq")})
+SITE = PbsSite(resources={"ncpus": Resource("long", "hnq")})
 STANDING = {
     "reserve_rrule": "FREQ=WEEKLY;BYDAY=MO,FR;UNTIL=20270403T000000",
     "reserve_timezone": "Europe/Paris",

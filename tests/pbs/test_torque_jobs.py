@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from wikibridge.adapters.pbs.jobs import read_job
 from wikibridge.adapters.pbs.placement import place, usage
 from wikibridge.adapters.pbs.queues import read_queue
-from wikibridge.adapters.pbs.site import Site
+from wikibridge.adapters.pbs.site import PbsSite
 from wikibridge.adapters.pbs.torque import Torque
 from wikibridge.adapters.pbs.values import size
 from wikibridge.model import Bound, Job, JobState, Request, Share
@@ -21,7 +21,7 @@ def job(resources="", site=None, queue=None, **attributes):
     wanted = (item.split("=", 1) for item in resources.split(",") if item)
     attributes |= {f"Resource_List.{name}": value for name, value in wanted}
     queues = {"q": read_queue("q", {"started": "True"} | (queue or {}), {})}
-    site = Site(queues=queues, node_names=frozenset({"n1", "n2"}), **site or {})
+    site = PbsSite(queues=queues, node_names=frozenset({"n1", "n2"}), **site or {})
     return read_job(
         "1.s", {"job_state": "Q", "queue": "q"} | attributes, Torque(None), site, NOW
     ).job
@@ -179,7 +179,7 @@ def test_every_processor_is_booked(requests, allocation):
 )
 def test_a_dependency_may_name_a_job_as_the_commands_allow(given_id, own_id, meant):
     attributes = {"job_state": "Q", "x": f"DEPEND:afterok:{given_id}"}
-    (dependency,) = read_job(own_id, attributes, Torque(None), Site(), NOW).job.depends
+    (dependency,) = read_job(own_id, attributes, Torque(None), PbsSite(), NOW).job.depends
     assert dependency.job == meant
 
 

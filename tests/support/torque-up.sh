@@ -13,6 +13,8 @@ set -eu
 : "${TORQUE_PREFIX:?set TORQUE_PREFIX to a Torque installation}"
 [ $# -gt 0 ] || { echo "usage: $0 COMMAND [ARG...]" >&2; exit 2; }
 if [ "$1" != --inside ]; then
+    # trqauthd has one socket on a machine, so clusters of one installation take turns.
+    exec 9<"$TORQUE_PREFIX/sbin/trqauthd"; flock 9
     exec unshare -n -u -p -f --kill-child --mount-proc bash "$0" --inside "$@"
 fi
 shift

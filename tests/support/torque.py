@@ -76,7 +76,7 @@ class DaemonInside(DaemonProcess):
         return self.process.wait(60)
 
 
-class PbsSite(Site):
+class RealPbs(Site):
     """On Torque, unless a subclass says otherwise."""
 
     config = (Path(__file__).parent.parent / "data/pbs/maui.cfg").read_text()

@@ -1,7 +1,7 @@
 """`TYPE=PBS`: Torque and OpenPBS, driven through their own commands.
 
 A poll lists every job, queue and node (`reader`), and parses the records that changed. A job's
-meaning depends on the `Site`: the queues, their limits and the server's resources. PBS leaves
+meaning depends on the `PbsSite`: the queues, their limits and the server's resources. PBS leaves
 its run limits to the scheduler, so `limits` restates them as quotas. A job that leaves the
 listing is looked up in `endings`.
 

@@ -13,7 +13,7 @@ from wikibridge.adapters.pbs.comments import Commenter
 from wikibridge.adapters.pbs.control import Controller
 from wikibridge.adapters.pbs.reader import Reader
 from wikibridge.adapters.pbs.server import Server, check_flavour, meet_server
-from wikibridge.adapters.pbs.site import Site
+from wikibridge.adapters.pbs.site import PbsSite
 from wikibridge.adapters.pbs.wakeups import Alarm, listen_for_calls
 from wikibridge.config import ManagerSettings, Settings
 from wikibridge.model import Command, Outcome, Report, Status
@@ -84,7 +84,7 @@ class PbsAdapter(Adapter):
         if self._link:
             check_flavour(self._link.server.flavour, settings)
 
-    def _await_edges(self, site: Site) -> None:
+    def _await_edges(self, site: PbsSite) -> None:
         """Ask for a poll just after the next reservation begins or ends."""
         now = time.time()
         periods = (each.periods[0] for each in site.reservations.values() if each.periods)

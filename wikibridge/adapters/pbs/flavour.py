@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from wikibridge.adapters.pbs.client import Client
-from wikibridge.adapters.pbs.site import Listed, Reservation, Site
+from wikibridge.adapters.pbs.site import Listed, PbsSite, Reservation
 from wikibridge.adapters.pbs.values import Attributes
 from wikibridge.model import Job, Node, Outcome, Placement, Status
 
@@ -54,12 +54,12 @@ class Flavour(ABC):
 
     @abstractmethod
     async def survey(
-        self, site: Site, server: Attributes, queues: Mapping[str, Attributes]
-    ) -> Site:
+        self, site: PbsSite, server: Attributes, queues: Mapping[str, Attributes]
+    ) -> PbsSite:
         """Read the nodes, and whatever else the site consists of, and return it up to date."""
 
     @abstractmethod
-    def nodes(self, site: Site, jobs: Iterable[Listed]) -> dict[str, Node]:
+    def nodes(self, site: PbsSite, jobs: Iterable[Listed]) -> dict[str, Node]:
         """Return the nodes of the last survey, with what only the jobs tell of them."""
 
     @abstractmethod
@@ -74,7 +74,7 @@ class Flavour(ABC):
         """Read a job's attributes, under Torque's names and with times in epoch seconds."""
 
     @abstractmethod
-    def with_request(self, job: Job, attributes: Attributes, site: Site) -> Listed:
+    def with_request(self, job: Job, attributes: Attributes, site: PbsSite) -> Listed:
         """Add what the job asks for."""
 
     def total(self, job: Job, attributes: Attributes, resource: str) -> str:
@@ -82,12 +82,12 @@ class Flavour(ABC):
         return attributes.get(f"Resource_List.{resource}", "")
 
     @abstractmethod
-    def placement(self, job: Job, attributes: Attributes, site: Site) -> Placement:
+    def placement(self, job: Job, attributes: Attributes, site: PbsSite) -> Placement:
         """Read where the job runs, or last ran."""
 
     @abstractmethod
-    async def start(self, listed: Listed, placement: Placement, site: Site) -> Outcome: ...
+    async def start(self, listed: Listed, placement: Placement, site: PbsSite) -> Outcome: ...
 
-    async def answer(self, asking: Reservation, placement: Placement, site: Site) -> Outcome:
+    async def answer(self, asking: Reservation, placement: Placement, site: PbsSite) -> Outcome:
         """Confirm a reservation on these nodes, or deny it if there are none."""
         return Outcome(Status.REFUSED, f"{self.name} has no reservations")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from wikibridge.adapters.pbs.flavour import Flavour
 from wikibridge.adapters.pbs.limits import Claim, Limits
-from wikibridge.adapters.pbs.site import Listed, Site
+from wikibridge.adapters.pbs.site import Listed, PbsSite
 from wikibridge.adapters.pbs.values import MB, Attributes, flag, size, words
 from wikibridge.model import Job, JobState, Placement, Quota, Request
 from wikibridge.protocol.limits import MAX_COUNT, MAX_DURATION, MAX_REQUESTS, MAX_SIZE, MAX_TIME
@@ -58,7 +58,9 @@ def final_state(exit_status: int | None, *, deleted: bool) -> JobState:
     return JobState.REMOVED if deleted or cut_short else JobState.COMPLETED
 
 
-def read_job(job_id: str, attributes: Attributes, flavour: Flavour, site: Site, now: int) -> Listed:
+def read_job(
+    job_id: str, attributes: Attributes, flavour: Flavour, site: PbsSite, now: int
+) -> Listed:
     """Raises ValueError, unless the fault is in what the user asked for: that blocks the job."""
     get = attributes.get
     state = _state(attributes)
@@ -112,7 +114,7 @@ def _state(attributes: Attributes) -> JobState:
     return state
 
 
-def _with_demands(job: Job, attributes: Attributes, flavour: Flavour, site: Site) -> Listed:
+def _with_demands(job: Job, attributes: Attributes, flavour: Flavour, site: PbsSite) -> Listed:
     listed = flavour.with_request(job, attributes, site)
     job = listed.job
     check_size(job)
@@ -158,7 +160,7 @@ def _wclimit(job: Job, attributes: Attributes) -> int:
     return min(next(filter(None, limits), cpu // job.tasks), MAX_DURATION)
 
 
-def _waiting(listed: Listed, attributes: Attributes, flavour: Flavour, site: Site) -> Listed:
+def _waiting(listed: Listed, attributes: Attributes, flavour: Flavour, site: PbsSite) -> Listed:
     job = listed.job
     staged = "stagein" in attributes or "checkpoint_name" in attributes
     if staged and "exec_host" in attributes and not job.layout:
@@ -206,7 +208,7 @@ def _why_held(attributes: Attributes) -> str:
     return "; ".join(causes) or f"PBS has it in state {letter}, with hold {holds}"
 
 
-def _queue_objection(job: Job, attributes: Attributes, site: Site) -> str:
+def _queue_objection(job: Job, attributes: Attributes, site: PbsSite) -> str:
     queue = site.queues.get(job.job_class)
     if queue is None:
         return f"PBS does not list its queue {job.job_class}"

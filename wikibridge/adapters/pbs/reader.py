@@ -13,7 +13,7 @@ from wikibridge.adapters.pbs.endings import ServerLog
 from wikibridge.adapters.pbs.flavour import Flavour
 from wikibridge.adapters.pbs.jobs import array_of, is_array_parent, read_job
 from wikibridge.adapters.pbs.memo import Memo
-from wikibridge.adapters.pbs.site import Listed, Site
+from wikibridge.adapters.pbs.site import Listed, PbsSite
 from wikibridge.adapters.pbs.values import stanzas
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.config import Settings
@@ -33,7 +33,7 @@ class Reader:
     def __init__(self, flavour: Flavour, server_log: ServerLog, settings: Settings) -> None:
         self.tracker = Tracker()
         self.listed: dict[str, Listed] = {}
-        self.site = Site(
+        self.site = PbsSite(
             exact_nodes="EXACTNODE" in settings.nodes.match,
             exact_procs="EXACTPROC" in settings.nodes.match,
             counts_from_eligible=settings.priority.use_system_queue_time,

@@ -43,7 +43,7 @@ class Reservation(Struct, frozen=True):
     """What it asks for, if it awaits an answer."""
 
 
-class Site(Struct, frozen=True):
+class PbsSite(Struct, frozen=True):
     """Everything outside a job's own record on which its meaning depends."""
 
     exact_nodes: bool = False

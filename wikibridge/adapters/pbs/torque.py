@@ -18,7 +18,7 @@ from wikibridge.adapters.pbs.nodes import node_state, unreadable_node
 from wikibridge.adapters.pbs.placement import place, usage
 from wikibridge.adapters.pbs.queues import read_queue, with_classes
 from wikibridge.adapters.pbs.resources import Resource
-from wikibridge.adapters.pbs.site import Listed, Site
+from wikibridge.adapters.pbs.site import Listed, PbsSite
 from wikibridge.adapters.pbs.torque_requests import GPUS
 from wikibridge.adapters.pbs.values import MB, Attributes, count, count_slots, size, words
 from wikibridge.model import Job, JobState, Node, NodeState, Outcome, Placement
@@ -74,8 +74,8 @@ class Torque(Flavour):
         return server.get("keep_completed") != "0"
 
     async def survey(
-        self, site: Site, server: Attributes, queues: Mapping[str, Attributes]
-    ) -> Site:
+        self, site: PbsSite, server: Attributes, queues: Mapping[str, Attributes]
+    ) -> PbsSite:
         output = await self.client.listing(self.list_nodes)
         try:
             read = await self._memo.read(_elements(output, b"Node"), self._node)
@@ -90,7 +90,7 @@ class Torque(Flavour):
             reports_disk=any(node.disk for node in self._nodes.values()),
         )
 
-    def nodes(self, site: Site, jobs: Iterable[Listed]) -> dict[str, Node]:
+    def nodes(self, site: PbsSite, jobs: Iterable[Listed]) -> dict[str, Node]:
         # A node shows only its total of GPUs; those in use appear in the jobs.
         used: Counter[str] = Counter()
         for each in jobs:
@@ -121,7 +121,7 @@ class Torque(Flavour):
     def job_attributes(self, record: bytes) -> Attributes:
         return _attributes(_without(record, b"Variable_List"))
 
-    def with_request(self, job: Job, attributes: Attributes, site: Site) -> Listed:
+    def with_request(self, job: Job, attributes: Attributes, site: PbsSite) -> Listed:
         given = filter(None, attributes.get("exec_gpus", "").split("+"))
         gpus = Counter(gpu.rpartition("-gpu/")[0] for gpu in given)
         return Listed(torque_requests.with_request(job, attributes, site), gpus=(*gpus.items(),))
@@ -136,14 +136,14 @@ class Torque(Flavour):
             return f"{sum(each)}mb"
         return stated
 
-    def placement(self, job: Job, attributes: Attributes, site: Site) -> Placement:
+    def placement(self, job: Job, attributes: Attributes, site: PbsSite) -> Placement:
         procs: Counter[str] = Counter()
         for part in filter(None, attributes.get("exec_host", "").split("+")):
             node, _, slots = part.partition("/")
             procs[node] += count_slots(slots or "0")
         return place(job.requests, procs)
 
-    async def start(self, listed: Listed, placement: Placement, site: Site) -> Outcome:
+    async def start(self, listed: Listed, placement: Placement, site: PbsSite) -> Outcome:
         job, gpus = listed.job, f"gres:{GPUS}"
         # A node that is named twice leaves a job that neither runs nor can be deleted.
         hosts = "+".join(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from wikibridge.adapters.pbs.site import Site
+from wikibridge.adapters.pbs.site import PbsSite
 from wikibridge.adapters.pbs.values import Attributes, count, flag, group, megabytes, size
 from wikibridge.model import Bound, Job, Request
 from wikibridge.protocol.extensions import apply_extensions
@@ -31,7 +31,7 @@ class _Part(Struct, frozen=True):
     features: frozenset[str] = frozenset()
 
 
-def with_request(job: Job, attributes: Attributes, site: Site) -> Job:
+def with_request(job: Job, attributes: Attributes, site: PbsSite) -> Job:
     wants = group(attributes, "Resource_List")
     requests = list(_numa_requests(attributes)) or _processor_requests(wants, site)
     gres = dict(_generic_resources(wants.get("gres", "")))
@@ -93,7 +93,7 @@ def _full_id(given: str, own_id: str) -> str:
     return number + dot + own_server if same and number[:1].isdigit() else given
 
 
-def _processor_requests(wants: Attributes, site: Site) -> list[Request]:
+def _processor_requests(wants: Attributes, site: PbsSite) -> list[Request]:
     nodes = wants.get("nodes", "")
     anywhere, together = count(wants.get("procs", "0")), count(wants.get("ncpus", "0"))
     if "select" in wants and not (nodes or anywhere or together):
@@ -107,7 +107,7 @@ def _processor_requests(wants: Attributes, site: Site) -> list[Request]:
     return requests or [Request()]
 
 
-def _node_requests(text: str, site: Site) -> list[Request]:
+def _node_requests(text: str, site: PbsSite) -> list[Request]:
     requests = []
     named: dict[str, _Part] = {}
     for part in (_part(piece, site) for piece in text.partition("#")[0].split("+")):
@@ -128,7 +128,7 @@ def _node_requests(text: str, site: Site) -> list[Request]:
     ] + requests
 
 
-def _part(text: str, site: Site) -> _Part:
+def _part(text: str, site: PbsSite) -> _Part:
     items = text.split(":")
     nodes = count(items.pop(0)) if items[0].isdigit() else 1
     numbers: dict[str, int] = {}
@@ -156,7 +156,7 @@ def _on_each_node(part: _Part) -> Request:
     )
 
 
-def _counted(part: _Part, site: Site, *, alone: bool) -> Request:
+def _counted(part: _Part, site: PbsSite, *, alone: bool) -> Request:
     """In Maui's guide, `nodes=2:ppn=4` means eight tasks in fours, unless EXACTNODE is set."""
     ppn = part.ppn or 1
     # GPUs are asked for by the node.

@@ -5,7 +5,7 @@ from typing import Any, get_args, get_type_hints
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.pbs.client import Client, outcome_of
 from wikibridge.adapters.pbs.resources import MEGABYTES, Resource, Unit
-from wikibridge.adapters.pbs.site import Site
+from wikibridge.adapters.pbs.site import PbsSite
 from wikibridge.adapters.pbs.values import Attributes, flag, stanzas, words
 from wikibridge.model import Layout, Status
 
@@ -59,7 +59,7 @@ async def read_definitions(
     )
 
 
-def counted_as(name: str, site: Site) -> tuple[str, Unit]:
+def counted_as(name: str, site: PbsSite) -> tuple[str, Unit]:
     """Return the name that a consumable resource has in a `Share`, and its unit there."""
     if name in _OWN_ROWS:
         return _OWN_ROWS[name], Unit("", 1) if name == "ncpus" else MEGABYTES
@@ -67,7 +67,7 @@ def counted_as(name: str, site: Site) -> tuple[str, Unit]:
     return f"gres:{name}{unit.suffix}", unit
 
 
-def definition(name: str, site: Site) -> Resource:
+def definition(name: str, site: PbsSite) -> Resource:
     """Raises ValueError."""
     if name not in site.resources:
         raise ValueError(f"the server does not define the resource {name}")

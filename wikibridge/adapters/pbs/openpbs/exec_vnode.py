@@ -12,13 +12,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from wikibridge.adapters.pbs.openpbs.definitions import counted_as
 from wikibridge.adapters.pbs.openpbs.requests import counted
 from wikibridge.adapters.pbs.placement import amounts_of
-from wikibridge.adapters.pbs.site import Listed, Site
+from wikibridge.adapters.pbs.site import Listed, PbsSite
 from wikibridge.model import Node, Placement, Request, Share
 
 _CHUNK = re.compile(r"\(([^()]*)\)|([^()+]+)")
 
 
-def read_exec_vnode(text: str, requests: Sequence[Request], site: Site) -> Placement:
+def read_exec_vnode(text: str, requests: Sequence[Request], site: PbsSite) -> Placement:
     """Raises ValueError."""
     owners = itertools.chain.from_iterable(
         itertools.repeat(index, request.tasks) for index, request in enumerate(requests)
@@ -49,7 +49,7 @@ def read_exec_vnode(text: str, requests: Sequence[Request], site: Site) -> Place
 
 
 def write_exec_vnode(
-    listed: Listed, placement: Placement, nodes: Mapping[str, Node], site: Site
+    listed: Listed, placement: Placement, nodes: Mapping[str, Node], site: PbsSite
 ) -> str:
     """Raises ValueError if the placement does not hold the job's chunks."""
     job = listed.job
@@ -76,7 +76,7 @@ def _host(node: Node) -> str:
 
 
 def _chunks(
-    request: Request, exact: dict[str, int], shares: Sequence[Share], site: Site
+    request: Request, exact: dict[str, int], shares: Sequence[Share], site: PbsSite
 ) -> Iterator[str]:
     """Cut one host's shares into chunks: first those that fit on one vnode, then the others."""
     each = counted(exact, site)
@@ -103,5 +103,5 @@ def _chunks(
         yield "+".join(_piece(vnode, amounts, site) for vnode, amounts in pieces.items() if amounts)
 
 
-def _piece(vnode: str, amounts: Mapping[str, int], site: Site) -> str:
+def _piece(vnode: str, amounts: Mapping[str, int], site: PbsSite) -> str:
     return vnode + "".join(f":{name}={site.resources[name].text(n)}" for name, n in amounts.items())

@@ -31,7 +31,7 @@ from wikibridge.adapters.pbs.openpbs.vnodes import Vnode, as_node, read_vnode, u
 from wikibridge.adapters.pbs.placement import amounts_of
 from wikibridge.adapters.pbs.queues import read_queue, with_classes
 from wikibridge.adapters.pbs.resources import Resource
-from wikibridge.adapters.pbs.site import Listed, Reservation, Site
+from wikibridge.adapters.pbs.site import Listed, PbsSite, Reservation
 from wikibridge.adapters.pbs.values import Attributes, flag, words
 from wikibridge.model import Job, JobState, Node, Outcome, Placement, Quota, Status
 
@@ -88,8 +88,8 @@ class OpenPbs(Flavour):
         ]
 
     async def survey(
-        self, site: Site, server: Attributes, queues: Mapping[str, Attributes]
-    ) -> Site:
+        self, site: PbsSite, server: Attributes, queues: Mapping[str, Attributes]
+    ) -> PbsSite:
         resources, grouping = await read_definitions(self.client, server)
         reserved = await self._reservations(queues)
         output = await self.client.listing(self.list_nodes)
@@ -144,7 +144,7 @@ class OpenPbs(Flavour):
             last = self._vnodes.get(name) or Vnode(Node(name))
             return replace(last, node=unreadable_node(last.node, error))
 
-    def nodes(self, site: Site, jobs: Iterable[Listed]) -> dict[str, Node]:
+    def nodes(self, site: PbsSite, jobs: Iterable[Listed]) -> dict[str, Node]:
         conditions: set[tuple[str, str]] = set()
         # The server counts a running reservation as assigned, and not the jobs inside it.
         spare: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -186,7 +186,7 @@ class OpenPbs(Flavour):
         dates = (pair for pair in _DATES.items() if pair[0] in attributes)
         return attributes | {new: listings.epoch(attributes[old]) for old, new in dates}
 
-    def with_request(self, job: Job, attributes: Attributes, site: Site) -> Listed:
+    def with_request(self, job: Job, attributes: Attributes, site: PbsSite) -> Listed:
         if job.job_class in site.reservations:
             job = replace(job, reservation=job.job_class)
         listed = with_chunks(job, attributes, site)
@@ -195,10 +195,10 @@ class OpenPbs(Flavour):
             return replace(listed, throttle=Quota(name, size, "max_run_subjobs"))
         return listed
 
-    def placement(self, job: Job, attributes: Attributes, site: Site) -> Placement:
+    def placement(self, job: Job, attributes: Attributes, site: PbsSite) -> Placement:
         return read_exec_vnode(attributes.get("exec_vnode", ""), job.requests, site)
 
-    async def start(self, listed: Listed, placement: Placement, site: Site) -> Outcome:
+    async def start(self, listed: Listed, placement: Placement, site: PbsSite) -> Outcome:
         try:
             vnodes = self._exec_vnode(listed, placement, site)
         except ValueError as error:
@@ -207,7 +207,7 @@ class OpenPbs(Flavour):
             return await self.client.act(self._call("run", listed.job.id), stdin=vnodes.encode())
         return await self.client.act(["qrun", "-H", vnodes, listed.job.id])
 
-    async def answer(self, asking: Reservation, placement: Placement, site: Site) -> Outcome:
+    async def answer(self, asking: Reservation, placement: Placement, site: PbsSite) -> Outcome:
         call = self._call("confirm", asking.id)
         if not (placement and asking.asked):
             return await self.client.act(call)
@@ -223,7 +223,7 @@ class OpenPbs(Flavour):
             await self.client.act(call)
         return outcome
 
-    def _exec_vnode(self, listed: Listed, placement: Placement, site: Site) -> str:
+    def _exec_vnode(self, listed: Listed, placement: Placement, site: PbsSite) -> str:
         nodes = {name: vnode.node for name, vnode in self._vnodes.items()}
         return write_exec_vnode(listed, placement, nodes, site)
 

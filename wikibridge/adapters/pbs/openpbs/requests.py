@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from wikibridge.adapters.pbs.openpbs.definitions import counted_as, definition
 from wikibridge.adapters.pbs.openpbs.vnodes import feature_of, is_condition
-from wikibridge.adapters.pbs.site import Listed, Site
+from wikibridge.adapters.pbs.site import Listed, PbsSite
 from wikibridge.adapters.pbs.values import Attributes, count
 from wikibridge.model import Counts, Job, Layout, Request
 
@@ -16,7 +16,7 @@ _ARRANGEMENTS = ("free", "pack", "scatter", "vscatter")
 _SHARINGS = ("shared", "excl", "exclhost")
 
 
-def with_chunks(job: Job, attributes: Attributes, site: Site) -> Listed:
+def with_chunks(job: Job, attributes: Attributes, site: PbsSite) -> Listed:
     """`schedselect` is the select statement with the queue's and server's defaults filled in."""
     select = attributes.get("schedselect") or attributes.get("Resource_List.select", "1")
     parts = [_part(text, site) for text in _split(select, "+")]
@@ -44,7 +44,7 @@ def _split(text: str, separator: str) -> list[str]:
     return re.findall(rf"""(?:"[^"]*"|'[^']*'|[^{separator}])+""", text)
 
 
-def _part(text: str, site: Site) -> tuple[Request, Counts, list[tuple[str, str]]]:
+def _part(text: str, site: PbsSite) -> tuple[Request, Counts, list[tuple[str, str]]]:
     """Read `2:ncpus=4:mem=1gb:fast=True`: the request, its exact amounts and its conditions."""
     items = _split(text, ":") or ["1"]
     if not (tasks := 1 if "=" in items[0] else count(items.pop(0))):
@@ -79,13 +79,13 @@ def _part(text: str, site: Site) -> tuple[Request, Counts, list[tuple[str, str]]
     return request, tuple(exact.items()), conditions
 
 
-def counted(exact: dict[str, int], site: Site) -> dict[str, int]:
+def counted(exact: dict[str, int], site: PbsSite) -> dict[str, int]:
     """Restate exact amounts as the scheduler counts them."""
     rows = ((counted_as(name, site), amount) for name, amount in exact.items())
     return {row: unit.needed(amount) for (row, unit), amount in rows}
 
 
-def _layout(place: str, queue: str, site: Site) -> Layout:
+def _layout(place: str, queue: str, site: PbsSite) -> Layout:
     groups = site.queues[queue].group_keys if queue in site.queues else ()
     # A reservation's vnodes have been grouped already.
     layout = replace(

@@ -14,7 +14,7 @@ from wikibridge.adapters.pbs.jobs import check_size
 from wikibridge.adapters.pbs.openpbs.exec_vnode import read_exec_vnode
 from wikibridge.adapters.pbs.openpbs.requests import excluding, with_chunks
 from wikibridge.adapters.pbs.openpbs.vnodes import Vnode
-from wikibridge.adapters.pbs.site import Listed, Reservation, Site
+from wikibridge.adapters.pbs.site import Listed, PbsSite, Reservation
 from wikibridge.adapters.pbs.values import Attributes
 from wikibridge.model import Job, Layout, ManagerReservation, Placement
 from wikibridge.text import parse_duration
@@ -32,7 +32,7 @@ _RUN = re.compile(r"([^{}#]+)\{([-0-9, ]*)\}")
 
 
 def read_reservation(
-    name: str, attributes: Attributes, vnodes: Mapping[str, Vnode], site: Site
+    name: str, attributes: Attributes, vnodes: Mapping[str, Vnode], site: PbsSite
 ) -> Reservation:
     """Raises ValueError if what the server itself wrote makes no sense."""
     get = attributes.get
@@ -76,7 +76,7 @@ def _periods(
     attributes: Attributes,
     layout: Layout,
     vnodes: Mapping[str, Vnode],
-    site: Site,
+    site: PbsSite,
 ) -> tuple[ManagerReservation, ...]:
     lists = [attributes.get("resv_nodes", ""), *_later_vnodes(attributes, len(spans) - 1)]
     kept = {text: _kept(text, layout, vnodes, site) for text in dict.fromkeys(lists)}
@@ -93,7 +93,7 @@ def each_period(exec_vnode: str, periods: int) -> str:
     return f"{periods}#{exec_vnode}{{0-{periods - 1}}}" if periods > 1 else f"1#{exec_vnode}{{0}}"
 
 
-def _asked(name: str, attributes: Attributes, vnodes: Mapping[str, Vnode], site: Site) -> Listed:
+def _asked(name: str, attributes: Attributes, vnodes: Mapping[str, Vnode], site: PbsSite) -> Listed:
     get = attributes.get
     job = Job(name, user=get("euser", ""), group=get("egroup", ""))
     job = replace(job, wclimit=int(get("reserve_duration", 0)))
@@ -141,7 +141,7 @@ def _later_vnodes(attributes: Attributes, periods: int) -> Iterator[str]:
 
 
 def _kept(
-    text: str, layout: Layout, vnodes: Mapping[str, Vnode], site: Site
+    text: str, layout: Layout, vnodes: Mapping[str, Vnode], site: PbsSite
 ) -> tuple[tuple[str, ...], Placement]:
     """Return the vnodes that a reservation has, and its shares of those that others may use."""
     shares = [share for share in read_exec_vnode(text, (), site) if share.node in vnodes]
@@ -153,7 +153,7 @@ def _kept(
     return tuple(dict.fromkeys([*nodes, *rest])), parts
 
 
-def reserved_amounts(attributes: Attributes, site: Site) -> dict[str, Counter[str]]:
+def reserved_amounts(attributes: Attributes, site: PbsSite) -> dict[str, Counter[str]]:
     """What the server counts as assigned on each vnode while a reservation runs."""
     shares = read_exec_vnode(attributes.get("resv_nodes", ""), (), site)
     return {share.node: Counter(dict(share.amounts)) for share in shares}

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from wikibridge.adapters.pbs.nodes import node_state
 from wikibridge.adapters.pbs.openpbs.definitions import counted_as
 from wikibridge.adapters.pbs.resources import Resource, Unit
-from wikibridge.adapters.pbs.site import Site
+from wikibridge.adapters.pbs.site import PbsSite
 from wikibridge.adapters.pbs.values import Attributes, flag, group, listed_values, words
 from wikibridge.model import Node, NodeState, Sharing
 from wikibridge.protocol.limits import MAX_COUNT
@@ -109,7 +109,7 @@ def _is_true(value: str) -> bool:
 def as_node(
     vnode: Vnode,
     vnodes: Mapping[str, Vnode],
-    site: Site,
+    site: PbsSite,
     conditions: Collection[tuple[str, str]],
     spare: Counter[str],
 ) -> Node:
@@ -145,7 +145,7 @@ def as_node(
 
 
 def _features(
-    values: Mapping[str, str], site: Site, conditions: Collection[tuple[str, str]]
+    values: Mapping[str, str], site: PbsSite, conditions: Collection[tuple[str, str]]
 ) -> frozenset[str]:
     features = set()
     for name, text in values.items():

@@ -25,15 +25,14 @@ def _session(kind, request, tmp_path, monkeypatch, **options):
     return session(kind, request.param, name, tmp_path, monkeypatch, **options)
 
 
-# The adapter reads a job again if a start was slow, so its clock must stand still to be recorded.
 @pytest.fixture(params=["real", "recorded"])
-def on_openpbs(request, tmp_path, monkeypatch, mock_clock):
+def on_openpbs(request, tmp_path, monkeypatch):
     with _session("openpbs", request, tmp_path, monkeypatch) as live:
         yield live
 
 
 @pytest.fixture(params=["real", "recorded"])
-def on_torque(request, tmp_path, monkeypatch, mock_clock):
+def on_torque(request, tmp_path, monkeypatch):
     nodes = "node01 np=8\nnode02 np=6\nnode03 np=4"
     with _session("torque", request, tmp_path, monkeypatch, nodes=nodes) as live:
         yield live

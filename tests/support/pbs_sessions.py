@@ -9,6 +9,7 @@ the real server was sent. With RECORD_PBS=1, a run on the real server writes the
 import contextlib
 import json
 import lzma
+import math
 import os
 import re
 import shlex
@@ -21,7 +22,7 @@ from tests.support import openpbs, torque
 from tests.support.bench import finished
 from tests.support.contract import background
 from tests.support.invariants import check_invariants
-from wikibridge.adapters.pbs import client, starts
+from wikibridge.adapters.pbs import client, control, starts
 from wikibridge.adapters.pbs.openpbs import flavour, library
 from wikibridge.adapters.pbs.torque import Torque
 from wikibridge.adapters.process import Finished, run_command
@@ -34,7 +35,7 @@ RECORDINGS = Path(__file__).parent.parent / "data/pbs/sessions"
 MANAGER = "pbs"
 CLUSTERS = {"openpbs": openpbs.private_cluster, "torque": torque.private_cluster}
 HOMES = {"openpbs": "/var/spool/pbs", "torque": "/var/spool/torque"}
-CONFIG = "RMCFG[pbs] TYPE=PBS EPORT=0 COMMENTS=FALSE {}\nNODEALLOCATIONPOLICY FIRSTAVAILABLE\n{}"
+CONFIG = "RMCFG[pbs] TYPE=PBS EPORT=0 COMMENTS=FALSE TIMEOUT=60 {}\nNODEALLOCATIONPOLICY FIRSTAVAILABLE\n{}"
 _CHANGES = re.compile(r"qrun|qdel|qrerun|qsig|libpbs (run|confirm)")
 _REAL_TIME = time.time
 
@@ -56,7 +57,10 @@ class Session:
         monkeypatch.setenv("PBS_EXEC", str(folder))
         monkeypatch.setattr(client, "run_command", self._run_command)
         monkeypatch.setattr(time, "time", lambda: self.now)
+        # Which calls a step makes must not depend on how long they take.
         monkeypatch.setattr(starts, "_EXTRA_LOOKS", 0)
+        monkeypatch.setattr(starts, "_STALE_AFTER", math.inf)
+        monkeypatch.setattr(control, "_REFUSAL_TAKES", math.inf)
         for module in (client, flavour):
             monkeypatch.setattr(module, "own_user", lambda: self.user)
 

@@ -35,7 +35,9 @@ RECORDINGS = Path(__file__).parent.parent / "data/pbs/sessions"
 MANAGER = "pbs"
 CLUSTERS = {"openpbs": openpbs.private_cluster, "torque": torque.private_cluster}
 HOMES = {"openpbs": "/var/spool/pbs", "torque": "/var/spool/torque"}
-CONFIG = "RMCFG[pbs] TYPE=PBS EPORT=0 COMMENTS=FALSE TIMEOUT=60 {}\nNODEALLOCATIONPOLICY FIRSTAVAILABLE\n{}"
+CONFIG = """RMCFG[pbs] TYPE=PBS EPORT=0 COMMENTS=FALSE TIMEOUT=60 {}
+NODEALLOCATIONPOLICY FIRSTAVAILABLE
+{}"""
 _CHANGES = re.compile(r"qrun|qdel|qrerun|qsig|libpbs (run|confirm)")
 _REAL_TIME = time.time
 

@@ -112,6 +112,50 @@ async def test_vnodes_belong_to_hosts(on_openpbs):
         assert "with 0 free" in pbs.reason(last)
 
 
+async def test_the_settings_of_vnodes_and_placement_sets(on_openpbs):
+    pbs = on_openpbs
+    kinds = {"rack": "string,flag=h", "scratch": "size,flag=nh", "seat": "long,flag=fh"}
+    pbs.qmgr(*(f"create resource {name} type={kind}" for name, kind in kinds.items()))
+    pbs.qmgr("create queue own queue_type = execution, enabled = True, started = True")
+    racks = "node n1 resources_available.rack = a", "node n2,n3[0] resources_available.rack = b"
+    shared = [f"node n3[{part}] resources_available.scratch = @n3" for part in (0, 1)]
+    cases = [
+        (["node n1 no_multinode_jobs = True"], ["-l select=2:ncpus=1", ""], ["n2 n2", "n1"]),
+        (["node n1 queue = own"], ["", "-q own", "-q own -l ncpus=4"], ["n2", "n1", ""]),
+        (["node n2 resources_available.vmem = 1gb"], ["-l vmem=1gb"] * 2, ["n2", ""]),
+        (["node n2 resources_available.seat = 1"], ["-l select=1:seat=1"] * 2, ["n2", ""]),
+        (
+            ["node n3 resources_available.scratch = 10gb", *shared],
+            ["-l select=1:scratch=6gb"] * 2,
+            ["n3[0] n3", ""],
+        ),
+        (
+            [*racks, "server node_group_key = rack", "server node_group_enable = True"],
+            ["-l select=2:ncpus=3", "-l select=3:ncpus=2", "-l select=1:ncpus=1"],
+            ["n2 n3[0]", "", "n1"],
+        ),
+        (["sched default do_not_span_psets = True"], ["-l select=3:ncpus=4"], [""]),
+        (["sched default do_not_span_psets = False"], ["-l select=3:ncpus=4"], ["n1 n2 n3[0]"]),
+    ]
+    async with pbs.scheduling("RESERVATIONPOLICY NEVER"):
+        for settings, requests, expected in cases:
+            pbs.qmgr(*(f"set {setting}" for setting in settings))
+            jobs = [pbs.qsub(options) for options in requests]
+            await pbs.cycle()
+            await pbs.cycle()
+            got = [re.findall(r"n\d(?:\[\d\])?", pbs.field(job, "exec_vnode")) for job in jobs]
+            assert [" ".join(vnodes) for vnodes in got] == expected, settings
+            pbs.purge(*jobs)
+            pbs.qmgr("unset node n1 queue", "unset node n1 no_multinode_jobs")
+        # Only a mom can set a vnode's sharing.
+        pbs.sh("echo 'n3[0]: sharing = force_excl' >>/var/spool/n3/mom_priv/config.d/vnodes")
+        pbs.sh("kill -HUP $(cat /var/spool/n3/mom_priv/mom.lock)")
+        pbs.until("pbsnodes -av | grep force_excl")
+        pair = [pbs.qsub("-l select=1:vnode=n3[0]") for _ in range(2)]
+        assert await pbs.cycle() == pair[:1]
+        assert all(outcome.status is Status.DONE for outcome in pbs.outcomes.values())
+
+
 LIMITS = {
     "server max_run = '[o:PBS_ALL=3]'": "aab",
     "server max_run = '[u:PBS_GENERIC=1],[u:bob=2]'": "abb",

@@ -6,6 +6,7 @@ Each line of the table is an hour of the local day and the price of running one 
 """
 
 import csv
+import math
 from datetime import datetime
 from pathlib import Path
 
@@ -21,7 +22,16 @@ class PowerCap:
         """`budget` is the most to spend in any one hour."""
         with prices.open(encoding="utf-8-sig", newline="") as file:
             rows = [row for row in csv.reader(file) if row and row[0].strip().isdecimal()]
-        self.caps = {int(hour): round(budget / float(price), 6) // 1 for hour, price in rows}
+        self.caps = {}
+        for hour, text, *_ in ([*row, ""] for row in rows):
+            try:
+                price = float(text)
+            except ValueError:
+                price = math.nan
+            if not math.isfinite(price):
+                raise ValueError(f"{prices}: the price for hour {hour} is {text!r}, not a number")
+            # Power is sometimes free, or paid for.
+            self.caps[int(hour)] = round(budget / price, 6) // 1 if price > 0 else math.inf
         if self.caps.keys() != set(range(24)):
             raise ValueError(f"{prices} needs a line HOUR,PRICE for each hour from 0 to 23")
 

@@ -123,3 +123,12 @@ def test_a_near_miss_is_a_warning(load):
         "PLUGIN site_plugins:HalfRight: score_node is never called; the hook is score_nodes",
         "PLUGIN site_plugins:HalfRight: it is no bank without lien and debit",
     ]
+
+
+@pytest.mark.parametrize(
+    "hook", ["def check(self, job): pass", "async def admit(self, job): pass", "backfill = True"]
+)
+def test_a_hook_that_cannot_be_called_is_refused_at_its_own_line(hook, load, tmp_path):
+    (tmp_path / "odd.py").write_text(f"class Odd:\n    {hook}\n")
+    with pytest.raises(WikibridgeError, match=r"maui.cfg:1: .* def \w+\(self, job"):
+        load("odd.py:Odd", "site_plugins:Good")

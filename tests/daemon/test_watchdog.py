@@ -11,11 +11,16 @@ from wikibridge.logs import Log
 from wikibridge.scheduler import PluginCalls
 
 HANGS = """
-import pathlib, time
+import pathlib, re, time
 
 def hang(*_):
     pathlib.Path(__file__).with_name("hanging").touch()
     time.sleep(1000)
+
+class Backtracks:
+    def check(self, job, now):
+        pathlib.Path(__file__).with_name("hanging").touch()
+        re.match("(a+)+$", 99 * "a" + "!")
 
 class Sleeps:
     check = hang
@@ -33,7 +38,9 @@ class NeverLoads:
 """
 
 
-@pytest.mark.parametrize(("name", "status"), [("Sleeps", 0), ("Stubborn", 1), ("NeverLoads", 1)])
+@pytest.mark.parametrize(
+    ("name", "status"), [("Sleeps", 0), ("Backtracks", 0), ("Stubborn", 1), ("NeverLoads", 1)]
+)
 def test_sigterm_ends_a_daemon_whose_plugin_hangs(name, status, tmp_path):
     (tmp_path / "hangs.py").write_text(HANGS)
     with ScriptedManager(["n1:STATE=Idle;CPROC=4;"], [job("1"), job("2")]) as manager:

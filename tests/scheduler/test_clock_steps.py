@@ -88,3 +88,13 @@ def test_a_reservation_is_still_there_when_the_clock_is_put_right(step, restarts
     bench.report(jobs=[job("a")])
     assert bench.step() == []
     assert "reservation maint.0" in bench.reason("a").text
+
+
+def test_a_job_that_comes_back_after_a_step_is_not_past_its_limit(step):
+    bench = Bench("", nodes(1), [job("a", on={"n1": 1})])
+    bench.poll(60, gone_jobs=["a"])
+    bench.poll(5)
+    bench.step_clock(step)
+    bench.poll(5, jobs=[bench.jobs["a"]])
+    assert bench.step(HOUR // 2) == []
+    assert bench.step(HOUR) == [Cancel("a", wallclock=True)]

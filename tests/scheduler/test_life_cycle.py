@@ -11,6 +11,7 @@ from wikibridge.model import Cancel, Dependency, JobState, Outcome, Status
 from wikibridge.scheduler import AdminReservation
 from wikibridge.scheduler.lifecycle.transitions import TRANSITIONS, Event
 from wikibridge.scheduler.placement.placer import Placer
+from wikibridge.scheduler.policy.accounting import Accounting
 from wikibridge.scheduler.results import JobsFailedError
 from wikibridge.scheduler.state.jobs import Run, RunState
 
@@ -113,3 +114,60 @@ def test_a_started_jobs_dependencies_may_change(later):
     for name in "bac":
         bench.finish(name)
     assert [row.id for row in bench.store()] == ["b", "a", "c"]
+
+
+def rebuild(bench):
+    bench.scheduler.rebuild(MANAGER, ValueError(), bench.now)
+
+
+def omit_once(bench):
+    bench.poll(10, gone_jobs=["a"])
+
+
+def start_unanswered(bench):
+    bench.settle(*bench.decide(), Outcome(Status.UNKNOWN, ""))
+    bench.poll(1)
+
+
+@pytest.mark.parametrize("before", [Bench.poll, omit_once, start_unanswered])
+@pytest.mark.parametrize("then", [Bench.poll, omit_once, rebuild, Bench.restart])
+def test_a_cancelled_job_is_not_started_on_a_stale_listing(before, then):
+    bench = Bench("", nodes(1), [job("a")])
+    before(bench)
+    bench.send(cancel := bench.operations.control("a", "cancel"))
+    bench.settle(cancel)
+    then(bench)
+    for _ in range(4):
+        bench.poll(10, jobs=[job("a")])
+        assert bench.decide() == []
+
+
+def test_a_rebuild_does_not_repeat_a_start_that_was_accepted():
+    bench = Bench("", nodes(1), [job("a")])
+    bench.settle(*bench.decide())
+    rebuild(bench)
+    bench.poll(1)
+    bench.poll(60)
+    assert bench.decide() == []
+
+
+def test_no_cycle_runs_after_a_failure_has_left_a_job_without_its_nodes(monkeypatch):
+    bench = Bench("", nodes(1), [job("a", 4, on={"n1": 4}), job("b")])
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Accounting, "pieces_of", lambda *_: 1 / 0)
+        bench.operations.set_priority("a", 5)
+    with pytest.raises(AssertionError, match="not booked"):
+        bench.decide()
+    rebuild(bench)
+    bench.poll(1)
+    assert bench.decide() == []
+
+
+def test_a_running_job_that_is_set_aside_keeps_its_node_and_is_not_cancelled():
+    running = job("a", procs=4, wclimit=9 * 3600, on={"n1": 1}, ran=7200)
+    bench = Bench("CLASSCFG[DEFAULT] DEFAULT.WCLIMIT=60", nodes(1), [running, job("b")])
+    for _ in range(2):
+        bench.scheduler.rebuild(MANAGER, JobsFailedError({running: ValueError()}), bench.now)
+        bench.poll(1)
+    assert bench.cluster.jobs["a"].job.blocked
+    assert bench.step(1) == []

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.bench import HOUR, MANAGER, NOON, Bench, job, nodes
-from wikibridge.model import Capabilities, Dependency, JobState, NodeState
+from wikibridge.model import Capabilities, Dependency, JobState, NodeState, Outcome, Status
 
 POLICY = "AMCFG[bank] TYPE=BUILTIN CHARGEPOLICY=DEBITALLWC\nFSPOLICY DEDICATEDPS"
 BUSY = [
@@ -187,5 +187,70 @@ def test_a_waiting_job_that_goes_while_no_daemon_runs_has_ended():
     bench = cluster(job("big", 9), after("afterany", parent="big"), after("afterok", "c", "big"))
     del bench.jobs["big"]
     bench.restart()
+    bench.poll(1)
     assert list(bench.starts()) == ["b"]
     assert bench.reason("c").never
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_dependent_that_comes_back_with_its_parent_waits_again(restarts):
+    bench = cluster(after("afterany"))
+    bench.operations.pause(True)
+    records = [lose(bench), lose(bench, "b")]
+    bench.operations.pause(False)
+    if restarts:
+        bench.restart()
+    bench.poll(100, jobs=records)
+    assert bench.step(100) == []
+
+
+def test_one_first_listing_does_not_end_an_awaited_job():
+    bench = Bench("", nodes(1), [job("a", state=JobState.HOLD), after("afterany")])
+    for _ in range(2):
+        bench.restart(answers=False)
+        bench.report(nodes(1), [bench.jobs["b"]], full=True)
+        assert bench.step() == []
+    bench.poll(1)
+    assert list(bench.starts()) == ["b"]
+
+
+def test_one_omitted_job_does_not_explain_the_busy_node_of_another():
+    bench = Bench(
+        "", nodes(1, state=NodeState.RUNNING), [job("a", 2, on={"n1": 2}), job("b", on={"n1": 1})]
+    )
+    bench.scheduler.declare(MANAGER, Capabilities())
+    bench.poll(10, jobs=[job("c", 3)], gone_jobs=["a", "b"])
+    assert (bench.step(), history(bench)) == ([], [])
+
+
+def test_a_start_that_never_happened_leaves_no_history_and_no_charge():
+    bench = Bench(POLICY, nodes(1), [job("a", account="lab")])
+    bench.operations.deposit("lab", 1e6)
+    bench.settle(*bench.decide(), Outcome(Status.UNKNOWN, ""))
+    bench.poll(20, jobs=[lose(bench)])
+    assert (history(bench), bench.site.ledger.funds("lab")) == ([], 1e6)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_second_run_under_one_id_has_a_limit_and_a_history_of_its_own(restarts):
+    bench = Bench("", nodes(1), [job("a")])
+    bench.starts()
+    bench.now += 100
+    bench.finish("a", 1)
+    if restarts:
+        bench.restart()
+    bench.now += 2 * HOUR
+    bench.change("a", state=JobState.RUNNING, start_time=bench.now, completion_time=0)
+    assert bench.step() == []
+    assert history(bench) == [("a", "Completed", 100, 1, 0)]
+
+
+def test_an_exit_status_that_comes_late_counts_after_a_restart_too():
+    bench = cluster()
+    bench.finish("a", None)
+    bench.change("a", exit_code=1)
+    del bench.jobs["a"]
+    bench.report(jobs=[after("afterok")], gone_jobs=["a"])
+    bench.restart()
+    assert bench.reason("b").never
+    assert [row.exit_code for row in bench.store()] == [1]

@@ -212,3 +212,30 @@ def test_a_set_that_is_too_small_keeps_that_job_waiting_and_no_other():
     bench = Bench("", nodes(2), [job("a"), job("b")], [site])
     assert list(bench.starts()) == ["b"]
     assert bench.reason("a").rule == "plugin"
+
+
+def test_a_job_whose_limit_a_plugin_raised_is_not_cancelled_while_that_hangs():
+    generous = plugin(admit=lambda job: replace(job, wclimit=10 * job.wclimit))
+    bench = Bench("", nodes(1), [job("a", on={"n1": 1})], [generous])
+    bench.site.calls.suspended.add(id(generous))
+    bench.change("a", cpu_seconds=5)
+    assert bench.step(2 * HOUR) == []
+    bench.site.calls.suspended.clear()
+    assert bench.step(HOUR) == bench.step(HOUR) == []
+    assert len(bench.step(7 * HOUR)) == 1
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_bank_that_hung_gets_its_debits_afterwards(restarts):
+    debits = []
+    bank = plugin(funds=lambda _: 1e9, lien=lambda *_: None, debit=lambda *e: debits.append(e))
+    bench = Bench("", nodes(1), [job("a", account="lab", on={"n1": 1})], [bank])
+    bench.site.calls.suspended.add(id(bank))
+    bench.now += 100
+    bench.finish("a")
+    assert not debits
+    bench.restart() if restarts else bench.site.calls.suspended.clear()
+    bench.step()
+    bench.restart()
+    bench.step()
+    assert debits == [(MANAGER, "a", "lab", 100)]

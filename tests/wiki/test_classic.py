@@ -168,7 +168,8 @@ async def test_a_bad_record_is_logged_once_and_the_others_are_used(peer):
             for second in range(3):
                 peer.jobs = [job(1, updated=second, more="TASKS=many;"), "junk", job(2)]
                 report = await adapter.poll(full=True)
-                assert [each.id for each in report.jobs] == ["2"][second:]
+                shown = {each.id: "TASKS" in each.blocked for each in report.jobs}
+                assert shown == ({} if second else {"1": True, "2": False})
         assert [(log["id"], "TASKS" in log["cause"]) for log in logs] == [("1", True), ("", False)]
         assert adapter.details()["records_set_aside"] == 2
         peer.jobs = [job(1)]
@@ -187,6 +188,15 @@ async def test_a_running_job_whose_record_goes_bad_is_not_gone(peer, spoilt):
             assert await adapter.poll(full=True) == Report()
         peer.jobs = [job(2)]
         assert (await adapter.poll(full=True)).gone_jobs == ("1",)
+
+
+async def test_a_job_ends_even_if_its_last_record_has_a_bad_field(peer):
+    peer.jobs = [job(1, "Running")]
+    async with classic(peer) as adapter:
+        await adapter.poll()
+        peer.jobs = [job(1, "Completed", more="TASKS=x;EXITCODE=3;")]
+        [ended] = (await adapter.poll(full=True)).jobs
+        assert (ended.state, ended.exit_code) == (JobState.COMPLETED, 3)
 
 
 async def test_what_cannot_be_read_gets_no_starts_until_it_can(peer):

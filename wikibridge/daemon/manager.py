@@ -246,6 +246,8 @@ class ManagerLoop:
             decisions = order.prepare()
         except Exception as error:
             order.result = error
+            if not isinstance(error, WikibridgeError):
+                raise
         else:
             order.result = await self._send(adapter, decisions, trio.lowlevel.checkpoint)
             # Whoever gave the command will look at the queue next.

@@ -15,7 +15,7 @@ from typing import Any, get_type_hints
 import msgspec
 import structlog
 
-from wikibridge.config import Settings
+from wikibridge.config import ConfigError, Settings
 from wikibridge.errors import WikibridgeError
 from wikibridge.scheduler import PluginCalls, PluginInterrupted
 from wikibridge.scheduler.interfaces import HOOKS
@@ -36,8 +36,8 @@ def load_plugins(
     installed = {entry.name: entry for entry in entry_points(group=GROUP)}
     # An installed plugin may be named in either way, and is still loaded once.
     aliases = {entry.value: name for name, entry in installed.items()}
-    lines = (shlex.split(line) for line in settings.server.plugins)
-    required = [(aliases.get(name, name), *arguments) for name, *arguments in lines]
+    lines = enumerate(map(shlex.split, settings.server.plugins))
+    required = {(aliases.get(name, name), *rest): number for number, (name, *rest) in lines}
     unnamed = [(name,) for name in sorted(installed.keys() - {name for name, *_ in required})]
     plugins: dict[str, object] = {}
     calls, folder = calls or PluginCalls(), Path(settings.path).absolute().parent
@@ -51,11 +51,17 @@ def load_plugins(
             ours = isinstance(error, WikibridgeError)
             problem = str(error) if ours else f"{type(error).__name__}: {error}"
             if words in required:
-                raise WikibridgeError(f"PLUGIN {name} does not load: {problem}") from None
+                where = _where(settings, required[words])
+                raise ConfigError(f"{where}: PLUGIN {name} does not load: {problem}") from None
             structlog.get_logger().error("plugin not loaded", plugin=name, problem=problem)
         finally:
             calls.current = None
     return plugins
+
+
+def _where(settings: Settings, number: int) -> str:
+    places = [each.where for each in settings.source.statements if each.name == "PLUGIN"]
+    return str(places[number] if len(places) == len(settings.server.plugins) else settings.path)
 
 
 def plugin_warnings(plugins: Mapping[str, object]) -> list[str]:
@@ -77,7 +83,23 @@ def _make(found: object, arguments: Sequence[str], folder: Path) -> object:
     if not set(hooks) - set(_BANK) and len(hooks) < len(_BANK):
         hint = next(iter(_near_misses(found)), f"the hooks are {', '.join(_HOOKS)}")
         raise WikibridgeError(f"it has no hook: {hint}")
+    is_bank = set(_BANK) <= set(hooks)
+    for name in hooks:
+        if name in HOOKS and (is_bank or name not in _BANK):
+            _check_hook(name, getattr(found, name))
     return found
+
+
+def _check_hook(name: str, hook: Any) -> None:
+    wanted = f"def {name}(self, {', '.join(HOOKS[name])})"
+    if not callable(hook) or inspect.iscoroutinefunction(hook):
+        raise WikibridgeError(f"its {name} must be a plain method: {wanted}")
+    signature = inspect.signature(hook)
+    more = {"running": None} if name == "check" and "running" in signature.parameters else {}
+    try:
+        signature.bind(*HOOKS[name], **more)
+    except TypeError:
+        raise WikibridgeError(f"its {name} has the wrong arguments: write {wanted}") from None
 
 
 def _keywords(kind: Any, arguments: Sequence[str], folder: Path) -> dict[str, object]:
@@ -133,4 +155,6 @@ def _find(name: str) -> object:
         except BaseException:
             del sys.modules[spec.name]
             raise
+    elif not hasattr(module, attribute):
+        raise WikibridgeError(f"it has no {attribute}; an edited file is read only at a restart")
     return getattr(module, attribute)

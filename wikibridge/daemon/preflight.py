@@ -53,8 +53,7 @@ def preflight(
                 check_policy(dialect_named(manager.dialect), settings)
     with settings.blame("TLS"):
         Listener.from_settings(settings)
-    with settings.blame("PLUGIN"):
-        plugins = load_plugins(settings, loaded or {}, calls)
+    plugins = load_plugins(settings, loaded or {}, calls)
     for parameter, policy, kinds in (
         ("NODEALLOCATIONPOLICY", settings.nodes.allocation, (NodeChoice, NodeSetChoice)),
         ("TASKDISTRIBUTIONPOLICY", settings.nodes.distribution, (Distribution,)),

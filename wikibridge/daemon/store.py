@@ -2,7 +2,8 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -42,8 +43,7 @@ _DROP = "DELETE FROM records WHERE key = ?"
 _FINISH = (
     f"INSERT INTO finished ({FINISHED_COLUMNS}) VALUES ({', '.join('?' * len(FINISHED_FIELDS))})"
 )
-_SAME = " AND ".join(f'"{name}" IS ?' for name in FINISHED_FIELDS)
-_RETRACT = f"DELETE FROM finished WHERE rowid = (SELECT max(rowid) FROM finished WHERE {_SAME})"
+_ENDED_AT = f'SELECT rowid, {FINISHED_COLUMNS} FROM finished WHERE "end" = ?'
 _PRUNE = 'DELETE FROM finished WHERE rowid IN (SELECT rowid FROM finished WHERE "end" < ? LIMIT ?)'
 _UNSTORABLE = (OverflowError, UnicodeError)
 _row = attrgetter(*FINISHED_FIELDS)
@@ -107,7 +107,7 @@ class Store:
             _PUT, [(key, encode(_storable(record))) for key, record in items if record is not None]
         )
         if changes.retracted:
-            connection.executemany(_RETRACT, map(_row, changes.retracted))
+            _retract(connection, changes.retracted)
         if changes.finished:
             connection.executemany(_FINISH, map(_row, changes.finished))
 
@@ -121,6 +121,16 @@ class Store:
                 self._insert(connection, single)
             except _UNSTORABLE as error:
                 structlog.get_logger().error("record not stored", key=key, problem=str(error))
+
+
+def _retract(connection: sqlite3.Connection, jobs: Sequence[FinishedJob]) -> None:
+    """Jobs that vanish together share their end, so the rows of each end are read only once."""
+    untrue = Counter(map(_row, jobs))
+    for end in {job.end for job in jobs}:
+        for row in connection.execute(_ENDED_AT, [end]).fetchall():
+            if untrue[row[1:]]:
+                untrue[row[1:]] -= 1
+                connection.execute("DELETE FROM finished WHERE rowid = ?", row[:1])
 
 
 def _storable(record: Any) -> Any:

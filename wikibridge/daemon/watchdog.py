@@ -11,6 +11,7 @@ import select
 import signal
 import sys
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterator
 from types import FrameType
@@ -31,6 +32,7 @@ EXIT_AFTER = 2.5
 """How long a stop waits for a plugin that cannot be interrupted."""
 FIRST_SUSPENSION, LONGEST_SUSPENSION = 60, 900
 _INTERRUPT = signal.SIGURG
+_BUSY = signal.SIGVTALRM
 _STOPS = (signal.SIGTERM, signal.SIGINT)
 
 
@@ -44,9 +46,15 @@ def watching(calls: PluginCalls, log: Log) -> Iterator[None]:
     handler = signal.signal(_INTERRUPT, watchdog.interrupt)
     thread = threading.Thread(target=watchdog.run, args=(reader, wakes_trio), daemon=True)
     thread.start()
+    # A regular expression keeps other threads from running, but does stop for a signal's handler.
+    on_busy = signal.signal(_BUSY, lambda *_: None)
+    signal.siginterrupt(_BUSY, False)
+    signal.setitimer(signal.ITIMER_VIRTUAL, TICK / 5, TICK / 5)
     try:
         yield
     finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(_BUSY, on_busy)
         signal.set_wakeup_fd(wakes_trio, warn_on_full_buffer=False)
         os.close(writer)
         thread.join()
@@ -69,13 +77,15 @@ class Watchdog:
         """Return once the other end of `signals` is closed."""
         poller = select.poll()
         poller.register(signals, select.POLLIN)
+        due = time.monotonic() + TICK
         while True:
-            if not poller.poll(1000 * TICK):
+            if (left := due - time.monotonic()) <= 0 or not poller.poll(1000 * left):
                 self.look()
+                due = time.monotonic() + TICK
             elif numbers := os.read(signals, 256):
                 self._stopping |= any(number in _STOPS for number in numbers)
                 with contextlib.suppress(OSError):
-                    os.write(wakes_trio, numbers)
+                    os.write(wakes_trio, numbers.replace(bytes([_BUSY]), b""))
             else:
                 return
 
@@ -124,6 +134,8 @@ class Watchdog:
 
     def _tell(self, event: str, plugin: object) -> None:
         frame = sys._current_frames()[self._main]
+        while frame.f_code.co_filename == __file__ and frame.f_back:
+            frame = frame.f_back
         structlog.get_logger().error(
             event,
             plugin=plugin if isinstance(plugin, str) else plugin_name(plugin),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from wikibridge.model import Capabilities, ClassLimits, Job
+from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.placement.placer import Placer
 from wikibridge.scheduler.planner.planner import Booking, Planner
 from wikibridge.scheduler.policy.accounting import Accounting
@@ -65,6 +66,8 @@ class Pending:
     missing: dict[str, Omission] = field(default_factory=dict)
     revived: dict[str, int] = field(default_factory=dict)
     """Jobs shown waiting just after they ended, and from when a full poll is believed."""
+    unlisted: dict[str, int] = field(default_factory=dict)
+    """Awaited jobs that the first listing left out, and from when a full poll is believed."""
     unanswered: list[Run] = field(default_factory=list)
     """Starts that got no answer, from a manager that has not answered a poll since."""
     orphaned_overrides: dict[str, int] = field(default_factory=dict)
@@ -155,6 +158,15 @@ class Cluster:
         if self.planner.job_reservations:
             self.planner.drop_job_reservations()
 
+    def check_booked(self) -> None:
+        """A command or question that failed half way may have left a run without its nodes."""
+        if len(self.accounting.runs) != len(self.started):
+            raise AssertionError("a started job is not booked")
+
+    def plausible(self, moment: int) -> int:
+        """A time in a run that is taken up now. It may date from before a step of the clock."""
+        return min(max(moment, self.earliest_start), self.now)
+
     def snapshot(self) -> "Cluster":
         """Return a copy on which a question can book and reserve, with no effect on this one.
 
@@ -181,6 +193,12 @@ class Cluster:
     def overrides_of(self, record: JobRecord) -> Overrides:
         job = record.reported
         return self.overrides.get(job.id) or Overrides(self.name, job.id, job.user)
+
+    def settles_at(self, record: JobRecord) -> int:
+        """Until then the job may have ended, or be about to."""
+        if record.in_doubt:
+            return FOREVER
+        return overrides.cancelled_until if (overrides := self.overrides.get(record.job.id)) else 0
 
     def store_overrides(self, record: JobRecord, **changes: object) -> None:
         self.put_overrides(replace(self.overrides_of(record), **changes))

@@ -217,7 +217,19 @@ class Bank(Protocol):
         """Drop the job's lien, if any, and charge the amount. A negative one is a refund."""
 
 
-HOOKS = (
-    *("admit", "plan_duration", "prioritize", "check", "score_nodes", "choose_nodes"),
-    *("distribute", "backfill", "job_started", "job_finished", "funds", "lien", "debit"),
-)
+HOOKS = {
+    "admit": ("job",),
+    "plan_duration": ("job",),
+    "prioritize": ("jobs", "priority"),
+    "check": ("job", "now"),
+    "score_nodes": ("offer",),
+    "choose_nodes": ("offer",),
+    "distribute": ("job", "request", "room"),
+    "backfill": ("jobs", "gap"),
+    "job_started": ("job",),
+    "job_finished": ("job", "user"),
+    "funds": ("account",),
+    "lien": ("manager", "job", "account", "amount"),
+    "debit": ("manager", "job", "account", "amount"),
+}
+"""Each with its arguments."""

@@ -188,18 +188,16 @@ class Operations:
         if record.job.blocked or record.job.state is JobState.HOLD:
             return record.job.blocked or "it is held in its resource manager"
         barrier = record.barrier or timed_barrier(record, cluster.overrides_of(record), self._now)
-        if not barrier and record.not_before > self._now:
+        if not barrier and cluster.settles_at(record) > self._now:
             return SETTLING.text
         if rules and not barrier and (objection := rules.objection(record, hard=True)):
             barrier = objection.refusal()
         return barrier.text + _FORCE if rules and barrier else ""
 
     def keep(self, manager: str, job: str) -> None:
-        """Let a waiting job compete again, since its manager did not cancel it."""
-        if manager in self._clusters and job not in self._clusters[manager].pending.missing:
-            cluster = self._cluster(manager)
-            if (record := cluster.jobs.get(job)) and not record.run:
-                queueing.keep_out(cluster, record, 0)
+        """Let a job compete again, since its manager did not cancel it."""
+        if manager in self._clusters and (record := self._cluster(manager).jobs.get(job)):
+            queueing.override(self._clusters[manager], record, cancelled_until=0)
 
     def control(
         self, job: str, action: Literal["cancel", "suspend", "resume", "requeue"]
@@ -208,7 +206,7 @@ class Operations:
         cluster, record = self._job(job)
         run, name = record.run, record.job.id
         if action == "cancel":
-            return stop(cluster, record, "CANCEL") if run else dismiss(cluster, record)
+            return dismiss(cluster, record)
         if action != "resume":
             if not run or run.stored.suspended_since:
                 raise SchedulerError(f"job {name} is not running")

@@ -104,9 +104,14 @@ class Scheduler:
         self._site.configure(settings, now, plugins)
         for name in wanted:
             cluster = self._at(name, now)
-            cluster.configure()
-            queueing.revise_all(cluster)
-            cluster.table.measure(range(len(cluster.table.nodes)))
+            try:
+                cluster.configure()
+                queueing.revise_all(cluster)
+                cluster.table.measure(range(len(cluster.table.nodes)))
+            except Exception as error:
+                details: dict[str, object] = {"manager": name, "exc_info": error}
+                self._site.notices.append(Notice("error", "scheduling failed", details))
+                self.rebuild(name, error, now)
 
     def declare(self, manager: str, capabilities: Capabilities) -> None:
         self.clusters[manager].capabilities = capabilities
@@ -129,7 +134,11 @@ class Scheduler:
     def decide(self, manager: str, now: int) -> list[Decision]:
         """Run one cycle. Starts are booked at once: `dispatch` them in order, and `settle` each."""
         cluster, policy = self._at(manager, now), self._site.policy
+        cluster.check_booked()
         if not self._schedules(cluster):
+            if cluster.reported:
+                # Or where a floating reservation goes would depend on when someone asks.
+                queueing.refresh(cluster)
             return []
         cluster.queue.tidy()
         if len(cluster.intake.contexts) > 2 * len(cluster.jobs) + _SPARE_CONTEXTS:
@@ -145,6 +154,7 @@ class Scheduler:
         if cluster.pending.usage_changed:
             decisions += enforcement.excesses(cluster)
         if policy.teller.enabled and policy.acts:
+            policy.teller.clear_backlog()
             seconds = max(0, now - cluster.charged_at)
             for account, procs in cluster.calendar.idle_charges(now).items():
                 policy.teller.debit(manager, "", account, procs * seconds)
@@ -198,8 +208,7 @@ class Scheduler:
             self._untold[manager] = recovery.Listing(broken)
         self._site.fairshare.advance(now)
         self._unclaimed += recovery.dismantle(broken)
-        cluster = self._open(manager, now, counted_until=now)
-        cluster.capabilities, cluster.problem = broken.capabilities, broken.problem
+        recovery.carry_over(broken, self._open(manager, now, counted_until=now))
 
     def step_clock(self, seconds: int, reading: ClockReading) -> None:
         """The wall clock has jumped by this much, and now stands as in `reading`."""

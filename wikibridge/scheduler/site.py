@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from wikibridge.config import Settings
 from wikibridge.scheduler.policy.accounting import Accounting
-from wikibridge.scheduler.policy.bank import Ledger
+from wikibridge.scheduler.policy.bank import Backlog, Ledger
 from wikibridge.scheduler.policy.fairshare import Fairshare
 from wikibridge.scheduler.policy.plugins import PluginCalls, Plugins
 from wikibridge.scheduler.policy.policy import Policy
@@ -13,6 +13,7 @@ from wikibridge.scheduler.results import Notice
 from wikibridge.scheduler.state.endings import REMEMBERED_JOBS
 from wikibridge.scheduler.state.stored import (
     Balance,
+    BankCall,
     ClockReading,
     FairshareWindow,
     FinishedJob,
@@ -38,6 +39,7 @@ class Site:
         self.paused = bool(saved.of_type(Pause))
         self.clock = next(iter(saved.of_type(ClockReading)), ClockReading())
         self.ledger = Ledger(self.journal, saved.of_type(Balance), saved.of_type(Lien))
+        self._backlog = Backlog(self.journal, saved.of_type(BankCall))
         self.fairshare = Fairshare(settings.fairshare, self.journal, now)
         self.fairshare.load(saved.of_type(FairshareWindow), imported=False)
         self.accounting: dict[str, Accounting] = {}
@@ -47,7 +49,8 @@ class Site:
         self.configure(settings, now, plugins)
 
     def configure(self, settings: Settings, now: int, plugins: Sequence[object]) -> None:
-        self.settings, self.policy = settings, Policy(settings, plugins, self.ledger, self.calls)
+        self.settings = settings
+        self.policy = Policy(settings, plugins, self.ledger, self._backlog, self.calls)
         self.fairshare.configure(settings.fairshare, now)
         informed, self._observers = set(map(id, self._observers)), self.policy.plugins.observers
         newcomers = Plugins((p for p in self._observers if id(p) not in informed), self.calls)

@@ -114,6 +114,8 @@ def reporting(path: Path, action: str) -> Iterator[None]:
         cause = getattr(error, "strerror", None) or error
         if _code(error) != sqlite3.SQLITE_BUSY:
             cause = shortage(path.parent) or cause
+        else:
+            cause = f"{cause}; stop the program that holds it"
         raise StoreError(f"cannot {action} {path}: {cause}") from None
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from wikibridge.model import Cancel, Start
+from wikibridge.model import Cancel, Command, Start
 from wikibridge.scheduler.arrays import Ints
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.eligibility import Eligibility
@@ -29,7 +29,7 @@ class Effects:
     def resume(self, record: JobRecord, needs: Booking) -> None:
         runs.resume(self.cluster, record)
 
-    def dismiss(self, record: JobRecord) -> Cancel:
+    def dismiss(self, record: JobRecord) -> Command:
         return enforcement.dismiss(self.cluster, record)
 
     def evict(self, victims: list[JobRecord], preemptor: JobRecord) -> list[Decision]:
@@ -70,7 +70,7 @@ class DryEffects(Effects):
         self.cluster.planner.book(needs)
         self._resumed.append(needs)
 
-    def dismiss(self, record: JobRecord) -> Cancel:
+    def dismiss(self, record: JobRecord) -> Command:
         return Cancel(record.job.id)
 
     def evict(self, victims: list[JobRecord], preemptor: JobRecord) -> list[Decision]:

@@ -12,7 +12,7 @@ from wikibridge.scheduler.cluster import Cluster, Omission, Promises
 from wikibridge.scheduler.lifecycle import queueing, runs
 from wikibridge.scheduler.state.queue import SINCE
 
-_TIMES = ("deferred_until", "counts_from", "barred_since")
+_TIMES = ("deferred_until", "counts_from", "barred_since", "cancelled_until")
 
 
 def follow_step(cluster: Cluster, seconds: int) -> None:
@@ -32,7 +32,7 @@ def follow_step(cluster: Cluster, seconds: int) -> None:
     pending.missing = {job: Omission(*map(moved, each)) for job, each in pending.missing.items()}
     pending.readmissions = dict.fromkeys(pending.readmissions, (cluster.now, 0))
     for moments in (
-        *(pending.revived, pending.orphaned_overrides),
+        *(pending.revived, pending.unlisted, pending.orphaned_overrides),
         *(calendar.backing_off, calendar.lapsed_at),
     ):
         moments.update({key: moved(moment) for key, moment in moments.items()})
@@ -47,7 +47,7 @@ def follow_step(cluster: Cluster, seconds: int) -> None:
         if any(times.values()):
             cluster.put_overrides(replace(overrides, **{n: moved(t) for n, t in times.items()}))
     for record in cluster.jobs.values():
-        record.first_seen, record.not_before = moved(record.first_seen), moved(record.not_before)
+        record.first_seen = moved(record.first_seen)
         record.barred_since = moved(record.barred_since)
         if run := record.run:
             run.since, run.spared_until = moved(run.since), moved(run.spared_until)
@@ -57,5 +57,5 @@ def follow_step(cluster: Cluster, seconds: int) -> None:
                 run.stop.asked_at = moved(run.stop.asked_at)
             start, suspended_since = moved(run.stored.start), moved(run.stored.suspended_since)
             runs.amend(cluster, record, start=start, suspended_since=suspended_since)
-        elif record.not_before or record.job.id in cluster.overrides:
+        elif record.job.id in cluster.overrides:
             queueing.enqueue(cluster, record)

@@ -5,10 +5,9 @@ it. A listing may omit jobs by mistake, as after the manager's own restart. In e
 keeps its nodes until a full poll, begun late enough, agrees.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from wikibridge.model import Job, NodeState
-from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.cluster import Cluster, Omission
 from wikibridge.scheduler.lifecycle import endings, failed_starts, queueing, runs
 from wikibridge.scheduler.lifecycle.transitions import Event, move
@@ -22,34 +21,37 @@ _KEEP_OVERRIDES = 86400
 _OCCUPIED = (NodeState.RUNNING, NodeState.DRAINING)
 
 
-def omitted(cluster: Cluster, record: JobRecord) -> None:
-    """A listing has left the job out."""
-    job, missing = record.job.id, cluster.pending.missing
-    if job in missing:
-        return
-    runs.withdraw(cluster, record)
-    run = record.run
-    # It is no surprise that a job is gone which we have just cancelled.
-    cancelled = (
-        (run.stop and run.stop.action == "CANCEL")
-        if run
-        else cluster.now < record.not_before < FOREVER
-    )
-    if (cancelled or not cluster.capabilities.lagging) and not _holds_nodes(cluster, record):
-        endings.vanish(cluster, record, cluster.now)
-        return
-    lag = min(cluster.timeout, _STALEST) if cluster.capabilities.lagging else 0
-    missing[job] = Omission(cluster.now, max(cluster.now, record.first_seen + lag) + 1)
-    if run:
-        move(cluster, record, Event.OMITTED)
-    else:
-        queueing.keep_out(cluster, record, FOREVER)
+def omitted(cluster: Cluster, jobs: Iterable[str]) -> None:
+    """A listing has left these out."""
+    now, missing, lagging = cluster.now, cluster.pending.missing, cluster.capabilities.lagging
+    lag = min(cluster.timeout, _STALEST) if lagging else 0
+    expected = []
+    for job in jobs:
+        if job in missing or not (record := cluster.jobs.get(job)):
+            continue
+        runs.withdraw(cluster, record)
+        missing[job] = Omission(now, max(now, record.first_seen + lag) + 1)
+        if not lagging or _was_cancelled(cluster, record):
+            expected.append(record)
+        if record.run:
+            move(cluster, record, Event.OMITTED)
+        else:
+            queueing.doubt(cluster, record, True)
+    # Only now, or one omitted job would explain why the node of another is in use.
+    for record in expected:
+        if not _holds_nodes(cluster, record):
+            endings.vanish(cluster, record, now)
+
+
+def _was_cancelled(cluster: Cluster, record: JobRecord) -> bool:
+    if record.run:
+        return bool(record.run.stop and record.run.stop.action == "CANCEL")
+    return cluster.now < cluster.overrides_of(record).cancelled_until
 
 
 def listed_again(cluster: Cluster, job: Job) -> None:
     del cluster.pending.missing[job.id]
-    if job.id not in cluster.pending.revived:
-        cluster.jobs[job.id].not_before = 0
+    cluster.jobs[job.id].in_doubt = job.id in cluster.pending.revived
 
 
 def _holds_nodes(cluster: Cluster, record: JobRecord) -> bool:
@@ -86,7 +88,8 @@ def _believed_after(cluster: Cluster, run: Run) -> int:
 def poll_due(cluster: Cluster, after: int) -> int | None:
     """Return when to poll again to settle something. A poll begun at `after` was too early."""
     pending, sync_time = cluster.pending, cluster.policy.jobs.sync_time
-    moments = [*pending.revived.values(), *(run.since + 1 for run in pending.unanswered)]
+    moments = [*pending.revived.values(), *pending.unlisted.values()]
+    moments += (run.since + 1 for run in pending.unanswered)
     for omission in pending.missing.values():
         moments += omission.believed_from, omission.since + sync_time
     for record, run in _unconfirmed(cluster):
@@ -98,7 +101,8 @@ def poll_due(cluster: Cluster, after: int) -> int | None:
 
 
 def wants_full_poll(cluster: Cluster) -> bool:
-    if cluster.pending.missing or cluster.pending.revived or cluster.in_state[RunState.UNCONFIRMED]:
+    pending, unconfirmed = cluster.pending, cluster.in_state[RunState.UNCONFIRMED]
+    if pending.missing or pending.revived or pending.unlisted or unconfirmed:
         return True
     return any(_believed_after(cluster, run) <= cluster.now for _, run in _unconfirmed(cluster))
 
@@ -115,7 +119,10 @@ def believe(cluster: Cluster, poll_began: int) -> None:
     for job in [job for job, moment in pending.revived.items() if moment <= poll_began]:
         del pending.revived[job]
         if not cluster.jobs[job].run and job not in pending.missing:
-            queueing.keep_out(cluster, cluster.jobs[job], 0)
+            queueing.doubt(cluster, cluster.jobs[job], False)
+    for job in [job for job, moment in pending.unlisted.items() if moment <= poll_began]:
+        del pending.unlisted[job]
+        endings.went_unseen(cluster, job)
     # The manager may only now have got to a late start, so the wait for it begins here.
     for run in pending.unanswered:
         if run.state is RunState.UNCONFIRMED:

@@ -20,7 +20,8 @@ def unmet_dependency(cluster: Cluster, record: JobRecord) -> Refusal | None:
         if (name := f"{dependency.kind}:{dependency.job}") not in overrides.met_dependencies
     }
     met = overrides.met_dependencies.union(name for name, wait in verdicts.items() if not wait)
-    awaited = frozenset(filter(cluster.jobs.__contains__, others))
+    unlisted = cluster.pending.unlisted
+    awaited = frozenset(other for other in others if other in cluster.jobs or other in unlisted)
     if (met, awaited) != (overrides.met_dependencies, overrides.awaited_jobs):
         cluster.store_overrides(record, met_dependencies=met, awaited_jobs=awaited)
     return max(filter(None, verdicts.values()), key=lambda refusal: refusal.never, default=None)
@@ -38,6 +39,18 @@ def _refusal(cluster: Cluster, dependency: Dependency) -> Refusal | None:
         return None
     outcome = _OUTCOMES[ending.succeeded]
     return Refusal("dependency", f"{wait}, but that job {outcome}", never=True)
+
+
+def judge_afresh(cluster: Cluster, record: JobRecord) -> None:
+    """The job is back, and was not told meanwhile if those that it waits for came back too."""
+    met = cluster.overrides_of(record).met_dependencies
+    known = {name for name in met if _is_known(cluster, name.partition(":")[2])}
+    if known:
+        cluster.store_overrides(record, met_dependencies=met - known)
+
+
+def _is_known(cluster: Cluster, job: str) -> bool:
+    return job in cluster.jobs or job in cluster.endings.by_job
 
 
 def unmeet(cluster: Cluster, job: str) -> None:

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from wikibridge.model import Job, JobState
-from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.lifecycle import failed_starts, queueing, runs
-from wikibridge.scheduler.lifecycle.dependencies import unmeet
+from wikibridge.scheduler.lifecycle.dependencies import judge_afresh, unmeet
 from wikibridge.scheduler.lifecycle.transitions import Event
 from wikibridge.scheduler.state.endings import REQUEUED, Ending, succeeded
 from wikibridge.scheduler.state.jobs import JobRecord, Run
@@ -35,7 +34,15 @@ def finish(cluster: Cluster, job: Job) -> None:
         queueing.remove(cluster, record)
     cluster.drop_overrides(job.id)
     outcome = succeeded(job.state, job.exit_code)
-    if record or not earlier or earlier.succeeded != outcome:
+    corrected = earlier and not record and earlier.succeeded != outcome
+    if corrected:
+        # Some managers give the exit status only in a later report.
+        unmeet(cluster, job.id)
+        if history:
+            cluster.site.retract_history([history])
+            history = replace(history, state=job.state.value, exit_code=job.exit_code)
+            cluster.site.add_history(history)
+    if record or not earlier or corrected:
         ending = Ending(
             outcome,
             job.queue_time,
@@ -75,9 +82,15 @@ def vanish(cluster: Cluster, record: JobRecord, since: int) -> None:
     _note(cluster, job.id, ending)
 
 
+def went_unseen(cluster: Cluster, job: str) -> None:
+    """A job that others wait for has gone while no daemon ran, unless it was listed after all."""
+    if job not in cluster.jobs and job not in cluster.endings.by_job:
+        _note(cluster, job, Ending(None, 0, 0, cluster.now, vanished=True))
+
+
 def _note(cluster: Cluster, job: str, ending: Ending) -> None:
     cluster.endings.add(job, ending)
-    queueing.tell_dependents(cluster, job)
+    cluster.dependents.changed.add(job)
 
 
 def requeued(cluster: Cluster, record: JobRecord, job: Job) -> None:
@@ -116,8 +129,10 @@ def _contradicts(job: Job, ending: Ending) -> bool:
 
 
 def _started_anew(job: Job, ending: Ending) -> bool:
-    """Both times are on the manager's clock, which may differ from ours."""
-    return bool(job.start_time and ending.start_time and job.start_time != ending.start_time)
+    """The manager's clock may differ from ours, so its own earlier word is the better guide."""
+    if ending.start_time:
+        return bool(job.start_time) and job.start_time != ending.start_time
+    return ending.history is not None and job.start_time > ending.history.end
 
 
 def _revive(cluster: Cluster, job: Job, ending: Ending) -> None:
@@ -126,30 +141,35 @@ def _revive(cluster: Cluster, job: Job, ending: Ending) -> None:
     unmeet(cluster, job.id)
     record = cluster.jobs.get(job.id) or queueing.add(cluster, job)
     cluster.queue.remove(record)
+    judge_afresh(cluster, record)
     site.warn("job is back", cluster.name, job.id)
     if not ending.vanished:
         record.earlier_end = history
     if history is None or not history.start:
         return
     waits = job.state is JobState.IDLE or job.state is JobState.HOLD
-    if waits or job.attempts > ending.attempts or _started_anew(job, ending):
+    ran_again = job.attempts > ending.attempts or _started_anew(job, ending)
+    if waits:
+        distrust_waiting(cluster, record, ending)
+    if ran_again or (waits and (not ending.run or ending.run.confirmed)):
         # That run did end, but the job did not.
         site.add_history(replace(history, state=REQUEUED))
-        if waits:
-            distrust_waiting(cluster, record, ending)
         return
     if history.charge:
         site.policy.teller.debit(cluster.name, job.id, history.account, -history.charge)
-    stored = ending.run or _run_from(history, job)
-    runs.adopt(cluster, record, Run(stored, accepted=True), Event.RESTORE, history.end)
-    runs.take_lien(cluster, record)
+    if not waits:
+        stored = ending.run or _run_from(history, job)
+        start, end = cluster.plausible(stored.start), cluster.plausible(history.end)
+        run = Run(replace(stored, start=start), accepted=True)
+        runs.adopt(cluster, record, run, Event.RESTORE, end)
+        runs.take_lien(cluster, record)
 
 
 def distrust_waiting(cluster: Cluster, record: JobRecord, ending: Ending) -> None:
     """A report that a job waits, just after it ended, may be stale. A later full poll decides."""
     if cluster.now <= ending.noticed + cluster.timeout:
         cluster.pending.revived[record.job.id] = ending.noticed + cluster.timeout + 1
-        record.not_before = FOREVER
+        record.in_doubt = True
 
 
 def _run_from(history: FinishedJob, job: Job) -> StoredRun:

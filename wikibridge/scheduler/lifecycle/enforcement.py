@@ -6,6 +6,7 @@ from wikibridge.model import Cancel, Command, Requeue, Resume, Suspend
 from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.lifecycle import queueing, runs
+from wikibridge.scheduler.policy.plugins import FAILED
 from wikibridge.scheduler.results import Decision
 from wikibridge.scheduler.state.jobs import JobRecord, Run, RunState, Stop, StopAction
 from wikibridge.scheduler.state.queue import READY_AT
@@ -35,9 +36,12 @@ def evict(cluster: Cluster, victim: JobRecord, preemptor: JobRecord) -> Decision
     return Decision(command, f"preempted by job {preemptor.job.id}")
 
 
-def dismiss(cluster: Cluster, record: JobRecord) -> Cancel:
-    """Cancel a waiting job. No cycle may start it before a report can show it gone."""
-    queueing.keep_out(cluster, record, max(record.not_before, cluster.now + ASK_AGAIN_AFTER))
+def dismiss(cluster: Cluster, record: JobRecord) -> Command:
+    """Cancel a job. No cycle may start it before a report can show it gone."""
+    cluster.store_overrides(record, cancelled_until=cluster.now + ASK_AGAIN_AFTER)
+    if record.run:
+        return stop(cluster, record, "CANCEL")
+    queueing.enqueue(cluster, record)
     return Cancel(record.job.id)
 
 
@@ -94,6 +98,11 @@ def _overdue(cluster: Cluster, record: JobRecord, run: Run) -> int:
         return FOREVER
     if run.state is not RunState.RUNNING and run.state is not RunState.RESUMING:
         return cluster.now + ASK_AGAIN_AFTER
+    if record.rejection and record.rejection.rule == FAILED:
+        # The admission plugin that failed might have raised its limit.
+        queueing.revise(cluster, record, record.reported)
+        failed = record.rejection and record.rejection.rule == FAILED
+        return cluster.now + (ASK_AGAIN_AFTER if failed else 1)
     if not record.has_kill_limit:
         more = cluster.now - record.end + record.wclimit
         runs.amend(cluster, record, extension=run.stored.extension + more)

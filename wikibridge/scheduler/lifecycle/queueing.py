@@ -68,19 +68,21 @@ def enqueue(cluster: Cluster, record: JobRecord) -> None:
         _plan_readmission(cluster, record)
     record.barrier = barrier
     since, overrides = _counts_from(cluster, record), cluster.overrides.get(job.id)
-    ready_at = max(job.start_date, record.not_before, overrides.deferred_until if overrides else 0)
+    ready_at = FOREVER if record.in_doubt else job.start_date
+    if overrides:
+        ready_at = max(ready_at, overrides.deferred_until, overrides.cancelled_until)
     cluster.queue.put(record, overrides, FOREVER if barrier else min(ready_at, FOREVER - 1), since)
 
 
-def keep_out(cluster: Cluster, record: JobRecord, until: int) -> None:
-    """Offer a waiting job to no cycle before then: it may have ended, or be about to."""
-    record.not_before = until
+def doubt(cluster: Cluster, record: JobRecord, in_doubt: bool) -> None:
+    record.in_doubt = in_doubt
     enqueue(cluster, record)
 
 
-def tell_dependents(cluster: Cluster, job: str) -> None:
-    for other in cluster.dependents.of(job):
-        if (record := cluster.jobs[other]).row >= 0 and not record.run:
+def tell_dependents(cluster: Cluster) -> None:
+    """Once for each report, however many of the jobs that one waits for have changed."""
+    for job in cluster.dependents.take_affected():
+        if (record := cluster.jobs[job]).row >= 0 and not record.run:
             enqueue(cluster, record)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import asdict, replace
 
 from wikibridge.model import Job, Report
+from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.lifecycle import failed_starts, queueing, runs
 from wikibridge.scheduler.lifecycle.transitions import Event
@@ -96,6 +97,15 @@ def dismantle(cluster: Cluster) -> list[ClusterRecord]:
     return records
 
 
+def carry_over(broken: Cluster, rebuilt: Cluster) -> None:
+    """Keep what the manager has said, and what it has been asked, though neither is stored."""
+    rebuilt.capabilities, rebuilt.problem = broken.capabilities, broken.problem
+    rebuilt.earliest_start = broken.earliest_start
+    for job, record in rebuilt.started.items():
+        if record.run and (old := broken.jobs[job].run):
+            record.run.accepted, record.run.stop = old.accepted, old.stop
+
+
 class Listing:
     """All that a manager has reported, which a rebuilt cluster is told again.
 
@@ -155,6 +165,9 @@ class Quarantine:
             queue_time=job.queue_time,
             blocked=f"the scheduler fails on its record with {type(error).__name__}; see the log",
             placement=job.placement,
+            # If it runs, its size and limit are unknown: it keeps its nodes until it ends.
+            node_access="SINGLEJOB",
+            wclimit=FOREVER,
             exit_code=job.exit_code,
         )
 

@@ -8,7 +8,6 @@ from wikibridge.scheduler.lifecycle import confirmation, endings, failed_starts,
 from wikibridge.scheduler.lifecycle.funding import Funding
 from wikibridge.scheduler.lifecycle.transitions import Event, move
 from wikibridge.scheduler.results import JobsFailedError
-from wikibridge.scheduler.state.endings import Ending
 from wikibridge.scheduler.state.jobs import Run, RunState
 
 
@@ -33,9 +32,8 @@ def apply(cluster: Cluster, report: Report, full_poll_began: int | None) -> None
                 _seen_running(cluster, job, changed)
         except Exception as error:
             failed[job] = error
-    for name in gone:
-        if record := cluster.jobs.get(name):
-            confirmation.omitted(cluster, record)
+    if gone:
+        confirmation.omitted(cluster, gone)
     if not cluster.reported:
         # Reservations choose their nodes around the running jobs, and the queue needs them.
         cluster.reported = True
@@ -51,6 +49,8 @@ def apply(cluster: Cluster, report: Report, full_poll_began: int | None) -> None
         cluster.table.measure(changed)
     if full_poll_began is not None:
         confirmation.believe(cluster, full_poll_began)
+    queueing.tell_dependents(cluster)
+    cluster.endings.trim()
     cluster.reported_at = cluster.now
 
 
@@ -91,8 +91,10 @@ def _gone_meanwhile(cluster: Cluster, first: Report) -> list[str]:
     listed, overrides = {job.id for job in first.jobs}, cluster.overrides
     cluster.pending.orphaned_overrides = dict.fromkeys(overrides.keys() - listed, cluster.now)
     for job in {job for each in overrides.values() for job in each.awaited_jobs} - listed:
-        if job not in cluster.jobs and job not in cluster.endings.by_job:
-            cluster.endings.add(job, Ending(None, 0, 0, cluster.now, vanished=True))
+        if not cluster.capabilities.lagging:
+            endings.went_unseen(cluster, job)
+        elif job not in cluster.endings.by_job:
+            cluster.pending.unlisted[job] = cluster.now + 1
     return [job for job in cluster.started if job not in listed] + list(first.gone_jobs)
 
 
@@ -104,10 +106,10 @@ def _seen_running(cluster: Cluster, job: Job, to_measure: set[int]) -> None:
         # What was in use by no known job may have been this one.
         to_measure.update(filter(cluster.planner.has_outside, record.run.booking.pieces))
     if cluster.pending.revived.pop(job.id, None):
-        record.not_before = 0
+        record.in_doubt = False
     if cluster.policy.jobs.resource_limits:
         cluster.pending.usage_changed.add(job.id)
-    queueing.tell_dependents(cluster, job.id)
+    cluster.dependents.changed.add(job.id)
 
 
 def _seen_waiting(cluster: Cluster, job: Job) -> None:
@@ -128,7 +130,7 @@ def _seen_waiting(cluster: Cluster, job: Job) -> None:
     queueing.revise(cluster, record, job)
     if record.row < 0 and not record.run:
         queueing.enqueue(cluster, record)
-        queueing.tell_dependents(cluster, job.id)
+        cluster.dependents.changed.add(job.id)
 
 
 def _was_requeued(job: Job, run: Run) -> bool:
@@ -149,4 +151,4 @@ def _arrive(cluster: Cluster, job: Job) -> None:
     if cluster.policy.teller.enabled:
         # A job that its own account cannot pay for queues on the fallback's terms.
         Funding(cluster).move(record)
-    queueing.tell_dependents(cluster, job.id)
+    cluster.dependents.changed.add(job.id)

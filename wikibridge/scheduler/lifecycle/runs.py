@@ -41,6 +41,7 @@ def planned_run(
 
 def begin(cluster: Cluster, record: JobRecord, allocation: Allocation, backfilled: bool) -> Start:
     """Book a start that has been decided. Every start comes through here, whoever chose it."""
+    cluster.check_booked()
     pieces = record.shape.pieces(allocation, cluster.table)
     if not cluster.planner.fits(pieces):
         raise AssertionError(f"the start of job {record.job.id} would overcommit a node")
@@ -122,7 +123,7 @@ def observe(cluster: Cluster, record: JobRecord, job: Job) -> bool:
     else:
         cluster.queue.remove(record)
         queueing.revise(cluster, record, job)
-        start = min(max(job.start_time or now, cluster.earliest_start), now)
+        start = cluster.plausible(job.start_time or now)
         run = Run(StoredRun(cluster.name, job, job.placement, start, confirmed=True))
         adopt(cluster, record, run, Event.SEEN_RUNNING, start)
         take_lien(cluster, record)

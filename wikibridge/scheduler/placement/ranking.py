@@ -7,7 +7,7 @@ from wikibridge.scheduler.arrays import PLENTY, Ints
 from wikibridge.scheduler.interfaces import NodeOffer, Running
 from wikibridge.scheduler.planner.windows import Access
 from wikibridge.scheduler.policy.node_choice import TightestInTime, built_in_choice
-from wikibridge.scheduler.policy.plugins import Fault, Plugins, rank_by_score
+from wikibridge.scheduler.policy.plugins import Fault, Plugins, score_nodes
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.nodes import NodeTable
 from wikibridge.scheduler.state.requests import Need
@@ -53,7 +53,7 @@ class Ranker:
                 nodes, room = nodes.take(positions), room.take(positions)
 
         if self._built_in and self._built_in_matters():
-            keep(rank_by_score(self._built_in, offer()))
+            keep(score_nodes(self._built_in, offer()))
         for scorer in plugins.node_scores:
             keep(plugins.rank_nodes(scorer, offer()))
         if access.grants:

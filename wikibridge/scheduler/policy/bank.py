@@ -1,14 +1,16 @@
 """The built-in allocation bank, and what jobs owe to it or to a plugin's."""
 
 import math
+from collections import deque
 from collections.abc import Iterable
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from wikibridge.config.parameters.policy import BankSettings
 from wikibridge.scheduler.interfaces import Bank
 from wikibridge.scheduler.policy.plugins import Fault, Plugins
-from wikibridge.scheduler.state.stored import Balance, Journal, Lien
+from wikibridge.scheduler.state.stored import Balance, BankCall, BankEntry, Hook, Journal, Lien
 
 
 class Ledger:
@@ -57,18 +59,39 @@ class Ledger:
         return balance
 
 
+class Backlog:
+    """The calls that a bank could not take yet, oldest first."""
+
+    def __init__(self, journal: Journal, stored: Iterable[BankCall]) -> None:
+        self._journal = journal
+        self.calls = deque(sorted(stored, key=attrgetter("number")))
+
+    def add(self, hook: Hook, arguments: BankEntry) -> None:
+        call = BankCall(self.calls[-1].number + 1 if self.calls else 0, hook, arguments)
+        self.calls.append(call)
+        self._journal.records[f"bank-call {call.number}"] = call
+
+    def take(self) -> BankCall:
+        call = self.calls.popleft()
+        self._journal.records[f"bank-call {call.number}"] = None
+        return call
+
+
 class Teller:
     """Applies the charge policy, and deals with whichever bank is in use."""
 
-    def __init__(self, settings: BankSettings, ledger: Ledger, plugins: Plugins) -> None:
-        self.settings, self._plugins = settings, plugins
+    def __init__(
+        self, settings: BankSettings, ledger: Ledger, backlog: Backlog, plugins: Plugins
+    ) -> None:
+        self.settings, self._backlog, self._plugins = settings, backlog, plugins
         self._bank: Bank = plugins.banks[-1] if plugins.banks else ledger
         self.enabled = bool(plugins.banks) or settings.type != "NONE"
         self.by_equivalents = settings.charge_policy.endswith("PE")
 
     def funds(self, account: str) -> float | None:
         """None if the bank fails, and JFACTION says that this stops jobs."""
-        funds = self._plugins.call(self._bank, lambda: float(self._bank.funds(account)))
+        self.clear_backlog()
+        funds = self._plugins.call(self._bank, _funds, self._bank, account)
         if isinstance(funds, Fault):
             return math.inf if self.settings.failure_action == "NONE" else None
         return funds
@@ -78,10 +101,26 @@ class Teller:
         return account + name[1:] if name.startswith("+") else name
 
     def lien(self, manager: str, job: str, account: str, amount: float) -> None:
-        self._plugins.call(self._bank, self._bank.lien, manager, job, account, amount)
+        self._tell("lien", (manager, job, account, amount))
 
     def debit(self, manager: str, job: str, account: str, amount: float) -> None:
-        self._plugins.call(self._bank, self._bank.debit, manager, job, account, amount)
+        self._tell("debit", (manager, job, account, amount))
+
+    def _tell(self, hook: Hook, arguments: BankEntry) -> None:
+        self.clear_backlog()
+        if self._plugins.is_suspended(self._bank):
+            self._backlog.add(hook, arguments)
+        else:
+            self._call(hook, arguments)
+
+    def clear_backlog(self) -> None:
+        while self._backlog.calls and not self._plugins.is_suspended(self._bank):
+            call = self._backlog.take()
+            self._call(call.hook, call.arguments)
+
+    def _call(self, hook: Hook, arguments: BankEntry) -> None:
+        method = self._bank.lien if hook == "lien" else self._bank.debit
+        self._plugins.call(self._bank, method, *arguments)
 
     def price(
         self, procs: int, equivalents: float, seconds: int, cpu_seconds: int, success: bool
@@ -92,3 +131,7 @@ class Teller:
         if policy.endswith("CPU"):
             return float(cpu_seconds)
         return float((equivalents if self.by_equivalents else procs) * seconds)
+
+
+def _funds(bank: Bank, account: str) -> float:
+    return float(bank.funds(account))

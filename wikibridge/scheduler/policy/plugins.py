@@ -1,8 +1,10 @@
 """Calls plugins, and keeps their faults from spreading."""
 
 import inspect
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import msgspec
@@ -26,6 +28,7 @@ _MOST_FAULTS = 1000
 _read_job = msgspec.msgpack.Decoder(Job).decode
 """A round trip checks the type of every field."""
 _LONGEST_CAUSE = 200
+_OUR_CODE = f"{Path(__file__).parents[2]}/"
 
 
 class PluginInterrupted(BaseException):
@@ -56,12 +59,15 @@ class PluginCalls:
         self.suspended: set[int] = set()
         """The ids of plugins that have hung. Calls of them fail at once."""
         self.notices: list[Notice] = []
-        self._faults: set[tuple[str, str]] = set()
+        self._faults: set[tuple[str, str, str]] = set()
+
+    def is_suspended(self, plugin: object) -> bool:
+        return id(plugin) in self.suspended
 
     def call(
         self, plugin: object, hook: Callable[P, T], *args: P.args, **kwargs: P.kwargs
     ) -> T | Fault:
-        if self.suspended and id(plugin) in self.suspended:
+        if self.suspended and self.is_suspended(plugin):
             return Fault(plugin_name(plugin), "it hung, and is left alone for a while")
         try:
             try:
@@ -71,18 +77,17 @@ class PluginCalls:
                 self.current = None
         except (Exception, SystemExit, PluginInterrupted) as error:
             self.current = None
-            return self._note(plugin_name(plugin), error)
+            return self._note(plugin_name(plugin), getattr(hook, "__name__", "").lstrip("_"), error)
 
-    def _note(self, name: str, error: BaseException) -> Fault:
-        """Log each place of failure once."""
-        trace = error.__traceback__
-        while trace and trace.tb_next:
-            trace = trace.tb_next
-        place = f"{trace.tb_frame.f_code.co_filename}:{trace.tb_lineno}" if trace else ""
-        if (name, place) not in self._faults and len(self._faults) < _MOST_FAULTS:
-            self._faults.add((name, place))
-            details: dict[str, object] = {"plugin": name, "error": repr(error), "at": place}
-            self.notices.append(Notice("error", FAILED, details))
+    def _note(self, name: str, hook: str, error: BaseException) -> Fault:
+        """Log each place of failure once. A wrong answer has no place in the plugin."""
+        frames = traceback.walk_tb(error.__traceback__)
+        places = [f"{frame.f_code.co_filename}:{line}" for frame, line in frames]
+        place = next((each for each in reversed(places) if not each.startswith(_OUR_CODE)), "")
+        if (name, hook, place) not in self._faults and len(self._faults) < _MOST_FAULTS:
+            self._faults.add((name, hook, place))
+            details: dict[str, object] = {"plugin": name, "hook": hook, "error": repr(error)}
+            self.notices.append(Notice("error", FAILED, details | {"at": place or "its answer"}))
         return Fault(name, repr(error))
 
 
@@ -90,7 +95,7 @@ class Plugins:
     """A hook that guards a start makes its job wait if it fails. Other failures are left out."""
 
     def __init__(self, plugins: Iterable[object], calls: PluginCalls) -> None:
-        every, self.call = list(plugins), calls.call
+        every, self.call, self.is_suspended = list(plugins), calls.call, calls.is_suspended
         self.admissions = [p for p in every if isinstance(p, interfaces.Admission)]
         self.durations = [p for p in every if isinstance(p, interfaces.Duration)]
         self.priorities = [p for p in every if isinstance(p, interfaces.Priority)]
@@ -133,7 +138,7 @@ class Plugins:
         return None
 
     def rank_nodes(self, plugin: interfaces.NodeChoice, offer: NodeOffer) -> Ints | Fault:
-        return self.call(plugin, rank_by_score, plugin, offer)
+        return self.call(plugin, score_nodes, plugin, offer)
 
     def choose_node_set(self, plugin: interfaces.NodeSetChoice, offer: NodeOffer) -> Ints | Fault:
         return self.call(plugin, _choose_nodes, plugin, offer)
@@ -218,7 +223,7 @@ def _check(plugin: Any, job: Job, now: int, more: dict[str, Running]) -> Refusal
     return answer and _checked(answer)
 
 
-def rank_by_score(plugin: interfaces.NodeChoice, offer: NodeOffer) -> Ints:
+def score_nodes(plugin: interfaces.NodeChoice, offer: NodeOffer) -> Ints:
     """Return the positions of the nodes that may be used, the best first."""
     count = len(offer.indices)
     scores = _numbers(plugin.score_nodes(offer), count)

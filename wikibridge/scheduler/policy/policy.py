@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from wikibridge.config import Settings
 from wikibridge.scheduler.policy.backfill import built_in_backfill
-from wikibridge.scheduler.policy.bank import Ledger, Teller
+from wikibridge.scheduler.policy.bank import Backlog, Ledger, Teller
 from wikibridge.scheduler.policy.distribution import Pack, RoundRobin
 from wikibridge.scheduler.policy.limits import Throttle
 from wikibridge.scheduler.policy.plugins import PluginCalls, Plugins
@@ -13,7 +13,12 @@ from wikibridge.scheduler.policy.recommended import Recommended
 
 class Policy:
     def __init__(
-        self, settings: Settings, plugins: Sequence[object], ledger: Ledger, calls: PluginCalls
+        self,
+        settings: Settings,
+        plugins: Sequence[object],
+        ledger: Ledger,
+        backlog: Backlog,
+        calls: PluginCalls,
     ) -> None:
         queue, priority = settings.queue, settings.priority
         self.acts = settings.server.mode != "TEST"
@@ -39,7 +44,7 @@ class Policy:
         targets = [credential.fs_target for credential in settings.credentials.named.values()]
         capped = any(target and target.kind == "cap" for target in targets)
         self.has_share_caps = capped and settings.fairshare.policy != "NONE"
-        self.teller = Teller(settings.bank, ledger, self.plugins)
+        self.teller = Teller(settings.bank, ledger, backlog, self.plugins)
         self.cancels_unfunded = settings.bank.failure_action == "CANCEL"
 
 

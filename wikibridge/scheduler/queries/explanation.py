@@ -61,7 +61,7 @@ class Explainer:
         overrides = cluster.overrides.get(record.job.id)
         if refusal := record.barrier or timed_barrier(record, overrides, self.now):
             return refusal
-        if record.not_before > self.now:
+        if cluster.settles_at(record) > self.now:
             return SETTLING
         if objection := dry_run.rules.objection(record, hard=True):
             return objection.refusal()

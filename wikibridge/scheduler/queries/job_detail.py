@@ -91,7 +91,8 @@ def _availability(cluster: Cluster, record: JobRecord) -> dict[str, str]:
             (f"is in reservation {window.name}", fits | ~table.mask(window.nodes.tolist()))
         )
     tests.append(("is closed to this user by its access policy", fits))
-    verdicts = np.full(len(table.nodes), "has room", object)
+    plugins_choose = cluster.policy.plugins.choose_nodes
+    verdicts = np.full(len(table.nodes), "has room" + ", if plugins allow" * plugins_choose, object)
     for words, passes in reversed(tests):
         verdicts[~passes] = words
     return {name: verdicts[index] for name, index in table.index.items()}

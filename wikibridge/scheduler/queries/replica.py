@@ -38,7 +38,8 @@ def _present(cluster: Cluster, record: JobRecord) -> Present:
     job, run, now = record.job, record.run, cluster.now
     if not run:
         since, bypass = (cluster.queue.get(record, each) for each in (queue.SINCE, queue.BYPASS))
-        job = replace(job, start_date=record.not_before) if record.not_before > now else job
+        if (settles_at := cluster.settles_at(record)) > now:
+            job = replace(job, start_date=settles_at)
         return Present(job, record.wclimit, record.shape.procs, 0, since, bypass)
     stored = run.stored
     paused = max(stored.suspended_for, job.suspended_for)

@@ -65,6 +65,7 @@ class Endings:
             known[each.job] = Ending(
                 *(each.succeeded, each.queue_time, each.attempts, each.noticed, each.vanished),
                 history=row if row and row.queue_time == each.queue_time else None,
+                start_time=each.start_time,
             )
         self.by_job = OrderedDict(sorted(known.items(), key=lambda item: item[1].noticed))
         self.stored = {each.job: each for each in stored}
@@ -76,9 +77,11 @@ class Endings:
         if not ending.told_by_history:
             record = self.stored[job] = StoredEnding(
                 *(self._manager, job, ending.succeeded, ending.queue_time),
-                *(ending.attempts, ending.noticed, ending.vanished),
+                *(ending.attempts, ending.noticed, ending.vanished, ending.start_time),
             )
             self._journal.records[f"ending {self._manager} {job}"] = record
+
+    def trim(self) -> None:
         while len(self.by_job) > REMEMBERED_JOBS:
             self.drop(next(iter(self.by_job)))
 
@@ -93,6 +96,8 @@ class Dependents:
 
     def __init__(self) -> None:
         self._awaited_by: dict[str, frozenset[str]] = {}
+        self.changed: set[str] = set()
+        """The jobs with news that their dependents have not been told yet."""
         self._waiting_for: dict[str, set[str]] = {}
 
     def watch(self, job: str, awaited: frozenset[str]) -> None:
@@ -113,3 +118,9 @@ class Dependents:
 
     def of(self, job: str) -> list[str]:
         return list(self._waiting_for.get(job, ()))
+
+    def take_affected(self) -> list[str]:
+        changed, self.changed = self.changed, set()
+        if not self._waiting_for:
+            return []
+        return sorted({other for job in changed for other in self._waiting_for.get(job, ())})

@@ -90,8 +90,8 @@ class JobRecord:
     barrier: Refusal | None = None
     """What keeps it from being considered at all."""
     barred_since: int = 0
-    not_before: int = 0
-    """It may have ended, or be about to, so no cycle may start it before this."""
+    in_doubt: bool = False
+    """It may have ended, so no cycle may start it until a poll has settled that."""
     run: Run | None = None
     earlier_end: FinishedJob | None = None
     """How its manager once said that it had ended, before it reported it running again."""

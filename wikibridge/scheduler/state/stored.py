@@ -4,13 +4,16 @@ These types are the stored format: a field may be added with a default, never re
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias, TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
 
 from wikibridge.model import Job, Placement
 
 R = TypeVar("R")
+Hook = Literal["lien", "debit"]
+BankEntry = tuple[str, str, str, float]
+"""Manager, job, account and amount."""
 
 
 class Overrides(Struct, frozen=True, tag="Marks", omit_defaults=True):
@@ -42,6 +45,8 @@ class Overrides(Struct, frozen=True, tag="Marks", omit_defaults=True):
     barred_since: int = 0
     awaited_jobs: frozenset[str] = frozenset()
     """Those of its dependencies that were unfinished. One that is gone after a restart ended."""
+    cancelled_until: int = 0
+    """It was cancelled, so until then a report that it waits is taken to be stale."""
 
 
 class StoredRun(Struct, frozen=True, tag="Run", omit_defaults=True):
@@ -104,6 +109,14 @@ class Lien(Struct, frozen=True, tag=True):
     amount: float
 
 
+class BankCall(Struct, frozen=True, tag=True):
+    """A lien or a debit for a plugin's bank that is being left alone because it hung."""
+
+    number: int
+    hook: Hook
+    arguments: BankEntry
+
+
 class Pause(Struct, frozen=True, tag=True):
     """Present while an administrator has scheduling stopped."""
 
@@ -118,6 +131,7 @@ class StoredEnding(Struct, frozen=True, tag=True):
     attempts: int
     noticed: int
     vanished: bool
+    start_time: int = 0
 
 
 class ClockReading(Struct, frozen=True, tag=True):
@@ -159,7 +173,9 @@ class FinishedJob(Struct, frozen=True, omit_defaults=True):
 
 
 ClusterRecord: TypeAlias = Overrides | StoredRun | AdminReservation | StoredEnding
-Record: TypeAlias = ClusterRecord | FairshareWindow | Balance | Lien | Pause | ClockReading
+Record: TypeAlias = (
+    ClusterRecord | FairshareWindow | Balance | Lien | BankCall | Pause | ClockReading
+)
 
 
 class Changes(Struct, frozen=True):

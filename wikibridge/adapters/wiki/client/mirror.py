@@ -1,5 +1,6 @@
 """Remembers a manager's records as bytes, so that only those that change are parsed."""
 
+import contextlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -16,11 +17,12 @@ from wikibridge.protocol.errors import RecordError
 from wikibridge.protocol.fields import JOB_FIELDS, NODE_FIELDS, Table
 from wikibridge.protocol.hosts import limit_ranges
 from wikibridge.protocol.limits import MAX_HOSTS
-from wikibridge.protocol.records import merge_records, record_id
+from wikibridge.protocol.records import join_record, merge_records, record_id, split_record
 
 T = TypeVar("T", Node, Job)
 _GROWTH = 20_000
 _NAMELESS = ""
+_ESSENTIAL = ("STATE=", "UNAME=", "GNAME=", "QUEUETIME=", "EXITCODE=")
 _TWICE = "it is listed twice"
 _MAYBE_RANGE = re.compile(rb"\[[^A-Za-z]")
 
@@ -142,6 +144,8 @@ class Mirror(ABC, Generic[T]):
         try:
             values = self._read(record)
         except RecordError as error:
+            if error.record_id:
+                self._salvage(record)
             self._set_aside(error.record_id, str(error))
             return (error.record_id,)
         ids = tuple(map(self._id, values))
@@ -210,6 +214,10 @@ class Mirror(ABC, Generic[T]):
             del self.problems[name]
 
     @abstractmethod
+    def _salvage(self, record: bytes) -> None:
+        """Take what is still certain from a record that cannot be read whole."""
+
+    @abstractmethod
     def _room_for_ranges(self) -> int: ...
 
     @abstractmethod
@@ -229,6 +237,9 @@ class Mirror(ABC, Generic[T]):
 class NodeMirror(Mirror[Node]):
     fields = NODE_FIELDS
     whole = (b"CPROC=", b"STATE=")
+
+    def _salvage(self, record: bytes) -> None:
+        """Nothing: the node is closed whatever its state."""
 
     def _room_for_ranges(self) -> int:
         return MAX_HOSTS - self._in_ranges
@@ -250,6 +261,17 @@ class NodeMirror(Mirror[Node]):
 class JobMirror(Mirror[Job]):
     fields = JOB_FIELDS
     whole = (b"UNAME=", b"QUEUETIME=", b"STATE=")
+
+    def _salvage(self, record: bytes) -> None:
+        """A new job can be shown with its cause, and one that has ended can free its nodes."""
+        with contextlib.suppress(RecordError):
+            name, items = split_record(record)
+            [bare] = self._parse(join_record(name, (i for i in items if i.startswith(_ESSENTIAL))))
+            known = self._tracker.jobs.get(bare.id)
+            if not known and bare.state in (JobState.IDLE, JobState.HOLD):
+                self._put(replace(bare, state=JobState.IDLE))
+            elif known and bare.state.finished:
+                self._put(replace(known, state=bare.state, exit_code=bare.exit_code))
 
     def _room_for_ranges(self) -> int:
         """Twice the nodes, since a job may list them both as asked for and as given."""

@@ -24,6 +24,10 @@ PARSERS = {
     "records-wiki2": _SLURM,
     "maui-cfg": ("config/*.py",),
     "priorityf": ("config/formula.py",),
+    "slurm": tuple(
+        f"adapters/slurm/{name}.py"
+        for name in ("text", "records", "jobs", "nodes", "site", "accounting", "choices")
+    ),
     "torque": ("adapters/pbs/torque*.py", *_PBS),
     "openpbs": ("adapters/pbs/openpbs/[!l]*.py", "adapters/pbs/openpbs/listings.py", *_PBS),
     "backup": ("storage/backup.py",),

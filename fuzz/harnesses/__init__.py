@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from fuzz.harnesses import backup, config, listings, pbs, wire
+from fuzz.harnesses import backup, config, listings, pbs, slurm_commands, wire
 
 HARNESSES: dict[str, Callable[[bytes], None]] = {
     "frames": wire.check_frames,
@@ -14,6 +14,7 @@ HARNESSES: dict[str, Callable[[bytes], None]] = {
     "records-wiki2": listings.check_wiki2,
     "maui-cfg": config.check_config,
     "priorityf": config.check_formula,
+    "slurm": slurm_commands.check_commands,
     "torque": pbs.check_torque,
     "openpbs": pbs.check_openpbs,
     "backup": backup.check_manifest,

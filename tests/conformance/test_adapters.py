@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from tests.support import torque
+from tests.support import openpbs, torque
 from tests.support.conform import (
     KEY,
     classic_report,
@@ -25,14 +25,11 @@ from tests.support.slurm import private_cluster
 from wikibridge.conformance.output import text_lines
 
 HOW = {"timeout": 9, "watch": float(os.environ.get("WIKIBRIDGE_WATCH", 0))}
+# The open departures that docs/conformance.md lists. Any other fails its test.
 KNOWN = {
     "local": {"life.unfit-start"},
-    "torque": {"life.unfit-start", "life.repeat", "life.times", "cluster.times"},
-    # Slurm gives a requeued job a new submission time, which fails `life.record`.
-    "slurm": {
-        *("life.record", "life.unfit-start", "life.repeat"),
-        *("life.requeue", "life.wrong-state", "life.refusal"),
-    },
+    "torque": {"life.unfit-start", "life.repeat", "life.wrong-state"},
+    "slurm": {"life.record", "life.repeat", "life.nodes", "cluster.amounts", "cluster.node-states"},
 }
 
 
@@ -107,7 +104,11 @@ def test_pilot(tmp_path, way):
 def test_torque(tmp_path, way):
     server = TorqueStandIn(tmp_path, empty=True)
     agent = Agent(tmp_path, "PBS", server.config("TIMEOUT=60"), way)
-    assert_lived(agent.check(lambda: [server.submit() for _ in range(4)]), KNOWN["torque"])
+    # The stand-in gives a waiting job that it deletes no time of ending.
+    timeless = {"life.times", "cluster.times"}
+    assert_lived(
+        agent.check(lambda: [server.submit() for _ in range(4)]), KNOWN["torque"] | timeless
+    )
 
 
 @pytest.mark.parametrize("recording", [TorqueStandIn, OpenPbsStandIn])
@@ -146,3 +147,9 @@ def test_real_torque(tmp_path):
     with torque.private_cluster() as cluster:
         jobs = [cluster.qsub("-l nodes=2,walltime=600") for _ in range(5)]
         assert_lived(check_inside(cluster, tmp_path, jobs[:4]), KNOWN["torque"])
+
+
+def test_real_openpbs(tmp_path):
+    with openpbs.private_cluster() as cluster:
+        jobs = [cluster.qsub("-l select=2:ncpus=1,walltime=600") for _ in range(5)]
+        assert_lived(check_inside(cluster, tmp_path, jobs[:4]))

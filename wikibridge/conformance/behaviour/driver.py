@@ -35,6 +35,7 @@ TICK = 1.05
 """Seconds between moves. Update times are whole seconds, so less could hide one that is stale."""
 _SLOW = 3
 """Seconds after which other jobs no longer wait for a move to show."""
+_COMPARING_SHARE = 0.15
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 
 
@@ -83,7 +84,7 @@ class Driver:
         self._peer, self._observer, self._history = sender.peer, sender.observer, sender.history
         self._findings = sender.history.findings
         self._trials = Trials(sender, options)
-        self._began = trio.current_time()
+        self._began = self._next_comparison = trio.current_time()
         self._watched: set[tuple[JobState, Move]] = set()
         self._shown_at_once: tuple[Check, Step] | None = None
         self._retired: set[str] = set()
@@ -195,7 +196,11 @@ class Driver:
 
     async def _close_account(self, job: str) -> None:
         """Compare every view now that the last move has had time, and count changes afresh."""
-        await self._observer.compare_views(job, thorough=True)
+        # A slow manager gets the many queries of that only now and then.
+        if not job or trio.current_time() >= self._next_comparison:
+            began = trio.current_time()
+            await self._observer.compare_views(job, thorough=True)
+            self._next_comparison = began + (trio.current_time() - began) / _COMPARING_SHARE
         await self._sender.look()
         if not any(subject.pending for subject in self._subjects):
             self._observer.mark(self._shown_at_once)

@@ -23,14 +23,14 @@ _BARE_HASH = re.compile(rb"(?:[^#\\]++|\\.)*+#", re.DOTALL)
 _OF_EVERY_RECORD = tuple(one for one in Check if one.group in ("record", "escape", "field"))
 
 
-class Entry(NamedTuple):
+class ListedRecord(NamedTuple):
     raw: bytes
     updated: int
     value: Node | Job | None
     """None if it cannot be read."""
 
 
-Listing = dict[str, Entry]
+Listing = dict[str, ListedRecord]
 
 
 class ListingChecker:
@@ -42,7 +42,7 @@ class ListingChecker:
         self._checkers = {
             table: RecordChecker(table, dialect.numbering) for table in (NODE_FIELDS, JOB_FIELDS)
         }
-        self._seen: dict[tuple[Table, bytes], list[tuple[str, Entry]]] = {}
+        self._seen: dict[tuple[Table, bytes], list[tuple[str, ListedRecord]]] = {}
         self._items = 0
 
     def split(self, table: Table, answer: Answer) -> list[bytes]:
@@ -82,7 +82,7 @@ class ListingChecker:
                 listing[name] = entry
         return listing
 
-    def _check(self, table: Table, raw: bytes, sent: bytes) -> list[tuple[str, Entry]]:
+    def _check(self, table: Table, raw: bytes, sent: bytes) -> list[tuple[str, ListedRecord]]:
         self._spend(raw.count(b";"), sent, raw)
         try:
             name, items = split_record(raw.rstrip(b"\0"))
@@ -104,7 +104,7 @@ class ListingChecker:
             self._findings.fail(check, f"{table.kind} {name}: {message}", sent, raw)
         self._spend(sum(map(_hosts, read.values())), sent, raw)
         updated = update_time(raw)
-        return [(name, Entry(raw, updated, value)) for name, value in read.items()]
+        return [(name, ListedRecord(raw, updated, value)) for name, value in read.items()]
 
     def parse(self, table: Table, raw: bytes) -> dict[str, Node | Job | None]:
         """Read a record without checking it. Raises RemoteProtocolError."""

@@ -102,7 +102,7 @@ def _of_ending(change: Change) -> Iterator[Problem]:
     before, after = change.before, change.after
     if change.move and after.state.finished:
         # Slurm ends a suspended job when it last ran, which charges it rightly.
-        last_ran = before.state is JobState.SUSPENDED and 0 < before.start_time
+        last_ran = before.state is JobState.SUSPENDED and before.start_time > 0
         last_ran = last_ran and before.start_time <= after.completion_time < change.earliest
         for check, message in _of_time("COMPLETETIME", after.completion_time, change):
             yield Check.LIFE_RECORD if last_ran else check, message

@@ -12,7 +12,7 @@ from wikibridge.conformance.behaviour.history import History, Step
 from wikibridge.conformance.behaviour.moves import ACCOUNT, STARTED, Move, Route, longer_limit
 from wikibridge.conformance.checks import MUST, Check
 from wikibridge.conformance.cluster import ALL_JOBS
-from wikibridge.conformance.listings import Entry
+from wikibridge.conformance.listings import ListedRecord
 from wikibridge.model import Job, JobState, Placement
 
 _EVERY_MOVE = Check.LIFE_IDENTITY, Check.LIFE_TIMES, Check.LIFE_RECORD, Check.LIFE_LASTS
@@ -68,7 +68,9 @@ class JobJudge:
     def __init__(self, history: History, *, slurm: bool) -> None:
         self._history, self._findings, self._slurm = history, history.findings, slurm
 
-    def judge(self, subject: Subject, entry: Entry | None, now: int, blame: Blame | None) -> None:
+    def judge(
+        self, subject: Subject, entry: ListedRecord | None, now: int, blame: Blame | None
+    ) -> None:
         """Compare a job's entry in a full listing with the model, and bring the model up to date.
 
         `now` is the time on the manager's clock.
@@ -84,7 +86,7 @@ class JobJudge:
             self._judge_rest(subject, entry, entry.value, now, blame)
 
     def _judge_move(
-        self, subject: Subject, pending: Pending, entry: Entry, job: Job, now: int
+        self, subject: Subject, pending: Pending, entry: ListedRecord, job: Job, now: int
     ) -> None:
         before, move = subject.job, pending.move
         check, waited = move.check_in(before.state), trio.current_time() - pending.sent_at
@@ -116,7 +118,7 @@ class JobJudge:
         subject.job, subject.pending, subject.changed_at = job, None, trio.current_time()
 
     def _judge_rest(
-        self, subject: Subject, entry: Entry, job: Job, now: int, blame: Blame | None
+        self, subject: Subject, entry: ListedRecord, job: Job, now: int, blame: Blame | None
     ) -> None:
         before = subject.job
         if job.state is before.state:
@@ -144,7 +146,12 @@ class JobJudge:
         return job.state is JobState.COMPLETED or bool(job.exit_code) or overran or self._slurm
 
     def _fail(
-        self, subject: Subject, check: Check, text: str, entry: Entry, culprit: Step | None = None
+        self,
+        subject: Subject,
+        check: Check,
+        text: str,
+        entry: ListedRecord,
+        culprit: Step | None = None,
     ) -> None:
         name = subject.job.id
         self._history.fail(

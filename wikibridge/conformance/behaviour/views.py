@@ -12,7 +12,7 @@ from wikibridge.conformance.behaviour.effects import task_list
 from wikibridge.conformance.behaviour.history import History
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.findings import BreachError
-from wikibridge.conformance.listings import Entry, Listing, ListingChecker, data_of
+from wikibridge.conformance.listings import ListedRecord, Listing, ListingChecker, data_of
 from wikibridge.conformance.peer import Answer, Peer
 from wikibridge.model import Job, Node, NodeState
 from wikibridge.protocol.codec import encode
@@ -243,7 +243,7 @@ class Views:
             elif name not in listed and is_present(value):
                 self._fail(Check.VIEW_COMPLETE, name, "is not in a full listing", answer)
 
-    def _is_older(self, entry: Entry, record: bytes, since: int) -> bool:
+    def _is_older(self, entry: ListedRecord, record: bytes, since: int) -> bool:
         # A manager may stamp each record as it writes it.
         updated = max(entry.updated, update_time(record))
         return 0 < updated < since or since > self._peer.clock() + FUTURE > updated
@@ -264,11 +264,11 @@ class Views:
                 text = f"{self.table.kind} {name} has UPDATETIME={entry.updated}, which {message}"
                 self._history.fail(check, text, name, query=encode(self._query()), record=entry.raw)
 
-    def _change(self, name: str, entry: Entry) -> str:
+    def _change(self, name: str, entry: ListedRecord) -> str:
         earlier = self.marked.get(name)
         return difference(entry.value, earlier.value, ", was") if earlier else "it is new"
 
-    def read(self, record: bytes, earlier: Entry | None) -> Node | Job | None:
+    def read(self, record: bytes, earlier: ListedRecord | None) -> Node | Job | None:
         """What a scheduler makes of a record that may hold only what changed since `earlier`."""
         if earlier and record == earlier.raw:
             return earlier.value

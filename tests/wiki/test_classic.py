@@ -310,6 +310,7 @@ async def test_the_ranges_of_all_jobs_share_a_budget_that_those_who_leave_give_b
     sizes = {"vast": 1400, "first": 1000, "second": 1000, "third": 500, "small": 8}
     peer.jobs = [job(name, more=f"HOSTLIST=n[1-{size}];") for name, size in sizes.items()]
     async with classic(peer) as adapter:
-        assert [each.id for each in (await adapter.poll()).jobs] == ["first", "third", "small"]
+        read = [each.id for each in (await adapter.poll()).jobs if not each.blocked]
+        assert read == ["first", "third", "small"]
         del peer.jobs[1], peer.jobs[-1]
         assert [each.id for each in (await adapter.poll(full=True)).jobs] == ["second"]

@@ -134,7 +134,7 @@ class Watchdog:
 
     def _tell(self, event: str, plugin: object) -> None:
         frame = sys._current_frames()[self._main]
-        while frame.f_code.co_filename == __file__ and frame.f_back:
+        while frame.f_back and _is_not_to_blame(frame):
             frame = frame.f_back
         structlog.get_logger().error(
             event,
@@ -142,3 +142,8 @@ class Watchdog:
             seconds=self._in_plugin,
             at=f"{frame.f_code.co_filename}:{frame.f_lineno}",
         )
+
+
+def _is_not_to_blame(frame: FrameType) -> bool:
+    module = frame.f_globals.get("__name__", "")
+    return module == __name__ or module.partition(".")[0] in sys.stdlib_module_names

@@ -29,9 +29,9 @@ def live_out(bench):
         bench.report(jobs=[replace(each, **ending) for each in done])
 
 
-def with_history(count=60):
+def with_history(count=60, policy=""):
     """Alice's jobs ask for an hour, and take ten minutes or so."""
-    bench = Bench("", nodes(1), now=NOON - count * 700)
+    bench = Bench(policy, nodes(1), now=NOON - count * 700)
     for number in range(count):
         bench.report(jobs=[replace(job(f"old{number}", 4), queue_time=bench.now)])
         bench.step()
@@ -163,3 +163,12 @@ def test_a_forecast_leaves_no_trace_and_survives_changes_between_its_steps():
     assert finished(steps).start == NOON + 5 * HOUR
     check_invariants(bench.scheduler)
     assert bench.scheduler.known(MANAGER)[1] == [f"j{n}" for n in range(5)]
+
+
+def test_the_rest_of_a_batch_may_yet_overtake_a_job():
+    def latest(waited):
+        bench = with_history(policy="QUEUEPOLICY RECOMMENDED")
+        bench.report(jobs=[job(f"batch{n}", 4, waited=waited + n) for n in range(6)])
+        return bench.forecast("batch5").likely.high - NOON
+
+    assert latest(0) > 2 * latest(HOUR)

@@ -2,8 +2,8 @@
 
 The cluster is copied into a `replica`, which is played forward by the real scheduler. In one play
 every job runs to its limit and none arrives. In nine more, run times and arrivals are drawn from
-the history (`futures`), and the middle start is the likely one. What is too far off to be played
-is estimated by `turns`.
+the history (`futures`), and the mean of the middle five is the likely start. What is too far off
+to be played is estimated by `turns`.
 
 A `Forecast` serves all who ask. Its plays go only as far as someone has needed, one cycle a step.
 """
@@ -120,7 +120,10 @@ class Forecast:
     def _draw_futures(self, original: Original) -> Iterator[int]:
         futures = yield from self._futures.runtimes(original.jobs)
         self._likely = [
-            _Play(original.replica(self._new, runtimes), self._futures.arrivals(number))
+            _Play(
+                original.replica(self._new, runtimes),
+                self._futures.arrivals(number, original.jobs, runtimes),
+            )
             for number, runtimes in enumerate(futures)
         ]
 
@@ -157,7 +160,7 @@ class Forecast:
             assert playback
             nodes = tuple(share.node for share in playback.jobs[playback.index[job]].placement)
             basis = "the queue played forward, with every job running to its limit"
-            basis = f"{reason}; this is when" if record.run else basis
+            basis = reason if record.run else basis
         elif (played and self._on_limits.ran_out) or not (start := (yield from self._turn(record))):
             return Outlook(None, reason, ahead)
         else:
@@ -185,9 +188,11 @@ class Forecast:
                 paced = now + int((on_limits - now) * self._paces[number])
                 start, rough = max(paced, self._reached(play) if play else now, ready), True
             starts.append(start)
-        low, middle, high = sorted(starts)[:: FUTURES // 2]
+        low, _, *central, _, high = sorted(starts)
+        middle = sum(central) // len(central)
         low = low if low <= ready else ready + int((low - ready) / _WIDENING)
-        high = high if high <= ready else ready + int((high - ready) * _WIDENING)
+        wider = max(high, ready + int((high - ready) * _WIDENING))
+        high = min(wider, on_limits) if high <= on_limits else wider
         how = "roughly, from" if rough else "from"
         return LikelyStart(middle, low, high), f"{how} the last {known:,} finished jobs"
 

@@ -1,13 +1,15 @@
 """Futures that the cluster's history makes plausible: how long jobs run, and which arrive."""
 
+import heapq
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from itertools import count
 from operator import attrgetter
 
 import numpy as np
+from msgspec.structs import replace
 
-from wikibridge.model import Job, Request
+from wikibridge.model import Job, JobState, Request
 from wikibridge.scheduler.policy.run_times import Likeness, RunTimes
 from wikibridge.scheduler.queries.replica import Present
 from wikibridge.scheduler.state.endings import REQUEUED
@@ -19,6 +21,10 @@ LEAST_HISTORY = 50
 
 _LIKENESS = Likeness(runs=48, fading=0.95, same_limit=10.0, same_width=3.0, limit_power=0.9)
 """The long runs decide a wait, so this looks further back than the recommended policy does."""
+_FRESH, _LEAST_BATCH = 600, 5
+"""A user who has submitted this many jobs in this many seconds may not have finished."""
+_STILL_TO_COME = (0, 1, 0, 2, 0, 0.5, 4, 1, 8)
+"""In each future, the rest of such a batch, as a multiple of what has come so far."""
 _DAY = 86400
 _ALIKE = 0.7
 """How often a job is as lucky as its user's others in one future: batches end alike."""
@@ -47,7 +53,8 @@ class Futures:
         figures = [(numbers[each.job.user], each.wclimit, each.procs, each.ran) for each in jobs]
         users, limits, procs, ran = np.array(figures, np.int64).reshape(-1, 4).T
         seconds, weights = times.outcomes(users, limits, procs)
-        random, futures = np.random.default_rng(self._now), []
+        # The same draws for an hour, so that asking again gives much the same answer.
+        random, futures = np.random.default_rng(self._now // 3600), []
         # Over the futures, each user has every degree of luck once.
         degrees = random.permuted(np.tile(np.arange(FUTURES), (len(numbers), 1)), axis=1)
         for degree in degrees.T:
@@ -64,8 +71,33 @@ class Futures:
             yield 1
         return futures
 
-    def arrivals(self, future: int) -> Iterator[tuple[Job, int]]:
-        """The jobs of the last days come again at the same time of day, each with its run time.
+    def arrivals(
+        self, future: int, present: Sequence[Present], runtimes: Sequence[int]
+    ) -> Iterator[tuple[Job, int]]:
+        """The jobs that are yet to come in that future, in order, each with its run time."""
+        sources = self._daily(future), self._more_of_batches(future, present, runtimes)
+        return heapq.merge(*sources, key=lambda arrival: arrival[0].queue_time)
+
+    def _more_of_batches(
+        self, future: int, present: Sequence[Present], runtimes: Sequence[int]
+    ) -> Iterator[tuple[Job, int]]:
+        """A batch that is being submitted may go on, at the pace that it has had."""
+        now, pairs = self._now, zip(present, runtimes, strict=True)
+        fresh = [
+            (each.job, run) for each, run in pairs if now - _FRESH < each.job.queue_time <= now
+        ]
+        sizes = Counter(job.user for job, _ in fresh)
+        batch = [(job, run) for job, run in fresh if sizes[job.user] >= _LEAST_BATCH]
+        batch.sort(key=lambda pair: -pair[0].queue_time)
+        for number in range(int(_STILL_TO_COME[future] * len(batch))):
+            turn, place = divmod(number, len(batch))
+            job, runtime = batch[place]
+            delay = 1 + now - job.queue_time + turn * (1 + now - batch[-1][0].queue_time)
+            again = replace(job, id=f"expected {number}", queue_time=now + delay, suspended_for=0)
+            yield replace(again, state=JobState.IDLE, start_time=0, placement=()), runtime
+
+    def _daily(self, future: int) -> Iterator[tuple[Job, int]]:
+        """The jobs of the last days come again at the same time of day.
 
         The first future repeats the last day, the second the last two, and so on. A history that
         is shorter than a day is not repeated: a burst says nothing of the days to come.

@@ -64,14 +64,15 @@ class Questions:
         if not record.run and (words := only_orders(cluster)):
             raise SchedulerError(f"job {record.job.id} has no start time here: {words}")
         found = yield from self.forecasts.outlook(cluster, record, now)
+        suspended_since = record.run.stored.suspended_since if record.run else 0
         return views.Estimate(
             id=record.job.id,
             procs=record.shape.procs,
-            wclimit=record.wclimit,
+            wclimit=record.end - suspended_since if suspended_since else record.wclimit,
             start=found.start,
             basis=found.basis,
             jobs_ahead=found.jobs_ahead,
-            started=bool(record.run and not record.run.stored.suspended_since),
+            started=bool(record.run and not suspended_since),
             partition=listing.partition_of(cluster, found.nodes),
             nodes=found.nodes,
             likely=found.likely,

@@ -26,7 +26,7 @@ class TraceError(WikibridgeError):
 
 class TraceJob(Struct, frozen=True, gc=False):
     job: Job
-    """All that the scheduler is told."""
+    """All that the scheduler is told. It has one request."""
     procs: int
     runtime: int
     recorded_start: int = 0
@@ -34,15 +34,13 @@ class TraceJob(Struct, frozen=True, gc=False):
 
     @property
     def gpus(self) -> int:
-        return sum(
-            dict(each.gres).get(GPU, 0) * each.tasks + dict(each.node_gres).get(GPU, 0) * each.nodes
-            for each in self.job.requests
-            if each.gres or each.node_gres
-        )
+        request = self.job.requests[0]
+        return dict(request.node_gres)[GPU] * request.nodes if request.node_gres else 0
 
     @property
     def memory(self) -> int:
-        return sum(each.memory * each.tasks for each in self.job.requests)
+        request = self.job.requests[0]
+        return request.memory * request.tasks
 
 
 @dataclass

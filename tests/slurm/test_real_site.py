@@ -148,7 +148,7 @@ def test_a_range_of_nodes_gets_as_many_as_are_free(slurm, serve):
         slurm.wait_for("RUNNING", hog)
         job = slurm.sbatch("-N2-4", "--ntasks-per-node=2", "-t9")
         slurm.wait_for("RUNNING", job)
-        assert (slurm.show(job)["NumNodes"], slurm.show(job)["NumTasks"]) == ("3", "6")
+        assert (slurm.show(job)["NumNodes"], slurm.show(job)["NumCPUs"]) == ("3", "6")
 
 
 def test_a_job_that_slurm_must_place_is_not_starved(own_slurm, tmp_path):
@@ -190,7 +190,8 @@ def test_a_scrontab_job_is_left_to_slurm(new_slurm, serve):
 def test_only_some_partitions_are_behind_the_gate(new_slurm, serve):
     slurm = new_slurm(partitions=["other"])
     ours, moved = slurm.sbatch("-pother", "-N2", "-n8", "-t9"), slurm.sbatch("-H", "-t1")
-    slurm.scontrol(f"update JobId={moved} Partition=other", user="alice")
+    move = f"update JobId={moved} Partition=other"
+    eventually(lambda: not slurm.scontrol(move, user="alice", check=False).returncode, "the move")
     slurm.scontrol(f"release {moved}", user="alice")
     parts = ("--wrap=true", "-pmain", ":", "-pother")
     assert "put first" in slurm.run("sbatch", *parts, user="alice", check=False).stderr

@@ -323,8 +323,11 @@ async def test_only_counters_of_changes_are_news(autojump_clock, nursery):
         await adapter.poll()
 
 
-async def test_a_new_job_in_a_long_queue_is_fetched_by_itself(autojump_clock):
-    slurm = RecordedSlurm().only("plain")
+@pytest.mark.parametrize(
+    ("release", "how"), [("22.05", "--noconvert"), ("26.05", "--only-job-state")]
+)
+async def test_a_new_job_in_a_long_queue_is_fetched_by_itself(autojump_clock, release, how):
+    slurm = RecordedSlurm(release).only("plain")
     for number in range(100, 400):
         slurm.copy("plain", number)
     adapter, slurm.calm = slurm.adapter(), True
@@ -339,10 +342,7 @@ async def test_a_new_job_in_a_long_queue_is_fetched_by_itself(autojump_clock):
     slurm.calls.clear()
     report = await adapter.poll()
     assert ([job.id for job in report.jobs], report.gone_jobs) == (["400"], ("123",))
-    assert [argv[1] for argv, _ in slurm.calls if argv[0] == "squeue"] == [
-        "--noconvert",
-        "--jobs=400",
-    ]
+    assert [argv[1] for argv, _ in slurm.calls if argv[0] == "squeue"] == [how, "--jobs=400"]
 
 
 async def test_our_own_updates_are_not_news_and_reasons_stay_text(autojump_clock, nursery):
@@ -422,7 +422,7 @@ async def test_personal_defaults_do_not_reach_the_commands(monkeypatch):
     assert b"SQUEUE_USERS" not in done.stdout and b"SLURM_JOBID" not in done.stdout
 
 
-async def test_slow_polls_of_a_restless_cluster_take_a_quarter_of_the_time(autojump_clock, nursery):
+async def test_slow_polls_of_a_restless_cluster_take_a_third_of_the_time(autojump_clock, nursery):
     class Restless(RecordedSlurm):
         async def rows(self, columns, jobs=()):
             await trio.sleep(2)
@@ -440,4 +440,4 @@ async def test_slow_polls_of_a_restless_cluster_take_a_quarter_of_the_time(autoj
             await adapter.changed()
             await adapter.poll()
             polls += 1
-    assert 45 <= polls <= 55
+    assert 62 <= polls <= 74

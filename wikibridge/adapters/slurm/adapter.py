@@ -176,7 +176,8 @@ class SlurmAdapter(Adapter):
                     self._listing.stale.add(change.record.number)
 
     def _least_news(self) -> News:
-        return News.PASS if self._queue.unsettled or self._starts.flights else News.STATES
+        expectant = self._queue.unsettled or self._queue.in_transit or self._starts.flights
+        return News.PASS if expectant else News.STATES
 
     def _due(self) -> float:
         return min(self._starts.due, self._read_all_after if self._edits_unread else math.inf)
@@ -215,7 +216,7 @@ class SlurmAdapter(Adapter):
             return
         flights = {job: self._queue.entries[job].record for job in self._starts.flights}
         if news >= self._least_news() or flights or self._listing.stale:
-            await self._listing.read_changes(flights)
+            await self._listing.read_changes(flights, reasons=bool(self._queue.unsettled))
         site_changed = news >= News.STATES or self._watch.now() >= self._site_stands_until
         await cluster.read_nodes(with_site=site_changed)
         if site_changed:

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.process import Finished, NotRunError, TimedOutError, run_command
+from wikibridge.adapters.slurm.records import STATE_COLUMNS
 from wikibridge.model import DONE, Outcome, Status
 
 BATCH = 200
@@ -29,6 +30,7 @@ _NOT_SENT = re.compile(r"connect failure|Unable to contact|standby mode", re.IGN
 _NO_ANSWER = re.compile(r"timed out|Zero Bytes|(send|receive) failure|Communication", re.IGNORECASE)
 _PASSING = re.compile(r"held|pending|try again|not ready|being set|temporar|busy", re.IGNORECASE)
 _FLUKE = "Resource temporarily unavailable"
+_EVERY_JOB = ("--all", "--sort=i")
 _NO_SUCH_JOB = b"Invalid job id"
 
 
@@ -80,7 +82,8 @@ class Client:
         """List these jobs, or else all. An array's number also names the tasks split from it."""
         layout = ",".join(f"{column}:0{self.separator}" for column in columns) + "$"
         chosen = [f"--jobs={','.join(map(str, jobs))}"] if jobs else []
-        done = await self._list(["squeue", *chosen, "--noconvert"], SQUEUE_FORMAT2=layout)
+        how = ["--only-job-state"] if columns is STATE_COLUMNS else ["--noconvert", *_EVERY_JOB]
+        done = await self._list(["squeue", *chosen, *how], SQUEUE_FORMAT2=layout)
         if jobs and _NO_SUCH_JOB in done.stderr:
             return []
         heading, *rows = done.output().split(f"{self.separator}$\n".encode())
@@ -92,7 +95,7 @@ class Client:
 
     async def exclusions(self) -> dict[int, str]:
         """Map each job that excludes nodes to them. Before 24.05 `rows` has no such column."""
-        done = await self._list(["squeue", "--noheader", "--format=%A %x"])
+        done = await self._list(["squeue", "--noheader", "--format=%A %x", *_EVERY_JOB])
         found = re.findall(r"(?m)^(\d+) (.+)$", done.output().decode(errors="replace"))
         return {int(job): nodes for job, nodes in found}
 
@@ -127,7 +130,7 @@ class Client:
         return (await self._change(["scontrol", *words], [""]))[0]
 
     async def _list(self, argv: Sequence[str], **env: str) -> Finished:
-        argv = [*argv, "--all", "--local", "--states=all", "--sort=i"]
+        argv = [*argv, "--local", "--states=all"]
         try:
             return await self.run(argv, "", self._listing_timeout, **env)
         except TimedOutError:

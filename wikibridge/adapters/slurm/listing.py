@@ -10,6 +10,7 @@ from wikibridge.adapters.slurm.original_request import digest
 from wikibridge.adapters.slurm.records import (
     BRIEF_COLUMNS,
     COLUMNS,
+    STATE_COLUMNS,
     Details,
     JobRecord,
     read_details,
@@ -21,6 +22,9 @@ MOST_NAMED = 200
 """Past this many jobs, squeue is quicker to list them all than to pick them out."""
 ONE_BY_ONE = 10
 """Showing a job by itself costs slurmctld about this many times its share of showing all."""
+JOBS_FOR_A_COMMAND = 1000
+"""Running one more command costs about as much as loading this many jobs."""
+LISTS_STATES = (24, 5)
 RECOUNTS = ((23, 2), (25, 11))
 """From the first of these releases until the second, any update counts a job's tasks afresh."""
 _SLICE = 2000
@@ -56,12 +60,16 @@ class Listing:
                 self.stale.add(number)
         await self._take(rows, self._note_missing(rows))
 
-    async def read_changes(self, starting: Mapping[str, JobRecord]) -> None:
+    async def read_changes(self, starting: Mapping[str, JobRecord], *, reasons: bool) -> None:
         """See what Slurm changes by itself: jobs that come, go, or change their state.
 
         `starting` gives the last record of each job whose start is yet to be confirmed.
+        Without `reasons`, a change in only a job's reason or dependency may go unseen.
         """
-        rows = self._by_number(await self._client.rows(BRIEF_COLUMNS))
+        if reasons or self._client.release < LISTS_STATES:
+            rows = self._by_number(await self._client.rows(BRIEF_COLUMNS))
+        else:
+            rows = self._completed(self._by_number(await self._client.rows(STATE_COLUMNS)))
         briefs = self._briefs
         news = [(number, row) for number, row in rows.items() if briefs.get(number) != row]
         self.stale.update(number for number, row in news if not self._patch(number, row))
@@ -73,13 +81,27 @@ class Listing:
             self.stale.update(each.number for job, each in tasks.items() if job not in seen)
             await self._fetch_stale(rows, set())
 
+    def _completed(self, states: dict[int, bytes]) -> dict[int, bytes]:
+        """Make brief rows of these, with the rest of each as it was."""
+        separator, briefs = self._client.separator.encode(), self._briefs
+        for number, row in states.items():
+            old = briefs.get(number, b"")
+            if not old.startswith(row + separator):
+                old = separator.join([row, *old.split(separator)[len(STATE_COLUMNS) :]])
+            states[number] = old
+        return states
+
     async def _fetch_stale(self, listed: Collection[int], missing: set[int]) -> None:
         # A task that is merged into its array's row can be found only by way of the array.
         merged = [self.records[n] for n in self.stale if n not in listed and n in self.records]
         self.stale.update(record.array for record in merged)
         named = sorted(self.stale.intersection(listed))
-        rows = named and await self._client.rows(COLUMNS, named if len(named) <= MOST_NAMED else ())
-        await self._take(self._by_number(rows or []), missing)
+        # squeue asks slurmctld for one job if it is given one, and otherwise for them all.
+        if len(named) <= max(len(listed) // JOBS_FOR_A_COMMAND, 1):
+            rows = [row for number in named for row in await self._client.rows(COLUMNS, [number])]
+        else:
+            rows = await self._client.rows(COLUMNS, named if len(named) <= MOST_NAMED else ())
+        await self._take(self._by_number(rows), missing)
 
     def amend(self, record: JobRecord, **fields: object) -> None:
         """Note what an update has changed, where that is not worth a fetch."""
@@ -109,14 +131,14 @@ class Listing:
         old, separator = self.records.get(number), self._client.separator
         if not (old and old.waits) or number in self._merged or number not in self._briefs:
             return False
-        *rest, tasks, reason = row.decode(errors="replace").split(separator)
-        *before, _, _ = self._briefs[number].decode(errors="replace").split(separator)
+        _, state, tasks, *rest, reason = row.decode(errors="replace").split(separator)
+        before = self._briefs[number].decode(errors="replace").split(separator)
         new = replace(old, array_tasks=plain(tasks), reason=reason)
         # A hold of Slurm's own shows here only as a reason, but also changes the priority.
         usual = ("None", "Licenses", "Priority", "Resources")
-        if rest != before or new.is_array != old.is_array or reason not in usual:
+        if [state, *rest] != [before[1], *before[3:-1]] or new.is_array != old.is_array:
             return False
-        if not old.priority:
+        if reason not in usual or not old.priority:
             return False
         self._briefs[number] = row
         self._digests.pop(number, None)

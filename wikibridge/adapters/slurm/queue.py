@@ -18,7 +18,6 @@ from wikibridge.adapters.tracker import Tracker
 from wikibridge.model import Job, JobState, Node, Quota
 
 _ACTIVE = (JobState.RUNNING, JobState.SUSPENDED)
-_SETTLED = ("None", "Licenses", "Resources", "Priority", "JobHeldUser", "JobHeldAdmin")
 
 
 class Queue:
@@ -30,7 +29,9 @@ class Queue:
         self.entries: dict[str, ListedJob] = {}
         """By job id. The waiting tasks of an array share one."""
         self.unsettled: set[int] = set()
-        """The records that a pass of Slurm's scheduler may change."""
+        """The waiting records that a pass of Slurm's scheduler may let go."""
+        self.in_transit: set[int] = set()
+        """Those whose state may change without moving any counter."""
         self._by_number: dict[int, ListedJob] = {}
         self._ids: dict[int, list[str]] = {}
         self._arrays: set[int] = set()
@@ -97,6 +98,7 @@ class Queue:
             group.discard(number)
         self._arrays.discard(number)
         self.unsettled.discard(number)
+        self.in_transit.discard(number)
         self._throttles.pop(number, None)
         self._licensed.pop(number, None)
         if record is None:
@@ -119,12 +121,11 @@ class Queue:
             self._arrays.add(number)
         if record.waits and (limit := record.details.array_limit):
             self._throttles[number] = Quota(array_quota(record), limit, "array_limit")
-        if record.waits and (
-            record.dependency or (entry.job.blocked and record.reason not in _SETTLED)
-        ):
+        # Only a person ends a hold, and the counters show that.
+        if record.waits and record.priority and entry.job.blocked:
             self.unsettled.add(number)
         if record.state in ("COMPLETING", "CONFIGURING", "STAGE_OUT"):
-            self.unsettled.add(number)
+            self.in_transit.add(number)
         if entry.job.state in _ACTIVE and (held := self._gate.held_licences(record)):
             self._licensed[number] = read_licences(held)
 

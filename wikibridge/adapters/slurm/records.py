@@ -88,10 +88,10 @@ class JobRecord(Struct, frozen=True, gc=False):
     number: int
     """Slurm's own number. Each task that is split from an array gets a new one."""
     state: str
-    restarts: int
-    dependency: str
     array_tasks: str
     """One task's index, or the tasks that still wait as one record."""
+    restarts: int
+    dependency: str
     reason: str
     priority: int
     nice: int
@@ -170,8 +170,8 @@ def _truth(text: str) -> bool:
 
 _Columns = tuple[tuple[str, Callable[[str], Any]], ...]
 _OF_RECORD: _Columns = (
-    *(("JobID", int), ("State", str), ("RestartCnt", int), ("Dependency", plain)),
-    *(("ArrayTaskID", plain), ("Reason", str), ("PriorityLong", int), ("Nice", int)),
+    *(("JobID", int), ("State", str), ("ArrayTaskID", plain), ("RestartCnt", int)),
+    *(("Dependency", plain), ("Reason", str), ("PriorityLong", int), ("Nice", int)),
     *(("admin_comment", plain), ("ArrayJobID", int), ("UserName", str), ("GroupName", str)),
     *(("Account", plain), ("QOS", plain), ("AssocID", number), ("Partition", str)),
     *(("Reservation", plain), ("Licenses", plain), ("ReqNodes", plain), ("Prefer", plain)),
@@ -193,6 +193,8 @@ COLUMNS = (*(name for name, _ in _OF_RECORD + _OF_ASK), "MaxNodes", "OverSubscri
 """The last two only show that a job's details have changed."""
 BRIEF_COLUMNS = COLUMNS[:6]
 """What Slurm changes by itself."""
+STATE_COLUMNS = COLUMNS[:3]
+"""What slurmctld can list without packing whole records, from 24.05."""
 
 
 def read_record(values: Sequence[str]) -> JobRecord:

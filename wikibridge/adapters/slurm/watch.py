@@ -20,9 +20,9 @@ EAGER = 0.2
 """Seconds between looks just after news, when more is likely. They then grow longer."""
 CALM = 1.3
 """This leaves room for the periodic polls within one call a second."""
-SHARE = 0.25
+SHARE = 1 / 3
 """The share of the time that the polls which news causes may take, in the long run."""
-CREDIT = 3
+CREDIT = 10
 """Seconds of calm that can be saved up, so that a burst of quick polls is not held back."""
 
 

@@ -67,3 +67,14 @@ def test_a_program_gets_the_same_rows_in_parallel_as_one_by_one(simulator):
     assert simulate(str(trace), policies=names).rows() == alone
     with pytest.raises(WikibridgeError, match="No such file"):
         simulate("absent")
+
+
+def test_the_start_on_limits_is_true_around_a_standing_reservation(simulator):
+    lines = ("SRCFG[day] TASKCOUNT=3 STARTTIME=8:00:00 ENDTIME=17:00:00 USERLIST=3",)
+    jobs = [(0, 900 + n * 3571 % 30_000, 1 + n * 5 % 8, None, n % 4) for n in range(30)]
+    trace, config = simulator.write("log.swf", swf(8, jobs)), simulator.write("maui.cfg", *lines)
+    waited = [
+        row for row in simulate(trace, policies=[config], forecast=30).rows() if row["wait_s"]
+    ]
+    assert len(waited) > 20
+    assert [row["limit_wait_s"] for row in waited] == [row["wait_s"] for row in waited]

@@ -125,13 +125,10 @@ class Cluster:
         self.configure()
         self.renew_policy(by_user=False)
 
-    @property
-    def policy(self) -> Policy:
-        return self.site.policy
-
     def configure(self) -> None:
         """Take up the site's settings. Every job must then be worked out again."""
         settings = self.site.settings
+        self.policy: Policy = self.site.policy
         own = [manager for manager in settings.managers if manager.name == self.name]
         self.timeout = own[0].timeout if own else _DEFAULT_TIMEOUT
         self.planner.outside_lasts = max(settings.nodes.sync_time, 1)

@@ -17,6 +17,9 @@ from wikibridge.text import parse_duration
 SETTLE_SECONDS = 1
 """A job that starts within this time is not worth a note."""
 SWEEP_GAP = 5
+JOBS_A_SECOND = 100
+LONGEST_GAP = 120
+"""A long queue is swept whole less often. In between, only the jobs that were reported are."""
 REFRESH_SECONDS = 600
 """How long a note stands if only the figures in its reason have changed."""
 DRIFT = 0.1
@@ -71,13 +74,15 @@ class Annotator:
         self._notes: dict[str, _Note | None] = {}
         self._unswept: deque[str] = deque()
         self._starts: RoughStarts | None = None
+        self._reported: set[str] = set()
         self._stale = False
-        self._rested = -math.inf
+        self._rested = self._whole_at = -math.inf
 
     def follow(self, report: Report) -> None:
         for job in report.jobs:
             if job.state is JobState.IDLE or job.state is JobState.HOLD:
                 self._notes.setdefault(job.id, None)
+                self._reported.add(job.id)
             else:
                 self._notes.pop(job.id, None)
         for gone in report.gone_jobs:
@@ -93,9 +98,7 @@ class Annotator:
         if not adapter.annotates:
             self._notes.clear()
         if not self._unswept:
-            # Jobs that have no note yet go first.
-            self._unswept.extend(sorted(self._notes, key=lambda job: bool(self._notes[job])))
-            self._stale, self._starts = False, None
+            self._begin_sweep()
         began = trio.current_time()
         if notes := self._next_slice(began):
             outcomes = await adapter.execute([Annotate(job, notes[job].text) for job in notes])
@@ -110,6 +113,19 @@ class Annotator:
         if not self._unswept:
             self._rested = max(self.due, ended + SWEEP_GAP)
             self.due = self._rested if self._stale else math.inf
+            if not self._reported:
+                self.due = max(self.due, self._whole_at)
+
+    def _begin_sweep(self) -> None:
+        jobs, now = self._reported.intersection(self._notes), trio.current_time()
+        self._reported, self._starts = set(), None
+        if now < self._whole_at:
+            self._unswept.extend(sorted(jobs))
+            return
+        # Jobs that have no note yet go first.
+        self._unswept.extend(sorted(self._notes, key=lambda job: bool(self._notes[job])))
+        self._stale = False
+        self._whole_at = now + min(len(self._notes) / JOBS_A_SECOND, LONGEST_GAP)
 
     def _next_slice(self, moment: float) -> dict[str, _Note]:
         notes: dict[str, _Note] = {}

@@ -254,3 +254,16 @@ def test_an_exit_status_that_comes_late_counts_after_a_restart_too():
     bench.restart()
     assert bench.reason("b").never
     assert [row.exit_code for row in bench.store()] == [1]
+
+
+def test_a_stale_report_from_a_clock_that_is_ahead_is_no_second_run_after_a_restart():
+    bench = Bench("", nodes(1), [job("a")])
+    bench.starts()
+    bench.change("a", start_time=bench.now + 250)
+    running = bench.jobs["a"]
+    bench.now += 10
+    bench.finish("a")
+    bench.restart()
+    bench.poll(1, jobs=[running])
+    bench.poll(1, jobs=[replace(running, state=JobState.COMPLETED, exit_code=0)])
+    assert len(history(bench)) == 1

@@ -35,7 +35,10 @@ class Ending:
 
     @property
     def told_by_history(self) -> bool:
-        return not (self.vanished or self.attempts) and self.history is not None
+        if self.vanished or self.attempts or self.history is None:
+            return False
+        # From a manager whose clock is ahead, a stale report would pass for a new run.
+        return self.start_time <= self.history.end
 
 
 def succeeded(state: str, exit_code: int | None) -> bool:

@@ -391,6 +391,19 @@ async def test_the_check_refuses_what_would_start_no_job():
         await slurm.adapter().check()
 
 
+async def test_our_prologs_update_does_not_cause_a_full_reading():
+    slurm = RecordedSlurm().only("plain")
+    slurm.texts["config"] += "PrologSlurmctld = /nowhere/wikibridge-prolog\n"
+    adapter, slurm.calm = slurm.adapter(), True
+    await adapter.poll()
+    slurm.edit("sdiag", "Server thread", "Jobs started: 5\nServer thread")
+    for reads_all in (False, True):
+        slurm.counters["REQUEST_UPDATE_JOB"] += 1
+        slurm.calls.clear()
+        await adapter.poll()
+        assert any("--format=%A %x" in argv for argv, _ in slurm.calls) == reads_all
+
+
 async def test_without_sdiag_only_the_periodic_polls_go_on(autojump_clock, nursery):
     slurm = RecordedSlurm().only("plain")
     slurm.answers["sdiag"] = (1, b"", b"Access/permission denied")

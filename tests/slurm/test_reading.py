@@ -282,3 +282,23 @@ def test_features_are_read_from_left_to_right(constraint):
 def test_a_constraint_that_would_explode_is_refused(text):
     with pytest.raises(UnsupportedError):
         read_features(text)
+
+
+async def test_a_job_with_very_many_optional_choices_keeps_one_to_wait_for():
+    slurm = RecordedSlurm().only("bare-range")
+    slurm.texts["config"] += "TopologyPlugin = topology/tree\n"
+    slurm.texts["topology"] = "".join(f"SwitchName=s{n} Nodes=m{n}\n" for n in range(300))
+    slurm.texts["topology"] += "SwitchName=top Nodes=n[1-4] Switches=s[0-299]\n"
+    slurm.records["bare-range"] |= {"ReqSwitch": "1", "Partition": "main,other"}
+    slurm.set_details("bare-range", NumNodes="2-32")
+    assert (await read(slurm))[0]["bare-range"].requests[0].tasks == 2
+
+
+async def test_a_false_record_of_a_job_that_was_not_asked_for_is_not_believed():
+    slurm = RecordedSlurm().only("plain", "tasks")
+    adapter = slurm.adapter()
+    await adapter.poll()
+    false = slurm.records["plain"]["details"].replace("OverSubscribe=OK", "OverSubscribe=NO")
+    slurm.records["tasks"]["details"] += false + false.replace("JobId=", "JobId=" + "9" * 5000)
+    slurm.records["tasks"]["Name"], slurm.records["plain"]["PriorityLong"] = "renamed", "2"
+    assert [job.name for job in (await adapter.poll()).jobs] == ["renamed"]

@@ -166,6 +166,8 @@ def test_a_heterogeneous_job_waits_its_turn_and_is_booked(new_slurm, serve):
     slurm = new_slurm(edits=[BACKFILL])
     parts = ("--parsable", "--wrap=sleep 600", "-t9", "-N1", "-n4", ":", "-t9", "-N2", "-n8")
     job = slurm.run("sbatch", *parts, user="bob").stdout.strip()
+    for verb in ("hold", "release"):
+        slurm.scontrol(f"{verb} {int(job) + 1}", user="bob")
     after = slurm.sbatch("-N2", "-t9")
     time.sleep(3)
     assert set(slurm.states().values()) == {"PENDING"}

@@ -72,7 +72,7 @@ class SlurmAdapter(Adapter):
         self._tracker, self._cluster, self._listing = Tracker(), Cluster(client), Listing(client)
         self._watch = Watch(client, self._lock, self._least_news, self._due)
         self._starts = Starts(gate, self._watch.now, active=mode == "GATE")
-        self._queue = Queue(gate, self._starts, self._tracker)
+        self._queue = Queue(gate, self._starts, self._tracker, orders=mode == "PRIORITY")
         self._control = Control(
             client, gate, self._cluster, self._listing, self._queue, self._starts, self._tracker
         )
@@ -147,7 +147,8 @@ class SlurmAdapter(Adapter):
                 elif kind is Start and self._mode != "GATE":
                     outcomes += [refusal("without the gate, Slurm itself starts jobs")] * len(run)
                 elif kind is Start:
-                    outcomes += await self._control.start([s for s in run if isinstance(s, Start)])
+                    starts = [each for each in run if isinstance(each, Start)]
+                    outcomes += await self._control.start(starts, recheck=self._edits_unread)
                 else:
                     moves = [each for each in run if isinstance(each, Suspend | Resume | Requeue)]
                     outcomes += [await self._control.move(each) for each in moves]
@@ -184,8 +185,10 @@ class SlurmAdapter(Adapter):
 
     def _is_changing(self, number: int) -> bool:
         flights = map(self._queue.entries.get, self._starts.flights)
-        return number in self._listing.stale or any(
-            e and e.record.number == number for e in flights
+        return (
+            self._edits_unread
+            or number in self._listing.stale
+            or any(e and e.record.number == number for e in flights)
         )
 
     def _check_setup(self) -> None:
@@ -206,6 +209,7 @@ class SlurmAdapter(Adapter):
         if full or (self._edits_unread and began >= self._read_all_after):
             await cluster.read_setup()
             self._check_setup()
+            self._watch.has_prolog = self._mode == "GATE" and checks.has_prolog(cluster.config)
             await cluster.read_limits()
             await self._listing.read_all()
             await cluster.read_nodes()

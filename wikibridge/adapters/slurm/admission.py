@@ -1,5 +1,6 @@
 """Which partitions and reservations Slurm would let a job use."""
 
+import contextlib
 import grp
 import os
 import pwd
@@ -46,9 +47,14 @@ class Admission:
             return f"partition {name} does not admit account {record.account}"
         if not any(partition.qos_list.admits(frozenset([qos])) for qos in record.qos.split(",")):
             return f"partition {name} does not admit QOS {record.qos}"
+        return self.excess(record, name)
+
+    def excess(self, record: JobRecord, name: str) -> str:
+        """Say which limit of its QOS or association the job is over by itself, if any."""
         if "limits" not in self._rules.config.enforced:
             return ""
-        limits = accounting.for_job(record.association, record.qos, partition.qos)
+        own = self.partition(record, name).qos
+        limits = self._rules.accounting.for_job(record.association, record.qos, own)
         return excess(limits, record.least_time or record.time_limit, read_tres(record.ask.tres))
 
     def partition(self, record: JobRecord, name: str) -> Partition:
@@ -88,8 +94,9 @@ class Admission:
 
 
 def _groups_of(user: str) -> frozenset[str]:
-    try:
-        numbers = os.getgrouplist(user, pwd.getpwnam(user).pw_gid)
-        return frozenset(grp.getgrgid(number).gr_name for number in numbers)
-    except KeyError:
-        return frozenset()
+    names = set()
+    with contextlib.suppress(KeyError):
+        for number in os.getgrouplist(user, pwd.getpwnam(user).pw_gid):
+            with contextlib.suppress(KeyError):
+                names.add(grp.getgrgid(number).gr_name)
+    return frozenset(names)

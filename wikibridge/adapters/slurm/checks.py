@@ -127,7 +127,7 @@ def gate_warnings(config: Config, site: Setup) -> Iterator[str]:
             f"Slurm {config.version} disregards the licences of a requeued job, so one that is"
             " requeued while the scheduler is down starts by itself; 25.11.7 mends that"
         )
-    if not any(_is_our_prolog(path) for path in config.prologs):
+    if not has_prolog(config):
         yield (
             "without the PrologSlurmctld of `setup slurm --prolog`, a job that ends within a second"
             " or two, and is requeued while the scheduler is down, starts by itself"
@@ -163,6 +163,10 @@ def gate_warnings(config: Config, site: Setup) -> Iterator[str]:
 def tier_warnings(site: Setup) -> Iterator[str]:
     if len({partition.tier for partition in site.partitions.values()}) > 1:
         yield "where partitions share nodes, their PriorityTier overrides the scheduler's order"
+
+
+def has_prolog(config: Config) -> bool:
+    return any(map(_is_our_prolog, config.prologs))
 
 
 def _is_our_prolog(path: str) -> bool:

@@ -7,7 +7,7 @@ its number of nodes, how its GPUs lie, a reservation, a switch, a licence. Each 
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import islice, product
+from itertools import count, islice, product
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -59,27 +59,31 @@ def list_choices(terms: Terms, rules: Rules) -> list[Choice]:
     Raises RemoteProtocolError if a list of nodes cannot be read.
     """
     nodes = rules.hardware.get(terms.partition, ())
-    choices = list(islice(_all_choices(terms, rules), MOST_CHOICES))
+    # Those worth waiting for come last, and must not be crowded out.
+    numbers = {True: count(), False: count()}
+    listed = islice(_all_choices(terms, rules), MOST_CHOICES**2)
+    choices = [each for each in listed if next(numbers[each.optional]) < MOST_CHOICES // 2]
     possible = [each for each in choices if fits(each.requests, nodes, now=False, whole=False)]
     if any(not each.optional for each in possible):
         return possible
     # Slurm took the job, so it sees a way to run it that we do not.
     plain = next((each for each in choices if not each.optional), choices[0])
+    plain = replace(plain, optional=False)
     guess = whole_nodes(plain, max(terms.need.ask.likely_nodes, terms.need.fewest))
     return [guess if fits(guess.requests, nodes, now=False, whole=False) else plain]
 
 
-def whole_nodes(choice: Choice, count: int) -> Choice:
+def whole_nodes(choice: Choice, size: int) -> Choice:
     """Stand in for a choice with that many nodes of the right kind, shared with no other job."""
     first = choice.requests[0]
     kinds = dict.fromkeys((name for name, _ in first.gres + first.node_gres), 1)
     request = Request(
-        tasks=count,
-        nodes=count,
+        tasks=size,
+        nodes=size,
         node_gres=tuple(kinds.items()),
         features=first.features,
         hosts=first.hosts,
-        other_hosts=0 < len(first.hosts) < count,
+        other_hosts=0 < len(first.hosts) < size,
         excluded_hosts=first.excluded_hosts,
     )
     return replace(choice, requests=(request,), access="SINGLEJOB", approximate=True)
@@ -178,7 +182,7 @@ class Chooser:
             return False
         licences = self._licences if now else self._rules.site.licences
         if any(
-            count > licences.get(name, 0) for name, count in read_licences(choice.licences).items()
+            need > licences.get(name, 0) for name, need in read_licences(choice.licences).items()
         ):
             return False
         nodes = self._nodes_for(choice.partition, choice.reservation)[now]

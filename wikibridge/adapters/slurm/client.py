@@ -181,6 +181,10 @@ def _outcomes(done: Finished, jobs: Sequence[str]) -> list[Outcome]:
         named = _NAMES_JOB.search(line)
         if named and (job := named[1] or named[2]) in jobs:
             failures[job] = _failure(line)
+        elif tasks := [
+            job for job in jobs if line.startswith(f"{job.partition('[')[0]}") and "[" in job
+        ]:
+            failures[tasks[0]] = _failure(line)
         else:
             others = Outcome(Status.UNKNOWN, line)
     return [failures.get(job, others) for job in jobs]

@@ -38,7 +38,7 @@ class Commenter:
         while True:
             while not self._unsent:
                 await self._idle.park()
-            if len(self._unsent) < JOBS_AT_ONCE or self._listing.stale:
+            if len(self._unsent) < JOBS_AT_ONCE or self._busy(next(iter(self._unsent))):
                 await trio.sleep(GATHER)
             async with self._lock:
                 began = trio.current_time()

@@ -42,7 +42,14 @@ class Control:
         self._client, self._gate, self._cluster, self._listing = client, gate, cluster, listing
         self._queue, self._starts, self._tracker = queue, starts, tracker
 
-    async def start(self, starts: Sequence[Start]) -> list[Outcome]:
+    async def start(self, starts: Sequence[Start], *, recheck: bool) -> list[Outcome]:
+        """`recheck` is for when somebody may have changed a job since it was read."""
+        entries = filter(None, (self._queue.entries.get(start.job) for start in starts))
+        try:
+            if recheck:
+                await self._listing.doubt({entry.record.number for entry in entries})
+        except ManagerError as error:
+            return [Outcome(Status.UNSENT, str(error))] * len(starts)
         outcomes: dict[int, Outcome] = {}
         updates: dict[int, Update] = {}
         taken: set[str] = set()
@@ -113,6 +120,9 @@ class Control:
         job, entry = self._tracker.jobs.get(start.job), self._queue.entries.get(start.job)
         if job is None or entry is None:
             return refusal(f"Slurm lists no job {start.job}")
+        if entry.record.number in self._listing.edited:
+            self._starts.wake_at(trio.current_time())
+            return refusal("it has just been changed", passing=True)
         choice = self._queue.choice(start.job)
         if job.state is not JobState.IDLE or job.blocked or choice is None:
             return refusal(job.blocked or f"the job is {job.state.lower()}", passing=True)

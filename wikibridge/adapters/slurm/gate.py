@@ -95,7 +95,9 @@ class Gate:
         excluded = ",".join(filter(None, [own.excluded, compress_hosts(where.others)]))
         given = Given(where.partition, digest(nodes), digest(excluded))
         before = old if old and record.priority > RAISED else record
-        note = Note(own, before.priority, before.nice, record.restarts, given)
+        note = Note(
+            own, before.priority, record.nice or (old.nice if old else 0), record.restarts, given
+        )
         # Slurm spreads a job over its nodes as it likes, so those with no choice go first.
         tier = 3 if len(where.nodes) == 1 else 2 if where.nodes else 1
         fields = [
@@ -139,7 +141,9 @@ def restore(record: JobRecord, note: Note, *, for_good: bool = False) -> Update:
     """
     own, shown = original_request(record), shown_request(record)
     # If Slurm no longer shows the maximum of nodes, the note must go on saying it.
-    keep = own.most and not shown.most and not for_good
+    # Nor can its --nice be put back while it is held, or if its priority must stay fixed.
+    nice_is_lost = note.nice and (not record.priority or would_be_recounted(record))
+    keep = ((own.most and not shown.most) or nice_is_lost) and not for_good
     spent = str(Note(own, note.priority, note.nice, record.restarts, None)) if keep else ""
     fields = [
         *_changes("Partition", shown.partition, own.partition),

@@ -6,7 +6,7 @@ UNCOUNTED = 1 << 30
 """How many a node has of a resource that jobs need but do not use up."""
 
 _DETAIL = re.compile(r"\([^)]*\)")
-_COUNT = re.compile(r"(\d+)([kmgtp]?)", re.IGNORECASE)
+_COUNT = re.compile(r"(\d{1,20})([kmgtp]?)", re.IGNORECASE)
 
 
 def read_gres(text: str | None, *, prefixed: bool = False) -> dict[str, int]:

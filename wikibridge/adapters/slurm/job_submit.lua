@@ -64,6 +64,11 @@ end
 function slurm_job_modify(job, record, partitions, uid)
   if uid == 0 or uid == SLURM_UID then return slurm.SUCCESS end
   if not governed(job.partition or record.partition, partitions) then return slurm.SUCCESS end
+  -- A later component of a heterogeneous job waits with the first, and holds no licences.
+  local offset = record.het_job_offset
+  if offset > 0 and offset < 65534 then
+    return job.licenses == nil and slurm.SUCCESS or slurm.ESLURM_ACCESS_DENIED
+  end
   local pending = record.job_state % 256 == 0
   local alternatives = (record.admin_comment or ""):find("wikibridge-licences(", 1, true)
   if job.licenses ~= nil and (alternatives or not pending) then

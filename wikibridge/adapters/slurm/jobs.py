@@ -155,7 +155,10 @@ class Translator:
             # An administrator may have let the job past a limit, which only Slurm's reason shows.
             up = [name for name in names if self._admission.partition(record, name).starts_jobs]
             admitted = up[:1] or [names[0]]
-            refusal = "" if up and record.reason in _ADMITTED else refusals[admitted[0]]
+            refusal = refusals[admitted[0]]
+            if up and record.reason in _ADMITTED:
+                # Slurm tests a job's TRES only once it has nodes, so of those it has said nothing.
+                refusal = self._admission.excess(replace(record, time_limit=0, least_time=0), up[0])
         elif len(admitted) == len(names):
             refusal = self._slurm_limit(record)
         terms = tuple(self._terms(record, own, name) for name in admitted)

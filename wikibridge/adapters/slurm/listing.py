@@ -45,6 +45,7 @@ class Listing:
         self.changed: set[int] = set()
         self.stale: set[int] = set()
         """Jobs to fetch whether or not they seem to have changed."""
+        self.edited: set[int] = set()
         self._briefs: dict[int, bytes] = {}
         """The brief row of each job that has a row of its own."""
         self._digests: dict[int, int] = {}
@@ -103,6 +104,15 @@ class Listing:
             rows = await self._client.rows(COLUMNS, named if len(named) <= MOST_NAMED else ())
         await self._take(self._by_number(rows), missing)
 
+    async def doubt(self, numbers: Collection[int]) -> None:
+        """Look at these jobs afresh, and put those that have been changed in `edited`."""
+        rows = await self._client.rows(COLUMNS, numbers if len(numbers) <= MOST_NAMED else ())
+        records, _ = await self._read_rows(
+            {n: r for n, r in self._by_number(rows).items() if n in numbers}
+        )
+        self.edited = {n for n, new in records.items() if not new.is_array and self._differs(new)}
+        self.stale |= self.edited
+
     def amend(self, record: JobRecord, **fields: object) -> None:
         """Note what an update has changed, where that is not worth a fetch."""
         if record.number in self.records:
@@ -156,7 +166,9 @@ class Listing:
         details = await self._details(wanted)
         merged = await self._find_merged([records[n] for n in wanted], rows, details)
 
-        self.stale = set()
+        # What was shown of a job that was not asked for may be another owner's text.
+        details = {number: details[number] for number in (*wanted, *merged) if number in details}
+        self.stale, self.edited = set(), set()
         for number in wanted:
             missing |= self._merged.pop(number, set()).difference(rows, self._briefs)
             if (record := records[number]).is_array and (own := details.get(number)):
@@ -209,6 +221,7 @@ class Listing:
             priority=old.priority,
             admin_comment=old.admin_comment,
             details=old.details,
+            ask=replace(record.ask, likely_nodes=old.ask.likely_nodes),
         )
 
     async def _details(self, numbers: list[int]) -> dict[int, Details]:

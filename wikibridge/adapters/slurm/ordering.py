@@ -4,6 +4,7 @@ Under priority/multifactor a job's SiteFactor is set, which leaves its --nice an
 factors in place. Otherwise the priority itself is set, and the --nice that this wipes is saved.
 """
 
+import re
 from bisect import bisect_left
 from collections.abc import Sequence
 
@@ -11,12 +12,13 @@ from msgspec import Struct
 
 from wikibridge.adapters.slurm.client import Update
 from wikibridge.adapters.slurm.comments import RANK
-from wikibridge.adapters.slurm.gate import RAISED, reset_priority
+from wikibridge.adapters.slurm.gate import reset_priority
 from wikibridge.adapters.slurm.original_request import change, read_note
 from wikibridge.adapters.slurm.records import JobRecord
 
 MOST_RANKED = 5000
 """Jobs behind these keep Slurm's own priority until their turn comes nearer."""
+_MARK = re.compile(r"(\w+)=(-?\d{1,18})")
 _LARGEST_FACTOR = 2**31 - 3
 
 
@@ -44,17 +46,16 @@ class Change(Struct, frozen=True):
 
 def own_nice(record: JobRecord) -> int:
     """The job's --nice, even if setting its priority has wiped that."""
-    kind, _, value = RANK.read(record.admin_comment).partition("=")
-    if kind == "nice" and not record.nice:
-        return _signed(value)
-    note = read_note(record) if record.priority > RAISED else None
+    if not record.nice and (nice := _marks(record).get("nice")):
+        return nice
+    note = None if record.nice else read_note(record)
     return note.nice if note else record.nice
 
 
 def reorder(records: Sequence[JobRecord], *, by_factor: bool) -> list[Change]:
     """`records` are the jobs that wait and are not held, the foremost first."""
     band = BY_FACTOR if by_factor else DIRECT
-    ranked = records[:MOST_RANKED]
+    ranked = [each for each in records[:MOST_RANKED] if _obeys(each)]
     now = [each.priority if RANK.read(each.admin_comment) else 0 for each in ranked]
     changes = [
         _set_priority(record, new, by_factor)
@@ -72,8 +73,10 @@ def unrank(record: JobRecord) -> Change:
     clean = f"AdminComment={comment}"
     if RANK.read(record.admin_comment).startswith("factor="):
         return Change(record, 1, comment, [change(record, "SiteFactor=0", clean)])
-    # A release would also end a hold, after which Slurm calculates the priority anyway.
-    updates = reset_priority(record, own_nice(record), DIRECT.low)[not record.priority :]
+    updates = []
+    # Any other priority is a hold, or an administrator's doing.
+    if record.priority > DIRECT.low:
+        updates = reset_priority(record, own_nice(record), _marks(record).get("was", 1))
     return Change(record, 1, comment, [*updates, change(record, clean)])
 
 
@@ -114,17 +117,23 @@ def _longest_fall(values: Sequence[int], band: Band) -> list[int]:
 
 def _set_priority(record: JobRecord, priority: int, by_factor: bool) -> Change:
     if by_factor:
-        kind, _, value = RANK.read(record.admin_comment).partition("=")
-        factor = _signed(value) if kind == "factor" else 0
+        factor = _marks(record).get("factor", 0)
         # Slurm shows 1 for a sum that --nice has taken below that.
         shown = record.priority if record.priority > 1 else factor + 1 - max(record.nice, 0)
         factor = max(min(factor + priority - shown, _LARGEST_FACTOR), -_LARGEST_FACTOR)
         field, mark = f"SiteFactor={factor}", f"factor={factor}"
     else:
-        field, mark = f"Priority={priority}", f"nice={own_nice(record)}"
+        was = _marks(record).get("was", record.priority)
+        field, mark = f"Priority={priority}", f"nice={own_nice(record)};was={was}"
     comment = RANK.write(record.admin_comment, mark)
     return Change(record, priority, comment, [change(record, f"AdminComment={comment}", field)])
 
 
-def _signed(text: str) -> int:
-    return int(text) if text.removeprefix("-").isdecimal() else 0
+def _marks(record: JobRecord) -> dict[str, int]:
+    text = RANK.read(record.admin_comment)
+    return {name: int(value) for name, value in _MARK.findall(text)} if text else {}
+
+
+def _obeys(record: JobRecord) -> bool:
+    """A priority that an administrator has set takes no notice of our SiteFactor."""
+    return not 1 < record.priority <= _marks(record).get("factor", 0) - max(record.nice, 0) - 1

@@ -22,7 +22,7 @@ _NOTE = re.compile(
     r"priority=(\d+)(?:;exclude=([^;]*);nice=(-?\d+))?;restarts=(\d+);"
     r"given=(?:([^;]*);([0-9a-f]+);(?:(\d+)|x([0-9a-f]+)))?"
 )
-_FEWEST_NODES = re.compile(r"\bnode=(\d+)([KM]?)")
+_FEWEST_NODES = re.compile(r"\bnode=(\d{1,9})([KM]?)")
 
 
 class OriginalRequest(Struct, frozen=True, gc=False):

@@ -18,12 +18,14 @@ from wikibridge.adapters.tracker import Tracker
 from wikibridge.model import Job, JobState, Node, Quota
 
 _ACTIVE = (JobState.RUNNING, JobState.SUSPENDED)
+_STRANDED = "it is still behind the gate: `wikibridge setup slurm --hand-back` frees it"
 
 
 class Queue:
     """Its work at each poll grows with what has changed, and not with the length of the queue."""
 
-    def __init__(self, gate: Gate, starts: Starts, tracker: Tracker) -> None:
+    def __init__(self, gate: Gate, starts: Starts, tracker: Tracker, *, orders: bool) -> None:
+        self._gate_is_unmanned = orders
         self._gate, self._starts, self._tracker = gate, starts, tracker
         self._translator = Translator(Rules(), gate)
         self.entries: dict[str, ListedJob] = {}
@@ -172,6 +174,8 @@ class Queue:
                 assert choice
                 offers[choice] = self._translator.offer(entry, choice)
             job = offers[choice]
+            if self._gate_is_unmanned and record.waits and self._gate.holds(record):
+                job = replace(job, blocked=job.blocked or _STRANDED)
             yield self._starts.review(record, job if job.id == job_id else replace(job, id=job_id))
 
     def _unreserved(self, licence: str, now: float) -> int:

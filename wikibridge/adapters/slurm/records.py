@@ -1,8 +1,8 @@
 """What is read of a job: a row of squeue's, and the little that only scontrol shows.
 
 Owners write a job's name and comment, and can put in them anything that these commands print.
-So squeue's columns are separated by a secret, and nothing that decides who a job belongs to, or
-what is written back to it, is taken from scontrol.
+So squeue's columns are separated by a secret, and scontrol's record of a job is believed only
+if that job was asked for, and it was shown once.
 """
 
 import re
@@ -210,20 +210,20 @@ def _read_ask(values: tuple[str, ...]) -> Ask:
     return Ask(*[read(text) for (_, read), text in zip(_OF_ASK, values, strict=False)])
 
 
-_JOB = re.compile(r"^(?:scontrol: )*JobId=(\d+) ", re.MULTILINE)
-_HEAD = re.compile(r"(?:ArrayJobId=\d+ ArrayTaskId=(\S+) (?:ArrayTaskThrottle=(\d+) )?)?")
+_JOB = re.compile(r"^(?:scontrol: )*JobId=(\d{1,18}) ", re.MULTILINE)
+_HEAD = re.compile(r"(?:ArrayJobId=\d+ ArrayTaskId=(\S+) (?:ArrayTaskThrottle=(\d{1,18}) )?)?")
 _STATE = " JobState="
 _BODY = re.compile(
     r"\S+ Reason=(?P<reason>\S*) .*?(?P<cron> CronJob=Yes .*?)? SuspendTime=(?P<suspended>\S+)"
-    r" SecsPreSuspend=(?P<before>\d+) .*? ExcNodeList=(?P<excluded>.*?) NodeList=.*?"
-    r" NumNodes=\d+(?:-(?P<most>\d+))?.*? (?:Req)?TRES=(?P<tres>\S*) (?P<parts>.*?)"
-    r" MinCPUsNode=\d+ MinMemory(?P<per>\w+)=.*? OverSubscribe=(?P<shared>\S+)"
+    r" SecsPreSuspend=(?P<before>\d{1,18}) .*? ExcNodeList=(?P<excluded>.*?) NodeList=.*?"
+    r" NumNodes=\d{1,18}(?:-(?P<most>\d{1,18}))?.*? (?:Req)?TRES=(?P<tres>\S*) (?P<parts>.*?)"
+    r" MinCPUsNode=\d{1,18} MinMemory(?P<per>\w+)=.*? OverSubscribe=(?P<shared>\S+)"
     r"(?: Exclusive=(?P<exclusive>\S+))? Contiguous="
 )
 _SURE_BODY = re.compile(rf"{_STATE}\S+ Reason=\S* (?:FailedNode=\S* )?Dependency=")
-_PART = re.compile(r" Nodes=(\S+) CPU_IDs=(\S*) Mem=(\d+) GRES=(\S*)")
+_PART = re.compile(r" Nodes=(\S+) CPU_IDs=(\S*) Mem=(\d{1,18}) GRES=(\S*)")
 _TASKS_PER_GRES = re.compile(r" NtasksPerTRES=(\d{1,5})\b")
-_SPAN = re.compile(r"(\d+)(?:-(\d+))?")
+_SPAN = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?")
 
 
 def read_details(text: str) -> dict[int, Details]:

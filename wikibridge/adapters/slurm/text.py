@@ -8,7 +8,7 @@ from wikibridge.text import parse_duration
 _NOTHING = frozenset({"(null)", "N/A"})
 _FIELD = re.compile(r"(?:^| )([\w/:]+)=(.*?)(?= +[\w/:]+=| *$)")
 _DURATION = re.compile(r"\d{1,9}(?:[-:]\d{1,9}){0,3}", re.ASCII)
-_SIZE = re.compile(r"(\d+(?:\.\d+)?)([KMGTP]?)")
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP]?)")
 _LICENCE = re.compile(r"([^,;:*=]+)(?:[:*=](\d+))?")
 
 
@@ -18,7 +18,7 @@ def plain(text: str) -> str:
 
 def number(text: str) -> int:
     """Zero for any of Slurm's words for unset and unlimited."""
-    return int(text) if text.isdecimal() else 0
+    return int(text) if text.isdecimal() and len(text) <= 20 else 0
 
 
 def words(text: str) -> tuple[str, ...]:

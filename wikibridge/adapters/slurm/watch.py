@@ -20,6 +20,8 @@ EAGER = 0.2
 """Seconds between looks just after news, when more is likely. They then grow longer."""
 CALM = 1.3
 """This leaves room for the periodic polls within one call a second."""
+PROLOG_TAKES = 5
+"""Seconds after a start within which the prolog's update is expected."""
 SHARE = 1 / 3
 """The share of the time that the polls which news causes may take, in the long run."""
 CREDIT = 10
@@ -70,6 +72,8 @@ class Watch:
         self._updates_sent = 0
         self._looked = self._stirred = self._quiet_until = -math.inf
         self._nap = trio.CancelScope()
+        self.has_prolog = False
+        self._prologs_owed, self._prologs_by = 0, -math.inf
         self._clock_offset: float | None = None
 
     def now(self) -> float:
@@ -133,10 +137,23 @@ class Watch:
             self._counters.setdefault(name, int(count))
         if clock := _CLOCK.search(text):
             self._clock_offset = int(clock[1]) + 0.5 - self._looked
+        if self.has_prolog:
+            self._excuse_prologs(expected)
         news = _compare(expected, self._counters)
         self.news = max(self.news, news)
         if news >= News.STATES and text:
             self._stirred = self._looked
+
+    def _excuse_prologs(self, expected: Counter[str]) -> None:
+        """Our prolog updates each job just after it starts, which is no edit by a person."""
+        now, seen = trio.current_time(), self._counters
+        if (started := seen["Jobs started"] - expected["Jobs started"]) > 0:
+            owed = self._prologs_owed if now < self._prologs_by else 0
+            self._prologs_owed, self._prologs_by = owed + started, now + PROLOG_TAKES
+        if now < self._prologs_by:
+            excused = min(max(seen[_UPDATES] - expected[_UPDATES], 0), self._prologs_owed)
+            expected[_UPDATES] += excused
+            self._prologs_owed -= excused
 
 
 def _compare(expected: Counter[str], seen: Counter[str]) -> News:

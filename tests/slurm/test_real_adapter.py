@@ -128,14 +128,14 @@ async def test_a_job_starts_on_a_node_that_it_does_not_prefer(slurm):
 async def test_a_start_on_busy_nodes_is_undone_and_holds_up_no_other(slurm, impatient):
     async with watching() as watcher:
         hog = await run(slurm, watcher, "-n4", n4=4)
-        job = slurm.sbatch("-p", "other,main", "-N1-3", "-n3", "-w", "n3", "-x", "n1", "-L", "lic")
+        job = slurm.sbatch("-p", "other,main", "-N1-3", "-n5", "-w", "n3", "-x", "n1", "-L", "lic")
         slurm.run("scontrol", "update", f"JobId={job}", 'AdminComment=the "site\'s" text')
         other = slurm.sbatch()
         await watcher.job(other, IDLE)
         before = request_of(slurm, job)
         request = watcher.view.jobs[job].requests
 
-        assert await watcher.do(start(job, n4=1, n3=2), start(other, n1=1)) == DONE * 2
+        assert await watcher.do(start(job, n4=1, n3=4), start(other, n1=1)) == DONE * 2
         waiting = await watcher.job(job, IDLE)
         assert (waiting.attempts, waiting.requests) == (1, request)
         assert "Slurm did not start it on n[3-4] (Resources)" in waiting.blocked
@@ -148,7 +148,7 @@ async def test_a_start_on_busy_nodes_is_undone_and_holds_up_no_other(slurm, impa
         await watcher.ended(hog)
         await watcher.until(lambda: not watcher.view.jobs[job].blocked)
         assert watcher.view.jobs[job].requests == request
-        assert await watcher.do(start(job, n3=2, n4=1)) == DONE
+        assert await watcher.do(start(job, n3=4, n4=1)) == DONE
         slurm.wait_for("RUNNING", job)
 
 

@@ -53,7 +53,7 @@ async def test_with_the_prolog_a_short_job_cannot_be_requeued_past_the_gate(new_
         slurm.wait_for("COMPLETED", each)
         slurm.scontrol(f"requeue {each}", user="alice")
         assert stays_behind_the_gate(slurm, each)
-    assert slurm.show(job)["Licenses"] == "lic,gate"
+    assert re.findall("[a-z]+", slurm.show(job)["Licenses"]) == ["lic", "gate"]
 
 
 async def test_a_requeued_task_is_seen_though_squeue_merges_it_into_its_array(slurm):

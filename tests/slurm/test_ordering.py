@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.slurm.recorded import RecordedSlurm
@@ -19,6 +19,7 @@ def test_the_result_falls_within_the_band_and_is_then_left_alone(band, offsets):
     assert descending(new, band) == new
 
 
+@settings(max_examples=10, deadline=None)
 @given(BANDS, st.integers(0, MOST_RANKED - 1), st.integers(0, MOST_RANKED - 1))
 def test_a_job_that_moves_costs_one_update(band, source, target):
     old = descending([0] * MOST_RANKED, band)

@@ -97,7 +97,10 @@ def _policy(choice: str | Path, everything: Sequence[str | Path]) -> Policy:
     name = choice.name if namesakes == 1 else str(choice.absolute())
     plugins = load_plugins(settings, {})
     settings = replace(settings, warnings=(*settings.warnings, *plugin_warnings(plugins)))
-    return site_policy(name, settings, list(plugins.values()))
+    unused = [plugins]
+    return site_policy(
+        name, settings, lambda: [*(unused.pop() if unused else load_plugins(settings, {})).values()]
+    )
 
 
 def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:

@@ -29,9 +29,9 @@ def live_out(bench):
         bench.report(jobs=[replace(each, **ending) for each in done])
 
 
-def with_history(count=60, policy=""):
+def with_history(count=60, policy="", plugins=()):
     """Alice's jobs ask for an hour, and take ten minutes or so."""
-    bench = Bench(policy, nodes(1), now=NOON - count * 700)
+    bench = Bench(policy, nodes(1), plugins=plugins, now=NOON - count * 700)
     for number in range(count):
         bench.report(jobs=[replace(job(f"old{number}", 4), queue_time=bench.now)])
         bench.step()
@@ -172,3 +172,24 @@ def test_the_rest_of_a_batch_may_yet_overtake_a_job():
         return bench.forecast("batch5").likely.high - NOON
 
     assert latest(0) > 2 * latest(HOUR)
+
+
+def test_a_plugin_that_fails_on_an_invented_job_is_not_reported():
+    class Prices:
+        def __init__(self):
+            self.known, self.asked = {}, set()
+
+        def admit(self, job):
+            self.known[job.id] = None
+            return job
+
+        def check(self, job, now):
+            self.asked.add(job.id)
+            return self.known[job.id]
+
+    prices = Prices()
+    bench = with_history(130, plugins=[prices])
+    bench.scheduler.take_notices()
+    assert bench.forecast("b").start == NOON + 2 * HOUR
+    assert prices.asked - prices.known.keys()
+    assert bench.scheduler.take_notices() == []

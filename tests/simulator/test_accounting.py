@@ -64,6 +64,7 @@ def test_a_slurm_job_runs_on_the_nodes_that_suit_it(simulator):
         lambda text: text.replace("|", ","),
         lambda text: text.replace("|", "\t"),
         lambda text: text.replace("wrap", "a|b"),
+        lambda text: f"$ {sacct.COMMAND}\n{text}",
         lambda text: f"Jobs of March\n\n{text}{HEADER}\n",
         lambda text: "\n".join("|".join(line.split("|")[::-1]) for line in text.splitlines()),
     ],
@@ -168,3 +169,44 @@ def test_from_pbs_reads_only_the_days_asked_for(simulator, monkeypatch):
     figures = simulator.json("--from", "pbs")
     assert (figures["jobs"], figures["procs"]) == (6, 16)
     assert simulator.json("server_priv/accounting")["jobs"] == 12
+
+
+def held(simulator, *allocations):
+    rows = (f"{n}|u|p|COMPLETED|{TIMES}|1:00:00||{tres}" for n, tres in enumerate(allocations))
+    return simulator.write("jobs", HEADER.replace("JobName", "AllocTRES"), *rows)
+
+
+def test_amounts_that_do_not_divide_evenly_are_reported_whole(simulator):
+    trace = held(simulator, "cpu=6,mem=1000M,node=2,gres/gpu=3", "cpu=2,node=2,gres/gpu=1")
+    assert [job[5:7] for job in read(simulator, trace).values()] == [("3", "1000"), ("1", "0")]
+    figures = simulator.json(trace, "--policy", "easy")
+    assert (figures["gpus"], figures["gpu_hours"]) == (4, 0.667)
+
+
+@pytest.mark.parametrize(("memory", "waits"), [("RealMemory=8000", [0, 600]), ("", [0, 0])])
+def test_a_job_that_filled_its_nodes_memory_unevenly_still_fits(simulator, memory, waits):
+    trace = held(simulator, "cpu=5,mem=16000M,node=2", "cpu=1,mem=100M,node=1")
+    machine = simulator.write("nodes", f"NodeName=n[1-2] CPUs=4 {memory}")
+    assert simulator.waits(trace, "--resources", machine, "--policy", "easy") == waits
+
+
+def test_the_findings_say_how_many_jobs_they_leave_out(simulator):
+    trace = held(simulator, "cpu=1,node=1", "cpu=1,node=1,gres/gpu=1")
+    machine = simulator.write("nodes", "NodeName=n1 CPUs=4")
+    findings = simulator.json(trace, "--resources", machine, "--policy", "easy")["findings"]
+    assert findings[-1] == "These figures leave out 1 job of 2 that never ran under easy."
+
+
+@pytest.mark.parametrize("place", [0, 3])
+def test_the_hole_that_a_crash_leaves_in_a_log_stops_nothing(simulator, place):
+    lines = (DATA / "openpbs.log").read_text().splitlines()
+    lines[place] = "\0" * 4096 + lines[place]
+    assert read(simulator, simulator.write("log", *lines)) == read(simulator, DATA / "openpbs.log")
+
+
+def test_a_maui_record_is_not_taken_for_sacct_s_header(simulator):
+    lines = (DATA.parent / "simulator" / "maui-statistics.txt").read_text().splitlines()
+    fields = lines[3].split()
+    fields[26] = "/home/user/start/submit.sh"
+    trace = simulator.write("stats", " ".join(fields))
+    assert list(read(simulator, trace)) == [fields[0]]

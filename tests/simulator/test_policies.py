@@ -165,3 +165,17 @@ def test_a_configs_plugins_take_part_and_a_fault_of_one_fails_the_run(simulator)
     assert simulator.waits(trace, "--config", config) == [100, 0]
     config = simulator.write("maui.cfg", "PLUGIN order.py:Widest", "PLUGIN order.py:Broken")
     assert "Broken failed with KeyError('oops') at " in simulator.error(trace, "--config", config)
+
+
+def test_forecasting_does_not_let_a_plugin_learn_from_the_future(simulator):
+    simulator.write(
+        "learner.py",
+        "class Learner:",
+        "    sign = 1",
+        "    def prioritize(self, jobs, priority): return self.sign * jobs.procs + 9",
+        "    def job_finished(self, job, user): self.sign = -1",
+    )
+    config = simulator.write("maui.cfg", "PLUGIN learner.py:Learner")
+    trace = simulator.write("log.swf", swf(4, [(0, 100, 3), (0, 100, 4)]))
+    assert simulator.waits(trace, "--config", config, "--forecast", 1) == [100, 0]
+    assert "no likely start" in simulator.text(trace, "--config", config, "--forecast", 1)

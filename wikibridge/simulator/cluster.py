@@ -12,10 +12,11 @@ from msgspec.structs import replace
 from wikibridge.config import Settings
 from wikibridge.config.parameters.credentials import Credential
 from wikibridge.model import Job, Node, Request
+from wikibridge.simulator.allocation import GPU
 from wikibridge.simulator.readers import maui
 from wikibridge.simulator.readers import nodes as described
 from wikibridge.simulator.readers.files import read_lines
-from wikibridge.simulator.workload import GPU, TraceError, Workload
+from wikibridge.simulator.workload import TraceError, Workload
 
 MAX_SPLIT = 200_000
 """The largest pool that is turned into one node for each processor."""
@@ -48,7 +49,9 @@ class Cluster:
         """In a pool, a job asks for nothing but processors, and GPUs if the pool has any."""
         if self.of_today and all(node.memory <= 1 for node in nodes):
             # Memory is not counted there. Slurm gives such a node 1 MB.
-            unweighed = cache(lambda requests: tuple(replace(each, memory=0) for each in requests))
+            unweighed = cache(
+                lambda requests: tuple(replace(each, memory=0, node_memory=0) for each in requests)
+            )
             return [replace(e.job, requests=unweighed(e.job.requests)) for e in workload.jobs]
         if self.nodes:
             return [entry.job for entry in workload.jobs]

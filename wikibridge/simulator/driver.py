@@ -35,12 +35,12 @@ def simulate(
     return second.run(lambda part: progress((1 + 3 * part) / 4))
 
 
-def _may_preempt(policy: Policy, jobs: Sequence[Job]) -> bool:
+def _may_preempt(policy: Policy, plugins: Sequence[object], jobs: Sequence[Job]) -> bool:
     credentials = policy.settings.credentials
     return (
         any("PREEMPTOR" in each.flags for each in (credentials.system, *credentials.named.values()))
         or any("PREEMPTOR" in job.flags for job in jobs)
-        or any(isinstance(plugin, Admission) for plugin in policy.plugins)
+        or any(isinstance(plugin, Admission) for plugin in plugins)
     )
 
 
@@ -53,10 +53,12 @@ class _Simulation:
         self._forecasts: dict[int, Forecast] = {}
         nodes = cluster.nodes_under(policy.settings, self._notes)
         jobs = cluster.jobs_of(workload, nodes)
-        now = jobs[0].queue_time
-        self._scheduler = Scheduler(policy.settings, now, plugins=list(policy.plugins))
+        now, plugins = jobs[0].queue_time, policy.new_plugins()
+        self._scheduler = Scheduler(policy.settings, now, plugins=plugins)
         self._scheduler.apply(MANAGER, Report(nodes=nodes), now)
-        self._playback = Playback(self._scheduler, MANAGER, now, _may_preempt(policy, jobs))
+        self._playback = Playback(
+            self._scheduler, MANAGER, now, _may_preempt(policy, plugins, jobs)
+        )
         for job, entry in zip(jobs, self._trace, strict=True):
             self._playback.add(job, entry.runtime)
 

@@ -87,7 +87,14 @@ def _effect(baseline: Result, result: Result) -> Effect:
 def in_words(fit: Fit | None, results: Sequence[Result]) -> list[str]:
     baseline, by_name = baseline_of(results), {result.name: result for result in results}
     lines = [_verdict(baseline, by_name[effect.policy], effect) for effect in effects(results)]
-    return [*lines, _trust(fit)] if fit else lines
+    lines += [_trust(fit)] if fit else []
+    worst = max(results, key=lambda result: len(result.stopped))
+    if worst.stopped:
+        lines.append(
+            f"These figures leave out {counted(len(worst.stopped), 'job', ',')} of"
+            f" {len(worst.jobs):,} that never ran under {worst.name}."
+        )
+    return lines
 
 
 def _verdict(baseline: Result, result: Result, effect: Effect) -> str:

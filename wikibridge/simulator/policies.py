@@ -1,6 +1,6 @@
 """What a simulation schedules by: a named policy, or a site's own settings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +24,8 @@ NAMED = {
 class Policy:
     name: str
     settings: Settings
-    plugins: Sequence[object] = ()
+    new_plugins: Callable[[], Sequence[object]]
+    """Each run has its own, so that none knows what an earlier run has taught it."""
     notes: Sequence[str] = ()
 
 
@@ -37,16 +38,18 @@ class EasyBackfill:
 
 def named_policy(name: str) -> Policy:
     settings = parse_settings(NAMED[name])
-    return Policy(name, _simulated(settings), [EasyBackfill()] if name == "easy" else [])
+    return Policy(name, _simulated(settings), lambda: [EasyBackfill()] if name == "easy" else [])
 
 
-def site_policy(name: str, settings: Settings, plugins: Sequence[object]) -> Policy:
+def site_policy(
+    name: str, settings: Settings, new_plugins: Callable[[], Sequence[object]]
+) -> Policy:
     notes = list(settings.warnings)
     if settings.bank != BankSettings():
         notes.append("the bank is off, since a trace holds no balances.")
     if settings.simulation.submission != "NORMAL":
         notes.append("SIMJOBSUBMISSIONPOLICY is ignored: jobs arrive at their recorded times.")
-    return Policy(name, _simulated(settings), plugins, notes)
+    return Policy(name, _simulated(settings), new_plugins, notes)
 
 
 def _simulated(settings: Settings) -> Settings:

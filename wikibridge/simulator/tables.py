@@ -46,6 +46,11 @@ def introduce(study: Study) -> list[str]:
         *workload.notes,
         *(f"{result.name}: {note}" for result in results for note in result.notes),
     ]
+    lines += [
+        f"{result.name}: no likely start, since too few jobs had finished before those sampled."
+        for result in results
+        if result.forecasts and not result.summary.forecast
+    ]
     return [printable(line) for line in lines]
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import Job, Request
 from wikibridge.scheduler import FinishedJob
+from wikibridge.simulator.allocation import Allocation, requests_for
 from wikibridge.text import counted
 
 MAX_RECORDS = 10_000_000
@@ -17,7 +18,6 @@ MAX_NUMBER = 10**10
 """No time, duration or count in a trace reaches this."""
 EPOCH = 946_684_800
 """Where the clock starts when a trace counts from 0, which the scheduler reads as 'unset'."""
-GPU = "gpu"
 
 
 class TraceError(WikibridgeError):
@@ -31,16 +31,9 @@ class TraceJob(Struct, frozen=True, gc=False):
     runtime: int
     recorded_start: int = 0
     """When it really started; 0 if the trace does not say."""
-
-    @property
-    def gpus(self) -> int:
-        request = self.job.requests[0]
-        return dict(request.node_gres)[GPU] * request.nodes if request.node_gres else 0
-
-    @property
-    def memory(self) -> int:
-        request = self.job.requests[0]
-        return request.memory * request.tasks
+    memory: int = 0
+    gpus: int = 0
+    """This and the last are the whole job's as recorded, where its request has rounded shares."""
 
 
 @dataclass
@@ -71,10 +64,12 @@ class Workload:
             self._first_fault = f"The first malformed record: {str(error)[:200]}."
             self.note(self._first_fault)
 
-    def add_accounted(self, job: Job, start: int, runtime: int) -> None:
+    def add_accounted(self, job: Job, held: Allocation, start: int, runtime: int) -> None:
         """Take a run from a manager's accounting, where 0 s is a run and a limit of 0 is none."""
         if max(start, runtime, job.wclimit, job.queue_time) >= MAX_NUMBER:
             raise ValueError("a time is out of range")
+        if not all(0 <= amount < MAX_NUMBER for amount in held):
+            raise ValueError("a count is out of range")
         if (job.id, start) in self._accounted:
             self.drop("duplicate")
             return
@@ -83,7 +78,8 @@ class Workload:
         if not job.queue_time:
             self.drop("submit")
             return
-        self.add(job if job.wclimit else replace(job, wclimit=runtime), runtime, start)
+        whole = replace(job, requests=requests_for(held), wclimit=job.wclimit or runtime)
+        self.add(whole, runtime, start, held)
         if not job.wclimit and len(self.jobs) > kept:
             self._unlimited.append(kept)
 
@@ -91,7 +87,9 @@ class Workload:
         self._count_record()
         self.counts[f"dropped_{cause}"] += 1
 
-    def add(self, job: Job, runtime: int, recorded_start: int = 0) -> None:
+    def add(
+        self, job: Job, runtime: int, recorded_start: int = 0, held: Allocation | None = None
+    ) -> None:
         """Keep a record, or count it under the first cause that makes it unusable."""
         procs = job.procs
         if job.queue_time < self.origin:
@@ -111,7 +109,9 @@ class Workload:
         if (uses := self._ids[job.id]) > 1:
             job = replace(job, id=f"{job.id} ({uses})")
         start = recorded_start and max(recorded_start, job.queue_time)
-        self.jobs.append(TraceJob(job, procs, runtime, start))
+        request = job.requests[0]
+        memory, gpus = (held.memory, held.gpus) if held else (request.memory * request.tasks, 0)
+        self.jobs.append(TraceJob(job, procs, runtime, start, memory, gpus))
         return None
 
     def finish(self) -> None:

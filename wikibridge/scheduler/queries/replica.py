@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Generator, Sequence
 from copy import copy, deepcopy
-from typing import NamedTuple, TypeAlias
+from functools import wraps
+from typing import Any, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
@@ -10,6 +11,7 @@ from wikibridge.config import Settings
 from wikibridge.model import Job, JobState, Node, NodeState, Report
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.lifecycle.recovery import Listing
+from wikibridge.scheduler.policy.plugins import Fault, plugin_name
 from wikibridge.scheduler.policy.recommended import Recommended
 from wikibridge.scheduler.queries.playback import Driven, Playback
 from wikibridge.scheduler.state import queue
@@ -128,6 +130,7 @@ class Original:
         """The site's plugins advise the replica, but are told nothing of what happens in it."""
         lent, live = cluster.policy.plugins, self._plugins
         vars(lent).update(vars(live), admissions=[], start_observers=[], banks=[], observers=[])
+        vars(lent).update(call=self._call_plugin)
         for plugin in live.observers:
             if isinstance(plugin, Recommended):
                 learner = deepcopy(plugin)
@@ -135,3 +138,15 @@ class Original:
                 lent.priorities = [learner if each is plugin else each for each in live.priorities]
         cluster.site.user_numbers = self._users.copy()
         cluster.renew_policy(cluster.intake.by_user)
+
+    def _call_plugin(self, plugin: object, hook: Callable[..., object], *args: Any) -> object:
+        """A hang is watched for as ever. A fault is not logged, since its job may be invented."""
+
+        @wraps(hook)
+        def unlogged() -> object:
+            try:
+                return hook(*args)
+            except Exception as error:
+                return Fault(plugin_name(plugin), repr(error))
+
+        return self._plugins.call(plugin, unlogged)

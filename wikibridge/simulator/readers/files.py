@@ -5,6 +5,7 @@ import io
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
@@ -29,13 +30,14 @@ def _opened(path: Path) -> Iterator[TextIO]:
 
 
 def _lines(path: Path, text: TextIO, first: str = "") -> Iterator[str]:
-    for line in chain([first], iter(lambda: text.readline(MAX_LINE), "")):
-        if "\0" in line:
+    read = partial(text.readline, MAX_LINE)
+    for number, line in enumerate(chain(filter(None, [first]), iter(read, ""))):
+        if not number and "\0" in line.lstrip("\0"):
             raise TraceError(f"{path}: holds NUL bytes; a trace is UTF-8 text, or gzip")
         if len(line) == MAX_LINE:
             raise TraceError(f"{path}: a line has {MAX_LINE:,} characters or more")
-        if line := line.rstrip():
-            yield line
+        # A crash leaves a run of NULs in a log, and the next record follows it at once.
+        yield from filter(None, map(str.rstrip, line.split("\0")))
 
 
 def read_lines(path: Path) -> list[str]:
@@ -59,6 +61,11 @@ def add_traces(workload: Workload, paths: Sequence[Path], ignore: frozenset[str]
                 )
 
 
+def _heads_sacct(line: str) -> bool:
+    """Names and paths in a Maui record may happen to be sacct's headings."""
+    return line[0] not in ";#" and sacct.is_header(line) and not maui.is_workload_line(line)
+
+
 def _add_lines(
     workload: Workload, path: Path, lines: Iterator[str], ignore: frozenset[str], alone: bool
 ) -> None:
@@ -67,7 +74,7 @@ def _add_lines(
     words = [line.lstrip() for line in sample]
     if any(map(pbs.is_event, sample)):
         pbs.add_jobs(workload, lines)
-    elif any(sacct.is_header(line) for line in words if line[0] not in ";#"):
+    elif any(map(_heads_sacct, words)):
         sacct.add_table(workload, (line for line in lines if line[0] != "#"))
     elif (
         nodes.is_slurm(sample)

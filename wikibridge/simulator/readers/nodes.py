@@ -11,7 +11,8 @@ from wikibridge.adapters.slurm.gres import read_gres
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import Node
 from wikibridge.protocol.hosts import expand_hosts
-from wikibridge.simulator.workload import GPU, TraceError
+from wikibridge.simulator.allocation import GPU
+from wikibridge.simulator.workload import TraceError
 
 SWITCH = "switch-"
 """A node has a feature that begins so for each switch above it, as the Slurm adapter reports."""

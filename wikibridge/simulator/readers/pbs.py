@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from wikibridge.adapters.pbs.values import MB, count_slots, size
 from wikibridge.model import Job
-from wikibridge.simulator.readers.allocation import requests_for
+from wikibridge.simulator.allocation import Allocation
 from wikibridge.simulator.workload import Workload
 from wikibridge.text import parse_duration
 
@@ -55,11 +55,11 @@ def _add(workload: Workload, name: str, record: Mapping[str, str]) -> None:
         job_class=get("queue", ""),
         wclimit=parse_duration(get(f"{_ASKED}walltime", "0")),
         queue_time=eligible if 0 < eligible <= start else int(get("qtime") or record["ctime"]),
-        requests=requests_for(procs, nodes, memory // MB, _gpus(record)),
     )
     if ran < 0:
         raise ValueError("a job ends before it starts")
-    workload.add_accounted(job, start, used if 0 < used < ran else ran)
+    held = Allocation(procs, nodes, memory // MB, _gpus(record))
+    workload.add_accounted(job, held, start, used if 0 < used < ran else ran)
 
 
 def _held(record: Mapping[str, str]) -> tuple[int, int]:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from wikibridge.model import Job
-from wikibridge.simulator.readers.allocation import requests_for
+from wikibridge.simulator.allocation import Allocation
 from wikibridge.simulator.workload import MAX_NUMBER, TraceError, Workload
 
 FORMAT = (
@@ -43,6 +43,9 @@ Row = Mapping[str, str]
 
 
 def is_header(line: str) -> bool:
+    if re.search(r"\bsacct\s", line):
+        # The command, saved with its output.
+        return False
     return len(_KNOWN.intersection(re.findall(r"(?<![\w=])\w+(?![\w=])", line.lower()))) >= 3
 
 
@@ -123,12 +126,14 @@ def _add_row(workload: Workload, row: Row) -> None:
         qos=get("qos", ""),
         wclimit=_limit(row),
         queue_time=_arrival(_time(get("submit", "")), _time(get("eligible", "")), start),
-        requests=requests_for(procs, nodes, memory, gpus),
     )
-    _add(workload, job, get("state", ""), start, ran, bool(end) or "end" not in row)
+    allocation = Allocation(procs, nodes, memory, gpus)
+    _add(workload, job, allocation, get("state", ""), start, ran, bool(end) or "end" not in row)
 
 
-def _add(workload: Workload, job: Job, state: str, start: int, ran: int, ended: bool) -> None:
+def _add(
+    workload: Workload, job: Job, held: Allocation, state: str, start: int, ran: int, ended: bool
+) -> None:
     state = state.upper()
     if state.startswith(("REQUEUE", "RESIZING")):
         workload.drop("requeued")
@@ -137,7 +142,7 @@ def _add(workload: Workload, job: Job, state: str, start: int, ran: int, ended: 
     elif not start or ran < 0 or (not ran and state.startswith(("CANCELLED", "PENDING"))):
         workload.drop("runtime")
     else:
-        workload.add_accounted(job, start, ran)
+        workload.add_accounted(job, held, start, ran)
 
 
 def _arrival(submit: int, eligible: int, start: int) -> int:
@@ -280,9 +285,8 @@ def _add_record(workload: Workload, record: _Record) -> None:
         qos=record.qos or "",
         wclimit=_minutes(_number(times.limit)),
         queue_time=_arrival(_number(times.submission), _number(times.eligible), start),
-        requests=requests_for(
-            held.get("cpu", 0), held.get("node", 0), held.get("mem", 0), _gpus(held)
-        ),
     )
+    procs, nodes, memory = (held.get(key, 0) for key in ("cpu", "node", "mem"))
+    allocation = Allocation(procs, nodes, memory, _gpus(held))
     words = state if isinstance(state, str) else " ".join(state)
-    _add(workload, job, words, start, _number(times.elapsed), bool(_number(times.end)))
+    _add(workload, job, allocation, words, start, _number(times.elapsed), bool(_number(times.end)))

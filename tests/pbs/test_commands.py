@@ -240,3 +240,12 @@ async def test_a_start_waits_a_moment_for_the_server_to_reach_its_time(idle):
         reach_it = "sed -i 's/<job_state>W/<job_state>Q/' jobs"
         idle.first(f"[ -e looked ] && {reach_it}; touch looked", "qstat")
         assert await watcher.do(start(job)) == [DONE]
+
+
+async def test_jobs_that_cannot_be_read_or_are_on_their_way_count_against_limits(idle):
+    idle.change("server", "query_other_jobs", "max_running = 3\n    query_other_jobs")
+    odd = idle.submit("nodes=1:mics=1,walltime=60", job_state="R", exec_host="node01/0")
+    idle.submit(job_state="R", substate="40", exec_host="node01/1")
+    async with watching(idle) as watcher:
+        (quota,), job = watcher.view.quotas, watcher.view.jobs[odd]
+    assert (quota.size, job.quotas, job.wclimit) == (2, ((quota.name, 1),), 60)

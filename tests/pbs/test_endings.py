@@ -50,11 +50,13 @@ async def test_a_jobs_name_cannot_forge_an_ending(logs):
     assert await statuses(ServerLog(logs.parent)) == {}
 
 
-async def test_what_ended_before_start_up_is_reported_once(openpbs, logs):
+async def test_what_ended_before_start_up_is_listed_for_a_while(openpbs, logs, mock_clock):
     deleted = line("99.localhost", "Job to be deleted at request of root@head")
     (logs / "20270102").write_bytes(deleted + line("14.localhost", "Exit_status=-11"))
     async with watching(openpbs) as watcher:
         jobs = watcher.view.jobs
         assert jobs["99.localhost"].state is JobState.REMOVED
         assert jobs["14.localhost"].state is JobState.IDLE
+        assert (await watcher.poll()).gone_jobs == ()
+        mock_clock.jump(301)
         assert (await watcher.poll()).gone_jobs == ("99.localhost",)

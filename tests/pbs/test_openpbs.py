@@ -29,7 +29,11 @@ def start(job, node="node01"):
 async def test_the_recorded_nodes(openpbs):
     one, two, three = (await read(openpbs)).nodes.values()
     assert (one.state, one.procs, one.free_procs) == (NodeState.RUNNING, 8, 3)
-    assert (one.memory, one.free_memory, one.features) == (16384, 15360, {"fast", "host=node01"})
+    assert (one.memory, one.free_memory, one.features) == (
+        16384,
+        15360,
+        {"fast", "host=node01", "arch=linux"},
+    )
     assert (two.gres, two.free_gres) == ((("ngpus", 2),), (("ngpus", 1),))
     assert (three.state, three.note) == (NodeState.DOWN, "node down: could not send job to mom")
 
@@ -195,3 +199,14 @@ async def test_only_a_job_outside_an_array_gets_a_comment(openpbs):
         )
         await watcher.until(lambda: openpbs.calls("qalter"))
     assert [call[3:] for call in openpbs.calls("qalter")] == [["14.localhost"]]
+
+
+async def test_limits_that_are_not_the_schedulers_stop_nothing(openpbs):
+    limits = "max_queued_res.ncpus = [u:PBS_GENERIC=1]\n    max_run_soft = [u:PBS_GENERIC=1]"
+    openpbs.change("queues", "enabled", f"{limits}\n    enabled")
+    assert (await read(openpbs)).quotas == ()
+
+
+async def test_a_start_must_have_every_chunk(openpbs):
+    async with watching(openpbs) as watcher:
+        assert await watcher.do(start("1")) == [Status.REFUSED]

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tests.support.bench import HOUR, NOON, Bench, job, nodes
+from tests.support.real_cluster import PREEMPTION
 from wikibridge.model import Cancel, Layout, ManagerReservation, Node, Request, Share, Start
 
 FIRST = "NODEALLOCATIONPOLICY FIRSTAVAILABLE"
@@ -215,3 +216,26 @@ def test_an_answer_that_was_lost_is_given_again():
     first = bench.decide()
     bench.now = bench.scheduler.next_wakeup("rm", bench.now)
     assert bench.decide() == first != []
+
+
+@pytest.mark.parametrize("place", ["free", "scatter"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_only_host_that_suits_one_request_is_left_to_it(place, order):
+    hosts = [Node(name, procs=4, memory=size) for name, size in (("a", 900), ("b", 9), ("c", 9))]
+    requests = (Request(1, 1, memory=800), Request(2, 4))[::order]
+    assert Bench(FIRST, hosts, [laid("1", place=place, requests=requests)]).starts()
+
+
+@pytest.mark.parametrize("waited", [0, 9])
+def test_a_task_with_no_processor_shares_no_exclusive_node(waited):
+    jobs = [laid("1", sharing="excl", waited=5), laid("2", procs=0, waited=waited)]
+    first, second = Bench(FIRST, vnodes("a"), jobs).starts().values()
+    assert first.keys().isdisjoint(second)
+
+
+def test_a_preemptor_that_needs_a_whole_host_clears_all_its_nodes():
+    victims = [laid(node, 1, on={node: 1}, user="alice") for node in ("a0", "a1")]
+    urgent = laid("1", sharing="exclhost", user="bob")
+    bench = Bench(f"{PREEMPTION}PREEMPTPOLICY REQUEUE", vnodes("a"), [*victims, urgent])
+    assert {command.job for command in bench.step()} == {"a0", "a1"}
+    assert "1" in bench.starts()

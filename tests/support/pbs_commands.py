@@ -70,6 +70,7 @@ class Listings:
     def end(self, job, status):
         if job.findtext("job_state") in "RS":
             put(job, exit_status=status, comp_time=int(time.time()))
+        put(job, mtime=int(time.time()))
         self.move(job, "C")
 
     def qrerun(self, job_id):

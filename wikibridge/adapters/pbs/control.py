@@ -154,6 +154,10 @@ class Controller:
         batch.checks.distrust()
         if isinstance(command, Suspend | Resume) and not self._flavour.suspends:
             return Outcome(Status.REFUSED, f"{self._flavour.name} cannot resume a suspended job")
+        stopped = listed.job.state.finished or listed.job.state is JobState.SUSPENDED
+        if isinstance(command, Suspend) and (stopped or command.job in self._watched):
+            # qsig's own refusal may come after this batch has been answered.
+            return Outcome(Status.REFUSED, "the job is not running")
         if suspension := self._suspensions.get(command.job):
             if isinstance(command, Suspend):
                 batch.suspensions[index] = suspension

@@ -1,5 +1,6 @@
 """Turns a job's attributes into a Job, as far as Torque and OpenPBS agree."""
 
+import contextlib
 import functools
 from collections.abc import Iterator
 
@@ -82,10 +83,16 @@ def read_job(
         attempts=max(0, int(get("start_count", 0)) - (not waits or get("job_state") == "R")),
     )
     try:
-        listed = _with_demands(job, attributes, flavour, site)
+        listed = flavour.with_request(job, attributes, site)
+        check_size(listed.job)
+        listed = _with_limits(listed, attributes, flavour, site)
     except ValueError as error:
         listed = Listed(replace(job, blocked=f"its request cannot be scheduled: {error}"))
-    listed = replace(listed, comment=get("comment", "").strip())
+        # Someone else may have started it, and then it counts against limits like any other.
+        with contextlib.suppress(ValueError):
+            listed = _with_limits(listed, attributes, flavour, site)
+    on_its_way = waits and get("job_state") == "R"
+    listed = replace(listed, comment=get("comment", "").strip(), on_its_way=on_its_way)
     if waits:
         return _waiting(listed, attributes, flavour, site)
     if _is_stand_in(attributes):
@@ -114,10 +121,8 @@ def _state(attributes: Attributes) -> JobState:
     return state
 
 
-def _with_demands(job: Job, attributes: Attributes, flavour: Flavour, site: PbsSite) -> Listed:
-    listed = flavour.with_request(job, attributes, site)
+def _with_limits(listed: Listed, attributes: Attributes, flavour: Flavour, site: PbsSite) -> Listed:
     job = listed.job
-    check_size(job)
     claims, blocked = list(_own_claims(job, attributes)), job.blocked
     asked = functools.partial(flavour.total, job, attributes)
     owners = {"user": job.user, "group": job.group, "project": attributes.get("project", "")}

@@ -89,9 +89,10 @@ def read_limits(attributes: Attributes, where: str, kinds: Mapping[str, Resource
     offers, fault = [], ""
     for key, text in attributes.items():
         attribute, _, resource = key.partition(".")
-        # A soft limit only marks jobs for the preemption of PBS's own scheduler.
         known = attribute in _PLAIN or attribute in _BY_ENTITY
-        if attribute.endswith("_soft") or not (known or _RUN_LIMIT.fullmatch(attribute)):
+        # The server enforces limits on what is queued. A soft one only guides its own scheduler.
+        elsewhere = attribute.startswith("max_queued") or attribute.endswith("_soft")
+        if elsewhere or not (known or _RUN_LIMIT.fullmatch(attribute)):
             continue
         try:
             if not known:

@@ -1,7 +1,7 @@
 """Reads the cluster. PBS lists everything each time; only records that changed are parsed."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import structlog
 import trio
@@ -17,7 +17,7 @@ from wikibridge.adapters.pbs.site import Listed, PbsSite
 from wikibridge.adapters.pbs.values import stanzas
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.config import Settings
-from wikibridge.model import ClassLimits, Job, JobState, Node, Status
+from wikibridge.model import ClassLimits, Job, JobState, Node, Quota, Status
 
 log = structlog.get_logger()
 
@@ -25,6 +25,7 @@ LIST_SERVER = ("qstat", "-B", "-f")
 _IDS_AT_ONCE = 500
 _ENDINGS_AT_START = 10_000
 _CLOSING_MARGIN = 60
+_LINGER_FOR = 300
 
 
 class Reader:
@@ -45,6 +46,7 @@ class Reader:
         self._read_at = 0
         """The time of the last whole poll; 0 before the first."""
         self._faults: list[str] = []
+        self._dropped: dict[str, tuple[Listed, float]] = {}
 
     async def refresh(self) -> None:
         # Nodes come last, so that whatever starts or ends meanwhile is still counted as in use.
@@ -57,7 +59,8 @@ class Reader:
             raise unreadable(self._flavour.list_jobs, error) from None
         now = int(time.time())
         listed = _with_array_limits({each.job.id: each for each in jobs if each.job.id})
-        listed |= await self._endings(listed, now)
+        ended = await self._endings(listed, now)
+        listed |= self._lingering(ended, listed) | ended
         self.listed, self._read_at = listed, now
         await trio.lowlevel.checkpoint()
         site, tracker = self.site, self.tracker
@@ -68,9 +71,7 @@ class Reader:
             for queue in site.queues.values()
             if not queue.routes and queue.name not in site.reservations
         )
-        live = (each for each in listed.values() if each.quotas and not each.job.state.finished)
-        quotas = {quota.name: quota for each in live for quota in each.quotas}
-        tracker.list_quotas(quotas[name] for name in sorted(quotas))
+        tracker.list_quotas(_quotas(listed.values()))
         tracker.list_reservations(p for each in site.reservations.values() for p in each.periods)
 
     async def survey(self) -> None:
@@ -123,7 +124,12 @@ class Reader:
             if last.job.start_time:
                 return last
             blocked = f"its record in PBS cannot be read: {error}"
-            return Listed(replace(last.job, state=JobState.HOLD, blocked=blocked))
+            # An array that cannot be read may have a limit, so none of its jobs starts.
+            halt = Quota(f"array {job_id}, whose record cannot be read,", 0, "manager")
+            job = replace(last.job, state=JobState.HOLD, blocked=blocked)
+            return Listed(
+                job, quotas=last.quotas, throttle=halt if is_array_parent(job_id) else None
+            )
 
     async def _endings(self, listed: dict[str, Listed], now: int) -> dict[str, Listed]:
         """Find out how the jobs ended of which the listing does not say it, or not all."""
@@ -149,6 +155,15 @@ class Reader:
             del endings[job_id]
         return {i: each for i, each in found.items() if not is_array_parent(i)}
 
+    def _lingering(self, ended: dict[str, Listed], listed: dict[str, Listed]) -> dict[str, Listed]:
+        """Keep listing the jobs that PBS has dropped, so that an agent's client sees their end."""
+        now = trio.current_time()
+        self._dropped |= {
+            i: (each, now + _LINGER_FOR) for i, each in ended.items() if i not in listed
+        }
+        self._dropped = {i: d for i, d in self._dropped.items() if d[1] > now and i not in listed}
+        return {job_id: each for job_id, (each, _) in self._dropped.items()}
+
     def _finished(self, listed: Listed, now: int) -> Listed:
         """Add what the log says to a finished job that is still listed."""
         last = self.listed.get(listed.job.id, listed)
@@ -172,6 +187,15 @@ class Reader:
             # It must still fit when the scheduler gets to it.
             left -= min(_CLOSING_MARGIN, left // 2)
         return replace(job, wclimit=max(1, min(job.wclimit or left, left)))
+
+
+def _quotas(jobs: Iterable[Listed]) -> list[Quota]:
+    live = [each for each in jobs if each.quotas and not each.job.state.finished]
+    quotas = {quota.name: quota for each in live for quota in each.quotas}
+    for each in live:
+        for name, amount in each.job.quotas if each.on_its_way else ():
+            quotas[name] = replace(quotas[name], size=max(0, quotas[name].size - amount))
+    return [quotas[name] for name in sorted(quotas)]
 
 
 def _with_array_limits(listed: dict[str, Listed]) -> dict[str, Listed]:

@@ -19,6 +19,8 @@ class Listed(Struct, frozen=True, gc=False):
     """Those that the job draws on."""
     too_soon: str = ""
     """Why PBS cannot start it yet, though the scheduler knows when it will."""
+    on_its_way: bool = False
+    """It holds its share already, but counts as waiting until a mom has accepted it."""
     stand_in: bool = False
     """It has ended, and PBS shows its array's attributes in place of its own."""
     gpus: Counts = ()

@@ -90,6 +90,12 @@ class StartChecks:
                 return f"PBS has no node {share.node}"
             if (share.tasks < 1 and not share.amounts) or share.request >= len(job.requests):
                 return f"the tasks given to {share.node} are not among the job's"
+        given = [0] * len(job.requests)
+        for share in command.placement:
+            given[share.request] += share.tasks
+        # OpenPBS would accept the start, and its mom then send the job back.
+        if job.layout and given != [request.tasks for request in job.requests]:
+            return f"it was given {sum(given)} tasks, which are not its {job.tasks} chunks"
         return ""
 
     def _newly_reserved(self, job: Job, placement: Placement) -> str:

@@ -94,7 +94,7 @@ class Torque(Flavour):
         # A node shows only its total of GPUs; those in use appear in the jobs.
         used: Counter[str] = Counter()
         for each in jobs:
-            if each.gpus and each.job.state is JobState.RUNNING:
+            if each.gpus and (each.job.state is JobState.RUNNING or each.on_its_way):
                 used.update(dict(each.gpus))
         nodes = with_classes(self._nodes, site.queues.values())
         for name, node in nodes.items():

@@ -132,7 +132,8 @@ class Victims:
                     victims, allocation = rest, fewer
             step = (step + 1) // 2 if step > 1 else 0
         numbers, _, nodes, _ = self._cells_of(victims)
-        victims = np.unique(numbers[np.isin(nodes, [node for _, node, _, _ in allocation])])
+        needed = list(record.shape.pieces(allocation, self._cluster.table))
+        victims = np.unique(numbers[np.isin(nodes, needed)])
         if not len(victims):
             return None
         self._left[victims] = False

@@ -65,10 +65,13 @@ class Search:
         self._ranks = np.full((len(choices), len(hosts)), PLENTY, np.int64)
         for ranks, nodes in zip(self._ranks, choices, strict=True):
             ranks[nodes] = np.arange(len(nodes))
-        # The most particular request goes first; if that fails, the largest.
+        # One request may take the only nodes that suit another, so several orders are tried.
         largest = sorted(shape.needs, key=lambda need: [-amount for _, amount in need.draws])
         particular = sorted(largest, key=lambda need: len(choices[need.index]))
-        self._orders = [particular] if particular == largest else [particular, largest]
+        orders = [particular, largest, list(shape.needs)]
+        if len(largest) > 1:
+            orders.append(sorted(largest, key=self._hosts_with_room))
+        self._orders = list(dict.fromkeys(map(tuple, orders)))
         self._packs = layout.arrangement == "pack" and sum(n.request.tasks for n in shape.needs) > 1
 
     def within(self, nodes: Ints) -> Allocation | None:
@@ -81,6 +84,11 @@ class Search:
                 if allocation := self._fill(scope, order):
                     return allocation
         return None
+
+    def _hosts_with_room(self, need: Need) -> int:
+        nodes = self._choices[need.index]
+        totals = by_host(self._level.take(nodes, axis=1), self._hosts.take(nodes))
+        return int(np.count_nonzero(tasks_that_fit(need.draws, totals)))
 
     def _suffice(self, totals: Ints) -> Mask:
         wanted: dict[int, int] = {}

@@ -51,7 +51,7 @@ def add_exclusion(pieces: Pieces, layout: Layout, table: NodeTable) -> None:
     if owners := [node for node in whole if wanted[node] == OWN_HOST]:
         hosts = host_numbers(table)
         whole += (np.isin(hosts, hosts[owners]) & table.present).nonzero()[0].tolist()
-    rows = [row for name, row in table.resources.items() if is_divisible(name)] if whole else []
+    rows = [row for name, row in table.resources.items() if name == "jobs" or is_divisible(name)]
     for node in whole:
         amounts = pieces.setdefault(node, {})
         for row in rows:

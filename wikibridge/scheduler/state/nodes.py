@@ -143,6 +143,8 @@ class NodeTable:
             counted.update(f"gres:{name}" for name, _ in node.gres)
             counted.update(f"class:{name}" for name, _ in node.classes)
             counted.update(name for name in ("jobs", "tasks") if self._size(index, name) < PLENTY)
+            # A task on a host may need no processor, so only this shows that it is there.
+            counted.update(["jobs"] if node.host else [])
             by_user |= config.access == "SINGLEUSER"
             by_user |= bool(config.max_jobs_per_user or config.max_procs_per_user)
             self._capacities[index] = [self._size(index, name) for name in self.resources]

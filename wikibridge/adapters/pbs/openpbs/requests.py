@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from wikibridge.adapters.pbs.openpbs.definitions import counted_as, definition
-from wikibridge.adapters.pbs.openpbs.vnodes import feature_of, is_condition
+from wikibridge.adapters.pbs.openpbs.vnodes import BY_VNODE, feature_of, is_condition
 from wikibridge.adapters.pbs.site import Listed, PbsSite
 from wikibridge.adapters.pbs.values import Attributes, count
 from wikibridge.model import Counts, Job, Layout, Request
@@ -26,11 +26,12 @@ def with_chunks(job: Job, attributes: Attributes, site: PbsSite) -> Listed:
     job = replace(job, requests=tuple(request for request, _, _ in parts), layout=layout)
     if job.tasks > 1 and layout.arrangement != "pack":
         job = excluding(job, site.single_vnode_only)
+    conditions = {condition for _, _, asked in parts for condition in asked}
     return Listed(
         # A queue has no slots: a vnode is in it or not.
         replace(job, class_slots=0),
         chunks=tuple(amounts for _, amounts, _ in parts),
-        conditions=frozenset(condition for _, _, asked in parts for condition in asked),
+        conditions=frozenset(conditions | {BY_VNODE} if "vnode" in layout.groups else conditions),
     )
 
 

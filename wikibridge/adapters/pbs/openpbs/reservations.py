@@ -119,7 +119,7 @@ def _later_starts(attributes: Attributes, start: int) -> list[int]:
         raise ValueError(f"it recurs more than {MOST_PERIODS} times")
     # The server has counted the periods already, and `start` is that of the current one.
     parts = attributes["reserve_rrule"].split(";")
-    rule = ";".join(part for part in parts if not part.startswith(("COUNT", "UNTIL")))
+    rule = ";".join(part for part in parts if part and not part.startswith(("COUNT", "UNTIL")))
     try:
         first = datetime.fromtimestamp(start, ZoneInfo(get("reserve_timezone", "UTC")))
     except (KeyError, OSError) as error:

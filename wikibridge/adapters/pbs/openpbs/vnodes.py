@@ -20,6 +20,8 @@ _LIMITS = {
     "max_user_run": "use MAXJOBPERUSER in its NODECFG instead",
     "max_group_run": "set it on a queue instead",
 }
+BY_VNODE = ("vnode", "")
+"""The condition of a job that is grouped by `vnode`, which is otherwise no feature."""
 _PROVISIONED = ("aoe", "eoe")
 
 
@@ -120,8 +122,9 @@ def as_node(
         else text
         for name, text in vnode.values.items()
     }
-    arch = values.pop("arch", "")
-    values.pop("vnode", None)
+    arch = values.get("arch", "")
+    if BY_VNODE not in conditions:
+        values.pop("vnode", None)
     sizes, free = {}, {}
     for name, amount in vnode.has.items():
         row, unit = counted_as(name, site)
@@ -154,7 +157,7 @@ def _features(
             if not is_condition(value, resource):
                 features.add(feature_of(name, value, resource))
     for name, value in conditions:
-        if (kind := site.resources.get(name)) and _meets(values.get(name), value, kind):
+        if value and (kind := site.resources.get(name)) and _meets(values.get(name), value, kind):
             features.add(feature_of(name, value, kind))
     return frozenset(features)
 

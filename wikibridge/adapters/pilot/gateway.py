@@ -11,12 +11,20 @@ from pathlib import Path
 import msgspec
 
 from wikibridge.adapters.base import ManagerError
+from wikibridge.adapters.pilot.gram import Gram
 from wikibridge.adapters.pilot.messages import LOG_MARK, LogLine, Ticket, read_log
-from wikibridge.adapters.pilot.providers import Shape, feed, provider_for
+from wikibridge.adapters.pilot.providers import Condor, Local, Pbs, Provider, Shape, Slurm, feed
 from wikibridge.adapters.process import run_command
 from wikibridge.config import SiteSettings
 
 TIMEOUT = 60
+_PROVIDERS: dict[str, type[Provider]] = {
+    "LOCAL": Local,
+    "SLURM": Slurm,
+    "PBS": Pbs,
+    "CONDOR": Condor,
+    "GRAM": Gram,
+}
 _DONE = "the-script-reached-its-end"
 
 
@@ -25,13 +33,14 @@ class Gateway:
 
     def __init__(self, site: SiteSettings, local_folder: Path) -> None:
         self._site = site
-        self._provider = provider_for(site)
+        self._provider = _PROVIDERS[site.provider](site)
         folder = site.work_dir or ("~/.wikibridge" if site.prefix else str(local_folder))
         at_home = folder.startswith("~/")
         self._folder = f"~/{shlex.quote(folder[2:])}" if at_home else shlex.quote(folder)
 
     async def submit(self, block: Shape, ticket: Ticket) -> None:
-        own = ("wikibridge",) if self._site.prefix else (sys.executable, "-m", "wikibridge")
+        remote = self._site.prefix or self._site.gatekeeper
+        own = ("wikibridge",) if remote else (sys.executable, "-m", "wikibridge")
         worker = shlex.join(self._site.worker or own)
         start = (
             '#!/bin/sh\ncd "$(dirname "$0")" || exit\n'
@@ -53,15 +62,15 @@ class Gateway:
 
     async def last_words(self, name: str) -> str:
         """The end of what a block printed, on one line."""
-        script = f"cat {name}.log* | grep -v {LOG_MARK} | tail -c 400"
+        script = f"{self._provider.log(name)} | grep -v {LOG_MARK} | tail -c 400"
         return " ".join((await self._run(script)).split())
 
     async def log_lines(self, name: str) -> list[LogLine]:
         """What a block's workers have printed for the pool."""
-        return read_log(await self._run(f"cat {name}.log* | grep -a {LOG_MARK} || :"))
+        return read_log(await self._run(f"{self._provider.log(name)} | grep -a {LOG_MARK} || :"))
 
     async def clean(self, names: list[str]) -> None:
-        await self._run(*(f"rm -f {n}.ticket {n}.sh {n}.log* {n}.pid" for n in names))
+        await self._run(*map(self._provider.clean, names))
 
     async def _run(self, *steps: str) -> str:
         # The braces make the shell read the whole script before any command can consume it.

@@ -35,6 +35,14 @@ class Provider(ABC):
     def listing(self, names: list[str]) -> str:
         """Print at least those of the names that are queued or running, or else fail."""
 
+    def log(self, name: str) -> str:
+        """Print what the block has printed, as far as that has arrived."""
+        return f"cat {name}.log*"
+
+    def clean(self, name: str) -> str:
+        """Remove the files of a block that is gone."""
+        return f"rm -f {name}.*"
+
 
 class Local(Provider):
     def submit(self, block: Shape) -> str:
@@ -140,18 +148,6 @@ class Condor(Provider):
 
     def listing(self, names: list[str]) -> str:
         return "condor_q -constraint 'JobStatus != 4' -autoformat JobBatchName"
-
-
-def provider_for(site: SiteSettings) -> Provider:
-    match site.provider:
-        case "LOCAL":
-            return Local(site)
-        case "SLURM":
-            return Slurm(site)
-        case "PBS":
-            return Pbs(site)
-        case "CONDOR":
-            return Condor(site)
 
 
 def _without(prefix: str) -> str:

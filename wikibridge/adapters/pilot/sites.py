@@ -90,7 +90,7 @@ class Site:
         fitting = machine_procs() // settings.jobs_per_node if here else 1
         usual = max(1, fitting) if settings.provider == "LOCAL" else MAX_BLOCKS
         self.max_blocks = settings.max_blocks or usual
-        self.max_nodes = 1 if settings.provider == "LOCAL" else settings.max_nodes
+        self.max_nodes = 1 if settings.provider in ("LOCAL", "GRAM") else settings.max_nodes
         self.memory = settings.memory or (machine_memory() // self.max_blocks if here else 0)
 
     @property

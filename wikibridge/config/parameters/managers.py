@@ -110,8 +110,12 @@ class SiteSettings(Struct, frozen=True):
     name: str = ""
     manager: Annotated[str, Param("RM", "The PILOT manager it serves; all by default.")] = ""
     provider: Annotated[
-        Literal["LOCAL", "SLURM", "PBS", "CONDOR"], Param("PROVIDER", "What starts its blocks.")
+        Literal["LOCAL", "SLURM", "PBS", "CONDOR", "GRAM"],
+        Param("PROVIDER", "What starts its blocks."),
     ] = "LOCAL"
+    gatekeeper: Annotated[
+        Text, Param("GATEKEEPER", "For GRAM: a contact such as `ce.example.org/jobmanager-condor`.")
+    ] = ""
     queue: Annotated[str, Param("QUEUE", "The queue or partition for blocks.")] = ""
     account: Annotated[str, Param("ACCOUNT", "The account that pays for blocks.")] = ""
     jobs_per_node: Annotated[

@@ -209,6 +209,8 @@ def _check_sites(settings: Settings, draft: Draft) -> None:
         entry, label = draft.objects["SITECFG"][site.name], f"SITECFG[{site.name}]"
         if ("provider",) not in entry.values:
             draft.problems.error(entry.where, f"{label} needs a PROVIDER")
+        if (site.provider == "GRAM") != bool(site.gatekeeper):
+            draft.problems.error(entry.where, f"{label}: PROVIDER=gram and GATEKEEPER go together")
         if site.manager and site.manager not in pools:
             message = f"{label} RM={site.manager} names no RMCFG of TYPE=PILOT"
             draft.problems.error(entry.place("manager"), message)

@@ -51,6 +51,7 @@ LONGEST_LINE = (128 << 10) - 1
 
 Word: TypeAlias = str | bytes | os.PathLike[str]
 
+_LIKE_CODE = re.compile(rb"""[\s'"`;|&$()<>]""")
 _UPLOAD_SIZE = 512 << 10
 _CODE_OPTIONS = {
     rb"(ba|da|k|z|t?c|fi|a)?sh": rb"-[A-Za-z]*c[A-Za-z]*",
@@ -102,6 +103,8 @@ class Client:
         if not argv or not argv[0]:
             raise WikibridgeError("give the command to run, as in: wikibridge submit -- sleep 10")
         picked, texts = _choose_tasks(lines, indices)
+        if texts and b"{}" in os.fsencode(output) + b" " + os.fsencode(error):
+            raise WikibridgeError("{} is not replaced in --output or --error: use %i, the index")
         argv, slots = _place_line(argv) if texts else (argv, frozenset())
         submit = requests.Submit(
             _program(argv, directory, output, error, environment),
@@ -163,10 +166,11 @@ class Client:
         *,
         time: int = 0,
         memory: int = 0,
+        max_fails: int = 0,
         environment: Mapping[str, str] | None = None,
     ) -> Receipt:
         """Run the failed tasks of a finished sweep again. With none, the receipt has no ids."""
-        retry = requests.Retry(sweep, _variables(environment), time, memory)
+        retry = requests.Retry(sweep, _variables(environment), time, memory, max_fails)
         return transport.ask(self._queue(), retry, Receipt, patient=True)
 
     def cancel(self, name: str) -> None:
@@ -255,15 +259,17 @@ def _choose_tasks(
 
 
 def _place_line(argv: tuple[bytes, ...]) -> tuple[tuple[bytes, ...], frozenset[int]]:
-    """Find the words that take the line. An interpreter's code never does, since it would run."""
+    """Find the words that take the line. None may be code, since the line would then run."""
+    if not any(b"{}" in word for word in argv):
+        argv = (*argv, b"{}")
+    marked = frozenset(place for place, word in enumerate(argv) if b"{}" in word)
     code = {place for start in range(len(argv)) for place in _code_after(argv, start)}
-    marked = {place for place, word in enumerate(argv) if b"{}" in word}
-    if marked and marked <= code:
+    if any(place in code or _LIKE_CODE.search(argv[place]) for place in marked):
         raise WikibridgeError(
-            "a line put inside a script would be run as code: pass it as an argument, as in"
+            "a line put inside a script could be run as code: pass it as an argument, as in"
             """ sh -c 'wc "$1"' - {}"""
         )
-    return (argv, frozenset(marked - code)) if marked else ((*argv, b"{}"), frozenset({len(argv)}))
+    return argv, marked
 
 
 def _code_after(argv: tuple[bytes, ...], start: int) -> Iterator[int]:

@@ -167,3 +167,29 @@ def test_a_sweep_is_listed_and_retried_after_it_has_left_the_queue(bench, monkey
     [tasks] = Subject(bench.queue, "s1").tasks(only_failed=False)
     assert [(task.job, task.state) for task in tasks] == [("1", "succeeded"), ("3", "succeeded")]
     assert not any(batch.submit.program.environment for batch in bench.queue.batches_of(1))
+
+
+def test_a_restart_after_a_retry_dooms_no_job(bench):
+    bench.add()
+    bench.add()
+    bench.add("afternotok:s1", "afterok:2")
+    bench.add("afterany:1", "afterok:2")
+    bench.end("1", "exit code 1")
+    retry = bench.queue.add(script(bench.folder, "true"), "u", "g", retry_of=1)
+    bench.add("afterok:s1")
+    bench.restart()
+    bench.end(retry.ids[0])
+    bench.restart()
+    assert [bench.standing(job) for job in "346"] == ["waits", "waits", "free"]
+
+
+def test_the_sweeps_that_left_longest_ago_are_forgotten(bench, monkeypatch):
+    monkeypatch.setattr(queues, "FINISHED_SHOWN", 0)
+    monkeypatch.setattr(stores, "PAST_BATCHES_KEPT", 2)
+    bench.add()
+    for _ in range(5):
+        bench.end(bench.add().ids[0])
+    bench.end("1")
+    assert bench.queue.batches_of(1)
+    with pytest.raises(WikibridgeError, match="too long ago"):
+        bench.queue.batches_of(2)

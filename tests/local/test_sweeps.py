@@ -60,6 +60,10 @@ def test_each_line_is_one_argument_and_has_its_own_files(client, tmp_path):
         (["python3", "-c", "print('{}')"], {"lines": ["a"]}, "run as code"),
         (["ls"], {"lines": ["a".encode("utf-16")]}, "UTF-16"),
         (["ls"], {"lines": ["a" * 200_000]}, "too long"),
+        (["flock", "l", "-c", "echo {}"], {"lines": ["a"]}, "run as code"),
+        (["sh", "-c", "cat {} >$1", "-", "{}.out"], {"lines": ["a"]}, "run as code"),
+        (["sh", "-c"], {"lines": ["a"]}, "run as code"),
+        (["ls"], {"lines": ["a"], "output": "{}.out"}, "use %i"),
         (["ls"], {"lines": []}, "no tasks"),
         (["ls"], {"lines": "abc"}, "not strings"),
         (["ls"], {"lines": ["a"], "indices": [1]}, "indices 0 to 0"),
@@ -114,6 +118,8 @@ def test_too_many_failures_stop_a_sweep(client, tmp_path):
     assert client.wait(sweep).failed == 200
     assert len(lines(tmp_path / "log")) == 4
     assert "--max-fails 4" in client.tasks(sweep)[-1].failure
+    client.wait(client.retry(sweep, max_fails=6).sweep)
+    assert len(lines(tmp_path / "log")) == 4 + 6
 
 
 def test_a_sweep_is_held_awaited_and_cancelled_as_one(daemon, client, tmp_path):
@@ -131,6 +137,8 @@ def test_a_sweep_is_held_awaited_and_cancelled_as_one(daemon, client, tmp_path):
     client.cancel(receipt.sweep)
     assert client.wait(receipt.sweep).failed == 4
     assert [client.wait(each.sweep).failed for each in later] == [1, 0, 0]
+    with pytest.raises(WikibridgeError, match="can never be met"):
+        client.retry(later[0].sweep)
     client.cancel(receipt.sweep)
 
 

@@ -115,7 +115,11 @@ async def first_fit(pool):
     while True:
         await pool.changed()
         await pool.poll()
-        waiting = [job.id for job in pool.tracker.jobs.values() if job.state is JobState.IDLE]
+        waiting = [
+            job.id
+            for job in pool.tracker.jobs.values()
+            if job.state is JobState.IDLE and not job.requests[0].features
+        ]
         slots = [
             node.name
             for node in pool.tracker.nodes.values()
@@ -397,3 +401,26 @@ async def test_a_damaged_block_file_stops_no_pool(autojump_clock, world, tmp_pat
     (folder / "wb-0.json").write_bytes(b"\0\xff")
     async with world.pool("good") as pool:
         assert (await outcome(pool.queue, world.submit(pool))).failed == 0
+
+
+async def test_a_job_that_had_succeeded_when_it_was_cancelled_is_no_failure(autojump_clock, world):
+    world.job_seconds = 20
+    async with world.pool("good") as pool:
+        receipt = world.submit(pool)
+        await trio.sleep(10)
+        await pool.execute([Cancel("1")])
+        assert not (await outcome(pool.queue, receipt)).failed
+
+
+async def test_a_job_that_cannot_start_does_not_wait_for_a_dead_site(
+    autojump_clock, world, monkeypatch
+):
+    async def run(self, order):
+        ended = Ended(order.job, order.attempt, 127, note="no program", unfit=True)
+        self.say.send_nowait(messages.encode(ended))
+
+    monkeypatch.setattr(PretendedWorker, "run", run)
+    async with world.pool("good", "refusing", max_blocks=1) as pool:
+        with trio.fail_after(600):
+            result = await outcome(pool.queue, world.submit(pool, count=3))
+    assert [failure.why[:10] for failure in result.failures] == ["no program"] * 3

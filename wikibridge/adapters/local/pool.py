@@ -190,6 +190,8 @@ class Pool(Adapter):
         if self.reruns:
             end_time = int(time.time()) - ended.seconds_ago
             self._unsaved_ends.append(reserve.UnsavedEnd(entry.start_time, end_time, ended))
+        if ended.exit_code == 0 and not ended.signalled:
+            entry.fate = ""  # It had succeeded before the order to stop reached it.
         if not ended.began:
             self.log.warning("job put back", job=ended.job, cause=ended.note)
         if entry.fate == "requeue" or not (ended.began or entry.fate):

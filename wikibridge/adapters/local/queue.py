@@ -186,7 +186,7 @@ class JobQueue:
                 del self._sweeps[batch.sweep][batch.first]
                 if not self._sweeps[batch.sweep]:
                     del self._sweeps[batch.sweep]
-        self.store.retire(batches, entries)
+        self.store.retire(batches, entries, self._sweeps)
 
     def _admit_batch(self, batch: Batch) -> JobArray:
         array = self.arrays[batch.first] = JobArray(batch)
@@ -217,16 +217,12 @@ class JobQueue:
             array.count_failure(failure)
         if not array.unfinished:
             array.done.set()
-            self._amend(array, array.batch.without_secrets().submit)
+            self._unsaved_batches[entry.batch] = array.batch = array.batch.without_secrets()
 
     def _heed_max_fails(self, array: JobArray) -> None:
         if array.stopped and array.waiting:
             why = f"not run: the sweep was stopped by --max-fails {array.batch.submit.max_fails}"
             self._release_dependents(*self._cancel_waiting(array, why))
-
-    def _amend(self, array: JobArray, submit: Submit) -> None:
-        array.batch.submit = submit
-        self._unsaved_batches[array.batch.first] = array.batch
 
     def _show(self, entry: QueuedJob) -> None:
         array, job = self.arrays[entry.batch], str(entry.id)
@@ -269,7 +265,7 @@ class JobQueue:
             entry = pending.pop()
             pending += self._settle(str(entry.id), entry)
             array = self.arrays[entry.batch]
-            if not array.waiting:
+            if not array.waiting and entry.batch == max(self._sweeps[array.batch.sweep]):
                 pending += self._settle(sweep_name(array.batch.sweep), _summary(array))
 
     def _settle(self, name: str, other: QueuedJob) -> list[QueuedJob]:
@@ -287,8 +283,11 @@ class JobQueue:
     def _drop_met(self, array: JobArray, job: str, still_open: list[Dependency]) -> None:
         if still_open:
             array.unmet[job] = still_open
-        elif array.unmet.pop(job, None) and not array.unmet:
-            self._amend(array, replace(array.batch.submit, depends=()))
+        # A retry can change a sweep's outcome, so that this one was met must be stored at once.
+        elif array.unmet.pop(job, None) and (not array.unmet or sweep_number(job)):
+            left = tuple(each for depends in array.unmet.values() for each in depends)
+            array.batch.submit = replace(array.batch.submit, depends=left)
+            self._unsaved_batches[array.batch.first] = array.batch
         if array.show_awaited():
             for entry in self._waiting_in(array):
                 self._show(entry)

@@ -119,6 +119,8 @@ class Retry(Query, frozen=True):
     wclimit: Amount = 0
     """This and the next are 0 to stay as they were."""
     memory: Amount = 0
+    max_fails: Amount = 0
+    """The sweep's own would stop each retry at the same tasks."""
 
 
 class Receipt(Struct, frozen=True):

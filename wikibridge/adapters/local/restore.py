@@ -23,7 +23,8 @@ def catch_up(restored: Path, later: Path | None, history: History, records: Path
     """Change the file `restored`, and count its unfinished jobs by what became of them.
 
     `later` is a copy of the queue that it replaces, if that can be read, and `records` is the
-    folder of that queue's run records. A job that has been cancelled since waits again.
+    folder of that queue's run records. A job that has been cancelled since waits again,
+    unless its sweep has been retried.
     """
     counts: Counter[str] = Counter()
     with contextlib.ExitStack() as stores:
@@ -36,13 +37,16 @@ def catch_up(restored: Path, later: Path | None, history: History, records: Path
             or any(_same(batch, other_batches.get(first)) for first, batch in batches.items())
         )
         changed = []
+        since = [*other_batches.values(), *other.past_batches(after=store.last_id)] if other else []
+        retried = {it.retry_of for it in since if related and it.first > store.last_id}
         for entry in entries.values():
             if entry.state.finished:
                 continue
             known = history(entry.id, batches[entry.batch])
             if other and related and entry.id <= other.last_id:
                 known = other_entries.get(entry.id) or known or _as_remembered(entry, other)
-            if known and (entry.node or not _NEVER_ENDED.fullmatch(known.failure)):
+            superseded = batches[entry.batch].sweep in retried
+            if known and (entry.node or superseded or not _NEVER_ENDED.fullmatch(known.failure)):
                 entry = known
             elif (records / f"{entry.id}.{entry.attempts}").exists():
                 # The queue will take that record for this job's, which it is not in a stranger's.
@@ -69,7 +73,7 @@ def _add_later_jobs(
     store.update([batches[first] for first in live], kept)
     past = other.past_batches(after=store.last_id)
     past += [batches[first].without_secrets() for first in {e.batch for e in later} - live]
-    store.retire(past, ())
+    store.retire(past, (), live=[batch.sweep for batch in batches.values()])
     store.skip_ids(other.last_id, other.last_forgotten, failures + dropped)
     return len(dropped)
 

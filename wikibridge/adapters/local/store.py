@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from wikibridge.adapters.local.requests import Failure, Submit
 from wikibridge.errors import ManagerError, StoreError
-from wikibridge.model import JobState
+from wikibridge.model import Dependency, JobState
 from wikibridge.storage.database import Migration, Schema, open_database, reporting, transaction
 
 FILE_NAME = "jobs.db"
@@ -51,7 +51,7 @@ SCHEMA = Schema(
         Migration(
             [
                 """CREATE TABLE past_batches (first INTEGER PRIMARY KEY, last INTEGER NOT NULL,
-                    sweep INTEGER NOT NULL, body BLOB NOT NULL)""",
+                    sweep INTEGER NOT NULL, retired INTEGER NOT NULL, body BLOB NOT NULL)""",
                 "CREATE INDEX past_batches_by_sweep ON past_batches (sweep)",
                 "ALTER TABLE failures ADD COLUMN exit_code INTEGER",
                 """UPDATE failures SET exit_code = CAST(substr(why, 11) AS INTEGER)
@@ -72,6 +72,8 @@ class Batch(Struct):
     queue_time: int
     retry_of: int = 0
     """The sweep whose failed tasks it runs again."""
+    never_met: tuple[Dependency, ...] = ()
+    """What it was still waiting for when it ended. A retry waits for the same."""
 
     @property
     def last(self) -> int:
@@ -84,7 +86,8 @@ class Batch(Struct):
     def without_secrets(self) -> "Batch":
         """Return what is kept once its jobs have finished. An environment may hold secrets."""
         program = replace(self.submit.program, environment=())
-        return replace(self, submit=replace(self.submit, depends=(), program=program))
+        submit = replace(self.submit, depends=(), program=program)
+        return replace(self, submit=submit, never_met=self.submit.depends or self.never_met)
 
 
 class QueuedJob(Struct, omit_defaults=True, gc=False):
@@ -117,6 +120,7 @@ class QueuedJob(Struct, omit_defaults=True, gc=False):
     unfit_sites: tuple[str, ...] = ()
     """The pilot sites where it could not start. `other_sites` are those that are left to try."""
     other_sites: tuple[str, ...] = ()
+    unfit_note: str = ""
 
 
 def read_jobs(database: sqlite3.Connection) -> tuple[list[Batch], list[QueuedJob]]:
@@ -177,21 +181,30 @@ class Store:
             if failures:
                 self._add_failures(failures)
 
-    def retire(self, batches: list[Batch], entries: Iterable[int]) -> None:
-        """Take finished jobs out of the queue, and the batches that have no others."""
+    def retire(self, batches: list[Batch], entries: Iterable[int], live: Iterable[int]) -> None:
+        """Take finished jobs out of the queue, and the batches that have no others.
+
+        The sweeps that left longest ago are forgotten, unless they are among the `live` ones.
+        """
         with self._transaction(to_disk=False):
             self._db.executemany("DELETE FROM entries WHERE id = ?", zip(entries))
             for batch in batches:
                 self._db.execute("DELETE FROM batches WHERE first = ?", (batch.first,))
                 row = batch.first, batch.last, batch.sweep, msgpack.encode(batch)
-                self._db.execute("REPLACE INTO past_batches VALUES (?, ?, ?, ?)", row)
-            if batches:
+                self._db.execute("REPLACE INTO past_batches VALUES (?, ?, ?, 0, ?)", row)
                 self._db.execute(
-                    f"""DELETE FROM past_batches WHERE last <= ? - {PAST_JOBS_KEPT} OR first <=
-                    (SELECT first FROM past_batches ORDER BY first DESC
+                    "UPDATE past_batches SET retired = ? WHERE sweep = ?",
+                    (self.last_id, batch.sweep),
+                )
+            if batches:
+                old = self._db.execute(
+                    f"""SELECT DISTINCT sweep FROM past_batches WHERE retired < ? - {PAST_JOBS_KEPT}
+                    OR retired < (SELECT retired FROM past_batches ORDER BY retired DESC
                     LIMIT 1 OFFSET {PAST_BATCHES_KEPT})""",
                     (self.last_id,),
                 )
+                forgotten = {sweep for (sweep,) in old}.difference(live)
+                self._db.executemany("DELETE FROM past_batches WHERE sweep = ?", zip(forgotten))
 
     def skip_ids(self, last_id: int, last_forgotten: int, failures: list[Failure]) -> None:
         """Account for ids that another copy of this queue gave out, and for those that failed."""

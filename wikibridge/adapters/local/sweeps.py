@@ -102,6 +102,8 @@ class Subject:
             lines=tuple(submit.lines[offset] for offset in offsets) if submit.lines else (),
             wclimit=request.wclimit or submit.wclimit,
             memory=request.memory or submit.memory,
+            max_fails=request.max_fails,
+            depends=self._batches[-1].never_met,
         )
 
     def _failures(self, most: int) -> tuple[int, list[Failure]]:

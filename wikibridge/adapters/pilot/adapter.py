@@ -56,6 +56,7 @@ class PilotAdapter(Pool):
         self._started_at: dict[int, float] = {}
         """When each job on a worker began, on trio's clock."""
         self._clock_offset = 0.0
+        self._hopeless: set[str] = set()
 
     def built_from(self, settings: Settings) -> object:
         return settings.sites
@@ -132,6 +133,7 @@ class PilotAdapter(Pool):
         """The jobs that want nothing but a worker, counted no further than the sites could take."""
         # A back-off may have ended since the last report.
         self.show_nodes()
+        self._fail_stranded_jobs()
         waiting: Counter[Need] = Counter()
         held_back = self.held_back() if self.queue.with_waiting_jobs else ()
         enough = sum(site.limit for site in self.sites)
@@ -163,12 +165,12 @@ class PilotAdapter(Pool):
         if ended.unfit and not entry.fate:
             entry.unfit_sites = tuple(sorted({*entry.unfit_sites, worker.site.name}))
             entry.other_sites = self._sites_left(entry)
-            if entry.other_sites:
-                worker.site.unfit = ended.note
+            if set(entry.other_sites) - self._hopeless:
+                worker.site.unfit = entry.unfit_note = ended.note
                 entry.retrying = True
                 self.take_back(entry, blame=False, delay=0)
                 return
-            entry.unfit_sites = ()
+            entry.unfit_sites = entry.other_sites = ()
         elif ended.exit_code == 0:
             worker.site.score.add(SUCCESS)
             for site in self.sites if entry.unfit_sites else ():
@@ -197,6 +199,16 @@ class PilotAdapter(Pool):
         else:
             self.queue.put_back(entry, not_before=delay and int(time.time()) + delay)
             self.commit_soon()
+
+    def _fail_stranded_jobs(self) -> None:
+        """End the jobs that could not start, once every site that is left to try is down."""
+        before, self._hopeless = self._hopeless, {site.name for site in self.sites if site.hopeless}
+        for entry in list(self.queue.entries.values()) if self._hopeless - before else ():
+            stranded = entry.other_sites and self._hopeless.issuperset(entry.other_sites)
+            if stranded and entry.state is JobState.IDLE:
+                why = f"{entry.unfit_note}; and {', '.join(entry.other_sites)} cannot be reached"
+                self.queue.finish(entry, JobState.REMOVED, why)
+                self.commit_soon()
 
     def _sites_left(self, entry: QueuedJob) -> tuple[str, ...]:
         sites = filter(_need(self.queue.submission(entry)).fits, self.sites)

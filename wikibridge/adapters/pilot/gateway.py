@@ -62,12 +62,14 @@ class Gateway:
 
     async def last_words(self, name: str) -> str:
         """The end of what a block printed, on one line."""
-        script = f"{self._provider.log(name)} | grep -v {LOG_MARK} | tail -c 400"
+        script = f"({self._provider.log(name)}) | grep -v {LOG_MARK} | tail -c 400"
         return " ".join((await self._run(script)).split())
 
     async def log_lines(self, name: str) -> list[LogLine]:
         """What a block's workers have printed for the pool."""
-        return read_log(await self._run(f"{self._provider.log(name)} | grep -a {LOG_MARK} || :"))
+        # A log that cannot be fetched must not pass for an empty one.
+        fetch = f"text=$({self._provider.log(name)})"
+        return read_log(await self._run(fetch, f'printf %s "$text" | grep -a {LOG_MARK} || :'))
 
     async def clean(self, names: list[str]) -> None:
         await self._run(*map(self._provider.clean, names))

@@ -67,7 +67,7 @@ class Gram(Provider):
         done"""
 
     def log(self, name: str) -> str:
-        return self._at_site(f"cat {_folder(name)}/log")
+        return self._at_site(f"cat {_folder(name)}/log 2>/dev/null")
 
     def clean(self, name: str) -> str:
         remove = self._at_site(f"rm -rf {_folder(name)}")

@@ -26,6 +26,7 @@ LEAVING_GRACE = 2
 
 ACKNOWLEDGED = b"SC=0"
 _HEAD = b"CMD=PILOT ARG="
+_CONFIRMED_AT_ONCE = 100
 LOG_MARK = "wikibridge-pilot"
 
 Run: TypeAlias = tuple[str, int]
@@ -128,7 +129,7 @@ class WorkerConnection:
         self._due.set()
 
     def confirm(self, run: Run) -> None:
-        """Say that a result is stored, along with the next order or ping."""
+        """Say that a result is stored, with many others or in place of the next ping."""
         self._stored.append(run)
 
     async def serve(self, hear: Callable[[FromWorker], None]) -> str:
@@ -143,9 +144,11 @@ class WorkerConnection:
         while not self._channel.closed:
             with trio.move_on_after(self._ping_interval):
                 await self._due.wait()
-            self._orders += [Stored(self._stored)] if self._stored else []
+            if len(self._stored) >= (_CONFIRMED_AT_ONCE if self._orders else 1):
+                self._orders.append(Stored(self._stored))
+                self._stored = []
             payloads = [encode(order) for order in self._orders or [Ping()]]
-            self._orders, self._stored, self._due = [], [], trio.Event()
+            self._orders, self._due = [], trio.Event()
             try:
                 await self._channel.ask(payloads, POOL_SILENCE)
             except ManagerError:

@@ -36,8 +36,8 @@ class Provider(ABC):
         """Print at least those of the names that are queued or running, or else fail."""
 
     def log(self, name: str) -> str:
-        """Print what the block has printed, as far as that has arrived."""
-        return f"cat {name}.log*"
+        """Print what the block has printed, as far as that has arrived, or else fail."""
+        return f"cat {name}.log* || :"
 
     def clean(self, name: str) -> str:
         """Remove the files of a block that is gone."""

@@ -18,6 +18,7 @@ from wikibridge.text import counted
 
 MAX_BLOCKS = 16
 USUAL_THROTTLE = 2
+HOPELESS_SCORE = -3
 _PENALTIES = {"connection refused": -10, "timed out": -20, "did not finish within": -20}
 
 
@@ -126,6 +127,12 @@ class Site:
             return f"{standing}, so it is resting (SITECFG DELAYBASE, INITIALSCORE)"
         allowed = counted(self.limit, "job")
         return f"{standing}, which allows {allowed} at once (SITECFG JOBTHROTTLE, INITIALSCORE)"
+
+    @property
+    def hopeless(self) -> bool:
+        """It has failed again and again, and has no worker."""
+        down = self.failing and self.score.value <= HOPELESS_SCORE
+        return down and not any(block.workers for block in self.blocks.values())
 
     def backing_off(self, now: float) -> bool:
         return now < self.score.backoff_until

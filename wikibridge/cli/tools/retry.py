@@ -16,6 +16,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     queue, sweep = sweeps.connect(args, args.sweep)
-    receipt = queue.retry(sweep, time=args.time, memory=args.memory)
+    receipt = queue.retry(sweep, time=args.time, memory=args.memory, max_fails=args.max_fails)
     print(f"{counted(len(receipt.ids), 'task')} queued again", file=sys.stderr)
     return sweeps.acknowledge(args, queue, receipt, receipt.sweep)

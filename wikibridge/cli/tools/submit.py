@@ -20,7 +20,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--each-line", metavar="FILE", help="a task for each line, put in for {}; - for stdin")
     add("--array", type=_indices, metavar="INDICES", help="the tasks' indices: 1-100,205 or 0-99:3")
     add("--retries", type=whole, default=0, metavar="N", help="run a failed task N more times")
-    add("--max-fails", type=positive, default=0, metavar="N", help="stop once N tasks have failed")
     sweeps.add_queueing_options(parser)
     add("--procs", type=positive, default=1, metavar="N", help="processors for each job")
     add("--gpus", type=whole, default=0, metavar="N", help="GPUs for each job")

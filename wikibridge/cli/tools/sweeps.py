@@ -24,6 +24,13 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def add_queueing_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--wait", action="store_true", help="wait for the end; exit 0 if all succeeded")
+    add(
+        "--max-fails",
+        type=amount(int),
+        default=0,
+        metavar="N",
+        help="stop once N tasks have failed",
+    )
     add("--memory", type=amount(_megabytes), default=0, metavar="SIZE", help="MB, or such as 4G")
     add(
         "--time",

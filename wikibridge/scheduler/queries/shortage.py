@@ -130,7 +130,8 @@ def impossibility(cluster: Cluster, record: JobRecord) -> Refusal:
         for words, mask in need.match.tests(table):
             if not (left & mask).any():
                 among = " that it may otherwise use" if narrowed and (present & mask).any() else ""
-                return Refusal("node match", f"no node{among} {words}", never=True)
+                never = not cluster.capabilities.elastic
+                return Refusal("node match", f"no node{among} {words}", never=never)
             narrowed |= bool((left & ~mask).any())
             left = left & mask
     whole = Attempt(record, FOREVER, cluster.planner.capacity)

@@ -240,7 +240,10 @@ def parse_dependencies(text: str) -> list[Dependency]:
 def _choose_tasks(
     lines: Iterable[Word] | None, indices: Iterable[int] | None
 ) -> tuple[list[int], list[bytes]]:
-    texts = list(map(os.fsencode, lines or ()))
+    try:
+        texts = [os.fsencode(line).removesuffix(b"\n").removesuffix(b"\r") for line in lines or ()]
+    except TypeError as error:
+        raise WikibridgeError(f"a line must be text: {error}") from None
     picked = list(dict.fromkeys(indices or ()))
     if (lines is not None and not texts) or (indices is not None and not picked):
         raise WikibridgeError("the sweep has no tasks")

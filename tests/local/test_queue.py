@@ -193,3 +193,12 @@ def test_the_sweeps_that_left_longest_ago_are_forgotten(bench, monkeypatch):
     assert bench.queue.batches_of(1)
     with pytest.raises(WikibridgeError, match="too long ago"):
         bench.queue.batches_of(2)
+
+
+def test_a_stopped_sweep_does_not_hide_a_failed_run(bench):
+    queue = bench.queue
+    queue.add(script(bench.folder, "true", count=3, retries=1, max_fails=1), "u", "g")
+    queue.start(queue.entries["1"], "node")
+    assert queue.retry(queue.entries["1"], 7)
+    bench.end("2", "exit code 1")
+    assert [queue.entries[job].failure[:11] for job in "13"] == ["exit code 7", "not run: th"]

@@ -162,3 +162,9 @@ def test_a_terminal_gets_a_progress_bar(daemon, tmp_path):
     assert b"3/3" in os.read(screen, 1 << 16)
     os.close(screen)
     os.close(terminal)
+
+
+def test_retries_do_not_put_off_the_stop_of_a_sweep(client, tmp_path):
+    command = shell("echo >>log; exit 1")
+    client.wait(client.submit(command, count=30, retries=1, max_fails=2, procs=3).sweep)
+    assert 4 <= len(lines(tmp_path / "log")) < 30

@@ -55,7 +55,8 @@ class JobArray:
     def describe(self, entry: QueuedJob) -> Job:
         template = self.template
         if entry.retrying:
-            template = replace(template, flags=template.flags | {"RETRY"})
+            # It goes before the rest of its sweep, or --max-fails would act only at the end.
+            template = replace(template, flags=template.flags | {"RETRY"}, nice=-1)
         if entry.other_sites:
             sites = tuple(frozenset({site}) for site in entry.other_sites)
             template = replace(template, requests=(replace(template.requests[0], features=sites),))

@@ -197,7 +197,7 @@ class Pool(Adapter):
         if entry.fate == "requeue" or not (ended.began or entry.fate):
             self.queue.put_back(entry, 0 if ended.began else int(time.time()) + NO_ROOM_DELAY)
             return
-        if ended.exit_code != 0 and not entry.fate and self.queue.retry(entry):
+        if ended.exit_code != 0 and not entry.fate and self.queue.retry(entry, ended.exit_code):
             return
         entry.exit_code, entry.cpu_seconds = ended.exit_code, ended.cpu_seconds
         entry.completion_time = max(entry.start_time, int(time.time()) - ended.seconds_ago)

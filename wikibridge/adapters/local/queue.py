@@ -135,13 +135,13 @@ class JobQueue:
         self.save(entry)
         self._heed_max_fails(self.arrays[entry.batch])
 
-    def retry(self, entry: QueuedJob) -> bool:
+    def retry(self, entry: QueuedJob, exit_code: int | None) -> bool:
         """Make a job whose run failed wait again, if it has a retry left."""
         array = self.arrays[entry.batch]
         if array.stopped or entry.failed_runs >= array.batch.submit.retries:
             return False
         entry.failed_runs += 1
-        entry.retrying = True
+        entry.retrying, entry.last_exit_code = True, exit_code
         self.put_back(entry)
         return True
 
@@ -221,8 +221,13 @@ class JobQueue:
 
     def _heed_max_fails(self, array: JobArray) -> None:
         if array.stopped and array.waiting:
-            why = f"not run: the sweep was stopped by --max-fails {array.batch.submit.max_fails}"
-            self._release_dependents(*self._cancel_waiting(array, why))
+            cause = f"the sweep was stopped by --max-fails {array.batch.submit.max_fails}"
+            tried = [entry for entry in self._waiting_in(array) if entry.failed_runs]
+            for entry in tried:
+                code = entry.exit_code = entry.last_exit_code
+                ending = "lost" if code is None else f"exit code {code}"
+                self._close(entry, JobState.REMOVED, f"{ending}; not run again: {cause}")
+            self._release_dependents(*tried, *self._cancel_waiting(array, f"not run: {cause}"))
 
     def _show(self, entry: QueuedJob) -> None:
         array, job = self.arrays[entry.batch], str(entry.id)

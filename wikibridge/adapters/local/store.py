@@ -114,6 +114,8 @@ class QueuedJob(Struct, omit_defaults=True, gc=False):
     start_tick: int = 0
     suspend_tick: int = 0
     failed_runs: int = 0
+    last_exit_code: int | None = None
+    """That of the last of its failed runs."""
     retrying: bool = False
     """It waits again on purpose: after a failed run, or for another site."""
     gpus: tuple[str, ...] = ()

@@ -83,8 +83,8 @@ def complaint(name: str, result: Result) -> str:
     lines = [f"job {failure.job}: {failure.why}" for failure in result.failures]
     if result.total > 1:
         lines.insert(0, f"{result.failed} of {result.total} jobs failed")
-    if result.failed > len(result.failures) and sweep_number(name):
-        lines.append(f"`wikibridge tasks --failed {name}` lists them all")
+    if result.failed > 1 and sweep_number(name):
+        lines.append(f"`wikibridge tasks --failed {name}` lists their indices and output files")
     return "\n".join(lines)
 
 

@@ -44,7 +44,7 @@ def test_check_config_accepts_no_file_that_is_not_there(capsys):
 
 
 def test_submit_may_follow_serve_at_once(tmp_path, monkeypatch):
-    monkeypatch.setattr("wikibridge.cli.tools.submit.START_PATIENCE", 60)
+    monkeypatch.setattr("wikibridge.client.START_PATIENCE", 60)
     (tmp_path / "maui.cfg").write_text("RMCFG[local] TYPE=LOCAL\n")
     with subprocess.Popen([*WIKIBRIDGE, "serve", "--config", "maui.cfg"]) as daemon:
         try:
@@ -55,6 +55,6 @@ def test_submit_may_follow_serve_at_once(tmp_path, monkeypatch):
 
 
 def test_submit_gives_up_without_a_daemon(monkeypatch, capsys):
-    monkeypatch.setattr("wikibridge.cli.tools.submit.START_PATIENCE", 0)
+    monkeypatch.setattr("wikibridge.client.START_PATIENCE", 0)
     assert main(["submit", "--", "true"]) == 1
     assert "no daemon is listening" in capsys.readouterr().err

@@ -290,10 +290,12 @@ async def test_commands_go_through_the_loop(clock, run, a):
         await trio.sleep(1)
         loop = daemon.managers["a"]
         assert await loop.carry_out(lambda: [Decision(Cancel("1"), "asked")]) == [DONE]
-        with pytest.raises(KeyError):
-            await loop.carry_out(lambda: {}["bug"])
         await trio.sleep(2)
         assert times(a.polls) == [0, 1, 2]
+        with pytest.raises(KeyError):
+            await loop.carry_out(lambda: {}["bug"])
+        await trio.sleep(5)
+        assert daemon.health().managers[0].rebuilds == 1
         a.on_poll = failing(ManagerError("no route"))
         await trio.sleep(30)
         with pytest.raises(ManagerError, match="a is unreachable: no route"):

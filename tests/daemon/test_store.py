@@ -3,7 +3,7 @@ import os
 import sqlite3
 
 import pytest
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from wikibridge.daemon import store
 from wikibridge.daemon.database import FILE_NAME
@@ -144,5 +144,5 @@ def test_a_row_is_retracted_while_it_waits_for_the_disk(tmp_path):
 
 def test_a_retraction_does_not_scan_the_history(tmp_path):
     with store.open_store(tmp_path) as opened:
-        plan = query_history(opened.path, f"EXPLAIN QUERY PLAN {store._RETRACT}", *astuple(ENDED))
+        plan = query_history(opened.path, f"EXPLAIN QUERY PLAN {store._ENDED_AT}", ENDED.end)
     assert "finished_by_end" in str(plan)

@@ -28,7 +28,7 @@ HOW = {"timeout": 9, "watch": float(os.environ.get("WIKIBRIDGE_WATCH", 0))}
 # The open departures that docs/conformance.md lists. Any other fails its test.
 KNOWN = {
     "local": {"life.unfit-start"},
-    "torque": {"life.unfit-start", "life.repeat", "life.wrong-state"},
+    "torque": {"life.unfit-start", "life.repeat"},
     "slurm": {"life.record", "life.repeat", "life.nodes", "cluster.amounts", "cluster.node-states"},
 }
 

@@ -145,6 +145,9 @@ class Controller:
             return DONE
         self._alarm.ring()
         if isinstance(command, Start):
+            tasks = sum(share.tasks for share in command.placement)
+            if tasks != listed.job.tasks:
+                return Outcome(Status.REFUSED, f"the job has {listed.job.tasks} tasks, not {tasks}")
             upcoming = self._starts_after(batch.commands, index)
             if refusal := await batch.checks.refusal(command, upcoming):
                 return refusal
@@ -171,6 +174,12 @@ class Controller:
             case Resume():
                 return await self._resume(command.job)
             case Suspend():
+                # A slow qsig is taken to succeed, so the state is checked first.
+                if listed.job.state is not JobState.RUNNING:
+                    await self._reader.refresh()
+                    job = self._reader.tracker.jobs.get(command.job)
+                    if job is None or job.state is not JobState.RUNNING:
+                        return Outcome(Status.REFUSED, "the job is not running")
                 batch.suspensions[index] = self._suspensions[command.job] = _Suspension()
                 self._background.start_soon(self._suspend, command.job)
                 return DONE

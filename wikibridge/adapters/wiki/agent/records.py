@@ -49,14 +49,19 @@ class RecordTable:
         self._tombstones.pop(name, None)
         self._note(name, record)
 
-    def drop(self, name: str, tombstone: bytes) -> None:
-        self._listed.pop(name, None)
+    def drop(self, name: str, tombstone: bytes, *, listed: bool = False) -> None:
+        """If `listed`, full listings have the tombstone too, for as long as it lasts."""
+        if listed:
+            self._listed[name] = tombstone
+        else:
+            self._listed.pop(name, None)
         self._tombstones.pop(name, None)
         self._note(name, tombstone)
         self._tombstones[name] = now = time.monotonic()
         horizon = now - MEMORY_SECONDS
         for old in list(takewhile(lambda each: self._tombstones[each] < horizon, self._tombstones)):
             del self._tombstones[old], self._changes[old]
+            self._listed.pop(old, None)
             self._unsent.pop(old, None)
 
     def query(self, since: int, names: Sequence[str] = ()) -> list[bytes]:

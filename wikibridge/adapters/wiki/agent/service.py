@@ -31,6 +31,7 @@ from wikibridge.protocol.records import join_listing
 
 FIRST_BATCH = 32
 SAME_POLL_SECONDS = 1
+KEPT_SECONDS = 300
 POLL_GAP = 0.1
 
 Send = Callable[[Sequence[bytes]], Awaitable[None]]
@@ -148,7 +149,9 @@ class Service:
             self._jobs.put(job.id, format_job(job, now))
         for last in filter(None, map(view.jobs.get, report.gone_jobs)):
             ended = last if last.state.finished else replace(last, state=JobState.REMOVED)
-            self._jobs.drop(last.id, format_job(ended, now))
+            # The protocol keeps a finished job listed for five minutes, and some managers do not.
+            recent = last.state.finished and now - last.completion_time < KEPT_SECONDS
+            self._jobs.drop(last.id, format_job(ended, now), listed=recent)
         now = self._nodes.now()
         for node in filter(None, map(view.nodes.get, report.gone_nodes)):
             self._nodes.drop(node.name, format_node(replace(node, state=NodeState.DOWN), now))

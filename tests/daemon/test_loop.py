@@ -8,6 +8,7 @@ from functools import partial
 
 import pytest
 import trio
+from msgspec.structs import replace
 from structlog.testing import capture_logs
 
 from tests.support.virtual import EPOCH, PuppetManager, virtual_daemon
@@ -267,6 +268,18 @@ async def test_a_note_gives_dates_and_is_left_alone_while_they_hold(clock, run, 
     dates = [time.strftime("%Y-%m-%dT%H:%M", time.localtime(EPOCH + n)) for n in (7200, 14400)]
     assert second.endswith(f"reservation to start at {dates[0]}; expected to start by {dates[0]}")
     assert third.endswith(f"expected to start by {dates[1]}")
+
+
+async def test_a_note_follows_a_reservation_that_has_moved(clock, run, a):
+    a.annotates = True
+    for job in "12":
+        a.add(job, tasks=2, wclimit=600)
+    async with run():
+        await trio.sleep(20)
+        a.truth.put_job(replace(a.jobs["1"], wclimit=3000))
+        await trio.sleep(60)
+    _, note = (command.text for _, command in a.sent if isinstance(command, Annotate))
+    assert note.endswith(time.strftime("%Y-%m-%dT%H:%M", time.localtime(EPOCH + 3000)))
 
 
 async def test_notes_on_a_deep_queue_do_not_hold_up_a_start(clock, run, a):

@@ -29,6 +29,7 @@ SLICE_SECONDS = 0.003
 IDLE_FACTOR = 4
 """After each slice the manager is left alone for this many times as long."""
 
+_MINUTE = 60
 _FIGURES = re.compile(r"\b\d[\d:.,-]*")
 _FROM_NOW = re.compile(r"\b(in|for another|from|date is) ((?:\d+:){2,3}\d\d)(?: ahead| away)?")
 _AT = {"in": "at", "for another": "until", "from": "from", "date is": "date is"}
@@ -48,11 +49,21 @@ def _dated(text: str, now: int) -> str:
     return _FROM_NOW.sub(lambda at: f"{_AT[at[1]]} {_date(now + parse_duration(at[2]))}", text)
 
 
+def _time_in(text: str, now: int) -> int:
+    """The first time that a reason names, or 0."""
+    return now + parse_duration(at[2]) if (at := _FROM_NOW.search(text)) else 0
+
+
+def _near(moment: int, before: int, now: int) -> bool:
+    return abs(moment - before) <= max(DRIFT * (moment - now), _MINUTE)
+
+
 class _Note(NamedTuple):
     said: str
     """The scheduler's own words."""
     reason: str
     gist: tuple[str, str]
+    named_time: int
     start: int
     written: float
 
@@ -141,16 +152,17 @@ class Annotator:
             if not reason or (old and fresh and old.said == reason.text):
                 continue
             gist = (reason.rule, without_figures(reason.text))
-            if old and fresh and old.gist == gist:
+            named_time = _time_in(reason.text, now)
+            if old and fresh and old.gist == gist and _near(named_time, old.named_time, now):
                 self._notes[job] = old._replace(said=reason.text)
                 continue
             self._starts = self._starts or questions.rough_starts(self._name, now)
             if (start := self._starts.of(job, reason)) is None:
                 self._unswept.appendleft(job)
                 continue
-            if old and start and abs(start - old.start) <= DRIFT * (start - now):
+            if old and start and _near(start, old.start, now):
                 start = old.start
-            note = _Note(reason.text, _dated(reason.text, now), gist, start, moment)
+            note = _Note(reason.text, _dated(reason.text, now), gist, named_time, start, moment)
             if old and old.text == note.text:
                 self._notes[job] = note
             else:

@@ -37,6 +37,9 @@ async def test_the_adapter_contract(tmp_path, rule):
     await getattr(AdapterContract(), rule)(
         QueueCluster(pool, tmp_path), WAYS[RULES.index(rule) % len(WAYS)]
     )
+    # A worker that has a job would wait minutes for the pool to return.
+    for ticket in tmp_path.glob("queue-pool/blocks/*.ticket"):
+        ticket.unlink()
 
 
 def workers(folder):
@@ -66,7 +69,7 @@ def test_a_job_whose_worker_dies_runs_again(tmp_path, how):
 
 
 def test_a_worker_without_a_daemon_leaves_and_its_results_are_not_lost(tmp_path):
-    with PoolDaemon(tmp_path, f"{HERE} RECONNECTTIME=3") as daemon:
+    with PoolDaemon(tmp_path, f"{HERE} RECONNECTTIME=10") as daemon:
         daemon.command("submit", "--count=2", "--", "sh", "-c", UNTIL_TOLD, cwd=tmp_path)
         eventually(lambda: lines(tmp_path / "pid.1") and lines(tmp_path / "pid.2"))
         daemon.kill()

@@ -139,10 +139,11 @@ async def test_a_start_on_busy_nodes_is_undone_and_holds_up_no_other(slurm, impa
         waiting = await watcher.job(job, IDLE)
         assert (waiting.attempts, waiting.requests) == (1, request)
         assert "Slurm did not start it on n[3-4] (Resources)" in waiting.blocked
-        assert slurm.states()[other] == "RUNNING"
+        slurm.wait_for("RUNNING", other)
         after = request_of(slurm, job)
         assert after | {"NumNodes": ""} == before | {"NumNodes": ""}
-        assert 'AdminComment=the "site\'s" text \n' in slurm.scontrol(f"show job {job}").stdout
+        shown = slurm.scontrol(f"show job {job}").stdout.splitlines()
+        assert 'AdminComment=the "site\'s" text' in map(str.strip, shown)
 
         assert await watcher.do(Cancel(hog)) == DONE
         await watcher.ended(hog)

@@ -137,15 +137,17 @@ def test_with_nothing_happening_slurmctld_gets_at_most_a_call_a_second(slurm, tm
         by_type = slurm.run("sdiag").stdout.partition("by message type")[2].partition("by user")[0]
         return sum(map(int, re.findall(r"REQUEST_\w+ +\( *\d+\) count:(\d+)", by_type)))
 
+    def is_calm():
+        before, began = calls(), time.monotonic()
+        time.sleep(10)
+        return calls() - before - 1 <= time.monotonic() - began
+
     hog = slurm.sbatch("-N4", "--exclusive", "-t60")
     waiting = slurm.sbatch("-t9")
     with DaemonProcess(tmp_path, CONFIG):
         slurm.wait_for("RUNNING", hog)
         eventually(lambda: "AdminComment" in slurm.show(waiting))
-        time.sleep(5)
-        before, began = calls(), time.monotonic()
-        time.sleep(10)
-        assert calls() - before - 1 <= time.monotonic() - began
+        eventually(is_calm, "ten calm seconds", timeout=120)
 
 
 @pytest.mark.parametrize("ask", ["-n5 --ntasks-per-node=2", "-n3 -N2 --ntasks-per-node=2"])

@@ -153,7 +153,9 @@ class Cycle:
             return
         # A plugin's choice of nodes, or a MAXNODE, may fall differently for a job that is alike.
         typical = not (self._policy.plugins.choose_nodes or record.profile.limits.node_caps)
-        typical = typical and not self._planner.quotas.changes(record.job.quotas)
+        typical = typical and not (
+            record.job.quotas and any(self._planner.quotas.changes(record.job.quotas))
+        )
         if self.budget.may_reserve(queue_class):
             if self._reserve(record):
                 self.budget.reserved(queue_class)

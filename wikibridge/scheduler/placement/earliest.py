@@ -30,7 +30,9 @@ def _earliest_in(placer: Placer, record: JobRecord, zone: Zone, start: int) -> B
         return found
     usable = zone.nodes & placer.table.usable
     later = placer.planner.changes(usable, record.wclimit, record.context.access)
-    later = np.union1d(later, np.array(placer.planner.quotas.changes(record.job.quotas), np.int64))
+    later = np.union1d(
+        later, np.fromiter(placer.planner.quotas.changes(record.job.quotas), np.int64)
+    )
     times = later[later > start].tolist()
     # Stride ahead to some time that works, then bisect back.
     position, failed = 0, -1

@@ -1,7 +1,8 @@
 """Amounts that jobs share wherever they run, such as licences, over time."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from copy import copy
+from itertools import chain
 from typing import NamedTuple
 
 from wikibridge.model import Counts, Quota
@@ -67,12 +68,12 @@ class Quotas:
             return held + self.used.get(name, 0)
         return held + sum(d.amount for d in self._holders.get(name, {}).values() if d.end > time)
 
-    def changes(self, draws: Counts) -> list[int]:
+    def changes(self, draws: Counts) -> Iterator[int]:
         """Every time at which some of these planned quotas comes free."""
-        return [
+        return (
             draw.end
             for name, _ in draws
             if (quota := self.listed.get(name)) and quota.planned
-            for draw in (*self._holders.get(name, {}).values(), *self._reserved.get(name, ()))
+            for draw in chain(self._holders.get(name, {}).values(), self._reserved.get(name, ()))
             if draw.end < FOREVER
-        ]
+        )

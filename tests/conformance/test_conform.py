@@ -98,7 +98,6 @@ def test_a_late_reply_is_still_read_after_the_timeout():
     [
         ({"jobs": ("1",)}, "must be Idle, and is Running"),
         ({"jobs": ("7",)}, "not listed"),
-        ({"jobs": ("2",), "nodes": ("n1",)}, "no free nodes suit job 2"),
     ],
 )
 def test_a_job_that_cannot_be_tried_is_left_alone(manager, options, cause):

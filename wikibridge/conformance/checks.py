@@ -37,7 +37,7 @@ class Check(Enum):
     INBOUND_REGISTERS = MUST, _INBOUND, "HELLO is answered by a REGISTER that proves the key."
     INBOUND_ORDER = MUST, _INBOUND, "Requests that arrive together are all answered, in order."
     INBOUND_PUSHES = MUST, _INBOUND, "A push is UPDATEJOBS or UPDATENODES, with a listing."
-    INBOUND_REDIALS = SHOULD, _INBOUND, "The manager dials again, with its jobs as they were."
+    INBOUND_REDIALS = SHOULD, _INBOUND, "It dials again, and has kept any job that ran at the cut."
     INBOUND_VERIFIES = SHOULD, _INBOUND, "A scheduler whose proof is wrong gets no answers."
 
     FRAME_HEADER = MUST, _MAUI, "A frame begins with 8 digits and a newline."
@@ -54,7 +54,7 @@ class Check(Enum):
     SIGNATURE_EXPIRES = SHOULD, _SLURM, "A request whose time stamp is a day off is refused."
 
     REPLY_STATUS = MUST, _SPEC, "A reply begins with `SC=<code>`."
-    REPLY_LISTING = MUST, _SPEC, "A poll gets `SC=0 ARG=<count>#...`, also if the count is 0."
+    REPLY_LISTING = MUST, _SPEC, "A poll gets `SC=0 ARG=<count>`, with `#` before any records."
     REPLY_COUNT = MUST, _SPEC, "The count is the number of records."
     REPLY_NODES = SHOULD, _MAUI, "At least one node is listed."
 
@@ -108,7 +108,7 @@ class Check(Enum):
     LIFE_CANCEL_IDLE = MUST, _SPEC, "CANCELJOB ends a job that waits."
     LIFE_CANCEL_SUSPENDED = MUST, _SPEC, "CANCELJOB ends a suspended job."
     LIFE_CANCEL_WALLCLOCK = MUST, _SPEC, "CANCELJOB with `TYPE=WALLCLOCK` ends a running job."
-    LIFE_OPTIONAL = SHOULD, _SPEC, "Any other command is refused, or does what it says and no more."
+    LIFE_OPTIONAL = SHOULD, _SPEC, "An optional command is always refused, or does what it says."
     LIFE_LASTS = MUST, _OURS, "A job stays as the last command left it, or ends by itself."
     LIFE_OTHERS = MUST, _OURS, "A command changes no job but the one that it names."
     LIFE_IDENTITY = MUST, _OURS, "A job keeps its owner, its account, its limit and its size."

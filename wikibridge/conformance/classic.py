@@ -136,6 +136,7 @@ class ClassicPeer(Peer):
         findings.ran(Check.SIGNATURE_TIME, Check.SIGNATURE_CLOCK)
         behind = envelope.time - time.time()
         self._skew = behind if self._skew is None else max(self._skew, behind)
+        self.tells_time = True
         skew = math.ceil(behind)
         message = f"the time stamp is {skew:+} s from this machine's clock"
         if abs(skew) > MAX_CLOCK_SKEW:

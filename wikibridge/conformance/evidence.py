@@ -20,6 +20,11 @@ def as_text(data: bytes) -> str:
     return printable(data.decode(errors="backslashreplace"))
 
 
+def shown_text(message: object) -> str:
+    """`shown` for a message, which may quote what a manager sent."""
+    return shown(str(message).encode(errors="replace"))
+
+
 def shown(data: bytes) -> str:
     """The start and the end of some bytes, with no secret and nothing that a terminal obeys."""
     if len(data) <= SHOWN:

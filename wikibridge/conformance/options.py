@@ -1,5 +1,7 @@
 """What a run of the checks may do."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 
 from wikibridge.protocol.dialects import Dialect
@@ -20,3 +22,5 @@ class Options(Struct, frozen=True, kw_only=True):
     """Also send requests that Maui never does."""
     dialect: Dialect | None = None
     """None to recognise it."""
+    warn: Callable[[str], object] = lambda message: None
+    """Is told of jobs that may be left running, even if the run is interrupted."""

@@ -25,6 +25,8 @@ class Peer(ABC):
     can_push = False
     can_forge = False
     """Whether its requests are signed, so that `forge` means something."""
+    tells_time = False
+    """Whether a reply has had a time stamp, so that `clock` is the manager's and not ours."""
 
     def __init__(self, name: str, timeout: float) -> None:
         self.name = name

@@ -1,7 +1,10 @@
 """`wikibridge conform`: check a resource manager against the protocol."""
 
 import argparse
+import contextlib
+import signal
 import sys
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -49,12 +52,15 @@ def run(args: argparse.Namespace) -> int:
         seconds=args.seconds,
         probes=not args.polls_only,
         dialect=dialect_named(args.dialect) if args.dialect else None,
+        warn=partial(print, file=sys.stderr),
     )
     host, port = manager_address(args)
-    if args.listen is None:
-        report = trio.run(check_classic, host, port, endpoints.signing_key(args), options)
-    else:
-        report = _listen(host, port, args, options)
+    with _interruptible() if args.job else contextlib.nullcontext():
+        if args.listen is None:
+            check = partial(check_classic, host, port, endpoints.signing_key(args), options)
+            report = trio.run(check, restrict_keyboard_interrupt_to_checkpoints=True)
+        else:
+            report = _listen(host, port, args, options)
     _publish(report, args)
     if report.conforms:
         return 0
@@ -63,13 +69,29 @@ def run(args: argparse.Namespace) -> int:
     raise WikibridgeError(f"{first.name} failed: {first.examples[0].message}")
 
 
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """Have SIGTERM act as Ctrl-C does under trio, so that the named jobs are cancelled."""
+    interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)
+    terminate = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, terminate)
+        signal.signal(signal.SIGINT, interrupt)
+
+
 def _listen(host: str, port: int, args: argparse.Namespace, options: Options) -> Report:
     key, listening = inbound_key(args), partial(announce, args, host)
     tls = server_context(args.tls_cert, args.tls_key) if args.tls_cert else None
     check = partial(check_inbound, name=args.name, wait=args.wait, tls=tls, listening=listening)
     try:
-        return trio.run(check, host, port, key, options)
+        return trio.run(
+            check, host, port, key, options, restrict_keyboard_interrupt_to_checkpoints=True
+        )
     except BaseExceptionGroup as errors:
+        if isinstance(errors.exceptions[0], WikibridgeError):
+            raise errors.exceptions[0] from None
         raise KeyboardInterrupt if errors.subgroup(KeyboardInterrupt) else errors from None
 
 

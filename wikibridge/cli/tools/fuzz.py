@@ -103,7 +103,7 @@ def _publish(
     inputs = [shown(given.data) for given in finding.inputs] if finding else []
     if args.json:
         found = finding and {
-            **finding.harm._asdict(),
+            **msgspec.structs.asdict(finding.harm),
             "inputs": inputs,
             "reproduced": finding.reproduced,
             "file": str(path),
@@ -114,7 +114,7 @@ def _publish(
     lines = [f"seed {seed}: {counted(campaign.sent, 'input')}, {'a' if finding else 'no'} finding"]
     lines += [campaign.remark] * bool(campaign.remark)
     if finding:
-        lines.append(f"{finding.harm.kind}: {shown(finding.harm.message.encode(errors='replace'))}")
+        lines.append(f"{finding.harm.kind}: {finding.harm.message}")
         lines += [f"  input  {text}" for text in inputs]
         if not finding.reproduced:
             cure = "it did no harm again" if args.run else "--run lets fuzz restart the manager"
@@ -122,5 +122,8 @@ def _publish(
         where = [args.address] if args.listen is None else ["--listen", args.listen or args.address]
         key = ["--key-file", args.key_file] if args.key_file else ["--key", "KEY"] * bool(args.key)
         words = ["wire", "replay", path, *where, *(["--unsigned"] if args.unsigned else key)]
+        words += ["--timeout", f"{args.timeout:g}"] * (args.timeout != Bounds().timeout)
+        words += ["--name", args.name] * bool(args.name)
+        words += [word for job in args.job for word in ("--job", job)]
         lines.append("Replay it with: wikibridge " + shlex.join(str(w) for w in words if w))
     show(lines)

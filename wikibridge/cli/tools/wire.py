@@ -17,7 +17,7 @@ from wikibridge.cli.display import show
 from wikibridge.cli.tools.managers import add_manager, open_target
 from wikibridge.conformance import wire
 from wikibridge.conformance.classic import ClassicPeer
-from wikibridge.conformance.evidence import conceal, shown
+from wikibridge.conformance.evidence import conceal, shown, shown_text
 from wikibridge.conformance.findings import BreachError, Findings
 from wikibridge.conformance.fuzzing.inputs import Input
 from wikibridge.conformance.fuzzing.oracle import Oracle
@@ -57,6 +57,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     replay.set_defaults(action=_replay)
     replay.add_argument("file", metavar="FILE", help="- for stdin")
     add_manager(replay)
+    meaning = "the frames may CHANGE this job"
+    replay.add_argument("--job", action="append", default=[], metavar="ID", help=meaning)
 
     for action in (send, decode, relay, replay):
         action.add_argument("--json", action="store_true", help="one object a line for each frame")
@@ -94,7 +96,7 @@ def _send(args: argparse.Namespace) -> None:
         exchange = trio.run(peer.exchange, peer.sign(payload), Findings())
     except BreachError as breach:
         received = f"; received {shown(breach.received)}" if breach.received else ""
-        raise WikibridgeError(f"{breach}{received}") from None
+        raise WikibridgeError(f"{shown_text(breach)}{received}") from None
     decoded = _print(wire.Passage(encode_frame(exchange.body).decode("latin-1")), key, args)
     if problem := _problem(decoded):
         raise WikibridgeError(problem)
@@ -147,11 +149,13 @@ async def _send_again(passages: list[wire.Passage], args: argparse.Namespace) ->
         def tell(body: bytes) -> None:
             _print(wire.Passage(encode_frame(body).decode("latin-1")), target.key, args)
 
-        oracle = Oracle(target, ())
+        oracle = Oracle(target, args.job)
         await target.ready(args.wait)
         await oracle.begin(args.timeout)
         inputs = [Input.of(passage, target.signed) for passage in passages]
-        oracle.allow(inputs)
+        if jobs := sorted({job for given in inputs for job in oracle.endangered(given)}):
+            listed = shown_text(", ".join(jobs))
+            raise WikibridgeError(f"not sent: it could change job {listed}. --job ID allows that")
         for number, given in enumerate(inputs, 1):
             if harm := await oracle.try_input(given, args.timeout, tell):
                 raise WikibridgeError(f"frame {number}: {harm.kind}: {harm.message}")

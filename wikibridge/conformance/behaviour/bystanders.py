@@ -13,6 +13,8 @@ from wikibridge.model import Job, JobState
 
 _Transition = tuple[JobState | None, JobState]
 """It begins with None for a job that is new."""
+_KEPT_SECONDS = 290
+"""The five minutes for which a finished job must stay, less the time we may take to see its end."""
 _AT_ONCE = " at once; if somebody else did that, run the checks again"
 
 
@@ -72,6 +74,9 @@ class BystanderJudge:
     def _judge_absence(self, job: Job, blame: Blame | None) -> None:
         if job.state.finished and job.id not in self._ended_at:
             return
+        since = trio.current_time() - self._ended_at.get(job.id, trio.current_time())
+        if job.state.finished and since >= _KEPT_SECONDS:
+            return
         # Somebody else's waiting job may have been moved to another manager.
         grave = job.id in self._named or (
             not job.state.finished and (job.state in STARTED or blame)
@@ -79,7 +84,6 @@ class BystanderJudge:
         check = Check.LIFE_ENDING if grave and not self._pushed(job.id) else Check.LIFE_KEPT
         message = f"job {job.id} was {job.state}, and is gone with no word of how it ended"
         if job.state.finished or self._pushed(job.id):
-            since = trio.current_time() - self._ended_at.get(job.id, trio.current_time())
             message = f"job {job.id} is gone {since:.0f} s after its end, before a poll need see it"
         culprit = blame.step if blame and not job.state.finished else None
         self._history.fail(check, message, job.id, culprit=culprit, query=ALL_JOBS)

@@ -1,6 +1,5 @@
 """Takes the jobs that the caller named along their routes. It sends commands for no others."""
 
-import contextlib
 import itertools
 from collections import deque
 from collections.abc import Sequence
@@ -25,8 +24,10 @@ from wikibridge.conformance.behaviour.sender import Sender
 from wikibridge.conformance.behaviour.trials import Trials
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.cluster import Poll
+from wikibridge.conformance.evidence import shown_text
 from wikibridge.conformance.findings import BreachError, Findings
 from wikibridge.conformance.options import Options
+from wikibridge.errors import WikibridgeError
 from wikibridge.model import Cancel, Job, JobState, Placement, Request
 from wikibridge.protocol.codec import encode
 from wikibridge.protocol.messages import Reply, outcome_of
@@ -40,7 +41,10 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 
 
 def enlist(poll: Poll, options: Options, findings: Findings) -> list[Subject]:
-    """Give each named job a route. One that cannot be used is a failure, and is left alone."""
+    """Give each named job a route. One that cannot be used is a failure, and is left alone.
+
+    Raises WikibridgeError if there is no room for one, which is no fault of the manager's.
+    """
     subjects, idle = [], []
     for name in dict.fromkeys(options.jobs):
         job = poll.jobs.get(name)
@@ -58,9 +62,8 @@ def enlist(poll: Poll, options: Options, findings: Findings) -> list[Subject]:
         idle.insert(ROUTES.index(SPARE), idle.pop())
     for job, route in zip(idle, itertools.cycle(ROUTES)):
         if Move.START in route.moves and not place(job, poll, options):
-            findings.fail(Check.LIFE_START, f"no free nodes suit job {job.id}: name another")
-        else:
-            subjects.append(Subject(job, route, deque(route.moves)))
+            raise WikibridgeError(f"no free nodes suit job {job.id}: name another")
+        subjects.append(Subject(job, route, deque(route.moves)))
     for number, route in enumerate(ROUTES[len(idle) :], len(idle) + 1):
         reason = f"it needs {number} Idle jobs: submit more, and name each with --job"
         findings.skip(reason, *route.checks)
@@ -88,6 +91,7 @@ class Driver:
         self._watched: set[tuple[JobState, Move]] = set()
         self._shown_at_once: tuple[Check, Step] | None = None
         self._retired: set[str] = set()
+        self._cancelled: set[str] = set()
         self._spare = next((subject for subject in subjects if subject.route is SPARE), None)
 
     async def run(self) -> None:
@@ -95,9 +99,25 @@ class Driver:
             await self._drive()
         except BreachError as breach:
             self._sender.blame_last_step(breach)
+        finally:
+            with trio.CancelScope(shield=True):
+                await self._clear_up()
         self._observer.conclude()
-        for subject in self._subjects:
-            await self._give_up(subject)
+
+    async def _clear_up(self) -> None:
+        """However the run has ended, cancel the jobs that remain, or say which those are."""
+        try:
+            for subject in filter(self._remains, self._subjects):
+                # Each wait for a manager that has stopped answering takes a whole timeout.
+                if not await self._cancel(subject) and self._peer.lost:
+                    break
+        finally:
+            if left := ", ".join(s.job.id for s in self._subjects if self._remains(s)):
+                self._options.warn(shown_text(f"these jobs may still need cancelling: {left}"))
+
+    def _remains(self, subject: Subject) -> bool:
+        job = self._observer.poll.jobs.get(subject.job.id, subject.job)
+        return not (job.state.finished or job.id in self._cancelled)
 
     async def _drive(self) -> None:
         pause = _FIRST_PAUSE
@@ -236,8 +256,11 @@ class Driver:
         self, subject: Subject, move: Move, step: Step, reply: Reply, crowded: bool
     ) -> None:
         job, reason = subject.job, f"it refuses: {reply.text or reply.code}"
-        if move.optional and (job.state, move) not in subject.made:
+        if move.optional:
             self._skip(move, reason)
+            if (job.state, move) in subject.made:
+                message = f"it did that before, and now {reason}"
+                self._history.fail(Check.LIFE_OPTIONAL, message, culprit=step)
         elif move is Move.START and crowded:
             # The other named jobs may hold more than their records say, such as whole nodes.
             subject.ahead.appendleft(move)
@@ -263,8 +286,16 @@ class Driver:
 
     async def _give_up(self, subject: Subject) -> None:
         """Cancel a job that has left its route, so that it is not left running."""
-        job = self._observer.poll.jobs.get(subject.job.id)
-        if not (subject.job.id in self._retired or self._peer.lost or (job and job.state.finished)):
+        if self._remains(subject) and not (subject.job.id in self._retired or self._peer.lost):
             self._retired.add(subject.job.id)
-            with contextlib.suppress(BreachError):
-                await self._peer.ask(encode(Cancel(subject.job.id)))
+            await self._cancel(subject)
+
+    async def _cancel(self, subject: Subject) -> bool:
+        """Return whether the manager answered."""
+        try:
+            answer = await self._peer.ask(encode(Cancel(subject.job.id)))
+        except BreachError:
+            return False
+        if answer.reply.ok:
+            self._cancelled.add(subject.job.id)
+        return True

@@ -25,6 +25,8 @@ class Change(NamedTuple):
     earliest: int = 0
     """This and the next bound the time of the move, on the manager's clock."""
     latest: int = 0
+    clock_known: bool = True
+    """If not, those bounds are on our clock, and a time outside them may be right."""
 
 
 def departures(change: Change, *, slurm: bool) -> Iterator[Problem]:
@@ -95,7 +97,12 @@ def _of_start_time(change: Change) -> Iterator[Problem]:
             yield check, f"has STARTTIME={after.start_time}, and had {before.start_time}"
     if change.move and after.start_time and after.state in STARTED:
         if after.suspended_for > change.latest - after.start_time + CLOCK_SLACK:
-            yield Check.LIFE_TIMES, f"has SUSPENDTIME={after.suspended_for}, longer than its run"
+            # What a run before a requeue left in it should be gone, but need not be.
+            gained = after.suspended_for - before.suspended_for
+            grave = change.clock_known and change.move is not Move.START
+            grave = grave and gained > change.latest - after.start_time + CLOCK_SLACK
+            check = Check.LIFE_TIMES if grave else Check.LIFE_RECORD
+            yield check, f"has SUSPENDTIME={after.suspended_for}, longer than its run"
 
 
 def _of_ending(change: Change) -> Iterator[Problem]:
@@ -122,4 +129,5 @@ def _of_time(name: str, value: int, change: Change) -> Iterator[Problem]:
     if not value:
         yield Check.LIFE_RECORD, f"is {change.after.state}, and has no {name}"
     elif not change.earliest - CLOCK_SLACK <= value <= change.latest + CLOCK_SLACK:
-        yield Check.LIFE_TIMES, f"has {name}={value}, for a command at about {change.earliest}"
+        check = Check.LIFE_TIMES if change.clock_known else Check.LIFE_RECORD
+        yield check, f"has {name}={value}, for a command at about {change.earliest}"

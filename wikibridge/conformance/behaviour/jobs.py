@@ -65,7 +65,8 @@ class Subject:
 
 
 class JobJudge:
-    def __init__(self, history: History, *, slurm: bool) -> None:
+    def __init__(self, history: History, *, slurm: bool, tells_time: bool) -> None:
+        self._tells_time = tells_time
         self._history, self._findings, self._slurm = history, history.findings, slurm
 
     def judge(
@@ -96,7 +97,8 @@ class JobJudge:
             before = replace(before, wclimit=longer_limit(before), account=ACCOUNT)
         if _shows(move, before, job):
             self._findings.ran(check, *_EVERY_MOVE)
-            change = Change(before, job, move, pending.earliest, max(now, entry.updated))
+            known = self._tells_time or bool(entry.updated)
+            change = Change(before, job, move, pending.earliest, max(now, entry.updated), known)
             for broken, message in departures(change, slurm=self._slurm):
                 if not pending.mistaken:
                     self._fail(subject, broken, message, entry)

@@ -49,7 +49,7 @@ class Observer:
         self._peer, self._take_poll, self._subjects = peer, take_poll, subjects
         self._views, self.polls_only = views, polls_only
         self._pushes = [PushJudge(each, peer, history) for each in views]
-        self._jobs = JobJudge(history, slurm=slurm)
+        self._jobs = JobJudge(history, slurm=slurm, tells_time=peer.tells_time)
         named = {subject.job.id for subject in subjects}
         self._bystanders = BystanderJudge(history, first, named, self._pushes[1].told_of_end)
         self._asked_at = 0, 0

@@ -1,11 +1,21 @@
 """Where to start a job, and where it cannot be right to."""
 
+import operator
 from collections import Counter
 
 from wikibridge.conformance.behaviour.moves import STARTED
 from wikibridge.conformance.cluster import Poll
 from wikibridge.conformance.options import Options
 from wikibridge.model import Job, Node, NodeState, Placement, Request, Share
+
+_COMPARISONS = {
+    ">=": operator.ge,
+    ">": operator.gt,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+}
 
 
 def place(job: Job, poll: Poll, options: Options, *, spread: bool = False) -> Placement:
@@ -16,11 +26,14 @@ def place(job: Job, poll: Poll, options: Options, *, spread: bool = False) -> Pl
     """
     procs: Counter[str] = Counter()
     memory: Counter[str] = Counter()
+    used: Counter[tuple[str, str]] = Counter()
 
     def take(owner: Job, share: Share) -> None:
         request = owner.requests[share.request]
         procs[share.node] += share.procs or share.tasks * request.procs
         memory[share.node] += share.memory or share.tasks * request.memory + request.node_memory
+        for name, each, once in _other_needs(request):
+            used[share.node, name] += share.tasks * each + once
 
     def free(node: Node) -> int:
         unheld = node.procs - procs[node.name]
@@ -30,7 +43,8 @@ def place(job: Job, poll: Poll, options: Options, *, spread: bool = False) -> Pl
         for share in other.placement if other.state in STARTED else ():
             take(other, share)
     nodes, shares = allowed_nodes(poll, options), []
-    nodes.sort(key=lambda node: (is_shared(node, poll, options), free(node)))
+    shared = shared_nodes(poll, options)
+    nodes.sort(key=lambda node: (node.name in shared, free(node)))
     for index, request in enumerate(job.requests):
         left = request.tasks
         free_to_choose = not (request.nodes or request.more_nodes or request.hosts)
@@ -42,6 +56,11 @@ def place(job: Job, poll: Poll, options: Options, *, spread: bool = False) -> Pl
             if node.memory:
                 room = node.memory - memory[node.name] - request.node_memory
                 tasks = 0 if room < 0 else min(tasks, room // (request.memory or 1))
+            limits = _other_limits(node)
+            for name, each, once in _other_needs(request):
+                if name in limits:
+                    room = limits[name] - used[node.name, name] - once
+                    tasks = 0 if room < 0 else min(tasks, room // each if each else tasks)
             if left and tasks >= min(left, fewest) and _suits(node, job, request):
                 shares.append(Share(node.name, tasks, index))
                 take(job, shares[-1])
@@ -55,9 +74,23 @@ def allowed_nodes(poll: Poll, options: Options) -> list[Node]:
     return [node for node in poll.nodes.values() if node.name in options.nodes or not options.nodes]
 
 
-def is_shared(node: Node, poll: Poll, options: Options) -> bool:
-    """Whether a job that was not named runs on it."""
-    return any(job not in options.jobs for job in poll.holders.get(node.name, ()))
+def shared_nodes(poll: Poll, options: Options) -> set[str]:
+    """Those on which a job that was not named runs, or is suspended."""
+    others = (job for job in poll.jobs.values() if job.id not in options.jobs)
+    return {share.node for job in others if job.state in STARTED for share in job.placement}
+
+
+def _other_needs(request: Request) -> list[tuple[str, int, int]]:
+    """What it takes besides processors and memory: a name, for each task, and for each node."""
+    each, once = dict(request.gres), dict(request.node_gres)
+    gres = [(f"gres:{name}", each.get(name, 0), once.get(name, 0)) for name in each | once]
+    return [("tasks", 1, 0), ("disk", request.disk, 0), ("swap", request.swap, 0), *gres]
+
+
+def _other_limits(node: Node) -> dict[str, int]:
+    sizes = {"tasks": node.max_tasks, "disk": node.disk, "swap": node.swap}
+    known = {name: size for name, size in sizes.items() if size}
+    return known | {f"gres:{name}": count for name, count in node.gres}
 
 
 def _suits(node: Node, job: Job, request: Request) -> bool:
@@ -67,6 +100,14 @@ def _suits(node: Node, job: Job, request: Request) -> bool:
         and (not (node.classes and job.job_class) or job.job_class in dict(node.classes))
         and (not (node.partition and job.partitions) or node.partition in job.partitions)
         and (not request.hosts or request.other_hosts or node.name in dict(request.hosts))
+        and (not (node.arch and request.arch) or node.arch == request.arch)
+        and (not (node.os and request.os) or node.os == request.os)
+        and (not (node.networks and request.network) or request.network in node.networks)
+        and all(
+            _COMPARISONS[bound.comparison](size, bound.amount)
+            for bound in request.bounds
+            if (size := getattr(node, bound.resource))
+        )
         and node.name not in request.excluded_hosts
         and {name for name, _ in request.gres + request.node_gres} <= dict(node.gres).keys()
     )

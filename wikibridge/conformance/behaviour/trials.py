@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from wikibridge.conformance.behaviour.jobs import Blame, Subject
 from wikibridge.conformance.behaviour.moves import SPREAD, TRUSTING, WAITING, Move
-from wikibridge.conformance.behaviour.placement import allowed_nodes, is_shared
+from wikibridge.conformance.behaviour.placement import allowed_nodes, shared_nodes
 from wikibridge.conformance.behaviour.sender import Sender
 from wikibridge.conformance.behaviour.views import unknown_id
 from wikibridge.conformance.checks import Check
@@ -155,7 +155,8 @@ def unfit(job: Job, good: Placement, poll: Poll, options: Options) -> Iterator[T
     check, nodes = Check.LIFE_UNFIT_START, allowed_nodes(poll, options)
     if job.tasks > 1:
         yield _start(job, _one_fewer(good), check, f"the job has {job.tasks} tasks")
-    nodes = [node for node in nodes if not is_shared(node, poll, options)]
+    shared = shared_nodes(poll, options)
+    nodes = [node for node in nodes if node.name not in shared]
     usable, each = [node for node in nodes if node.state.usable], job.requests[0].procs
     for node in [node for node in usable if _free(node, poll) >= job.procs + each][:1]:
         longer = (Share(node.name, job.tasks + 1),)

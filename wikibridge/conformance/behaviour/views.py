@@ -199,7 +199,10 @@ class Views:
                 continue
             entry = steady[name]
             if check is Check.VIEW_CHANGES and (change := self._change(name, entry)):
-                self._fail(check, name, f"has changed ({change}), and is left out", answer)
+                # With no word of its clock, the time that we asked with may be in its future.
+                known = self._peer.tells_time or self._offset is not None
+                broken = check if known else Check.QUERY_OLD_TIME
+                self._fail(broken, name, f"has changed ({change}), and is left out", answer)
             elif not query.since:
                 self._fail(check, name, "is asked for, and left out", answer)
                 if self._takes_ids:

@@ -9,11 +9,12 @@ from random import Random
 import trio
 from msgspec import Struct
 
+from wikibridge.conformance.cluster import ALL_NODES
 from wikibridge.conformance.fuzzing.inputs import Input, broken_frames, mixtures, one_fault_each
 from wikibridge.conformance.fuzzing.oracle import DYING, Harm, Oracle, SlurmError
 from wikibridge.conformance.fuzzing.process import ManagerProcess
 from wikibridge.conformance.fuzzing.shrink import shrink
-from wikibridge.conformance.fuzzing.target import REDIAL_SECONDS, Target
+from wikibridge.conformance.fuzzing.target import REDIAL_SECONDS, NoReplyError, Target
 from wikibridge.errors import WikibridgeError
 from wikibridge.protocol.escapes import escape_word
 
@@ -58,6 +59,8 @@ class Campaign:
     async def run(self) -> Finding | None:
         """Raises WikibridgeError if the manager cannot be polled to begin with."""
         bounds, target = self._bounds, self._target
+        if self._process and not target.inbound and await self._is_port_taken():
+            raise WikibridgeError("the port is in use: stop what has it, or give --run another")
         await self._start(bounds.wait if self._process or target.inbound else 0)
         poll, began, random = self._oracle.poll, trio.current_time(), Random(bounds.seed)
         if unknown := [job for job in bounds.jobs if job not in poll.job_listing]:
@@ -82,6 +85,14 @@ class Campaign:
         if self._process and self._process.status is not None:
             harm = Harm("crash", f"it exited with status {self._process.status}")
         return await self._shrink(Finding(harm, [self._recent[-1]]))
+
+    async def _is_port_taken(self) -> bool:
+        """If so, the inputs would go to a manager other than the one that we run."""
+        try:
+            await self._target.send(Input(ALL_NODES), self._bounds.timeout)
+        except NoReplyError as error:
+            return error.how != "gone"
+        return True
 
     async def _send(self, inputs: Iterable[Input], count: int, deadline: float) -> Harm | None:
         for given in filter(self._oracle.is_safe, inputs):

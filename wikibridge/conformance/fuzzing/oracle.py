@@ -1,19 +1,23 @@
 """Sends one input, and says whether it has harmed the manager."""
 
+import contextlib
+import functools
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Collection, Iterator
+from typing import Literal
 
 import trio
+from msgspec import Struct
 
 from wikibridge.conformance.cluster import ALL_JOBS, ALL_NODES, Poll
+from wikibridge.conformance.evidence import shown_text
 from wikibridge.conformance.findings import BreachError, Findings
 from wikibridge.conformance.fuzzing.inputs import Input
 from wikibridge.conformance.fuzzing.target import NoReplyError, Target
 from wikibridge.conformance.listings import ListingChecker, data_of
 from wikibridge.conformance.peer import Answer, read_reply
 from wikibridge.errors import WikibridgeError
-from wikibridge.model import JobState
+from wikibridge.model import Job, JobState
 from wikibridge.protocol.dialects import STANDARD, recognise
 from wikibridge.protocol.envelope import unseal
 from wikibridge.protocol.errors import RemoteProtocolError
@@ -25,9 +29,13 @@ _JOB_ARGUMENT = re.compile(rb"ARG=\s*(?:JOBID=)?\"?([^\s\0@,\"]*)", re.IGNORECAS
 _PLAIN_QUERY = re.compile(rb"CMD=GET(?:NODES|JOBS) (?!.*CMD=)", re.DOTALL)
 
 
-class Harm(NamedTuple):
+class Harm(Struct):
     kind: Literal["crash", "hang", "wrong"]
     message: str
+    """Fit to print: a manager's refusal may quote a checksum, which reveals the key."""
+
+    def __post_init__(self) -> None:
+        self.message = shown_text(self.message)
 
 
 class SlurmError(WikibridgeError):
@@ -46,6 +54,12 @@ class Oracle:
 
     async def begin(self, timeout: float) -> None:
         """Take the manager's present state for its proper one. Raises WikibridgeError."""
+        try:
+            await self._begin(timeout)
+        except (BreachError, NoReplyError, RemoteProtocolError) as error:
+            raise WikibridgeError(shown_text(error)) from None
+
+    async def _begin(self, timeout: float) -> None:
         nodes, jobs = await self._ask(ALL_NODES, timeout), await self._ask(ALL_JOBS, timeout)
         if recognise(data_of(nodes), data_of(jobs), nodes.received.endswith(b"\0"))[0].slurm:
             raise SlurmError("this looks like Slurm, which good requests are known to crash")
@@ -55,11 +69,19 @@ class Oracle:
 
     def is_safe(self, given: Input) -> bool:
         """Whether no lax reader could take it for a command on a job that was not named."""
-        return all(job in self._named or job not in self.poll.job_listing for job in _jobs(given))
+        return not self.endangered(given)
 
-    def allow(self, inputs: Iterable[Input]) -> None:
-        """Let the jobs that these name be changed."""
-        self._named.update(job for given in inputs for job in _jobs(given))
+    def endangered(self, given: Input) -> set[str]:
+        """The listed jobs that were not named, and that it could be taken to be for."""
+        jobs: set[str] = set()
+        for word in _job_words(given):
+            for reading in _readings(word):
+                if reading in self.poll.job_listing:
+                    jobs.add(reading)
+                # A named id, written in full, is not short for its neighbours in an array.
+                if word not in self._named:
+                    jobs.update(_by_number(self.poll).get(reading, ()))
+        return jobs - self._named
 
     async def try_input(
         self, given: Input, timeout: float, tell: Callable[[bytes], None] | None = None
@@ -123,21 +145,48 @@ class Oracle:
             if name not in poll.job_listing and not job.state.finished:
                 return f"job {name} is no longer listed"
             if now and now.state is not job.state and name not in self._named:
-                if not (job.state is JobState.RUNNING and now.state.finished):
+                if not _may_come_by_itself(job, now.state):
                     return f"job {name}, which was not named, is now {now.state}"
         self.poll, self._data = poll, data
         return ""
 
 
-def _jobs(given: Input) -> Iterator[str]:
-    """The ids that a manager might read in a command."""
+def _may_come_by_itself(job: Job, state: JobState) -> bool:
+    """A job ends, reaches its start date, or follows one that it depends on."""
+    ended = job.state is JobState.RUNNING and state.finished
+    return ended or bool(job.depends) or (job.state, state) == (JobState.HOLD, JobState.IDLE)
+
+
+def _job_words(given: Input) -> list[str]:
     if given.kind != "payload" or _PLAIN_QUERY.match(given.data):
-        return
-    for word in _JOB_ARGUMENT.findall(given.data):
-        name = word.replace(b"\\", b"").decode(errors="replace")
-        yield from (name, *re.split(r"[^\w.-]", name))
-        if number := re.match(r"\+?0*([0-9]{1,18})", name):
-            yield from (number[1], str(int(number[1]) % 2**32))
+        return []
+    words = _JOB_ARGUMENT.findall(given.data)
+    return [word.replace(b"\\", b"").decode(errors="replace") for word in words]
+
+
+def _readings(word: str) -> Iterator[str]:
+    """The ids that a manager might read in a word."""
+    yield from (word, *re.split(r"[^\w.-]", word))
+    numbers = []
+    if digits := re.match(r"\+?0*(\d{1,18})", word):
+        numbers.append(int(digits[1]))
+    for base in (0, 8, 10):
+        with contextlib.suppress(ValueError):
+            numbers.append(int(word, base) % 2**64)
+    with contextlib.suppress(ValueError, OverflowError):
+        numbers.append(int(float(word)))
+    for number in numbers:
+        yield from (str(number), str(number % 2**32))
+
+
+@functools.lru_cache(maxsize=1)
+def _by_number(poll: Poll) -> dict[str, list[str]]:
+    """The listed jobs by their leading number: PBS takes `4` for `4.head`, and Slurm for `4_1`."""
+    jobs: dict[str, list[str]] = {}
+    for name in poll.job_listing:
+        if digits := re.match(r"0*(\d{1,18})", name):
+            jobs.setdefault(str(int(digits[1])), []).append(name)
+    return jobs
 
 
 def _read(nodes: Answer, jobs: Answer, findings: Findings) -> Poll:

@@ -126,7 +126,6 @@ def test_a_node_with_anothers_suspended_job_is_shared():
         ("RARCH=arm", "ARCH=x86", "ARCH=arm"),
         ("ROPSYS=bsd", "OS=linux", "OS=bsd"),
         ("RMEM=900", "CMEMORY=500", "CMEMORY=1000"),
-        ("TASKS=2;NODES=1", "MAXTASK=1", "MAXTASK=2"),
         ("DGRES=gpu:2", "CRES=gpu:1", "CRES=gpu:2"),
     ],
 )
@@ -188,3 +187,9 @@ def test_a_clock_that_is_never_shown_fails_no_must(skew):
             return re.sub(r"UPDATETIME=\d+;", "", super().answer(request))
 
     assert check(Timeless(skew=skew))[0].failed() == []
+
+
+def test_a_node_gets_no_more_tasks_than_it_takes():
+    nodes = answer(f"{NODE}MAXTASK=1;", "n2:STATE=Idle;CPROC=4;")
+    poll = _read(nodes, answer("7:STATE=Idle;UNAME=a;TASKS=3;"), Findings())
+    assert [share.tasks for share in place(poll.jobs["7"], poll, Options())] == [1, 2]

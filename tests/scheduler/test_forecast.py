@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tests.support.bench import HOUR, MANAGER, NOON, Bench, finished, job, nodes
 from tests.support.invariants import check_invariants
 from wikibridge.control.requests import ShowQueue
-from wikibridge.model import Dependency, JobState, Quota
+from wikibridge.model import Capabilities, Dependency, JobState, Quota
 from wikibridge.scheduler.queries import forecast
 
 DAY = 24 * HOUR
@@ -193,3 +193,18 @@ def test_a_plugin_that_fails_on_an_invented_job_is_not_reported():
     assert bench.forecast("b").start == NOON + 2 * HOUR
     assert prices.asked - prices.known.keys()
     assert bench.scheduler.take_notices() == []
+
+
+def test_a_rough_start_counts_the_whole_nodes_of_the_jobs_ahead():
+    bench = Bench("NODEACCESSPOLICY SINGLEJOB", nodes(1), [BUSY, job("a"), job("b")])
+    starts = bench.questions.rough_starts(MANAGER, NOON)
+    while (start := starts.of("b", bench.reason("b"))) is None:
+        pass
+    assert start == NOON + 2 * HOUR
+
+
+def test_jobs_that_are_alike_have_their_own_places_where_the_manager_starts_them():
+    bench = Bench("", nodes(1), [BUSY, job("a"), job("b"), job("c")])
+    bench.scheduler.declare(MANAGER, Capabilities(starts_jobs=True))
+    rows = [row for page in bench.questions.queue(ShowQueue(), NOON) for row in page]
+    assert [row.reason.split()[3] for row in rows if row.rule == "order"] == ["1", "2", "3"]

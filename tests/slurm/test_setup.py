@@ -109,3 +109,8 @@ def test_a_job_that_runs_during_the_hand_back_is_as_submitted_when_requeued(
     same = ("Priority", "Nice", "ReqNodeList", "ExcNodeList", "NumTasks", "Partition")
     assert [after[key] for key in same] == [before[key] for key in same]
     assert after["Licenses"] in ("", "(null)")
+
+
+def test_the_prolog_finds_slurm_conf_where_we_do(setup, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", "/opt/my slurm/slurm.conf")
+    assert "export PATH SLURM_CONF='/opt/my slurm/slurm.conf'" in setup("--prolog")[1]

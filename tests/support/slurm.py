@@ -349,9 +349,7 @@ def _lay_out(
         "slurmdbd.conf": DATABASE_CONF.format(folder=folder, user=user),
         "gres.conf": GPUS if varied else "Name=widget Count=2 Flags=CountOnly\n",
         "job_submit.lua": lua_script(Gate("gate", partitions)),
-        "prolog": prolog_script(Gate("gate")).replace(
-            "export PATH", f"export PATH SLURM_CONF={folder}/slurm.conf"
-        ),
+        "prolog": prolog_script(Gate("gate"), f"{folder}/slurm.conf"),
     }
     if release() >= (23,):
         texts["cgroup.conf"] = f"CgroupPlugin={'disabled' if release() >= (24,) else 'cgroup/v1'}\n"

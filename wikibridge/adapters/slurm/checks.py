@@ -25,9 +25,12 @@ def lua_script(gate: Gate) -> str:
     return _PARTITIONS.sub(f'local PARTITIONS = "{",".join(sorted(gate.partitions))}"', script)
 
 
-def prolog_script(gate: Gate) -> str:
-    """slurmctld gives it no PATH, so it names the folder that scontrol is in now."""
+def prolog_script(gate: Gate, slurm_conf: str) -> str:
+    """slurmctld gives it no environment, so it names scontrol's folder, and any SLURM_CONF."""
     script = _template("prolog.sh").replace('GATE="gate"', f'GATE="{gate.licence}"')
+    if slurm_conf:
+        setting = f"SLURM_CONF={shlex.quote(str(Path(slurm_conf).absolute()))}"
+        script = script.replace("export PATH", f"export PATH {setting}")
     folder = Path(shutil.which("scontrol") or "/usr/bin/scontrol").parent
     return script.replace('PATH="/usr/bin:/bin"', f"PATH={shlex.quote(f'{folder}:/usr/bin:/bin')}")
 

@@ -53,13 +53,14 @@ SchedulerParameters={parameters}
 
 {lock}
 
-5. Add this to maui.cfg, check with `wikibridge setup slurm --check {options}`, and run
+5. In maui.cfg, put this in place of the RMCFG lines for Slurm, and remove any SERVERMODE TEST.
+   Check with `wikibridge setup slurm --check {options}`, and run
    `wikibridge serve` as root or as SlurmUser.
 
-RMCFG[slurm] TYPE=SLURM GATE={gate}{attribute}
+RMCFG[base] TYPE=SLURM GATE={gate}{attribute}
 
 To go back: stop wikibridge, take lua and the prolog out of slurm.conf, restart slurmctld, and run
-`wikibridge setup slurm --hand-back --gate {gate}`.
+`wikibridge setup slurm --hand-back --follow --gate {gate}`.
 """
 
 
@@ -94,7 +95,8 @@ def run(args: argparse.Namespace) -> int:
             raise WikibridgeError("stop the daemon first, or it will take every job back")
         trio.run(_hand_back, gate, args.follow)
     elif args.lua or args.prolog:
-        print(lua_script(gate) if args.lua else prolog_script(gate), end="")
+        slurm_conf = os.environ.get("SLURM_CONF", "")
+        print(lua_script(gate) if args.lua else prolog_script(gate, slurm_conf), end="")
     else:
         print(_steps(gate), end="")
     return 0

@@ -227,12 +227,11 @@ class _Listing:
             self._run_dry()
         policy = cluster.policy
         more_rules = policy.teller.enabled or policy.has_share_caps or policy.plugins.rules
+        each_its_own = policy.plugins.choose_nodes or cluster.capabilities.starts_jobs
         rules, rows = Rules(cluster, policy, Funding(cluster)), []
         for record, priority, level in jobs:
             refused = more_rules and level != _OVER_LIMIT and rules.objection(record, hard=True)
-            likeness = (
-                None if refused or policy.plugins.choose_nodes else self._likeness(record, level)
-            )
+            likeness = None if refused or each_its_own else self._likeness(record, level)
             if verdict := verdicts.get(likeness):
                 rows.append(_row(cluster.name, record, priority, verdict))
                 continue

@@ -41,7 +41,7 @@ class Turns:
         """Of the jobs that `steps` has reached; None for one that no nodes will ever take."""
         self.places: dict[str, int] = {}
         self._live, self._pools = live, dict[Hashable, _Pool]()
-        self._kinds: dict[Hashable, tuple[int, _Pool] | None] = {}
+        self._kinds: dict[Hashable, tuple[int, _Pool, int] | None] = {}
         self._running: dict[object, list[JobRecord]] = {}
         self.steps = self._take_turns(ordered)
 
@@ -60,15 +60,15 @@ class Turns:
             if not (chance := self._kinds[kind]) or record.row < 0 or record.run:
                 self.starts[record.job.id] = None
                 continue
-            claims = [(chance[1], record.shape.procs), *self._allowances(record)]
+            claims = [(chance[1], chance[2]), *self._allowances(record)]
             ready = 0 if record.barrier else live.queue.get(record, queue.READY_AT)
             start = max(chance[0], ready, *[pool.opens(amount) for pool, amount in claims])
             for pool, amount in claims:
                 pool.take(amount, start + record.wclimit)
             self.starts[record.job.id], self.places[record.job.id] = start, place
 
-    def _first_chance(self, record: JobRecord) -> tuple[int, _Pool] | None:
-        """When such a job would start if none were ahead, and the processors that suit it."""
+    def _first_chance(self, record: JobRecord) -> tuple[int, _Pool, int] | None:
+        """When such a job would start if none were ahead, its pool, and how much it takes."""
         # Anything may have changed since the last step, even the number of nodes.
         cluster = catch_up(self._live, self._live.now).snapshot()
         if not (booking := earliest(cluster.placer, record, cluster.now)):
@@ -81,7 +81,9 @@ class Turns:
                 for each in planner.occupants[node]
             ]
             self._pools[key] = _Pool(int(planner.capacity[PROCS].dot(usable)), running)
-        return booking.start, self._pools[key]
+        # A job that needs whole nodes holds more than it asks for.
+        held = sum(amounts.get(PROCS, 0) for amounts in booking.pieces.values())
+        return booking.start, self._pools[key], held
 
     def _allowances(self, record: JobRecord) -> Iterator[tuple[_Pool, float]]:
         for cap in record.profile.limits.active:

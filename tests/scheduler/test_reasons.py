@@ -5,6 +5,7 @@ import pytest
 from tests.support.bench import HOUR, MANAGER, NOON, Bench, finished, job, nodes
 from wikibridge.model import (
     Bound,
+    Capabilities,
     JobState,
 )
 
@@ -159,3 +160,9 @@ def test_nodes_may_appear_while_a_forecast_pauses():
     next(steps)
     bench.report(nodes(3))
     assert finished(steps).jobs_ahead == 40
+
+
+def test_a_manager_that_adds_nodes_on_demand_is_not_said_to_have_none():
+    bench = Bench("", [], [job("a")])
+    bench.scheduler.declare(MANAGER, Capabilities(elastic=True))
+    assert "waits for nodes to be started" in bench.reason("a").text

@@ -120,6 +120,8 @@ def impossibility(cluster: Cluster, record: JobRecord) -> Refusal:
     """Why a job would not fit even if nothing else ran."""
     table, placer, context = cluster.table, cluster.placer, record.context
     present = table.present
+    if not present.any() and cluster.capabilities.elastic:
+        return Refusal("nodes", "it waits for nodes to be started; see `wikibridge diagnose`")
     if not present.any():
         return Refusal("nodes", "its resource manager has no nodes")
     if not (zones := list(placer.lasting_zones(record))):

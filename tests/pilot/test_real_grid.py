@@ -103,7 +103,9 @@ def test_jobs_run_once_through_a_crash_and_nothing_is_left(grid, tmp_path, site)
         daemon.start().command("wait", "s1", check=True)
         eventually(lambda: not list(tmp_path.glob("queue-pool/*/*")), timeout=120)
     assert lines(work / "users") == ["carol"] * 2
-    assert not grid.blocks() and not list(grid.home.glob(".wikibridge*/*"))
+    # HTCondor lists a removed job until it has cleared it away.
+    eventually(lambda: not grid.blocks(), timeout=120)
+    assert not list(grid.home.glob(".wikibridge*/*"))
 
 
 def test_a_requirement_that_no_machine_meets_keeps_the_block_queued(grid, tmp_path):

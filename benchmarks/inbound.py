@@ -170,6 +170,8 @@ def commands(nodes, waiting):
                 began = time.perf_counter()
                 subprocess.run(argv, stdout=subprocess.DEVNULL, check=True)
                 times.append(1e3 * (time.perf_counter() - began))
+                # This answers the daemon's polls, and outdates what it has worked out.
+                time_one_start(manager)
             with subprocess.Popen(argv, stdout=subprocess.DEVNULL) as client:
                 while client.poll() is None:
                     starts.append(time_one_start(manager))

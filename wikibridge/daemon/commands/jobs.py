@@ -29,8 +29,8 @@ async def check_job(request: CheckJob, caller: Caller) -> JobDetail | EndedJob:
         raise NoSuchJobError(f"there is no job {request.job}") from None
     if caller.user != detail.user and caller.authority < Authority.ADMIN3:
         detail.extra = {}
-    pacer = _Pacer()
-    for _ in daemon.scheduler.questions.forecasts.annotate([[detail]]):
+    forecasts, pacer = daemon.scheduler.questions.forecasts, _Pacer()
+    for _ in forecasts.annotate([[detail]]) if forecasts.is_quick(detail.manager) else ():
         await pacer.pause()
     return detail
 

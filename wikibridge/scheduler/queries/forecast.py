@@ -36,6 +36,7 @@ MOST_CYCLES = 3000
 THOROUGH = FOREVER
 BRIEF = 1500
 """The cycles that a listing may spend on plays, after which it makes do with turns."""
+FEW_JOBS = 500
 
 _ENDINGS_PER_STEP = 100
 _CYCLES_PER_SECOND_KEPT = 1000
@@ -239,6 +240,10 @@ class Forecasts:
         if record.run and not run:
             return Outlook(record.run.stored.start, "it has just been started")
         return (yield from self._current(cluster, record).outlook(record, reason.text, THOROUGH))
+
+    def is_quick(self, manager: str) -> bool:
+        """Whether a command that is mainly about something else can afford a forecast."""
+        return len(self._dry_runs.clusters[manager].jobs) <= FEW_JOBS
 
     def annotate(self, pages: Iterable[Sequence[JobRow]]) -> Iterator[Sequence[JobRow] | None]:
         """Pass on each page with its jobs' starts filled in, and None for each pause."""

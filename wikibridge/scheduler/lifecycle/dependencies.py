@@ -44,12 +44,12 @@ def _refusal(cluster: Cluster, dependency: Dependency) -> Refusal | None:
 def judge_afresh(cluster: Cluster, record: JobRecord) -> None:
     """The job is back, and was not told meanwhile if those that it waits for came back too."""
     met = cluster.overrides_of(record).met_dependencies
-    known = {name for name in met if _is_known(cluster, name.partition(":")[2])}
+    known = {name for name in met if is_known(cluster, name.partition(":")[2])}
     if known:
         cluster.store_overrides(record, met_dependencies=met - known)
 
 
-def _is_known(cluster: Cluster, job: str) -> bool:
+def is_known(cluster: Cluster, job: str) -> bool:
     return job in cluster.jobs or job in cluster.endings.by_job
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from wikibridge.model import Job, JobState
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.lifecycle import failed_starts, queueing, runs
-from wikibridge.scheduler.lifecycle.dependencies import judge_afresh, unmeet
+from wikibridge.scheduler.lifecycle.dependencies import is_known, judge_afresh, unmeet
 from wikibridge.scheduler.lifecycle.transitions import Event
 from wikibridge.scheduler.state.endings import REQUEUED, Ending, succeeded
 from wikibridge.scheduler.state.jobs import JobRecord, Run
@@ -84,7 +84,7 @@ def vanish(cluster: Cluster, record: JobRecord, since: int) -> None:
 
 def went_unseen(cluster: Cluster, job: str) -> None:
     """A job that others wait for has gone while no daemon ran, unless it was listed after all."""
-    if job not in cluster.jobs and job not in cluster.endings.by_job:
+    if not is_known(cluster, job):
         _note(cluster, job, Ending(None, 0, 0, cluster.now, vanished=True))
 
 

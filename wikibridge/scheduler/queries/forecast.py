@@ -91,12 +91,10 @@ class Forecast:
     def __init__(self, cluster: Cluster, new: NewScheduler) -> None:
         self.cluster, self.now, self.spent, self._new = cluster, cluster.now, 0, new
         self.changes, self.policy = cluster.changes, cluster.policy
-        jobs = cluster.ready_jobs(FOREVER)
-        rows = jobs.rows[(-priorities(cluster, jobs)[1]).argsort(kind="stable")].tolist()
-        ordered = list(filter(None, map(cluster.queue.records.__getitem__, rows)))
-        front = list(islice(filter(_competes, ordered), MOST_WAITING))
+        ordered = in_order(cluster)
+        front = list(islice(filter(competes, ordered), MOST_WAITING))
         self._places = {record.job.id: place for place, record in enumerate(front)}
-        self._turns = Turns(cluster, filter(_competes, ordered))
+        self._turns = Turns(cluster, filter(competes, ordered))
         self._history = list(cluster.site.recent)
         self._original, self._played, self._likely = None, set[str](), list[_Play]()
         if len(cluster.started) <= MOST_RUNNING:
@@ -198,7 +196,14 @@ class Forecast:
         return LikelyStart(middle, low, high), f"{how} the last {known:,} finished jobs"
 
 
-def _competes(record: JobRecord) -> bool:
+def in_order(cluster: Cluster) -> list[JobRecord]:
+    """Every job in the queue, barred or not, by priority."""
+    jobs = cluster.ready_jobs(FOREVER)
+    rows = jobs.rows[(-priorities(cluster, jobs)[1]).argsort(kind="stable")].tolist()
+    return list(filter(None, map(cluster.queue.records.__getitem__, rows)))
+
+
+def competes(record: JobRecord) -> bool:
     """Whether the job will want nodes without anyone's doing anything."""
     barrier = record.barrier
     if barrier and (barrier.never or barrier.rule != "dependency"):
@@ -230,7 +235,7 @@ class Forecasts:
             nodes = tuple(share.node for share in run.stored.placement)
             return Outlook(run.stored.start, reason.text if reason else "it is running", 0, nodes)
         assert reason
-        if not _knowable(record, reason.rule, reason.never):
+        if not knowable(record, reason.rule, reason.never):
             return Outlook(None, reason.text)
         if record in explainer.dry_run.started or record in explainer.dry_run.preempting:
             return Outlook(explainer.now, reason.text)
@@ -254,7 +259,7 @@ class Forecasts:
                 record = cluster.jobs.get(row.id) if cluster else None
                 if not cluster or not record or record.run:
                     continue
-                if _knowable(record, row.rule, row.never):
+                if knowable(record, row.rule, row.never):
                     if cluster not in chosen:
                         forecast = self._current(cluster, record)
                         chosen[cluster] = forecast, forecast.spent + BRIEF
@@ -266,5 +271,5 @@ class Forecasts:
             yield page
 
 
-def _knowable(record: JobRecord, rule: str, never: bool) -> bool:
+def knowable(record: JobRecord, rule: str, never: bool) -> bool:
     return not (never or rule in _OPEN_ENDED or record.barrier)

@@ -1,13 +1,10 @@
 """When each waiting job should start on limits, found cheaply enough to tell them all."""
 
-from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.cycle.eligibility import priorities
 from wikibridge.scheduler.queries.dry_run import DryRuns
-from wikibridge.scheduler.queries.forecast import _competes, _knowable
+from wikibridge.scheduler.queries.forecast import competes, in_order, knowable
 from wikibridge.scheduler.queries.turns import Turns
 from wikibridge.scheduler.results import Refusal
-from wikibridge.scheduler.state.jobs import JobRecord
 
 
 class RoughStarts:
@@ -24,22 +21,16 @@ class RoughStarts:
         record = cluster.jobs.get(job)
         if not record or cluster.capabilities.starts_jobs:
             return 0
-        if not _knowable(record, reason.rule, reason.never):
+        if not knowable(record, reason.rule, reason.never):
             return 0
         if booking := self._dry_runs.of(cluster, cluster.now).dry_run.reserved.get(record):
             return booking.start
-        turns = self._turns = self._turns or Turns(cluster, _in_order(cluster))
+        turns = self._turns = self._turns or Turns(
+            cluster, list(filter(competes, in_order(cluster)))
+        )
         if job in turns.starts or self._finished:
             start = turns.starts.get(job) or 0
             # The count is too rough to see what keeps this job from starting now.
             return start if start > cluster.now else 0
         self._finished = bool(next(turns.steps, True))
         return None
-
-
-def _in_order(cluster: Cluster) -> list[JobRecord]:
-    jobs = cluster.ready_jobs(FOREVER)
-    rows = jobs.rows[(-priorities(cluster, jobs)[1]).argsort(kind="stable")].tolist()
-    return [
-        each for each in map(cluster.queue.records.__getitem__, rows) if each and _competes(each)
-    ]

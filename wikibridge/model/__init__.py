@@ -16,9 +16,9 @@ from wikibridge.model.commands import (
     Status,
     Suspend,
 )
+from wikibridge.model.gres import GPU_NAMES, Counts, count_gpus, with_totals
 from wikibridge.model.jobs import (
     Bound,
-    Counts,
     Dependency,
     Job,
     JobState,
@@ -34,6 +34,7 @@ from wikibridge.model.reports import Capabilities, ClassLimits, ManagerReservati
 
 __all__ = [
     "DONE",
+    "GPU_NAMES",
     "Annotate",
     "Bound",
     "Cancel",
@@ -61,4 +62,6 @@ __all__ = [
     "Start",
     "Status",
     "Suspend",
+    "count_gpus",
+    "with_totals",
 ]

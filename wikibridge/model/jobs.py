@@ -1,12 +1,12 @@
 """A job, as its resource manager sees it."""
 
+from collections import Counter
 from enum import StrEnum
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-Counts: TypeAlias = tuple[tuple[str, int], ...]
-"""Names with a number each, such as generic resources. A name appears once."""
+from wikibridge.model.gres import Counts, count_gpus, with_totals
 
 
 class JobState(StrEnum):
@@ -66,6 +66,11 @@ class Request(Struct, frozen=True, gc=False, cache_hash=True):
     excluded_hosts: frozenset[str] = frozenset()
     task_group: int = 0
     """A node takes any multiple of this many tasks, and none of another request; 0 for no rule."""
+
+    @property
+    def fewest_nodes(self) -> int:
+        by_tasks = -(-self.tasks // self.tasks_per_node) if self.tasks_per_node else 1
+        return max(self.nodes, by_tasks, len(self.hosts))
 
 
 class Share(Struct, frozen=True, gc=False):
@@ -194,6 +199,12 @@ class Job(Struct, frozen=True, gc=False):
     layout: Layout | None = None
     nice: int = 0
     """Taken off its priority: its owner lets others go first."""
+    switches: int = 0
+    """The most leaf switches that its nodes should lie under; 0 for any number."""
+    switch_wait: int = 0
+    """Seconds after it became eligible for which it holds out for that; 0 for not at all."""
+    prefer: tuple[frozenset[str], ...] = ()
+    """Alternatives, like `Request.features`. It takes only such nodes if they have room now."""
 
     @property
     def tasks(self) -> int:
@@ -202,3 +213,19 @@ class Job(Struct, frozen=True, gc=False):
     @property
     def procs(self) -> int:
         return sum(request.tasks * request.procs for request in self.requests)
+
+    def gres(self, placement: Placement = ()) -> dict[str, int]:
+        """The generic resources that it holds in all on these nodes, or else asks for."""
+        total, last = Counter[str](), len(self.requests) - 1
+        if not any(request.gres or request.node_gres for request in self.requests):
+            return {}
+        spread = Counter(min(share.request, last) for share in placement)
+        for index, request in enumerate(self.requests):
+            nodes = spread[index] or request.fewest_nodes
+            total.update({name: n * request.tasks for name, n in with_totals(request.gres).items()})
+            total.update({name: n * nodes for name, n in with_totals(request.node_gres).items()})
+        return dict(+total)
+
+    def gpus(self, placement: Placement = ()) -> int:
+        """The GPUs of all types that it holds on these nodes, or else asks for."""
+        return count_gpus(self.gres(placement).items())

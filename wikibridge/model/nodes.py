@@ -4,7 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from wikibridge.model.jobs import Counts, Sharing
+from wikibridge.model.gres import Counts, count_gpus
+from wikibridge.model.jobs import Sharing
 
 
 class NodeState(StrEnum):
@@ -56,3 +57,8 @@ class Node(Struct, frozen=True, gc=False):
     host: str = ""
     """This and the next matter to jobs with a `Layout`. Empty if it is a host by itself."""
     sharing: Sharing = ""
+
+    @property
+    def gpus(self) -> int:
+        """Of all types."""
+        return count_gpus(self.gres) if self.gres else 0

@@ -191,4 +191,7 @@ JOB_FIELDS = Table(
     Field("JOBNAME", 0, 0, v.TEXT, "name", _RECORD),
     Field("QUOTAS", 0, 0, v.RESOURCES, "quotas", _RECORD),
     Field("NICE", 0, 0, v.SIGNED, "nice", _RECORD),
+    Field("SWITCHES", 0, 0, v.COUNT, "switches", _RECORD),
+    Field("SWITCHWAIT", 0, 0, v.DURATION, "switch_wait", _RECORD),
+    Field("PREFER", 0, 0, v.ALTERNATIVES, "prefer", _RECORD),
 )

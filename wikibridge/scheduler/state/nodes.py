@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from wikibridge.config import Settings
 from wikibridge.config.parameters.nodes import NodeConfig, match_hosts
-from wikibridge.model import Node, NodeState
-from wikibridge.scheduler.arrays import PLENTY, Floats, Mask
+from wikibridge.model import GPU_NAMES, Node, NodeState
+from wikibridge.scheduler.arrays import PLENTY, Floats, Ints, Mask
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.planner import Planner
 
@@ -245,6 +245,15 @@ class NodeTable:
 
     def size(self, resource: str) -> Floats:
         return self.column(resource, lambda node, _: getattr(node, resource))
+
+    def gpus(self, level: Ints | None = None) -> Ints:
+        """Each node's GPUs of all types, or those of them that a level of the planner has free."""
+        sizes = self.column("gpus", lambda node, _: node.gpus).astype(np.int64)
+        for name in GPU_NAMES:
+            # With no row, no job has yet asked for any.
+            if level is not None and (row := self.resources.get(f"gres:{name}")) is not None:
+                sizes -= self.planner.capacity[row] - level[row]
+        return np.maximum(sizes, 0)
 
     def having(self, trait: str, value: str) -> Mask:
         """The nodes with this feature, class, network, arch, os, partition, memory or procspeed."""

@@ -1,0 +1,30 @@
+"""Generic resources, such as GPUs.
+
+A name may carry a type: `gpu:a100`. Each of those is also one `gpu`, whether or not its manager
+lists that total.
+"""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+Counts: TypeAlias = tuple[tuple[str, int], ...]
+"""Names with a number each, such as generic resources. A name appears once."""
+
+GPU_NAMES = ("gpu", "gpus", "ngpus")
+"""What Slurm, Torque and OpenPBS call a GPU."""
+
+
+def with_totals(counts: Iterable[tuple[str, int]]) -> dict[str, int]:
+    """Return the counts, where each name without a type covers at least all of its types."""
+    whole, typed = dict(counts), dict[str, int]()
+    for name, count in whole.items():
+        if ":" in name:
+            family = name.partition(":")[0]
+            typed[family] = typed.get(family, 0) + count
+    return whole | {name: max(count, whole.get(name, 0)) for name, count in typed.items()}
+
+
+def count_gpus(counts: Iterable[tuple[str, int]]) -> int:
+    """The GPUs of all types among these generic resources."""
+    totals = with_totals(counts)
+    return max(totals.get(name, 0) for name in GPU_NAMES)

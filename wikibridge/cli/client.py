@@ -14,7 +14,9 @@ from wikibridge.control.messages import (
     END,
     ERROR,
     MAX_REQUEST,
+    STANDBY,
     Query,
+    StandbyError,
     daemon_socket,
     short_address,
     submit_socket,
@@ -100,6 +102,8 @@ def stream(server: Server, request: Query, part: type[T], *, patient: bool = Fal
                     return
                 if reply.startswith(ERROR):
                     raise WikibridgeError(msgspec.json.decode(reply[1:], type=str))
+                if reply.startswith(STANDBY):
+                    raise StandbyError(msgspec.json.decode(reply[1:], type=str))
                 yield decode(reply[1:])
         except TimeoutError:
             raise WikibridgeError(

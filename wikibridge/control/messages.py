@@ -1,7 +1,8 @@
 """What passes over a control socket, and where the sockets are.
 
 A client sends one line of JSON. Each line of the reply is a mark followed by JSON: any number
-of PART lines, then one END, or one ERROR with a message.
+of PART lines, then one END, or one ERROR with a message. A daemon that does not lead sends one
+STANDBY with a message instead, and has done nothing.
 """
 
 import contextlib
@@ -11,8 +12,14 @@ from pathlib import Path
 
 from msgspec import Struct
 
-PART, END, ERROR = b"+", b".", b"!"
+from wikibridge.errors import WikibridgeError
+
+PART, END, ERROR, STANDBY = b"+", b".", b"!", b">"
 MAX_REQUEST = 1 << 20
+
+
+class StandbyError(WikibridgeError):
+    """This daemon does not lead, and has done nothing. The client may ask the next host."""
 
 
 class Query(Struct, frozen=True, tag=True, tag_field="request", forbid_unknown_fields=True):

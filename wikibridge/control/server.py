@@ -17,7 +17,9 @@ from wikibridge.control.messages import (
     ERROR,
     MAX_REQUEST,
     PART,
+    STANDBY,
     Query,
+    StandbyError,
     name_of,
     short_address,
 )
@@ -161,6 +163,8 @@ async def _answer(route: Route[Any], request: Query, call: Call) -> bytes:
     try:
         last = await route.answer(request, call)
         return END if last is None else PART + msgspec.json.encode(last) + b"\n" + END
+    except StandbyError as error:
+        return _error(str(error), STANDBY)
     except WikibridgeError as error:
         return _error(str(error))
     except Exception as error:
@@ -168,5 +172,5 @@ async def _answer(route: Route[Any], request: Query, call: Call) -> bytes:
         return _error(f"the request failed with {type(error).__name__}; see the server's log")
 
 
-def _error(message: str) -> bytes:
-    return ERROR + msgspec.json.encode("\n".join(map(printable, message.split("\n"))))
+def _error(message: str, mark: bytes = ERROR) -> bytes:
+    return mark + msgspec.json.encode("\n".join(map(printable, message.split("\n"))))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from wikibridge.config.parameters.declare import FOREVER, Param
+from wikibridge.net.addresses import list_addresses
 from wikibridge.text import format_duration, parse_duration
 
 MAX_NUMBER = 10**15
@@ -161,6 +162,12 @@ def _licence(text: str, place: Place) -> str:
     return text
 
 
+def _database(text: str, place: Place) -> str:
+    from wikibridge.config.parameters.database import split_password
+
+    return split_password(text)[0]
+
+
 def _zone(text: str, place: Place) -> str:
     from zoneinfo import ZoneInfo
 
@@ -211,6 +218,8 @@ PLAIN: Mapping[object, Kind] = {
     "words": Kind("command", _words, _show_words),
     "type": Kind("word", _type),
     "licence": Kind("word", _licence),
+    "addresses": Kind("list of hosts", lambda text, _: list_addresses(text), list),
+    "database": Kind("URL", _database),
     "zone": Kind("IANA name", _zone),
     "plugins": Kind("list", _plugins, " ".join),
 }

@@ -15,6 +15,8 @@ from wikibridge.config.parameters.declare import (
     Seconds,
     Text,
 )
+from wikibridge.config.parameters.managers import Secret
+from wikibridge.net.addresses import split_address
 
 
 class ServerSettings(Struct, frozen=True):
@@ -26,9 +28,12 @@ class ServerSettings(Struct, frozen=True):
             restart=True,
         ),
     ] = "NORMAL"
-    host: Annotated[
-        str, Param("SERVERHOST", "The name by which others reach this machine. It opens nothing.")
-    ] = ""
+    hosts: Annotated[
+        Names,
+        Format("addresses"),
+        Param("SERVERHOST", "Where others find the daemon, and its standby. It opens nothing."),
+    ] = ()
+    """Each is a host, or host:port where the port is not SERVERPORT."""
     name: Annotated[str, Param("SERVERNAME", "A name for the status page.")] = ""
     port: Annotated[
         Port, Param("SERVERPORT", "The port that managers and workers dial.", restart=True)
@@ -51,9 +56,30 @@ class ServerSettings(Struct, frozen=True):
     state_dir: Annotated[
         File, Param("STATEDIR", "The folder for state and the control socket.", restart=True)
     ] = "."
-    stat_dir: Annotated[
-        File, Param("STATDIR", "Where Maui left its FS.* files, to import.", restart=True)
-    ] = "stats"
+    state_db: Annotated[
+        str,
+        Format("database"),
+        Param("STATEDB", "A PostgreSQL database for the state, in place of SQLite.", restart=True),
+    ] = ""
+    """A libpq URL. It never holds the password."""
+    state_db_password: Secret | None = None
+    named_stat_dir: Annotated[
+        File,
+        Param(
+            "STATDIR",
+            "Where workload and FS.* files are written. FS.* files there, or else in `stats`, are"
+            " imported at the first start.",
+            restart=True,
+        ),
+    ] = ""
+    stat_dir: str = "stats"
+    """The folder to import from. Write only to `stat_output`."""
+    tools_dir: Annotated[File, Param("TOOLSDIR", "The folder of the next two programs.")] = "tools"
+    notification_program: Annotated[
+        Text, Param("NOTIFICATIONPROGRAM", "Is run for events that an administrator should see.")
+    ] = ""
+    feedback_program: Annotated[Text, Param("FEEDBACKPROGRAM", "Is run when a job ends.")] = ""
+    """This and the last are absolute once loaded."""
     history: Annotated[
         MaxSeconds, Param("HISTORYTIME", "How long finished jobs are kept; 0 for ever.")
     ] = 400 * 86400
@@ -89,6 +115,21 @@ class ServerSettings(Struct, frozen=True):
         ),
     ] = ()
     """Each is a name and its arguments, quoted as for a shell. A .py file's path is absolute."""
+
+    @property
+    def host(self) -> str:
+        """The name by which others reach this machine, if SERVERHOST leaves no doubt."""
+        return split_address(self.hosts[0], self.port)[0] if len(self.hosts) == 1 else ""
+
+    @property
+    def addresses(self) -> list[tuple[str, int]]:
+        """The host and port of each daemon that may lead."""
+        return [split_address(each, self.port) for each in self.hosts]
+
+    @property
+    def stat_output(self) -> str:
+        """The folder to write statistics to, if any. In TEST it is still the live scheduler's."""
+        return self.named_stat_dir if self.mode == "NORMAL" else ""
 
 
 class LogSettings(Struct, frozen=True):

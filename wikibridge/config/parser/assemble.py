@@ -17,13 +17,25 @@ from wikibridge.config.parameters.settings import Settings
 from wikibridge.config.parameters.standing import DAY, StandingReservation
 from wikibridge.config.parameters.table import CREDENTIALS
 from wikibridge.config.parser.draft import Draft, Entry
-from wikibridge.config.parser.keys import check_keys, read_keys
+from wikibridge.config.parser.keys import check_keys, read_database, read_keys
 from wikibridge.config.parser.priority_mode import check_priority_mode
 from wikibridge.config.parser.syntax import Source
 from wikibridge.net.addresses import is_loopback
 
 PBS_EVENT_PORT = 15004
 _MAUI_ONLY_TYPES = ("LL", "LL2", "SGE", "SSS", "RMS", "LSF", "NATIVE", "OTHER", "NONE")
+_FOLDERS = (
+    ("server", "state_dir"),
+    ("server", "stat_dir"),
+    ("server", "tools_dir"),
+    ("log", "folder"),
+)
+_FILES = {
+    ("log", "file"): ("log", "folder"),
+    ("server", "notification_program"): ("server", "tools_dir"),
+    ("server", "feedback_program"): ("server", "tools_dir"),
+}
+"""Each file, and the folder in which a relative name is sought."""
 
 S = TypeVar("S", bound=Struct)
 
@@ -34,6 +46,9 @@ def assemble(source: Source, path: str, problems: Problems) -> Settings:
     # A change must come last, and `modernize` moves the old limits to the end.
     draft.read(sorted(modernize(source.statements, problems), key=lambda one: one.replaces))
     keys = read_keys(source.private, problems)
+    database, password = read_database(source, problems)
+    draft.plain.values["server", "state_db"] = database
+    draft.plain.values["server", "state_db_password"] = password
     # An object with a bad value would draw further, misleading, errors.
     problems.check()
     check_priority_mode(draft)
@@ -82,11 +97,13 @@ def _inherit(unset: S, entries: Mapping[str, Entry]) -> Iterator[tuple[str, S]]:
 
 def _complete_plain(draft: Draft) -> None:
     values, defaults = draft.plain.values, Settings()
-    for section, field in (("server", "state_dir"), ("server", "stat_dir"), ("log", "folder")):
+    values["server", "stat_dir"] = values.get(("server", "named_stat_dir"))
+    for section, field in _FOLDERS:
         folder = values.get((section, field)) or getattr(getattr(defaults, section), field)
         values[section, field] = os.path.normpath(os.path.join(draft.folder, folder))
-    if log_file := values.get(("log", "file")):
-        values["log", "file"] = os.path.normpath(os.path.join(values["log", "folder"], log_file))
+    for path, within in _FILES.items():
+        if file := values.get(path):
+            values[path] = os.path.normpath(os.path.join(values[within], file))
     if values.get(("nodes", "set_attribute")) and ("nodes", "set_policy") not in values:
         values["nodes", "set_attribute"] = None
         where = draft.plain.place("nodes", "set_attribute")

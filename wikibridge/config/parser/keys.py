@@ -1,11 +1,13 @@
 """The keys in maui-private.cfg. No message here quotes that file: any word of it may be a key."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from wikibridge.config.errors import Problems
+from wikibridge.config.parameters.database import split_password
 from wikibridge.config.parameters.managers import ManagerSettings, Secret
 from wikibridge.config.parser.draft import Entry
-from wikibridge.config.parser.syntax import Statement, split_attributes, unquote
+from wikibridge.config.parser.syntax import Source, Statement, split_attributes, unquote
 
 PRIVATE_FILE = "maui-private.cfg"
 MIN_INBOUND_KEY = 16
@@ -16,8 +18,11 @@ def read_keys(statements: Sequence[Statement], problems: Problems) -> dict[str, 
     keys: dict[str, Secret] = {}
     for statement in statements:
         where, name = statement.where, _manager_name(statement)
+        if _is_about_database(statement):
+            continue
         if name is None:
-            problems.warn(where, "is ignored: only CLIENTCFG[RM:name] lines have a meaning here")
+            message = "only CLIENTCFG[RM:name], CLIENTCFG[STATEDB] and STATEDB have a meaning here"
+            problems.warn(where, f"is ignored: {message}")
             continue
         try:
             pairs = split_attributes(statement.value)
@@ -34,6 +39,40 @@ def read_keys(statements: Sequence[Statement], problems: Problems) -> dict[str, 
                     problems.warn(where, "replaces an earlier key for the same manager")
                 keys[name] = Secret(unquote(value))
     return keys
+
+
+def read_database(source: Source, problems: Problems) -> tuple[str, Secret | None]:
+    """Give STATEDB without its password, and the password. The private file has the last word."""
+    url = password = ""
+    public = [statement for statement in source.statements if statement.name == "STATEDB"]
+    for statement in (*public, *filter(_is_about_database, source.private)):
+        where = statement.where
+        if statement.name == "STATEDB":
+            try:
+                url, password_in_url = split_password(unquote(statement.value))
+            except ValueError as error:
+                if statement not in public:  # The table's reader has reported those.
+                    problems.error(where, f"STATEDB: {error}")
+                continue
+            password = password_in_url or password
+            if password_in_url and statement in public:
+                problems.warn(
+                    where,
+                    "STATEDB holds a password, which every user can read here: move it to"
+                    f" {PRIVATE_FILE}, as CLIENTCFG[STATEDB] PASSWORD=...",
+                )
+        elif found := re.fullmatch(
+            r"""(?i:PASSWORD|CSKEY)\s*=\s*('.+'|".+"|\S+)""", statement.value
+        ):
+            password = unquote(found[1])
+        else:
+            problems.error(where, "write CLIENTCFG[STATEDB] PASSWORD=word, or PASSWORD='two words'")
+    return url, Secret(password) if url and password else None
+
+
+def _is_about_database(statement: Statement) -> bool:
+    name = statement.subject.upper() if statement.name == "CLIENTCFG" else statement.name
+    return name == "STATEDB"
 
 
 def check_keys(

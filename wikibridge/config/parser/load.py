@@ -70,6 +70,8 @@ def change_parameter(settings: Settings, line: str) -> Settings:
     problems.check()
     if len(statements) != 1:
         raise ConfigError("give one parameter and its value, such as QUEUETIMEWEIGHT 10")
+    if statements[0].name == "STATEDB":  # A command that succeeds is logged, password and all.
+        raise ConfigError("STATEDB can change only in the file, with a restart")
     change = statements[0]._replace(where=_CHANGE, replaces=True)
     source = Source([*settings.source.statements, change], settings.source.private)
     changed = assemble(source, settings.path or CONFIG_FILE, problems)

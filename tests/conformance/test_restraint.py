@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
+import trio
 
 from tests.conformance.toy_manager import NAMED, Toy, check
 from tests.support.conform import KEY, failures
@@ -20,6 +21,7 @@ from wikibridge.conformance.fuzzing.inputs import Input
 from wikibridge.conformance.fuzzing.oracle import Oracle, _read
 from wikibridge.conformance.options import Options
 from wikibridge.conformance.peer import read_reply
+from wikibridge.errors import ManagerError
 
 NODE = "n1:STATE=Idle;CPROC=4;"
 QUOTE = "SC=-1 RESPONSE=bad CK=0123456789abcdef TS=1800000000 AUTH=root DT=x"
@@ -97,6 +99,44 @@ def test_a_terminated_run_cancels_its_jobs(lone):
         finally:
             process.send_signal(signal.SIGTERM)
     assert (process.returncode, lone.cluster.jobs["1"].state) == (130, "Removed")
+
+
+def test_so_does_one_that_is_terminated_inside_a_nursery(lone, monkeypatch):
+    connect = trio.open_tcp_stream
+
+    async def interrupted(*address):
+        if lone.cluster.jobs["1"].state == "Running":
+            monkeypatch.setattr(trio, "open_tcp_stream", connect)
+            async with trio.open_nursery():
+                signal.raise_signal(signal.SIGTERM)
+                await trio.sleep_forever()
+        return await connect(*address)
+
+    monkeypatch.setattr(trio, "open_tcp_stream", interrupted)
+    assert main(["conform", *lone.where, "--job", "1", "--watch", "0.01"]) == 130
+    assert lone.cluster.jobs["1"].state == "Removed"
+
+
+@pytest.mark.parametrize(
+    ("errors", "status"),
+    [
+        ([KeyboardInterrupt()], 130),
+        ([ManagerError("it is down"), KeyboardInterrupt()], 130),
+        ([ManagerError("it is down")], 1),
+        ([KeyboardInterrupt(), ZeroDivisionError()], None),
+    ],
+)
+def test_any_command_ends_plainly_on_a_group_that_holds_no_bug(monkeypatch, capsys, errors, status):
+    def run(args):
+        raise BaseExceptionGroup("outer", [BaseExceptionGroup("inner", errors)])
+
+    monkeypatch.setattr("wikibridge.cli.tools.demo.run", run)
+    if status is None:
+        with pytest.raises(BaseExceptionGroup):
+            main(["demo"])
+    else:
+        assert main(["demo"]) == status
+        assert capsys.readouterr().err == ("wikibridge demo: it is down\n" if status == 1 else "")
 
 
 @pytest.mark.parametrize("returns", [True, False])

@@ -5,10 +5,11 @@ imported, since scripts call the client commands in loops.
 """
 
 import argparse
+import contextlib
 import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from wikibridge.errors import WikibridgeError
 from wikibridge.text import printable
@@ -77,7 +78,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     command.configure(parser)
     try:
-        status: int = command.run(parser.parse_args(words[1:]))
+        with _ungrouped():
+            status: int = command.run(parser.parse_args(words[1:]))
         sys.stdout.flush()
     except WikibridgeError as error:
         lines = str(error).split("\n")
@@ -89,6 +91,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return status
+
+
+@contextlib.contextmanager
+def _ungrouped() -> Iterator[None]:
+    """Take an interrupt or a user's error out of the groups that trio's nurseries put it in.
+
+    A group that also holds a bug is left whole, for its traceback.
+    """
+    try:
+        yield
+    except BaseExceptionGroup as errors:
+        if errors.split((KeyboardInterrupt, WikibridgeError, BrokenPipeError))[1]:
+            raise
+        error: BaseException = errors.subgroup(KeyboardInterrupt) or errors
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise error from None
 
 
 def _built_in(name: str) -> str:

@@ -85,14 +85,9 @@ def _listen(host: str, port: int, args: argparse.Namespace, options: Options) ->
     key, listening = inbound_key(args), partial(announce, args, host)
     tls = server_context(args.tls_cert, args.tls_key) if args.tls_cert else None
     check = partial(check_inbound, name=args.name, wait=args.wait, tls=tls, listening=listening)
-    try:
-        return trio.run(
-            check, host, port, key, options, restrict_keyboard_interrupt_to_checkpoints=True
-        )
-    except BaseExceptionGroup as errors:
-        if isinstance(errors.exceptions[0], WikibridgeError):
-            raise errors.exceptions[0] from None
-        raise KeyboardInterrupt if errors.subgroup(KeyboardInterrupt) else errors from None
+    return trio.run(
+        check, host, port, key, options, restrict_keyboard_interrupt_to_checkpoints=True
+    )
 
 
 def _publish(report: Report, args: argparse.Namespace) -> None:

@@ -13,7 +13,6 @@ from rich.table import Table
 from rich.text import Text
 
 from wikibridge.cli.tools.demo_cluster import PROCS, DemoCluster, Row, open_cluster
-from wikibridge.daemon.guard import only_message
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import JobState
 from wikibridge.text import format_duration
@@ -40,10 +39,7 @@ def run(args: argparse.Namespace) -> int:
     console = Console(highlight=False, markup=False)
     console.print(INTRODUCTION)
     with tempfile.TemporaryDirectory(prefix="wikibridge-demo-") as folder:
-        try:
-            rows = trio.run(_demonstrate, console, Path(folder))
-        except ExceptionGroup as group:
-            raise only_message(group) or group from None
+        rows = trio.run(_demonstrate, console, Path(folder))
     if rows is None:
         return 130
     if failed := [row.job.name for row in rows if row.job.exit_code != 0]:

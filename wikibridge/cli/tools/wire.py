@@ -172,13 +172,7 @@ def _relay(args: argparse.Namespace) -> None:
             else:
                 _print(passage, None, args)
 
-        try:
-            trio.run(_relay_until_stopped, listen, server, tell)
-        except* (WikibridgeError, BrokenPipeError) as errors:
-            error: BaseException = errors
-            while isinstance(error, BaseExceptionGroup):
-                error = error.exceptions[0]
-            raise error from None
+        trio.run(_relay_until_stopped, listen, server, tell)
 
 
 def _open_recording(path: str) -> BinaryIO:

@@ -63,6 +63,16 @@ class ServerSettings(Struct, frozen=True):
     ] = ""
     """A libpq URL. It never holds the password."""
     state_db_password: Secret | None = None
+    takeover_time: Annotated[
+        Seconds,
+        Param(
+            "TAKEOVERTIME",
+            "With STATEDB, how long a leader may be silent before a standby takes over.",
+            low=3,
+            high=3600,
+            restart=True,
+        ),
+    ] = 15
     named_stat_dir: Annotated[
         File,
         Param(

@@ -4,10 +4,12 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.bench import HOUR, MANAGER, NOON, Bench, job, nodes, settings
 from wikibridge.model import (
     ManagerReservation,
+    NodeState,
 )
 from wikibridge.scheduler import SchedulerError
 from wikibridge.scheduler.planner.periods import periods
@@ -44,7 +46,7 @@ def berlin(text):
 def test_periods_follow_the_clock_on_the_wall(attributes, now, expected):
     [standing] = settings(f"SRCFG[r] HOSTLIST=n1 {attributes}").standing
     spans = [tuple(berlin(f"2027-{edge}:00") for edge in span) for span in expected]
-    assert periods(standing, berlin(now), BERLIN) == spans
+    assert periods(standing, berlin(now), BERLIN, standing.depth) == spans
 
 
 def test_a_job_that_would_run_into_a_period_waits_for_its_end():
@@ -155,3 +157,70 @@ def test_a_node_may_leave_a_partial_reservation():
     bench = Bench("SRCFG[r] PERIOD=INFINITY HOSTLIST=n RESOURCES=PROCS:1 USERLIST=bob", nodes(3))
     bench.report(jobs=[job("a", 6)], gone_nodes=["n2"])
     assert bench.starts() == {"a": {"n1": 3, "n3": 3}}
+
+
+DAY = 24 * HOUR
+PATCH = "SRCFG[patch] HOSTLIST=ALL DAYS=THU STARTTIME=8:00:00 ENDTIME=12:00:00 USERLIST=root"
+
+
+@pytest.mark.parametrize("depth", ["", " DEPTH=1", " DEPTH=30"])
+def test_a_recurring_reservation_is_kept_beyond_its_depth(depth):
+    bench = Bench(PATCH + depth, nodes(1), [job("long", 1, 4 * DAY), job("short", 1, 2 * DAY)])
+    assert list(bench.starts()) == ["short"]
+    assert "reservation patch keeps 1 node from 2:20:00:00 ahead" in bench.reason("long").text
+    assert bench.reservations() == {"long": 3 * DAY}
+
+
+def test_a_job_reservation_months_ahead_avoids_the_window_too():
+    running = job("r", 4, 99 * DAY, user="root", on={"n1": 4})
+    bench = Bench(PATCH, nodes(1), [running, job("w", 4, 3 * DAY)])
+    # Day 99 is a Tuesday, so it waits for Thursday noon.
+    assert bench.reservations() == {"w": 101 * DAY}
+
+
+@pytest.mark.parametrize(
+    ("policy", "tasks", "days"),
+    [
+        (PATCH, 1, 7),
+        (f"{PATCH}\n{PATCH.replace('patch', 'scrub').replace('THU', 'SUN')}", 1, 4),
+        # Each node has a gap that is long enough, but not at the same time.
+        (
+            PATCH.replace("ALL", "n1")
+            + "\n"
+            + PATCH.replace("patch", "scrub").replace("THU", "SUN").replace("ALL", "n2"),
+            8,
+            4,
+        ),
+    ],
+)
+def test_a_job_that_fits_in_no_gap_says_so_and_is_in_nobodys_way(policy, tasks, days):
+    running = job("r", 1, on={"n1": 1})
+    waiting = [job("never", tasks, days * DAY, waited=HOUR), job("next", 8)]
+    bench = Bench(policy, nodes(2), [running, *waiting])
+    assert bench.starts() == {}
+    assert bench.reason("never").never and "fits in no gap" in bench.reason("never").text
+    assert bench.reservations() == {"next": HOUR}
+
+
+def test_a_job_that_only_a_down_node_could_hold_is_not_called_hopeless():
+    n1, n2 = nodes(2)
+    down = replace(n2, state=NodeState.DOWN)
+    bench = Bench(PATCH.replace("ALL", "n1"), [n1, down], [job("long", 1, 8 * DAY)])
+    assert (bench.reason("long").rule, bench.reason("long").never) == ("nodes down", False)
+
+
+def test_a_job_waits_for_the_next_period_of_its_reservation_if_that_is_long_enough():
+    inside = {"user": "root", "reservation": "patch"}
+    bench = Bench(PATCH, nodes(1), [job("fits", **inside), job("long", 1, 5 * HOUR, **inside)])
+    assert bench.reservations() == {"fits": 3 * DAY - 4 * HOUR}
+    assert bench.reason("long").never
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "begins", "minutes"),
+    [("2:00", "3:00", "03:00", 60), ("2:30", "3:00", "03:30", 30), ("2:15", "2:45", "03:15", 30)],
+)
+def test_a_window_in_the_hour_skipped_in_spring_still_happens(start, end, begins, minutes):
+    [standing] = settings(f"SRCFG[r] HOSTLIST=n1 STARTTIME={start}:00 ENDTIME={end}:00").standing
+    first = berlin(f"2027-03-28 {begins}")
+    assert periods(standing, berlin("2027-03-28 00:00"), BERLIN)[0] == (first, first + 60 * minutes)

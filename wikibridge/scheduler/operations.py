@@ -275,7 +275,7 @@ class Operations:
             table.row(resource)
         if not tasks:
             return tuple(name for name in wanted.nodes if name in table.index)
-        level = calendar.unreserved([(wanted.start, wanted.end)], cluster.planner.windows.all)
+        level = calendar.unreserved([(wanted.start, wanted.end)], cluster.planner.windows.given)
         room = np.minimum(calendar.task_room(wanted.resources, level), 1) * (offered & table.usable)
         if room.sum() < tasks:
             raise SchedulerError(

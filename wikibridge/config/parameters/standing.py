@@ -47,7 +47,9 @@ class StandingReservation(Struct, frozen=True):
         Clock, Param("ENDTIME WENDTIME", "Its end, likewise; by default that of the period.")
     ] = 0
     """Once loaded it is after `start`, and beyond the period if it runs into the next."""
-    depth: Annotated[Count, Param("DEPTH", "Periods reserved ahead.", low=1, high=1000)] = 2
+    depth: Annotated[
+        Count, Param("DEPTH", "Days or weeks listed ahead. All are kept.", low=1, high=1000)
+    ] = 2
     hosts: Annotated[Hosts, Param("HOSTLIST", "The nodes to take it from; any by default.")] = ()
     """For `match_hosts`."""
     tasks: Annotated[Count, Param("TASKCOUNT", "Tasks to reserve; 0 for all of HOSTLIST.")] = 0

@@ -90,9 +90,8 @@ class Victims:
         if not len(victims):
             return None
         placer = self._cluster.placer
-        freed = np.zeros_like(placer.planner.free)
-        _, resource, node, amount = self._cells_of(victims)
-        np.add.at(freed, (resource, node), amount)
+        cells = self._cells_of(victims)
+        freed = np.concatenate((cells[1:], np.full((1, cells.shape[1]), FOREVER)))
         vacancy = Vacancy(freed, () if self._method == "SUSPEND" else self._bookings(victims))
         allocation = placer.place(placer.attempt(record, self._cluster.now, vacancy))
         if allocation and self._rules.node_excess(record, allocation, hard=False):

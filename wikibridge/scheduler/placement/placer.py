@@ -318,20 +318,22 @@ class Placer:
 
     def feasible(self, record: JobRecord) -> bool:
         """Whether the job would fit if nothing else ran on the nodes that are up."""
-        # A reservation's period runs out by the second; for a node's life a minute will do.
-        now = self.planner.now // (60 if record.context.confined_to is None else 1)
-        when = (record.wclimit, now) if self.length_matters(record) else None
-        key = (record.shape.kind, record.shape.sizes, record.context.kind, when)
+        planner, context = self.planner, record.context
+        obstacles = planner.windows.obstacles(planner.now, record.wclimit, context.access)
+        # The period of its own reservation runs out by the second.
+        when = None if context.confined_to is None else (record.wclimit, planner.now)
+        key = (record.shape.kind, record.shape.sizes, context.kind, obstacles, when)
         if (fits := self._feasible.get(key)) is None:
             if len(self._feasible) > 200_000:
                 self._feasible.clear()
-            level = self.planner.lasting(record.wclimit, record.context.access)
-            fits = self._feasible[key] = self.fits_anywhere(Attempt(record, FOREVER, level))
+            levels = map(planner.capacity_beside, obstacles)
+            fits = any(self.fits_anywhere(Attempt(record, FOREVER, level)) for level in levels)
+            self._feasible[key] = fits
         return fits
 
     def length_matters(self, record: JobRecord) -> bool:
         """Whether a shorter job might be feasible where this one is not."""
-        return self.planner.windows.endless or record.context.confined_to is not None
+        return self.planner.windows.lasting or record.context.confined_to is not None
 
     def fits_anywhere(self, attempt: Attempt) -> bool:
         return any(self.place_in(attempt, zone) for zone in self.lasting_zones(attempt.record))

@@ -66,7 +66,7 @@ class Ranker:
     def _affinity(self, access: Access, start: int, end: int) -> Ints:
         affinity, windows = np.zeros(len(self._table.nodes), np.int64), self._planner.windows
         if access.grants:
-            pull = windows.terms(access)[1] * (windows.overlap(start, end) > 0)
+            pull = windows.pull(start, end, access)
             affinity[windows.node[pull > 0]] = 1
             affinity[windows.node[pull < 0]] = -1
         return affinity

@@ -4,8 +4,8 @@ Each manager has one `Planner`: a matrix of resources by nodes, and three things
 
 - A *booking* is what a started job holds now.
 - A *job reservation* keeps a later start open for a blocked job. Each cycle makes its own.
-- A *reservation window* is one period of a standing or administrative reservation. It keeps out
-  the jobs that it does not admit.
+- A *reservation window* is the time and the nodes of a standing or administrative reservation. It
+  may recur, and keeps out the jobs that it does not admit.
 
 Bookings and job reservations may also draw on `quotas`, which belong to no node.
 

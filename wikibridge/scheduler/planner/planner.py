@@ -13,12 +13,18 @@ from wikibridge.scheduler.arrays import FOREVER, PLENTY, Ints, Mask, grown, row_
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.quotas import Quotas
 from wikibridge.scheduler.planner.sweep import Steps, first_fit
-from wikibridge.scheduler.planner.windows import Access, ReservationWindow, ReservationWindows
+from wikibridge.scheduler.planner.windows import (
+    REPEATS_WITHIN,
+    Access,
+    ReservationWindow,
+    ReservationWindows,
+)
 
 Pieces: TypeAlias = dict[int, dict[int, int]]
 """By node and then by resource, an amount."""
 
 _NODE, _START, _END, _OWNER, _PRIVATE, _AMOUNTS = range(6)
+_LOOK_AHEAD = 2 * 86400
 
 
 @dataclass(slots=True, eq=False)
@@ -35,8 +41,15 @@ class Booking:
 class Vacancy(NamedTuple):
     """What would come free if some running jobs were preempted."""
 
-    amounts: Ints
+    cells: Ints
+    """Rows of resource, node, amount, and when it was planned to come free anyway."""
     leaving: Iterable[Booking]
+
+    def added_to(self, level: Ints, at: int = 0) -> Ints:
+        """Add to `level` what would not have come free by itself at that time."""
+        resource, node, amount, _ = self.cells.compress(self.cells[3] > at, axis=1)
+        np.add.at(level, (resource, node), amount)
+        return level
 
 
 class Planner:
@@ -66,6 +79,7 @@ class Planner:
         """For each reserved piece, what is still free on its node at the moment it begins."""
         self._reservation_starts: list[int] = []
         self._reserved_on: dict[int, list[int]] = {}
+        self._first_piece: dict[Booking, int] = {}
         self._levels: dict[int, Ints] = {}
         self.quotas = Quotas()
         self._is_snapshot = False
@@ -96,7 +110,7 @@ class Planner:
         self._none_reserved: Ints = np.zeros((_AMOUNTS + resources, 0), np.int64)
         self.drop_job_reservations()
         if rows:
-            self.set_windows(self.windows.all)
+            self.set_windows(self.windows.given)
 
     def booked(self, resource: int, node: int) -> int:
         taken = self._capacity_cells[resource][node] - self._free_cells[resource][node]
@@ -204,13 +218,10 @@ class Planner:
             np.int64,
         ).T
         slack = self._free_at(booking.start).take(columns[_NODE], axis=1) - columns[_AMOUNTS:]
-        for piece, (node, amounts) in enumerate(booking.pieces.items(), self._reserved.shape[1]):
-            earlier = self._reserved_on.setdefault(node, [])
-            for other in earlier:
-                if booking.start <= self._reserved[_START, other] < booking.end:
-                    for resource, amount in amounts.items():
-                        self._slack[resource, other] -= amount
-            earlier.append(piece)
+        self._give_way(booking, -1)
+        self._first_piece[booking] = self._reserved.shape[1]
+        for piece, node in enumerate(booking.pieces, self._reserved.shape[1]):
+            self._reserved_on.setdefault(node, []).append(piece)
         self._reserved = np.concatenate((self._reserved, columns), axis=1)
         self._slack = np.concatenate((self._slack, slack), axis=1)
         self.job_reservations.append(booking)
@@ -218,14 +229,29 @@ class Planner:
         insort(self._reservation_starts, booking.start)
         self._levels.clear()
 
+    def unreserve(self, booking: Booking) -> None:
+        for piece, node in enumerate(booking.pieces, self._first_piece.pop(booking)):
+            self._reserved_on[node].remove(piece)
+            self._reserved[_START:, piece] = 0
+            self._reserved[_START : _END + 1, piece] = FOREVER
+        self._give_way(booking, 1)
+        self.job_reservations.remove(booking)
+        self.quotas.unreserve(booking.quotas, booking.start, booking.end)
+        self._reservation_starts.remove(booking.start)
+        self._levels.clear()
+
+    def _give_way(self, booking: Booking, sign: int) -> None:
+        """Correct the slack of the reservations that begin during this one."""
+        for node, amounts in booking.pieces.items() if self._reserved_on else ():
+            for other in self._reserved_on.get(node, ()):
+                if booking.start <= self._reserved[_START, other] < booking.end:
+                    for resource, amount in amounts.items():
+                        self._slack[resource, other] += sign * amount
+
     def drop_job_reservations(self) -> None:
         self.quotas.drop_reservations()
-        self.job_reservations, self._reservation_starts, self._reserved_on, self._levels = (
-            [],
-            [],
-            {},
-            {},
-        )
+        self.job_reservations, self._reservation_starts = [], []
+        self._reserved_on, self._first_piece, self._levels = {}, {}, {}
         self._reserved = self._none_reserved
         self._slack = self._none_reserved[_AMOUNTS:]
 
@@ -238,7 +264,7 @@ class Planner:
         then delay another job, but it must not run into a reservation window.
         """
         if vacancy:
-            level = self._least(self._free_at(start) + vacancy.amounts, start, end)
+            level = self._least(vacancy.added_to(self._free_at(start)), start, end, vacancy)
         else:
             level = self.unreserved(start, end)
         if self.windows.all:
@@ -267,14 +293,19 @@ class Planner:
             self._levels[count] = self._least(self.free, start, end)
         return self._levels[count]
 
-    def _least(self, level: Ints, start: int, end: int) -> Ints:
+    def _least(self, level: Ints, start: int, end: int, vacancy: Vacancy | None = None) -> Ints:
         if not self.job_reservations:
             return level
         begins = self._reserved[_START]
         pieces = ((begins >= start) & (begins < end)).nonzero()[0]
         level, nodes = level.copy(), self._reserved[_NODE].take(pieces)
+        slack = self._slack.take(pieces, axis=1)
+        for begin in set(begins.take(pieces).tolist()) if vacancy else ():
+            assert vacancy
+            freed = vacancy.added_to(np.zeros_like(level), begin if begin > self.now else 0)
+            slack += freed.take(nodes, axis=1) * (begins.take(pieces) == begin)
         for resource in range(len(level)):
-            np.minimum.at(level[resource], nodes, self._slack[resource].take(pieces))
+            np.minimum.at(level[resource], nodes, slack[resource])
         return level
 
     def _free_at(self, time: int) -> Ints:
@@ -295,11 +326,14 @@ class Planner:
             operation.at(level[resource], pieces[_NODE], pieces[_AMOUNTS + resource])
 
     def lasting(self, duration: int, access: Access) -> Ints:
-        """The nodes' sizes, less the windows that will never open to such a job."""
-        if not self.windows.endless:
+        """The nodes' sizes, less the windows that such a job can never get past."""
+        obstacles = self.windows.obstacles(self.now, duration, access)
+        return self.capacity_beside(frozenset.intersection(*obstacles))
+
+    def capacity_beside(self, windows: frozenset[int]) -> Ints:
+        if not windows:
             return self.capacity
-        barred = self.windows.in_the_way(self.now, self.now + duration, access)
-        pieces = (barred & (self.windows.end >= FOREVER)).nonzero()[0]
+        pieces = self.windows.pieces_of(windows).nonzero()[0]
         return self._less(self.capacity, pieces, self.windows.amount.take(pieces, axis=1))
 
     def _less(self, level: Ints, pieces: Ints, kept: Ints) -> Ints:
@@ -344,8 +378,7 @@ class Planner:
             bites = (start >= after) & (self._slack[PROCS] < self.free[PROCS].take(node))
             np.minimum.at(first, node[bites], start[bites])
         if self.windows.all:
-            coming = self.windows.start >= after
-            np.minimum.at(first, self.windows.node[coming], self.windows.start[coming])
+            np.minimum.at(first, self.windows.node, self.windows.next_starts(after))
         return first
 
     def earliest(
@@ -358,14 +391,30 @@ class Planner:
         access: Access,
     ) -> int | None:
         """The first start at which the usable nodes have room for `tasks` throughout."""
-        steps = self._steps(usable, duration, access)
-        return first_fit(self.free, usable.nonzero()[0], steps, room, tasks, not_before, duration)
+        nodes, last = usable.nonzero()[0], None
+        # Recurring windows have no end, so look a few days ahead at a time.
+        while True:
+            until = not_before + duration + _LOOK_AHEAD
+            steps = self._steps(usable, duration, access, not_before, until)
+            start = first_fit(self.free, nodes, steps, room, tasks, not_before, duration)
+            if start is None or start + duration <= until or not self.windows.recur:
+                return start
+            last = last or int(self._steps(usable, duration, access).time.max(initial=not_before))
+            if (not_before := start) > last + REPEATS_WITHIN:
+                return None
 
     def changes(self, usable: Mask, duration: int, access: Access) -> Ints:
         """Every time at which something may come free on these nodes, in order."""
-        return np.unique(self._steps(usable, duration, access).time)
+        times = np.unique(self._steps(usable, duration, access).time)
+        if self.windows.recur:
+            until = int(times.max(initial=self.now)) + REPEATS_WITHIN
+            times = np.union1d(times, self.windows.openings(self.now, until, access))
+        return times
 
-    def _steps(self, usable: Mask, duration: int, access: Access) -> Steps:
+    def _steps(
+        self, usable: Mask, duration: int, access: Access, after: int = 0, until: int = 0
+    ) -> Steps:
+        """The last two bound the periods of recurring windows."""
         running = self._running[:, : self._slots_used]
         # An overdue job may end at any moment.
         parts = [Steps(running[_NODE], np.maximum(running[_END], self.now + 1), running[_AMOUNTS:])]
@@ -384,12 +433,8 @@ class Planner:
                 self._reserved[_END],
                 self._reserved[_AMOUNTS:],
             )
-        if (windows := self.windows).all:
-            allowed = windows.terms(access)[0]
-            barred = np.minimum(windows.end - windows.start, duration) > allowed
-            start = (windows.start + allowed)[barred]
-            end = np.where(windows.end < FOREVER, windows.end - allowed, FOREVER)[barred]
-            span(windows.node[barred], start, np.maximum(end, start + 1), windows.amount[:, barred])
+        if self.windows.all:
+            span(*self.windows.closed_spans(self.now, duration, access, after, until))
         if access.owner:
             others = self._strangers(access)
             others[_AMOUNTS + PROCS] = PLENTY

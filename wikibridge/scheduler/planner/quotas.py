@@ -50,6 +50,10 @@ class Quotas:
         for name, amount in draws:
             self._reserved.setdefault(name, []).append(_Draw(start, end, amount))
 
+    def unreserve(self, draws: Counts, start: int, end: int) -> None:
+        for name, amount in draws:
+            self._reserved[name].remove(_Draw(start, end, amount))
+
     def drop_reservations(self) -> None:
         self._reserved = {}
 

@@ -1,19 +1,28 @@
 """Reservation windows: nodes set aside for a time, and who may use them."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wikibridge.scheduler.arrays import FOREVER, PLENTY, Ints, Mask
 from wikibridge.scheduler.planner.demand import PROCS
 
+Obstacles: TypeAlias = frozenset[frozenset[int]]
+
+_NO_OBSTACLES: Obstacles = frozenset([frozenset()])
+_START, _END, _WINDOW = range(3)
 _MOST_CACHED = 2048
+REPEATS_WITHIN = 8 * 86400
+"""Recurring windows have shown every gap that they leave within this long."""
 
 
 class ReservationWindow(Struct, frozen=True):
-    """One period of a reservation. The periods of one name never overlap."""
+    """One period of a reservation, which may recur. The periods of one name never overlap."""
 
     name: str
     start: int
@@ -21,6 +30,17 @@ class ReservationWindow(Struct, frozen=True):
     nodes: Ints
     amounts: dict[int, Ints] | None = None
     """By resource, what it keeps on each of the nodes; None keeps them whole."""
+    later: tuple[tuple[int, int], ...] = ()
+    """The start and end of each time that it recurs."""
+    listed: int = 0
+    """How many of those are shown, and open to the jobs that must run inside."""
+
+    @property
+    def periods(self) -> tuple[tuple[int, int], ...]:
+        return ((self.start, self.end), *self.later)
+
+    def during(self, start: int, end: int) -> "ReservationWindow":
+        return replace(self, start=start, end=end, later=(), listed=0)
 
     @property
     def kept(self) -> Mapping[int, Ints | int]:
@@ -33,6 +53,8 @@ class Grant(Struct, frozen=True):
     """The most seconds that the job may spend inside."""
     affinity: int = 1
     """1 draws the job to these nodes, -1 makes them its last resort."""
+    owns: bool = False
+    """It may preempt the other jobs inside."""
 
 
 class Access(Struct, frozen=True, cache_hash=True, dict=True):
@@ -58,55 +80,164 @@ class Access(Struct, frozen=True, cache_hash=True, dict=True):
 
 
 class ReservationWindows:
-    """Every window, cut into one piece for each node and laid out in columns."""
+    """Every window in columns: as one piece for each of its nodes, and as its periods.
+
+    A question is put to the periods, and the answer spread over the pieces. So a window that
+    recurs for a year costs hardly more than one that does not.
+    """
 
     def __init__(self, windows: Sequence[ReservationWindow], resources: int) -> None:
-        self.all = sorted(windows, key=lambda window: window.start)
-        self.starts = sorted({window.start for window in windows})
-        self.endless = any(window.end >= FOREVER for window in windows)
-        sizes = [len(window.nodes) for window in self.all]
-        self.owner: Ints = np.repeat(np.arange(len(sizes)), sizes)
-        self.node: Ints = np.concatenate([np.zeros(0, np.int64), *(f.nodes for f in self.all)])
-        self.start = self._spread([window.start for window in self.all])
-        self.end = self._spread([window.end for window in self.all])
+        self.given = sorted(windows, key=lambda window: window.start)
+        listed = (w.during(*period) for w in self.given for period in w.periods[: w.listed + 1])
+        self.all = sorted(listed, key=lambda window: window.start)
+        """The listed periods, each as a window of its own."""
+        self._endless = np.array([window.end >= FOREVER for window in self.given], np.bool_)
+        self._recurs = np.array([bool(window.later) for window in self.given], np.bool_)
+        self.recur = bool(self._recurs.any())
+        self.lasting = self.recur or bool(self._endless.any())
+        """Whether a job may be too long ever to get past them."""
+
+        self._sizes = np.array([len(window.nodes) for window in self.given], np.int64)
+        self._firsts = self._sizes.cumsum() - self._sizes
+        self.owner: Ints = np.repeat(np.arange(len(self.given)), self._sizes)
+        """For each piece, its window's place in `given`."""
+        self.node: Ints = np.concatenate([np.zeros(0, np.int64), *(w.nodes for w in self.given)])
         self.amount: Ints = np.zeros((resources, len(self.node)), np.int64)
         self._partial: dict[int, list[tuple[int, ReservationWindow]]] = {}
-        self._by_access: dict[Access, tuple[Ints, Ints]] = {}
         last_end: dict[str, int] = {}
-        previous_ends, first = [], 0
-        for window, size in zip(self.all, sizes, strict=True):
-            previous_ends.append(last_end.get(window.name, 0) if window.amounts else 0)
+        periods = []
+        for number, (window, first) in enumerate(
+            zip(self.given, self._firsts.tolist(), strict=True)
+        ):
+            previous_end = last_end.get(window.name, 0) if window.amounts else 0
+            periods += [(*period, number, previous_end) for period in window.periods]
             last_end[window.name] = window.end
             for resource, amounts in window.kept.items():
-                self.amount[resource, first : first + size] = amounts
+                self.amount[resource, first : first + len(window.nodes)] = amounts
             if window.amounts:
                 for piece, node in enumerate(window.nodes.tolist(), first):
                     self._partial.setdefault(node, []).append((piece, window))
-            first += size
-        self._previous_end = self._spread(previous_ends)
+        periods.sort()
+        self.starts = [period[0] for period in periods]
+        self._periods: Ints = np.array(periods, np.int64).reshape(-1, 4).T.copy()
+        self._by_access: dict[Access, tuple[Ints, Ints]] = {}
+        self._obstacles: dict[tuple[int, int, Access], Obstacles] = {}
 
-    def _spread(self, values: Sequence[int]) -> Ints:
-        return np.array(values, np.int64).take(self.owner)
-
-    def terms(self, access: Access) -> tuple[Ints, Ints]:
-        """For each piece: how long the job may be inside, and its affinity."""
+    def _terms(self, access: Access) -> tuple[Ints, Ints]:
+        """For each window: how long the job may be inside a period, and its affinity."""
         if (terms := self._by_access.get(access)) is None:
             if len(self._by_access) >= _MOST_CACHED:
                 self._by_access.clear()
-            found = [access.by_name.get(window.name) for window in self.all]
+            found = [access.by_name.get(window.name) for window in self.given]
             terms = self._by_access[access] = (
-                self._spread([grant.overlap if grant else 0 for grant in found]),
-                self._spread([grant.affinity if grant else 0 for grant in found]),
+                np.array([grant.overlap if grant else 0 for grant in found], np.int64),
+                np.array([grant.affinity if grant else 0 for grant in found], np.int64),
             )
         return terms
 
-    def overlap(self, start: int, end: int) -> Ints:
-        seconds: Ints = np.minimum(self.end, end) - np.maximum(self.start, start)
-        return seconds
+    def _crossed(self, start: int, end: int, allowed: Ints) -> Ints:
+        """The periods that the span overlaps for longer than their windows allow."""
+        begins, ends, window, previous_end = self._periods[:, : bisect_left(self.starts, end)]
+        overlap = np.minimum(ends, end) - np.maximum(begins, start)
+        # A partial window keeps its share once, however many of its periods the job spans.
+        crossed: Mask = (overlap > allowed.take(window)) & (previous_end <= start)
+        return crossed.nonzero()[0]
+
+    def _windows_of(self, periods: Ints) -> Mask:
+        windows = np.zeros(len(self.given), np.bool_)
+        windows[self._periods[_WINDOW].take(periods)] = True
+        return windows
+
+    def _barring(self, start: int, end: int, access: Access) -> Mask:
+        return self._windows_of(self._crossed(start, end, self._terms(access)[0]))
 
     def in_the_way(self, start: int, end: int, access: Access) -> Mask:
-        # A partial window keeps its share once, however many of its periods the job spans.
-        return (self.overlap(start, end) > self.terms(access)[0]) & (self._previous_end <= start)
+        """The pieces that keep such a job out."""
+        return self._barring(start, end, access).take(self.owner)
+
+    def period_in_the_way(
+        self, number: int, start: int, end: int, access: Access
+    ) -> ReservationWindow:
+        """The first one of the window at this place in `given`, which must be in the way."""
+        periods = self._periods.take(self._crossed(start, end, self._terms(access)[0]), axis=1)
+        begin, stop = periods[:_WINDOW, periods[_WINDOW] == number][:, 0].tolist()
+        return self.given[number].during(begin, stop)
+
+    def pull(self, start: int, end: int, access: Access) -> Ints:
+        """For each piece, the job's affinity to it during the span."""
+        met = self._windows_of(self._crossed(start, end, np.zeros_like(self._sizes)))
+        pull: Ints = (self._terms(access)[1] * met).take(self.owner)
+        return pull
+
+    def next_starts(self, after: int) -> Ints:
+        """For each piece, when a period next begins."""
+        first, skipped = np.full(len(self.given), FOREVER), bisect_left(self.starts, after)
+        np.minimum.at(first, self._periods[_WINDOW, skipped:], self._periods[_START, skipped:])
+        starts: Ints = first.take(self.owner)
+        return starts
+
+    def obstacles(self, now: int, duration: int, access: Access) -> Obstacles:
+        """What such a job meets however long it waits: one of these sets of windows."""
+        if not self.lasting:
+            return _NO_OBSTACLES
+        # Time only moves the end of a node's life closer, and for that a minute will do.
+        if (found := self._obstacles.get(key := (now // 60, duration, access))) is None:
+            if len(self._obstacles) >= _MOST_CACHED:
+                self._obstacles.clear()
+            endless = self._barring(now, now + duration, access) & self._endless
+            sets: list[frozenset[int]] = []
+            for start in [now, *self.openings(now, now + REPEATS_WITHIN, access).tolist()]:
+                end = start + min(duration, 2 * REPEATS_WITHIN)
+                recurring = self._barring(start, end, access) & self._recurs
+                met = frozenset((recurring | endless).nonzero()[0].tolist())
+                if not any(other <= met for other in sets):
+                    sets = [*(other for other in sets if not met <= other), met]
+                if not recurring.any():
+                    break
+            found = self._obstacles[key] = frozenset(sets)
+        return found
+
+    def pieces_of(self, windows: frozenset[int]) -> Mask:
+        chosen = np.zeros(len(self.given), np.bool_)
+        chosen[list(windows)] = True
+        return chosen.take(self.owner)
+
+    def openings(self, after: int, until: int, access: Access) -> Ints:
+        """When recurring windows stop keeping the job out, in order."""
+        _, ends, window, _ = self._periods[:, : bisect_left(self.starts, until)]
+        times = ends - self._terms(access)[0].take(window)
+        return np.unique(times[(times > after) & self._recurs.take(window)])
+
+    def closed_spans(
+        self, now: int, duration: int, access: Access, after: int, until: int
+    ) -> tuple[Ints, Ints, Ints, Ints]:
+        """The node, start, end and amounts of each span in which such a job cannot be there.
+
+        Of recurring windows it has only the periods between `after` and `until`.
+        """
+        allowed = self._terms(access)[0]
+        begins, ends, window, _ = self._periods
+        barred = np.minimum(ends - begins, duration) > allowed.take(window)
+        once = np.zeros(0, np.int64)
+        if self.recur:
+            always = frozenset.intersection(*self.obstacles(now, duration, access))
+            once = np.array([number for number in always if self._recurs[number]], np.int64)
+            wanted = (ends > after) & (begins < until) & ~np.isin(window, once)
+            barred &= wanted | ~self._recurs.take(window)
+        begins, ends, window, _ = self._periods.compress(barred, axis=1)
+        begins = begins + allowed.take(window)
+        ends = np.maximum(
+            np.where(ends < FOREVER, ends - allowed.take(window), FOREVER), begins + 1
+        )
+        # One that the job can never get past is as good as endless.
+        window = np.concatenate((window, once))
+        begins = np.concatenate((begins, np.zeros_like(once)))
+        ends = np.concatenate((ends, np.full_like(once, FOREVER)))
+        sizes = self._sizes.take(window)
+        shift = self._firsts.take(window) - sizes.cumsum() + sizes
+        pieces = shift.repeat(sizes) + np.arange(sizes.sum())
+        amounts = self.amount.take(pieces, axis=1)
+        return self.node.take(pieces), begins.repeat(sizes), ends.repeat(sizes), amounts
 
     def count_use(
         self, used: Ints, node: int, amounts: dict[int, int], end: int, access: Access, sign: int

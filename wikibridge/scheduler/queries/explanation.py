@@ -12,7 +12,7 @@ from wikibridge.scheduler.cycle.rules import quota_refusal
 from wikibridge.scheduler.placement.placer import Attempt
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.policy.barriers import timed_barrier
-from wikibridge.scheduler.queries.shortage import impossibility, in_the_way, lack
+from wikibridge.scheduler.queries.shortage import impossibility, in_the_way, lack, lasting_obstacle
 from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state.jobs import JobRecord, RunState
 from wikibridge.scheduler.state.usage import NODE
@@ -147,7 +147,7 @@ class Explainer:
         if planner.outside[row].compress(placer.suitable(record)).any():
             text += "; the manager reports more in use there than jobs hold"
         if not ever.all() and placer.place(Attempt(record, self.now, planner.free)):
-            if reserved := in_the_way(cluster, record, endless=True):
+            if reserved := lasting_obstacle(cluster, record, placer):
                 text += f"; {reserved.text}"
         return Refusal(rule, text)
 

@@ -86,7 +86,7 @@ def _availability(cluster: Cluster, record: JobRecord) -> dict[str, str]:
     fits = placer.room(placer.attempt(record, now), need, everywhere) > 0
     barring = planner.windows.in_the_way(now, end, record.context.access)
     for owner in np.unique(planner.windows.owner[barring]).tolist():
-        window = planner.windows.all[owner]
+        window = planner.windows.given[owner]
         tests.append(
             (f"is in reservation {window.name}", fits | ~table.mask(window.nodes.tolist()))
         )

@@ -146,9 +146,8 @@ class _Listing:
         self._run_dry()
         dry_run, windows = self._explainer.dry_run, cluster.planner.windows
         self._singled_out = {*dry_run.started, *dry_run.reserved, *dry_run.preempting}
-        starts = [each.start for each in self._explainer.snapshot.planner.job_reservations] + [
-            f.start for f in windows.all
-        ]
+        starts = [each.start for each in self._explainer.snapshot.planner.job_reservations]
+        starts += windows.starts
         self._claims = sorted(start - cluster.now for start in starts)
         """In how many seconds each reservation begins."""
         self._nodes_end = any(window.name not in cluster.calendar.terms for window in windows.all)

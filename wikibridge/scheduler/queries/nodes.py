@@ -21,7 +21,9 @@ def node_rows(dry_runs: DryRuns, now: int, only: str = "") -> Iterator[NodeRow]:
         explainer = dry_runs.of(cluster, now)
         cluster, reserved = explainer.snapshot, explainer.dry_run.reserved.values()
         table, planner = cluster.table, cluster.planner
-        claims = np.bincount(planner.windows.node, minlength=len(table.nodes))
+        claims = np.zeros(len(table.nodes), np.int64)
+        for window in planner.windows.all:
+            claims[window.nodes] += 1
         for booking in reserved:
             claims[list(booking.pieces)] += 1
         for node, index in list(table.index.items()):

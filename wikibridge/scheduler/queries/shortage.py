@@ -3,11 +3,13 @@
 from functools import partial
 
 import numpy as np
+from msgspec.structs import replace
 
 from wikibridge.scheduler.arrays import FOREVER, Ints, Mask
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.placement.placer import Attempt, Placer
 from wikibridge.scheduler.planner.demand import PROCS, Demand
+from wikibridge.scheduler.planner.windows import ReservationWindow
 from wikibridge.scheduler.queries.layout_shortage import layout_lack
 from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state.jobs import JobRecord
@@ -137,14 +139,14 @@ def impossibility(cluster: Cluster, record: JobRecord) -> Refusal:
             narrowed |= bool((left & ~mask).any())
             left = left & mask
     whole = Attempt(record, FOREVER, cluster.planner.capacity)
-    if placer.fits_anywhere(whole):
-        reserved = Refusal("reservation", "its nodes are reserved")
-        return in_the_way(cluster, record, endless=True) or reserved
     down = present & within & ~table.usable
     hopeful = Placer(table, cluster.policy.plugins, cluster.accounting.running, all_up=True)
     hopeful.refresh()
-    if down.any() and hopeful.fits_anywhere(whole):
+    if down.any() and hopeful.feasible(record):
         return _nodes_down(cluster, record, down)
+    if hopeful.fits_anywhere(whole):
+        reserved = Refusal("reservation", "its nodes are reserved")
+        return lasting_obstacle(cluster, record, hopeful) or reserved
     rule, text = lack(cluster, hopeful, whole, [zone.nodes for zone in zones], "in all")
     return Refusal(
         rule, text, never=context.confined_to is None and not cluster.capabilities.elastic
@@ -176,20 +178,51 @@ def _no_zone(cluster: Cluster, record: JobRecord) -> Refusal:
         return Refusal("node set", "no node is in any of its node sets", never=True)
     period = f"coming period of {format_duration(record.wclimit)} for it"
     if name:
+        own = [window for window in cluster.planner.windows.given if window.name == name]
+        lengths = [end - start for window in own for start, end in window.periods]
+        if any(window.later for window in own) and max(lengths) < record.wclimit:
+            text = f"its limit is {format_duration(record.wclimit)}, and no period of reservation"
+            text += f" {name} is longer than {format_duration(max(lengths))}"
+            return Refusal("reservation", text, never=True)
         return Refusal("reservation", f"reservation {name} has no {period}")
     return Refusal("reservation", f"it must run in a reservation, and none has a {period}")
 
 
-def in_the_way(cluster: Cluster, record: JobRecord, endless: bool = False) -> Refusal | None:
+def lasting_obstacle(cluster: Cluster, record: JobRecord, placer: Placer) -> Refusal | None:
+    """The reservation that keeps the job off the most nodes, however long it waits."""
+    windows = cluster.planner.windows
+    met = frozenset().union(*windows.obstacles(cluster.now, record.wclimit, record.context.access))
+    pieces = windows.pieces_of(met) & placer.suitable(record).take(windows.node)
+    if not pieces.any():
+        return None
+    counts = np.bincount(windows.owner[pieces])
+    window, nodes = windows.given[counts.argmax()], counted(int(counts.max()), "node")
+    if not window.later:
+        return _kept_out(cluster, record, window, nodes)
+    names = [windows.given[number].name for number in counts.nonzero()[0].tolist()]
+    which = f"reservation {names[0]}" if len(names) == 1 else f"reservations {', '.join(names[:5])}"
+    text = f"its limit of {format_duration(record.wclimit)} fits in no gap between the periods of"
+    return Refusal("reservation", f"{text} {which}, on {nodes}", never=True)
+
+
+def in_the_way(cluster: Cluster, record: JobRecord) -> Refusal | None:
     """The reservation that keeps the job off the most of the idle nodes that suit it."""
-    planner, windows, now = cluster.planner, cluster.planner.windows, cluster.now
-    pieces = windows.in_the_way(now, now + record.wclimit, record.context.access)
-    pieces &= windows.end >= FOREVER if endless else planner.free[PROCS].take(windows.node) > 0
+    planner, windows = cluster.planner, cluster.planner.windows
+    span = (cluster.now, cluster.now + record.wclimit, record.context.access)
+    pieces = windows.in_the_way(*span) & (planner.free[PROCS].take(windows.node) > 0)
     pieces &= cluster.placer.suitable(record).take(windows.node)
     if not pieces.any():
         return None
     counts = np.bincount(windows.owner[pieces])
-    window, nodes = windows.all[counts.argmax()], counted(int(counts.max()), "node")
+    window = windows.period_in_the_way(int(counts.argmax()), *span)
+    refusal = _kept_out(cluster, record, window, counted(int(counts.max()), "node"))
+    return replace(refusal, never=False)
+
+
+def _kept_out(
+    cluster: Cluster, record: JobRecord, window: ReservationWindow, nodes: str
+) -> Refusal:
+    now = cluster.now
     if window.name not in cluster.calendar.terms:
         if window.name == NODE_BACKOFF:
             return Refusal("node rest", f"it needs {nodes} left alone for now, after failed starts")
@@ -205,4 +238,4 @@ def in_the_way(cluster: Cluster, record: JobRecord, endless: bool = False) -> Re
     grant = record.context.access.by_name.get(window.name)
     door = f"admits it for only {format_duration(grant.overlap)}" if grant else "does not admit it"
     text = f"reservation {window.name} keeps {nodes} {when}, and {door}"
-    return Refusal("reservation", text, never=endless)
+    return Refusal("reservation", text, never=window.end >= FOREVER)

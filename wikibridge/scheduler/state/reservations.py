@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from wikibridge.config.parameters.standing import StandingReservation
+from wikibridge.config.parameters.standing import DAY, StandingReservation
 from wikibridge.model import Counts, Job, ManagerReservation
 from wikibridge.scheduler.arrays import FOREVER, PLENTY, Ints, Mask
 from wikibridge.scheduler.planner.demand import PROCS
@@ -112,6 +112,10 @@ class Calendar:
         self.terms: dict[str, Terms] = {}
         self._by_member: dict[tuple[str, str], list[str]] = {}
         self.chosen: dict[StandingReservation, dict[str, int]] = {}
+        self._years: dict[
+            tuple[StandingReservation, ZoneInfo | None, int], list[tuple[int, int]]
+        ] = {}
+        """Each standing reservation's periods, which are worked out once a day."""
         self._table_version = -1
         self.valid_until = 0
 
@@ -235,18 +239,22 @@ class Calendar:
         name = self._table.settings.server.timezone
         zone = ZoneInfo(name) if name else None
         self.valid_until = next_midnight(now, zone)
-        chosen = {}
+        chosen, years = {}, {}
         # Those that name their nodes go first, so that the floating ones can avoid them.
         for standing in sorted(self.standing, key=lambda s: (not s.hosts, -s.priority)):
-            if spans := periods(standing, now, zone):
-                shares = chosen[standing] = self._shares(standing, spans, windows)
+            today = standing, zone, self.valid_until
+            years[today] = self._years.get(today) or periods(
+                standing, self.valid_until - 2 * DAY, zone
+            )
+            if spans := [span for span in years[today] if span[1] > now]:
+                listed = max(len(periods(standing, now, zone, standing.depth)), 1)
+                shares = chosen[standing] = self._shares(standing, spans[:listed], windows)
                 nodes, tasks = self._indices(shares), np.array([*shares.values()], np.int64)
-                amounts = self._amounts(standing.resources, tasks)
-                windows += [
-                    ReservationWindow(standing.name, start, end, nodes, amounts)
-                    for start, end in spans
-                ]
-        self.chosen = chosen
+                amounts, later = self._amounts(standing.resources, tasks), tuple(spans[1:])
+                windows.append(
+                    ReservationWindow(standing.name, *spans[0], nodes, amounts, later, listed - 1)
+                )
+        self.chosen, self._years = chosen, years
 
     def _shares(
         self,
@@ -288,7 +296,7 @@ class Calendar:
         level, seen = self._table.planner.capacity.copy(), set()
         for window in windows:
             if window.name not in seen and any(
-                s < window.end and window.start < e for s, e in spans
+                s < end and start < e for start, end in window.periods for s, e in spans
             ):
                 seen.add(window.name)
                 for row, amount in window.kept.items():

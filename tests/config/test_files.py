@@ -87,7 +87,7 @@ def test_a_file_without_a_manager_gets_mauis_default(config):
 def test_clients_find_the_daemon_despite_a_bad_config(config):
     config.write_text("FSDEPTH many\nstatedir run\nCLIENTTIMEOUT 90\n[")
     config.with_name("maui-private.cfg").mkdir()
-    assert locate(config) == (config, config.with_name("run"), 90)
+    assert locate(config)[:3] == (config, config.with_name("run"), 90)
 
 
 def test_policy_can_be_loaded_without_the_keys(config):

@@ -16,6 +16,8 @@ from wikibridge.errors import WikibridgeError
 
 PART, END, ERROR, STANDBY = b"+", b".", b"!", b">"
 MAX_REQUEST = 1 << 20
+COMMAND = b"CMD=COMMAND ARG="
+"""Before a credential on SERVERPORT, it tells a command from a manager."""
 
 
 class StandbyError(WikibridgeError):
@@ -28,6 +30,18 @@ class Query(Struct, frozen=True, tag=True, tag_field="request", forbid_unknown_f
 
 def name_of(request: type[Query]) -> str:
     return str(request.__struct_config__.tag)
+
+
+def credential_terms(nonce: str, certificate: bytes) -> bytes:
+    """What a MUNGE credential holds, before the SHA-256 of its request.
+
+    The nonce ties it to one connection, so it is of no use later, or at a standby whose munged has
+    not seen it. The certificate ties it to the server that the client saw, so that no other can
+    pass a daemon's nonce on to the client and the credential back.
+    """
+    from hashlib import sha256
+
+    return b"wikibridge command " + nonce.encode() + sha256(certificate).digest()
 
 
 def daemon_socket(state: Path) -> Path:

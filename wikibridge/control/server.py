@@ -1,6 +1,7 @@
 """Serves a control socket. Any local user may connect; the kernel says who it is."""
 
 import contextlib
+import hashlib
 import os
 import socket
 from collections.abc import Awaitable, Callable, Mapping
@@ -31,6 +32,7 @@ REQUEST_TIMEOUT = 10
 SEND_TIMEOUT = 60
 MAX_CONNECTIONS = 1024
 MAX_CONNECTIONS_PER_USER = 256
+CAPS_REFUSAL = "too many commands are running at once; try again"
 
 Q = TypeVar("Q", bound=Query)
 
@@ -38,9 +40,15 @@ Q = TypeVar("Q", bound=Query)
 class Call:
     """One request being answered."""
 
-    def __init__(self, connection: Connection) -> None:
-        self.uid = int(connection.peer)
-        self._stream = connection.stream
+    def __init__(
+        self, stream: trio.abc.Stream, uid: int, host: str = "", digest: bytes | None = None
+    ) -> None:
+        self.uid = uid
+        self.host = host
+        """The address from which it came; empty for the control socket."""
+        self._stream = stream
+        self._digest = digest
+        """The SHA-256 of the only request that the caller's credential covers."""
         self._scope = trio.CancelScope()
         self._gone = False
 
@@ -66,6 +74,8 @@ class Call:
                 if len(line) > MAX_REQUEST:
                     raise WikibridgeError(f"the request is larger than {MAX_REQUEST} bytes")
                 if b"\n" in data:
+                    if self._digest not in (None, hashlib.sha256(line).digest()):
+                        raise WikibridgeError("the credential was made for another request")
                     return line
         raise WikibridgeError(f"no whole request arrived within {REQUEST_TIMEOUT} s")
 
@@ -105,18 +115,25 @@ async def serve_control(
     task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
 ) -> None:
     """Answer requests until cancelled. The caller must hold the lock that guards `path`."""
-    caps = Caps(
+    acceptor = Acceptor([_listen(path)], user_caps())
+
+    async def receive(connection: Connection) -> None:
+        await converse(Call(connection.stream, int(connection.peer)), table)
+
+    try:
+        task_status.started()
+        await acceptor.serve(receive, isolate=True)
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def user_caps() -> Caps:
+    return Caps(
         per_peer=MAX_CONNECTIONS_PER_USER,
         total=MAX_CONNECTIONS,
         privileged=(0, os.geteuid()),
-        refusal=_error("too many commands are running at once; try again") + b"\n",
+        refusal=error_line(CAPS_REFUSAL) + b"\n",
     )
-    acceptor = Acceptor([_listen(path)], caps)
-    try:
-        task_status.started()
-        await acceptor.serve(lambda connection: _converse(Call(connection), table), isolate=True)
-    finally:
-        path.unlink(missing_ok=True)
 
 
 def _listen(path: Path) -> trio.socket.SocketType:
@@ -133,11 +150,11 @@ def _listen(path: Path) -> trio.socket.SocketType:
     return trio.socket.from_stdlib_socket(listening)
 
 
-async def _converse(call: Call, table: Mapping[str, Route[Any]]) -> None:
+async def converse(call: Call, table: Mapping[str, Route[Any]]) -> None:
     try:
         route, request = _decode(await call._read(), table)
     except WikibridgeError as error:
-        await call._write(_error(str(error)))
+        await call._write(error_line(str(error)))
         return
     with call._scope:
         async with trio.open_nursery() as nursery:
@@ -164,13 +181,13 @@ async def _answer(route: Route[Any], request: Query, call: Call) -> bytes:
         last = await route.answer(request, call)
         return END if last is None else PART + msgspec.json.encode(last) + b"\n" + END
     except StandbyError as error:
-        return _error(str(error), STANDBY)
+        return error_line(str(error), STANDBY)
     except WikibridgeError as error:
-        return _error(str(error))
+        return error_line(str(error))
     except Exception as error:
         structlog.get_logger().exception("a request failed", request=name_of(route.request))
-        return _error(f"the request failed with {type(error).__name__}; see the server's log")
+        return error_line(f"the request failed with {type(error).__name__}; see the server's log")
 
 
-def _error(message: str, mark: bytes = ERROR) -> bytes:
+def error_line(message: str, mark: bytes = ERROR) -> bytes:
     return mark + msgspec.json.encode("\n".join(map(printable, message.split("\n"))))

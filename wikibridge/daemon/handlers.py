@@ -47,7 +47,7 @@ def authority_of(uid: int, user: str, server: ServerSettings) -> Authority:
 
 @dataclass(frozen=True)
 class Caller:
-    """Who asks, as the kernel tells it, and the daemon that is asked."""
+    """Who asks, as the kernel or MUNGE tells it, and the daemon that is asked."""
 
     daemon: "Daemon"
     uid: int
@@ -58,14 +58,18 @@ class Caller:
 
     def require(self, authority: Authority) -> None:
         if self.authority < authority:
-            raise ForbiddenError(f"user {self.user} may not do this: it needs {authority.name}")
+            raise ForbiddenError(f"{self._who} may not do this: it needs {authority.name}")
 
     def require_owner(self, owner: str, otherwise: Authority = Authority.ADMIN2) -> None:
         if self.user != owner and self.authority < otherwise:
             raise ForbiddenError(
-                f"user {self.user} may not do this:"
-                f" it needs the owner ({owner}) or {otherwise.name}"
+                f"{self._who} may not do this: it needs the owner ({owner}) or {otherwise.name}"
             )
+
+    @property
+    def _who(self) -> str:
+        nameless = ", who has no name on the scheduler's host," * (self.user == str(self.uid))
+        return f"user {self.user}{nameless}"
 
     async def await_answers(self, jobs: Container[str] | None = None) -> None:
         """Wait for the commands that had already left, for these jobs or for all.
@@ -104,7 +108,9 @@ def route(daemon: "Daemon", handler: Handler[Any]) -> Route[Any]:
         authority = authority_of(call.uid, user, daemon.settings.server)
         caller = Caller(daemon, call.uid, user, authority, send)
         if handler.changes:
-            return await _change(handler, request, caller)
+            origin = {"peer": call.host} if call.host else {}
+            with structlog.contextvars.bound_contextvars(**origin):
+                return await _change(handler, request, caller)
         caller.require(handler.authority)
         return await handler.answer(request, caller)
 

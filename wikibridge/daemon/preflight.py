@@ -12,6 +12,7 @@ from wikibridge.adapters.wiki.client.listener import Listener
 from wikibridge.adapters.wiki.slurm.quirks import check_policy
 from wikibridge.config import ManagerSettings, Settings
 from wikibridge.config.parser.syntax import Source
+from wikibridge.control import munge
 from wikibridge.daemon.plugins import load_plugins
 from wikibridge.errors import WikibridgeError
 from wikibridge.protocol.dialects import dialect_named
@@ -53,6 +54,9 @@ def preflight(
                 check_policy(dialect_named(manager.dialect), settings)
     with settings.blame("TLS"):
         Listener.from_settings(settings)
+    if settings.server.client_auth == "MUNGE":
+        with settings.blame("CLIENTAUTH"):
+            munge.library()
     plugins = load_plugins(settings, loaded or {}, calls)
     for parameter, policy, kinds in (
         ("NODEALLOCATIONPOLICY", settings.nodes.allocation, (NodeChoice, NodeSetChoice)),
@@ -62,6 +66,23 @@ def preflight(
             if policy == "LOCAL" and not any(isinstance(p, kinds) for p in plugins.values()):
                 raise WikibridgeError(f"{parameter} LOCAL needs a {kinds[0].__name__} PLUGIN")
     return plugins
+
+
+def login_host_warnings(settings: Settings) -> list[str]:
+    """What would keep commands from other hosts out, though the daemon runs. It asks munged."""
+    server, warnings = settings.server, []
+    if server.client_auth != "MUNGE":
+        return []
+    try:
+        munge.decode(munge.encode(b"", server.munge_socket), server.munge_socket)
+    except munge.MungeError as error:
+        warnings.append(f"no command from another host can be taken now: {error}")
+    if server.tls_certificate and b"PRIVATE KEY" in Path(server.tls_certificate).read_bytes():
+        warnings.append(
+            f"{server.tls_certificate} holds its private key, so it must not be copied to login"
+            " hosts: move the key to a TLSKEYFILE"
+        )
+    return warnings
 
 
 def _lines_of(name: str, settings: Settings) -> Settings:

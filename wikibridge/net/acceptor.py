@@ -38,6 +38,11 @@ class Caps(NamedTuple):
     """The peers that get in beyond `total`."""
     refusal: bytes = b""
 
+    def admits(self, peer: Peer, connections: Counter[Any]) -> bool:
+        """`connections` counts those that are open, the newcomer's among them."""
+        crowded = connections.total() > self.total and peer not in self.privileged
+        return not crowded and connections[peer] <= self.per_peer
+
 
 class Connection:
     """Cancelling `scope` closes it."""
@@ -145,10 +150,9 @@ class Acceptor:
     async def _attend(self, connection: Connection, receive: Receive) -> None:
         caps, peer = self._caps, connection.peer
         self._open[peer] += 1
-        crowded = self._open.total() > caps.total and peer not in caps.privileged
         try:
             with connection.stream.socket, connection.scope:
-                if crowded or self._open[peer] > caps.per_peer:
+                if not caps.admits(peer, self._open):
                     with contextlib.suppress(trio.BrokenResourceError):
                         await connection.stream.send_all(caps.refusal)
                 else:

@@ -5,6 +5,16 @@ import socket
 from typing import Any
 
 
+def is_this_host(host: str) -> bool:
+    """Whether a name or an address means this machine. It may wait for a name server."""
+    if host.lower() == socket.gethostname().lower():
+        return True
+    try:
+        return any(is_local(each[4]) for each in socket.getaddrinfo(host, None))
+    except (OSError, ValueError):
+        return False
+
+
 def is_local(address: tuple[Any, ...]) -> bool:
     """Whether a socket address, as `getaddrinfo` gives it, is on an interface of this machine.
 

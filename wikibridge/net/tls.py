@@ -1,6 +1,8 @@
-"""TLS for the inbound connection, which needs it anywhere but on loopback."""
+"""TLS for SERVERPORT, which needs it anywhere but on loopback."""
 
+import re
 import ssl
+from pathlib import Path
 
 from wikibridge.errors import UnfitManagerError
 
@@ -28,3 +30,14 @@ def client_context(pem: str | None = None, *, file: str | None = None) -> ssl.SS
         raise UnfitManagerError(f"cannot load certificates{source}: {error}") from error
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return context
+
+
+def read_certificates(path: str) -> list[str]:
+    """Those in a PEM file, in order, without a key that lies among them. There is at least one."""
+    try:
+        text = Path(path).read_text("latin-1")
+    except OSError as error:
+        raise UnfitManagerError(f"cannot read TLSCERTFILE {path}: {error.strerror}") from None
+    if found := re.findall(f"{ssl.PEM_HEADER}[^-]+{ssl.PEM_FOOTER}", text):
+        return [each + "\n" for each in found]
+    raise UnfitManagerError(f"{path} holds no certificate")

@@ -1,14 +1,11 @@
 """How a worker finds the daemon, and knows it."""
 
-import re
 import socket
 import ssl
-from pathlib import Path
 
-from wikibridge.adapters.base import UnfitManagerError
 from wikibridge.config.parameters.managers import SiteSettings
 from wikibridge.config.parameters.server import ServerSettings
-from wikibridge.net.tls import client_context
+from wikibridge.net.tls import client_context, read_certificates
 
 
 def callback_host(server: ServerSettings, site: SiteSettings) -> str:
@@ -21,15 +18,7 @@ def callback_host(server: ServerSettings, site: SiteSettings) -> str:
 
 def own_certificate(server: ServerSettings) -> str:
     """The first certificate in TLSCERTFILE, without the private key that may lie beside it."""
-    if not server.tls_certificate:
-        return ""
-    try:
-        text = Path(server.tls_certificate).read_text("latin-1")
-    except OSError as error:
-        raise UnfitManagerError(f"cannot read TLSCERTFILE: {error}") from error
-    if first := re.search(f"{ssl.PEM_HEADER}[^-]+{ssl.PEM_FOOTER}", text):
-        return first[0] + "\n"
-    raise UnfitManagerError(f"{server.tls_certificate} holds no certificate")
+    return read_certificates(server.tls_certificate)[0] if server.tls_certificate else ""
 
 
 def trusting(certificate: str) -> ssl.SSLContext:

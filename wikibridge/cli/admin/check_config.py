@@ -7,7 +7,7 @@ import sys
 from wikibridge.cli.client import print_json
 from wikibridge.config import load_settings, show_settings
 from wikibridge.daemon.plugins import plugin_warnings
-from wikibridge.daemon.preflight import preflight
+from wikibridge.daemon.preflight import login_host_warnings, preflight
 from wikibridge.text import printable
 
 
@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     settings = load_settings(args.file or args.config)
     for warning in settings.warnings:
         print(f"warning: {warning}", file=sys.stderr)
-    doubts = plugin_warnings(preflight(settings))
+    doubts = [*plugin_warnings(preflight(settings)), *login_host_warnings(settings)]
     for warning in doubts:
         print(f"warning: {printable(warning)}", file=sys.stderr)
     warnings = [*settings.warnings, *doubts]

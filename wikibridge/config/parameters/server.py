@@ -36,7 +36,8 @@ class ServerSettings(Struct, frozen=True):
     """Each is a host, or host:port where the port is not SERVERPORT."""
     name: Annotated[str, Param("SERVERNAME", "A name for the status page.")] = ""
     port: Annotated[
-        Port, Param("SERVERPORT", "The port that managers and workers dial.", restart=True)
+        Port,
+        Param("SERVERPORT", "The port that managers, workers and commands dial.", restart=True),
     ] = 40559
     bind: Annotated[
         str, Param("SERVERBIND", "The address of that port. Off loopback needs TLS.", restart=True)
@@ -46,6 +47,13 @@ class ServerSettings(Struct, frozen=True):
     ] = ""
     tls_key: Annotated[
         File, Param("TLSKEYFILE", "Its private key, if not in the same file.", restart=True)
+    ] = ""
+    client_auth: Annotated[
+        Literal["NONE", "MUNGE"],
+        Param("CLIENTAUTH", "MUNGE takes commands from other hosts, on that port.", restart=True),
+    ] = "NONE"
+    munge_socket: Annotated[
+        File, Param("MUNGESOCKET", "Where munged listens, if not the usual place.", restart=True)
     ] = ""
     status_port: Annotated[
         Port, Param("STATUSPORT", "The port of the status page; 0 for none.", restart=True)

@@ -199,9 +199,20 @@ def _check_listener(settings: Settings, draft: Draft) -> None:
     server, place = settings.server, draft.plain.place
     if not server.tls_certificate and not is_loopback(server.bind):
         message = f"SERVERBIND {server.bind} is not loopback, so it needs TLSCERTFILE"
+        message += ", which `wikibridge init --login-hosts` makes"
         draft.problems.error(place("server", "bind"), message)
     if server.tls_key and not server.tls_certificate:
         draft.problems.error(place("server", "tls_key"), "TLSKEYFILE needs TLSCERTFILE")
+    elsewhere = [host for host, _ in server.addresses if not is_loopback(host)]
+    if server.client_auth == "MUNGE" and elsewhere and is_loopback(server.bind):
+        draft.problems.warn(
+            place("server", "client_auth"),
+            f"CLIENTAUTH reaches no other host while SERVERBIND is {server.bind}:"
+            " `wikibridge init --login-hosts` opens the port",
+        )
+    if server.munge_socket and server.client_auth != "MUNGE":
+        message = "MUNGESOCKET has no effect without CLIENTAUTH MUNGE"
+        draft.problems.warn(place("server", "munge_socket"), message)
     if not server.status_host:
         draft.problems.error(place("server", "status_host"), "STATUSHOST needs an address")
 

@@ -6,13 +6,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wikibridge.config.errors import ConfigError, Problems
-from wikibridge.config.parameters.kinds import PLAIN, Place
 from wikibridge.config.parameters.server import ServerSettings
+from wikibridge.config.parser.draft import Draft
 from wikibridge.config.parser.syntax import INCLUDE, MAX_SIZE, Statement, split_statements, unquote
 
 CONFIG_FILE = "maui.cfg"
 SYSTEM_CONFIG = "/etc/wikibridge/maui.cfg"
 MAX_FILES = 100
+_FOR_CLIENTS = (
+    *("STATEDIR", "CLIENTTIMEOUT", "CLIENTAUTH", "MUNGESOCKET", "TLSCERTFILE"),
+    *("SERVERHOST", "SERVERPORT", "SCHEDCFG", "SERVERBIND", "TLSKEYFILE"),
+)
 
 
 class Location(NamedTuple):
@@ -21,6 +25,8 @@ class Location(NamedTuple):
     config: Path
     state_dir: Path
     timeout: int
+    server: ServerSettings
+    """Only the settings of SERVERPORT are read."""
 
 
 def user_config() -> Path:
@@ -78,14 +84,11 @@ def locate(path: str | Path | None = None) -> Location:
     """Find the daemon's folder without judging the config, which may be half edited."""
     config = find_config(path)
     folder = os.path.dirname(os.path.abspath(config))
-    state_dir, timeout = folder, ServerSettings().client_timeout
-    if config == user_config() and not config.exists():
-        return Location(config, Path(state_dir), timeout)
-    place = Place(folder, lambda _: None)
-    for statement in read_config(config, Problems()):
-        if statement.name == "STATEDIR":
-            state_dir = PLAIN["file"].read(unquote(statement.value), place) or folder
-        elif statement.name == "CLIENTTIMEOUT":
-            with suppress(ValueError):
-                timeout = PLAIN["duration"].read(unquote(statement.value), place) or timeout
-    return Location(config, Path(state_dir), timeout)
+    draft = Draft(str(config), folder, Problems())
+    if config != user_config() or config.exists():
+        statements = read_config(config, Problems())
+        with suppress(ConfigError):
+            draft.read(each for each in statements if each.name in _FOR_CLIENTS)
+    server = ServerSettings(**{path[1]: value for path, value in draft.plain.values.items()})
+    state_dir = Path(draft.plain.values.get(("server", "state_dir")) or folder)
+    return Location(config, state_dir, server.client_timeout, server)

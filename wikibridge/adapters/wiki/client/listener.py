@@ -1,5 +1,6 @@
-"""The daemon's SERVERPORT, on which managers and pilot workers dial in and prove themselves."""
+"""The daemon's SERVERPORT, on which managers, workers and commands dial in and prove themselves."""
 
+import secrets
 import ssl
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import NamedTuple, Self
@@ -10,6 +11,9 @@ import trio
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.wiki.client.channel import Channel
 from wikibridge.config import Settings
+from wikibridge.control.messages import COMMAND
+from wikibridge.control.network import NetworkCommands
+from wikibridge.errors import WikibridgeError
 from wikibridge.net.acceptor import Acceptor, Connection
 from wikibridge.net.addresses import is_loopback
 from wikibridge.net.link import Link, keep_alive
@@ -66,6 +70,7 @@ class Listener:
         self._admissions = _Admissions()
         self._acceptor: Acceptor | None = None
         self._opened = trio.Event()
+        self._commands: NetworkCommands | None = None
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
@@ -91,6 +96,11 @@ class Listener:
         context = structlog.contextvars.get_contextvars()
         self._admissions.by_name[name] = _Admission(key, handler, family, {}, context)
 
+    def take_commands(self, commands: NetworkCommands) -> None:
+        """Raises UnfitManagerError."""
+        self._commands = commands
+        self._open()
+
     def revoke(self, name: str) -> None:
         if admission := self._admissions.by_name.pop(name, None):
             for channel in admission.channels.values():
@@ -108,8 +118,15 @@ class Listener:
         if self.tls:
             stream = trio.SSLStream(stream, self.tls, server_side=True, https_compatible=True)
         link = Link(stream)
+        nonce = secrets.token_hex(16)
+        handshake = SchedulerHandshake(nonce)
         try:
-            name, admission = await self._register(link)
+            await link.send([handshake.hello()])
+            first = await link.receive_one()
+            if self._commands and first.startswith(COMMAND):
+                await self._command(self._commands, connection, stream, nonce, first)
+                return
+            name, admission = await self._register(link, handshake, first)
         except ManagerError as error:
             self._open().complain("registration failed", connection, str(error))
             return
@@ -117,11 +134,28 @@ class Listener:
         keep_alive(connection.stream)
         await self._attend(admission, Channel(link, name, str(connection.peer)))
 
-    async def _register(self, link: Link) -> tuple[str, _Admission]:
-        handshake = SchedulerHandshake()
-        await link.send([handshake.hello()])
+    async def _command(
+        self,
+        commands: NetworkCommands,
+        connection: Connection,
+        stream: trio.abc.Stream,
+        nonce: str,
+        first: bytes,
+    ) -> None:
+        acceptor, credential = self._open(), first.removeprefix(COMMAND)
+        keep_alive(connection.stream)
         try:
-            name, welcome = handshake.admit(await link.receive_one(), self._admissions)
+            await commands.attend(
+                stream, nonce, credential, str(connection.peer), lambda: acceptor.trust(connection)
+            )
+        except WikibridgeError as error:
+            acceptor.complain("command refused", connection, str(error))
+
+    async def _register(
+        self, link: Link, handshake: SchedulerHandshake, first: bytes
+    ) -> tuple[str, _Admission]:
+        try:
+            name, welcome = handshake.admit(first, self._admissions)
         except RemoteProtocolError as error:
             await link.send([REFUSAL])
             raise ManagerError(str(error)) from None

@@ -108,17 +108,19 @@ def route(daemon: "Daemon", handler: Handler[Any]) -> Route[Any]:
         authority = authority_of(call.uid, user, daemon.settings.server)
         caller = Caller(daemon, call.uid, user, authority, send)
         if handler.changes:
-            origin = {"peer": call.host} if call.host else {}
-            with structlog.contextvars.bound_contextvars(**origin):
-                return await _change(handler, request, caller)
+            return await _change(handler, request, caller, getattr(call, "host", ""))
         caller.require(handler.authority)
         return await handler.answer(request, caller)
 
     return Route(handler.request, answer)
 
 
-async def _change(handler: Handler[Any], request: msgspec.Struct, caller: Caller) -> object:
+async def _change(
+    handler: Handler[Any], request: msgspec.Struct, caller: Caller, host: str
+) -> object:
     logger = structlog.get_logger().bind(user=caller.user, request=name_of(handler.request))
+    if host:
+        logger = logger.bind(peer=host)
     try:
         caller.require(handler.authority)
         try:

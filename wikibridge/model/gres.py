@@ -4,7 +4,7 @@ A name may carry a type: `gpu:a100`. Each of those is also one `gpu`, whether or
 lists that total.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 Counts: TypeAlias = tuple[tuple[str, int], ...]
@@ -19,7 +19,7 @@ def with_totals(counts: Iterable[tuple[str, int]]) -> dict[str, int]:
     whole, typed = dict(counts), dict[str, int]()
     for name, count in whole.items():
         if ":" in name:
-            family = name.partition(":")[0]
+            family = family_of(name)
             typed[family] = typed.get(family, 0) + count
     return whole | {name: max(count, whole.get(name, 0)) for name, count in typed.items()}
 
@@ -28,3 +28,25 @@ def count_gpus(counts: Iterable[tuple[str, int]]) -> int:
     """The GPUs of all types among these generic resources."""
     totals = with_totals(counts)
     return max(totals.get(name, 0) for name in GPU_NAMES)
+
+
+def family_of(name: str) -> str:
+    """The name without its type."""
+    return name.partition(":")[0]
+
+
+def common_name(name: str) -> str:
+    """The name by which limits and rates know a resource: any manager's GPU is `gpu`."""
+    family, colon, kind = name.partition(":")
+    return f"gpu{colon}{kind}" if family in GPU_NAMES else name
+
+
+def worth(counts: Mapping[str, int], rates: Mapping[str, float]) -> dict[str, float]:
+    """What each family comes to. A type that has no rate of its own takes its family's."""
+    sums: dict[str, float] = {}
+    for name, count in counts.items():
+        family = family_of(name)
+        usual = rates.get(family, 0)
+        rate = usual if name == family else rates.get(name, usual) - usual
+        sums[family] = sums.get(family, 0) + rate * count
+    return sums

@@ -70,7 +70,7 @@ class Request(Struct, frozen=True, gc=False, cache_hash=True):
     @property
     def fewest_nodes(self) -> int:
         by_tasks = -(-self.tasks // self.tasks_per_node) if self.tasks_per_node else 1
-        return max(self.nodes, by_tasks, len(self.hosts))
+        return max(self.nodes, by_tasks, min(len(self.hosts), self.tasks))
 
 
 class Share(Struct, frozen=True, gc=False):

@@ -1,11 +1,18 @@
 """A node, as its resource manager sees it."""
 
+from collections import Counter
+from collections.abc import Sequence
 from enum import StrEnum
 
 from msgspec import Struct
 
 from wikibridge.model.gres import Counts, count_gpus
 from wikibridge.model.jobs import Sharing
+
+SWITCH = "switch-"
+"""A node has a feature that begins so for each switch above it."""
+_SWITCH_MARKS = (SWITCH, "block-", "switch=")
+"""The others are Slurm's blocks, and the resource by which OpenPBS sites group their nodes."""
 
 
 class NodeState(StrEnum):
@@ -62,3 +69,10 @@ class Node(Struct, frozen=True, gc=False):
     def gpus(self) -> int:
         """Of all types."""
         return count_gpus(self.gres) if self.gres else 0
+
+
+def leaf_switches(nodes: Sequence[Node]) -> list[str]:
+    """For each node, the feature of the switch above it that has the fewest nodes, or ""."""
+    above = [sorted(f for f in node.features if f.startswith(_SWITCH_MARKS)) for node in nodes]
+    sizes = Counter(switch for switches in above for switch in switches)
+    return [min(switches, key=sizes.__getitem__, default="") for switches in above]

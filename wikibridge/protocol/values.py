@@ -120,6 +120,14 @@ def _read_alternatives(text: str) -> tuple[frozenset[str], ...]:
     return alternatives if any(alternatives) else ()
 
 
+_TYPED = re.compile(r"(?<![^, ])([A-Za-z][\w.-]*+):([\w.-]++)(?=:[0-9]++(?![^, ]))")
+"""The name and type of `gpu:a100:2`, which would otherwise be two resources."""
+
+
+def _typed(read: Callable[[str], Counts]) -> Callable[[str], Counts]:
+    return lambda text: read(_TYPED.sub(r"\1%3A\2", text))
+
+
 def _counts(read_number: Callable[[str], int]) -> Callable[[str], Counts]:
     """Names, each with a count or else 1. Maui and its guide punctuate these differently."""
 
@@ -280,8 +288,8 @@ FLAGS = Format("names", lambda text: frozenset(map(str.upper, read_names(text)))
 ALTERNATIVES = Format(
     "alternatives", _read_alternatives, lambda sets: "|".join(map(_write_set, sets))
 )
-RESOURCES = Format("resources", _counts(read_size), _write_resources)
-FREE_RESOURCES = Format("resources", _counts(FREE.read), _write_resources)
+RESOURCES = Format("resources", _typed(_counts(read_size)), _write_resources)
+FREE_RESOURCES = Format("resources", _typed(_counts(FREE.read)), _write_resources)
 CLASSES = Format("classes", _counts(read_count), _write_classes)
 BOUNDS = Format("bounds", _read_bounds, _write_bounds)
 DEPENDENCIES = Format("dependencies", _read_dependencies, _write_dependencies)

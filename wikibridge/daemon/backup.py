@@ -13,14 +13,25 @@ from pathlib import Path
 
 from wikibridge.adapters.local import store as queue
 from wikibridge.adapters.local.restore import History, catch_up
-from wikibridge.daemon import database, store
+from wikibridge.daemon import database, shared_backup, store
 from wikibridge.daemon.history import read_history
 from wikibridge.errors import ManagerError, StoreError
 from wikibridge.model import JobState
 from wikibridge.storage import backup
-from wikibridge.storage.database import Schema, check_header, check_pages, reading, reporting
+from wikibridge.storage.database import (
+    JOURNALS,
+    Schema,
+    check_header,
+    check_pages,
+    open_database,
+    reading,
+    reporting,
+)
 from wikibridge.storage.lock import LOCK_NAME, LockedError, locked
+from wikibridge.storage.postgres import Postgres
 
+REPLACED_DATABASE = "statedb.db"
+"""Among the replaced files, what was in PostgreSQL."""
 _QUEUES = f"queue-*/{queue.FILE_NAME}"
 _ADAPTER_FILES = ("hosts-*.json", "adapter-*", "adapter-*/**/*")
 _RUN_FILES = ("queue-*/running/*", "queue-*/ledger/*.json", "queue-*/reserve")
@@ -37,12 +48,18 @@ class Restored:
     """The folder that now holds the files that were there before."""
 
 
-def make_backup(state: Path, target: Path) -> list[Path]:
-    """Copy the state, which may be in use, and return the files' names. Raises StoreError."""
+def make_backup(state: Path, target: Path, shared: Postgres | None = None) -> list[Path]:
+    """Copy the state, which may be in use, and return the files' names. Raises StoreError.
+
+    The scheduler's part comes from the `shared` database, if one is given.
+    """
     with _explaining(f"cannot back up {state}"), contextlib.ExitStack() as snapshots:
         backup.refuse_unfinished_restore(state)
         databases = _databases(state)
-        if not databases and not _names(state, *_ADAPTER_FILES):
+        session = snapshots.enter_context(database.reading_state(shared)) if shared else None
+        if shared and not session:
+            raise StoreError(f"there is no state in {shared}")
+        if not (session or databases) and not _names(state, *_ADAPTER_FILES):
             raise StoreError(f"there is no state in {state}, or this user may not read it")
         for name, schema in databases.items():
             check_header(state / name, schema)
@@ -55,6 +72,9 @@ def make_backup(state: Path, target: Path) -> list[Path]:
         }
         others = _names(state, *_RUN_FILES, *_ADAPTER_FILES)
         with _explaining(f"cannot write {target}"), backup.new_backup(target):
+            if session:
+                shared_backup.export(session, target / database.FILE_NAME)
+                store.load(target)
             for name in others:
                 with contextlib.suppress(FileNotFoundError):
                     backup.copy_file(name, state, target)
@@ -67,8 +87,13 @@ def make_backup(state: Path, target: Path) -> list[Path]:
     return [file.relative_to(target) for file in backup.files_in(target)]
 
 
-def restore(source: Path, state: Path, *, keep_queues: bool = False) -> Restored:
-    """Put a backup in the state's place. Raises StoreError."""
+def restore(
+    source: Path, state: Path, shared: Postgres | None = None, *, keep_queues: bool = False
+) -> Restored:
+    """Put a backup in the state's place. Raises StoreError.
+
+    The scheduler's part goes into the `shared` database, if one is given.
+    """
     with _explaining(f"cannot restore {source}"), contextlib.ExitStack() as locks:
         manifest = backup.check_backup(source)
         if state.resolve().is_relative_to(source.resolve()):
@@ -84,17 +109,29 @@ def restore(source: Path, state: Path, *, keep_queues: bool = False) -> Restored
         restored = Restored(manifest.time, replaced=backup.finish_restore(state))
         kept = _names(state, *_RUN_FILES, *([_QUEUES] if keep_queues else []))
         wanted = {*_databases(source), *_names(source, *_ADAPTER_FILES, *_RUN_FILES)} - set(kept)
+        file, lease = Path(database.FILE_NAME), None
         with backup.staging(state, owner) as staged:
             for name in wanted & set(map(Path, manifest.files)):
                 backup.copy_file(name, source, staged)
             store.load(staged)
             for name in _names(staged, _QUEUES):
-                restored.queues[name.parent.name] = _catch_up(name, staged, state, manifest.time)
+                history = _history(shared or state / file, name, manifest.time)
+                restored.queues[name.parent.name] = _catch_up(name, staged, state, history)
+            if shared and (staged / file).exists():
+                open_database(staged / file, database.SCHEMA).close()
+                (staged / file).rename(staged.parent / file)
+                lease = locks.enter_context(contextlib.closing(shared_backup.take_lease(shared)))
+        if lease:
+            pending, old = backup.pending_folders(state)
+            shared_backup.replace_state(lease, pending / file, old / REPLACED_DATABASE)
+            for suffix in ("", *JOURNALS):
+                with contextlib.suppress(FileNotFoundError):
+                    Path(f"{state / file}{suffix}").rename(f"{old / file}{suffix}")
         restored.replaced = backup.finish_restore(state) or restored.replaced
     return restored
 
 
-def _catch_up(name: Path, staged: Path, state: Path, since: int) -> Counter[str]:
+def _catch_up(name: Path, staged: Path, state: Path, history: History) -> Counter[str]:
     present, later = state / name, None
     with contextlib.ExitStack() as stack:
         try:
@@ -106,18 +143,17 @@ def _catch_up(name: Path, staged: Path, state: Path, since: int) -> Counter[str]
             pass  # It is missing or damaged, which is what a restore is for.
         else:
             _copy_database(snapshot, later := staged / "later.db")
-    history = _history(state, name.parent.name.removeprefix("queue-"), since)
     counts = catch_up(staged / name, later, history, state / name.parent / "running")
     (staged / "later.db").unlink(missing_ok=True)
     return counts
 
 
-def _history(state: Path, manager: str, since: int) -> History:
+def _history(location: database.Location, queue_file: Path, since: int) -> History:
     """Find ended jobs in as much of the present history as can be read."""
-    ended = {}
+    manager, ended = queue_file.parent.name.removeprefix("queue-"), {}
     with contextlib.suppress(StoreError):
         # A day's margin, in case the clock has been set back.
-        for job in read_history(state / database.FILE_NAME, since - 86400):
+        for job in read_history(location, since - 86400):
             if job.manager == manager and job.state != "Requeued":
                 ended[job.id, job.queue_time] = job
 

@@ -3,12 +3,15 @@
 import contextlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import structlog
+import trio
 
 from wikibridge.config import Settings
 from wikibridge.config.parameters.server import LogSettings
 from wikibridge.daemon.clock import Clock
+from wikibridge.daemon.history import query_history
 from wikibridge.daemon.store import Store
 from wikibridge.errors import StoreError
 from wikibridge.logs import Log
@@ -46,7 +49,10 @@ class Core:
         return int(self.time())
 
     def save(self, *, to_disk: bool = False) -> None:
-        """Store and log what the scheduler has to tell. Raises StoreError."""
+        """Store and log what the scheduler has to tell. Raises StoreError.
+
+        PostgreSQL is not waited for: whatever depends on the changes being stored uses `commit`.
+        """
         changes, notices = self.scheduler.take_changes(), self.scheduler.take_notices()
         ended = changes.finished if self.log.level >= JOB_END_LEVEL else []
         if notices or ended:
@@ -65,11 +71,22 @@ class Core:
         if problem:
             structlog.get_logger().info("state saved again")
 
-    def try_save(self) -> bool:
+    async def commit(self, *, to_disk: bool = False) -> None:
+        """Save, and return once that is stored. Other tasks may run. Raises StoreError."""
+        self.save(to_disk=to_disk)
+        await self.store.committed()
+
+    def try_save(self) -> None:
         with contextlib.suppress(StoreError):
             self.save()
-            return True
-        return False
+
+    async def query_history(self, sql: str, *values: object) -> list[Any]:
+        """Return the rows of a query on all the jobs that have ended. Raises StoreError."""
+        with contextlib.suppress(StoreError):
+            await self.commit()
+        return await trio.to_thread.run_sync(
+            query_history, self.store.path, sql, *values, abandon_on_cancel=True
+        )
 
 
 def direct_log(log: Log, settings: LogSettings) -> None:

@@ -1,17 +1,26 @@
-"""The format of `wikibridge.db`: its migrations, and what is never put into it.
+"""The format of the state, in `wikibridge.db` or PostgreSQL, and what is never put into it.
 
 `records` holds the scheduler's records as msgpack, by key. `finished` is the history, with a column
-for each field of FinishedJob. A new field there, or a new kind of record, needs a new migration.
+for each field of FinishedJob. A new field there, or a new kind of record, needs a new migration
+in both schemas.
 """
 
+import contextlib
 import re
 import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
 
 from msgspec import msgpack
 
-from wikibridge.storage.database import Migration, Schema
+from wikibridge.config.parameters.server import ServerSettings
+from wikibridge.storage.database import Connection, Migration, Schema, reading
+from wikibridge.storage.postgres import Postgres
 
 FILE_NAME = "wikibridge.db"
+
+Location = Path | Postgres
+"""Where the state is: a SQLite file, or the database that STATEDB names."""
 
 FINISHED_FIELDS = (
     *("manager", "id", "state", "user", "group", "account", "job_class", "qos", "procs", "nodes"),
@@ -75,3 +84,47 @@ SCHEMA = Schema(
         Migration(convert=_erase_environments, erases=True),
     ),
 )
+
+SHARED_SCHEMA = Schema(
+    application_id=SCHEMA.application_id,
+    migrations=(
+        # 1: the file's version 2, with the order of rows and of text that SQLite has.
+        Migration(
+            [
+                """CREATE TABLE records (
+                    key text PRIMARY KEY, body bytea NOT NULL,
+                    rowid bigint GENERATED ALWAYS AS IDENTITY UNIQUE
+                )""",
+                """CREATE TABLE finished (
+                    manager text, id text COLLATE "C", state text, "user" text, "group" text,
+                    account text, job_class text, qos text, procs bigint, nodes bigint,
+                    memory bigint, wclimit bigint, queue_time bigint, start bigint, "end" bigint,
+                    exit_code bigint, backfilled integer, charge double precision, name text,
+                    failure text, rowid bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY
+                )""",
+                'CREATE INDEX finished_by_end ON finished ("end")',
+                # The host and state folder that each local or pilot queue is in.
+                "CREATE TABLE queues (manager text PRIMARY KEY, home text NOT NULL)",
+            ]
+        ),
+    ),
+)
+
+
+def shared_database(server: ServerSettings) -> Postgres | None:
+    """The database that STATEDB names, if it is set."""
+    secret = server.state_db_password.reveal() if server.state_db_password else None
+    return Postgres(server.state_db, secret) if server.state_db else None
+
+
+@contextlib.contextmanager
+def reading_state(location: Location) -> Iterator[Connection | None]:
+    """Yield the state as it is at this moment, or None if there is none. Raises StoreError."""
+    if isinstance(location, Postgres):
+        with location.reading(SHARED_SCHEMA) as session:
+            yield session
+    elif location.exists():
+        with reading(location, SCHEMA) as connection:
+            yield connection
+    else:
+        yield None

@@ -42,9 +42,12 @@ class DaemonHealth(Struct, frozen=True):
     """Why the last reload was refused."""
     managers: list[ManagerHealth]
     dropped_log_lines: int = 0
+    standby: str = ""
+    """What a daemon with STATEDB is doing, if it does not lead."""
 
     @property
     def well(self) -> bool:
+        """A standby is well if it can reach the database."""
         return not self.store_problem and all(each.state == "up" for each in self.managers)
 
 

@@ -15,6 +15,7 @@ from wikibridge.daemon.annotator import Annotator, without_figures
 from wikibridge.daemon.core import Core
 from wikibridge.daemon.guard import Guard, blame
 from wikibridge.daemon.health import ManagerHealth
+from wikibridge.daemon.one_host import ON_ONE_HOST
 from wikibridge.daemon.pace import Pace, retry_delay
 from wikibridge.daemon.sender import Sender, Watcher
 from wikibridge.errors import WikibridgeError
@@ -62,6 +63,8 @@ class ManagerLoop:
         self._annotator = Annotator(core, self.name)
         self._vital_until = trio.current_time() + vital_for
         self.adapter: Guard | None = None
+        self.acts_abroad = False
+        """An adapter is open, on a manager that another host's daemon could reach too."""
         self._pace = Pace()
         self._life, self._nap = trio.CancelScope(), trio.CancelScope()
         self._leaving = self._stopping = self._first_report = False
@@ -130,6 +133,12 @@ class ManagerLoop:
         self._leaving = True
         self._life.deadline = trio.current_time() + (STOP_GRACE if self._sender.on_its_way else 0)
 
+    def fence(self) -> None:
+        """Close the adapter at once, since another daemon may be about to lead."""
+        if self.acts_abroad:
+            self._leaving = True
+            self._life.cancel()
+
     def stop(self) -> None:
         self._stopping = True
         self.restart(self._settings)
@@ -142,8 +151,13 @@ class ManagerLoop:
         try:
             self._update_state()
             while not self._stopping:
+                if not self._core.store.leads:
+                    await self._await_the_lead()
+                    continue
                 began, self._leaving = trio.current_time(), False
+                self.acts_abroad = self._settings.type not in ON_ONE_HOST
                 failure = await self._run_adapter()
+                self.acts_abroad = False
                 if failure is None or self._leaving:
                     self._problem, self._health.state = "it is being reconnected", "starting"
                     self._update_state()
@@ -154,6 +168,16 @@ class ManagerLoop:
                     await trio.sleep(retry_delay(failures, STEADY))
         finally:
             self.stopped.set()
+
+    async def _await_the_lead(self) -> None:
+        store = self._core.store
+        with trio.CancelScope() as self._life:
+            while not store.leads:
+                self._problem, self._health.state = store.problem or store.standby, "down"
+                self._update_state()
+                await store.news()
+        self._problem, self._health.state = _NO_ANSWER_YET, "starting"
+        self._update_state()
 
     async def _run_adapter(self) -> WikibridgeError | None:
         self._life, self._pace, self._first_report = trio.CancelScope(), Pace(), True

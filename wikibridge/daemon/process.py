@@ -17,6 +17,7 @@ from wikibridge.daemon.preflight import preflight
 from wikibridge.daemon.service import Daemon
 from wikibridge.daemon.startup import open_core
 from wikibridge.daemon.status.service import serve_status
+from wikibridge.daemon.systemd import notify
 from wikibridge.daemon.watchdog import watching
 from wikibridge.errors import WikibridgeError
 from wikibridge.logs import Log
@@ -56,6 +57,7 @@ async def _serve(config: Path | None, log: Log) -> None:
             async with trio.open_nursery() as nursery:
                 await nursery.start(_run_then_cancel, daemon, nursery.cancel_scope)
                 daemon.announce("started")
+                notify("READY=1")
                 await _obey(signals, daemon)
 
 
@@ -77,6 +79,7 @@ async def _obey(signals: AsyncIterator[int], daemon: Daemon) -> None:
             log.level = max(0, log.level + LOG_STEPS[signal.Signals(number)])
             structlog.get_logger().info("log level changed", to=log.level)
         else:
+            notify("STOPPING=1")
             daemon.stop()
 
 

@@ -11,6 +11,7 @@ from wikibridge.daemon.core import Core
 from wikibridge.daemon.guard import Guard
 from wikibridge.daemon.health import ManagerHealth
 from wikibridge.daemon.pace import StartBackoff
+from wikibridge.errors import StoreError
 from wikibridge.model import Cancel, Outcome, Report, Requeue, Resume, Start, Status, Suspend
 from wikibridge.scheduler import Decision
 
@@ -56,11 +57,15 @@ class Sender:
         outcomes: list[Outcome] = []
         withheld = _WITHHELD
         try:
-            if not self._core.try_save():
-                withheld = Outcome(Status.UNSENT, self._core.store.problem)
+            try:
+                await self._core.commit()
+            except StoreError as error:
+                withheld = Outcome(Status.UNSENT, str(error))
             while withheld is _WITHHELD and len(outcomes) < len(decisions):
                 if outcomes:
                     await between()
+                if not self._core.store.leads:
+                    break
                 batch = decisions[len(outcomes) : len(outcomes) + self._batch.size]
                 await self._send_batch(adapter, batch, outcomes)
                 if outcomes[-1].status is Status.UNSENT and outcomes[-1] is not _WITHDRAWN:

@@ -13,14 +13,19 @@ from wikibridge.adapters.base import Adapter
 from wikibridge.adapters.registry import Context, open_adapter
 from wikibridge.adapters.wiki.client.listener import Listener
 from wikibridge.config import ManagerSettings, Settings, restart_changes
-from wikibridge.control.messages import daemon_socket, name_of
-from wikibridge.control.server import Route, serve_control
+from wikibridge.control.messages import StandbyError, name_of
+from wikibridge.control.server import Call, Route
 from wikibridge.daemon.core import Core, direct_log
+from wikibridge.daemon.database import shared_database
 from wikibridge.daemon.handlers import Caller, Handler, route
 from wikibridge.daemon.health import DaemonHealth, Health
 from wikibridge.daemon.manager import ManagerLoop
+from wikibridge.daemon.one_host import claim_queue, one_host_warnings
 from wikibridge.daemon.plugins import plugin_warnings
 from wikibridge.daemon.preflight import MAY_SUSPEND, preflight
+from wikibridge.daemon.remote import serve_commands
+from wikibridge.daemon.shared_store import SharedStore
+from wikibridge.daemon.standby import follow_lease
 from wikibridge.errors import StoreError, WikibridgeError
 from wikibridge.scheduler import Scheduler
 
@@ -44,7 +49,7 @@ class Daemon:
     ) -> None:
         self.core = core
         self.managers: dict[str, ManagerLoop] = {}
-        self._plugins = plugins
+        self.plugins = plugins
         self._read_settings = read_settings
         self._handlers = [Handler(Health, _answer_health), *handlers]
         self._services = services
@@ -64,6 +69,11 @@ class Daemon:
     def scheduler(self) -> Scheduler:
         return self.core.scheduler
 
+    @property
+    def knows_state(self) -> bool:
+        """False until a standby has taken over. Till then its scheduler is an empty stand-in."""
+        return not isinstance(self.core.store, SharedStore) or self.core.store.loaded
+
     def health(self) -> DaemonHealth:
         return DaemonHealth(
             pid=os.getpid(),
@@ -73,7 +83,8 @@ class Daemon:
             store_problem=self.core.store.problem,
             reload_problem=self._reload_problem,
             dropped_log_lines=self.core.log.dropped,
-            managers=[loop.health() for loop in self.managers.values()],
+            managers=[loop.health() for loop in self.managers.values() if self.knows_state],
+            standby=self.core.store.standby,
         )
 
     def wake(self) -> None:
@@ -95,8 +106,9 @@ class Daemon:
             vital_for = START_UP if len(settings.managers) > 1 else math.inf
             for manager in settings.managers:
                 self._add(manager, vital_for)
-            socket = daemon_socket(Path(settings.server.state_dir))
-            await self._nursery.start(serve_control, socket, self._routes)
+            await self._nursery.start(serve_commands, settings, self._listener, self._routes)
+            if isinstance(self.core.store, SharedStore):
+                self._nursery.start_soon(follow_lease, self, self.core.store)
             self._nursery.start_soon(self._prune)
             task_status.started()
             await self._stopping.wait()
@@ -128,7 +140,7 @@ class Daemon:
                 raise WikibridgeError("the daemon is stopping")
             self._check_adapters(settings)
             running, calls = self.settings.managers, self.core.plugin_calls
-            self._plugins = preflight(settings, self._plugins, running, calls)
+            self.plugins = preflight(settings, self.plugins, running, calls)
             names = {manager.name for manager in settings.managers}
             with trio.CancelScope(shield=True):
                 await self._stop_loops(
@@ -139,7 +151,11 @@ class Daemon:
     def announce(self, event: str) -> list[str]:
         """Log the settings that are in force, and return their warnings."""
         settings, logger = self.settings, structlog.get_logger()
-        warnings = [*settings.warnings, *plugin_warnings(self._plugins)]
+        warnings = [
+            *settings.warnings,
+            *plugin_warnings(self.plugins),
+            *one_host_warnings(settings),
+        ]
         for warning in warnings:
             logger.warning("settings", problem=warning)
         managers = " ".join(f"{manager.name}({manager.type})" for manager in settings.managers)
@@ -155,8 +171,10 @@ class Daemon:
 
     def _adopt(self, settings: Settings) -> None:
         core, old = self.core, self.settings
-        core.scheduler.configure(settings, core.now(), list(self._plugins.values()))
+        core.scheduler.configure(settings, core.now(), list(self.plugins.values()))
         core.settings = settings
+        if isinstance(core.store, SharedStore) and (database := shared_database(settings.server)):
+            core.store.use(database)
         if settings.log != old.log:
             direct_log(core.log, settings.log)
         self._build_routes()
@@ -179,6 +197,7 @@ class Daemon:
 
     def _open(self, manager: ManagerSettings) -> Adapter:
         context = Context(self.settings, Path(self.settings.server.state_dir), self._listener)
+        claim_queue(self.core.store, manager, context.state)
         adapter = self._open_adapter(manager, context)
         adapter.held_back = lambda: self.scheduler.questions.held_back(
             manager.name, self.core.now()
@@ -197,7 +216,7 @@ class Daemon:
     def _build_routes(self) -> None:
         """A plugin adds requests by having `handlers`. It cannot replace a built-in one."""
         added: list[Handler[Any]] = []
-        for name, plugin in self._plugins.items():
+        for name, plugin in self.plugins.items():
             try:
                 added += [each for each in getattr(plugin, "handlers", ()) if name_of(each.request)]
             except Exception:
@@ -206,7 +225,19 @@ class Daemon:
                 )
         self._routes.clear()
         for handler in (*added, *self._handlers):
-            self._routes[name_of(handler.request)] = route(self, handler)
+            self._routes[name_of(handler.request)] = self._for_the_leader(route(self, handler))
+
+    def _for_the_leader(self, plain: Route[Any]) -> Route[Any]:
+        """One that has lost the database goes on answering, unless there is another to ask."""
+
+        async def answer(request: Any, call: Call) -> object:
+            store, has_others = self.core.store, len(self.settings.server.hosts) > 1
+            if not store.leads and (has_others or not self.knows_state):
+                if plain.request is not Health:
+                    raise StandbyError(": ".join(filter(None, (store.standby, store.problem))))
+            return await plain.answer(request, call)
+
+        return Route(plain.request, answer)
 
     async def _prune(self) -> None:
         while True:

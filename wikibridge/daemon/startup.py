@@ -11,10 +11,13 @@ from wikibridge.config.history import read_fairshare
 from wikibridge.daemon import store
 from wikibridge.daemon.clock import Clock
 from wikibridge.daemon.core import Core, direct_log
+from wikibridge.daemon.database import FILE_NAME, shared_database
+from wikibridge.daemon.shared_store import SharedStore
+from wikibridge.errors import StoreError
 from wikibridge.logs import Log
-from wikibridge.scheduler import ClockReading, FairshareWindow, PluginCalls, Scheduler
+from wikibridge.scheduler import ClockReading, FairshareWindow, PluginCalls, Saved, Scheduler
 from wikibridge.storage.backup import refuse_unfinished_restore
-from wikibridge.storage.lock import locked
+from wikibridge.storage.lock import LockedError, locked
 
 
 @contextlib.contextmanager
@@ -28,20 +31,50 @@ def open_core(
     """Hold the state folder's lock and the store. Raises a WikibridgeError."""
     folder, clock = Path(settings.server.state_dir), clock or Clock()
     calls = calls or PluginCalls()
-    with locked(folder):
+    database = shared_database(settings.server)
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(locked(folder))
+        except LockedError as error:
+            hint = ": a standby needs a STATEDIR of its own" if database else ""
+            raise StoreError(f"{error}{hint}") from None
         refuse_unfinished_restore(folder)
         direct_log(log, settings.log)
-        scheduler = _restore(settings, plugins, clock, calls)
-        with store.open_store(folder, read_only=settings.server.mode == "TEST") as opened:
-            core = Core(settings, scheduler, opened, log, clock, calls)
-            core.save()
-            yield core
+        opened: store.Store
+        if settings.server.mode == "TEST":
+            saved = store.load(database or folder)
+            opened = store.Store(database or folder / FILE_NAME, None)
+            scheduler = restore_scheduler(settings, saved, plugins, clock, calls)
+        elif database:
+            _refuse_to_leave_behind(folder / FILE_NAME)
+            opened = SharedStore(database, folder, settings.server.takeover_time)
+            held.enter_context(opened.running())
+            # It stands in until this daemon leads.
+            scheduler = Scheduler(settings, int(clock.unstepped()), calls=calls)
+        else:
+            scheduler = restore_scheduler(settings, store.load(folder), plugins, clock, calls)
+            opened = held.enter_context(store.open_store(folder))
+        core = Core(settings, scheduler, opened, log, clock, calls)
+        core.save()
+        yield core
 
 
-def _restore(
-    settings: Settings, plugins: Mapping[str, object], clock: Clock, calls: PluginCalls
+def _refuse_to_leave_behind(file: Path) -> None:
+    if file.exists():
+        raise StoreError(
+            f"STATEDB is set, but the state is still in {file}. To move it into the database, run"
+            " `wikibridge backup FOLDER` and then `wikibridge restore FOLDER`. If it is out of"
+            f" date, move {file.name}* away"
+        )
+
+
+def restore_scheduler(
+    settings: Settings,
+    saved: Saved,
+    plugins: Mapping[str, object],
+    clock: Clock,
+    calls: PluginCalls,
 ) -> Scheduler:
-    saved = store.load(Path(settings.server.state_dir))
     resumed = any(map(clock.resume, saved.of_type(ClockReading)))
     # Restore the state under the clock that stored it. A step since then is found as usual.
     scheduler = Scheduler(settings, int(clock.unstepped()), saved, list(plugins.values()), calls)

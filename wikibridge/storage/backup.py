@@ -104,6 +104,12 @@ def staging(state: Path, owner: os.stat_result) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
+def pending_folders(state: Path) -> tuple[Path, Path]:
+    """Return the folder around the staged files, and the one for the files that they replace."""
+    (state / _PENDING / "old").mkdir(0o700, exist_ok=True)
+    return state / _PENDING, state / _PENDING / "old"
+
+
 def finish_restore(state: Path) -> Path | None:
     """Move the files of a pending restore into place, and return where the replaced ones are."""
     pending = state / _PENDING

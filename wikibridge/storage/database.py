@@ -3,9 +3,10 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Protocol
 
 import msgspec
 
@@ -18,6 +19,14 @@ JOURNALS = ("-wal", "-shm", "-journal")
 
 _WRONG_CONTENT = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 _NO_SHARED_MEMORY = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY)
+
+
+class Connection(Protocol):
+    """What is common to SQLite's connection and a PostgreSQL `Session`."""
+
+    def execute(self, sql: str, values: Sequence[Any] = ..., /) -> Any: ...
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,7 @@ def transaction(database: sqlite3.Connection, *, to_disk: bool = False) -> Itera
         database.execute("PRAGMA synchronous = FULL")
     try:
         with database:
+            database.execute("BEGIN")
             yield
     finally:
         if to_disk:
@@ -119,10 +129,12 @@ def reporting(path: Path, action: str) -> Iterator[None]:
         raise StoreError(f"cannot {action} {path}: {cause}") from None
 
 
-def damaged(path: Path, cause: object) -> StoreError:
+def damaged(place: object, cause: object) -> StoreError:
+    """`place` is a file's path, or a database on a server."""
+    afresh = f"move {place.name}* away" if isinstance(place, Path) else "name another database"
     return StoreError(
-        f"{path} is damaged ({cause}) and has been left as it is: run `wikibridge restore`,"
-        f" or move {path.name}* away to start with empty state"
+        f"{place} is damaged ({cause}) and has been left as it is: run `wikibridge restore`,"
+        f" or {afresh} to start with empty state"
     )
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import signal
-import ssl
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -40,7 +39,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--config", type=Path, metavar="FILE", help="a maui.cfg: the scheduler's, or the agent's")
     add("--name", help="the name in the scheduler's RMCFG[name]")
     way = parser.add_mutually_exclusive_group().add_argument
-    way("--connect", metavar="HOST[:PORT]", help="dial a daemon's SERVERPORT")
+    way(
+        "--connect", metavar="HOST[:PORT],...", help="dial a daemon's SERVERPORT, and its standby's"
+    )
     way("--listen", metavar="[HOST:]PORT", help="be a classic server, on loopback by default")
     add("--allow-insecure", action="store_true", help="with --listen, obey other machines too")
     add_key(parser, unsigned=False)
@@ -141,16 +142,17 @@ def _connection(
         raise WikibridgeError("--allow-insecure is for --listen; --connect has TLS")
     tls = client_context(file=args.ca_file) if args.tls or args.ca_file else None
     if args.connect:
-        host, port = address(args.connect, server.port)
+        daemons = [address(each, server.port) for each in args.connect.replace(",", " ").split()]
+    elif len(server.addresses) > 1:
+        daemons = server.addresses
     else:
-        host, port = LOOPBACK if server.bind in ("0.0.0.0", "::") else server.bind, server.port
-        tls = tls or _own_certificate(server, host)
-    return partial(serve_inbound, host=host, port=port, name=name, key=key, tls=tls)
-
-
-def _own_certificate(server: ServerSettings, host: str) -> ssl.SSLContext | None:
-    if not server.tls_certificate:
-        return None
-    context = client_context(file=server.tls_certificate)
-    context.check_hostname = not is_loopback(host)
-    return context
+        daemons = [(LOOPBACK if server.bind in ("0.0.0.0", "::") else server.bind, server.port)]
+    if not daemons:
+        raise WikibridgeError("--connect names no host")
+    if not (tls or args.connect) and server.tls_certificate:
+        tls = client_context(file=server.tls_certificate)
+        tls.check_hostname = not all(is_loopback(host) for host, _ in daemons)
+    (host, port), *standbys = daemons
+    return partial(
+        serve_inbound, host=host, port=port, name=name, key=key, tls=tls, standbys=standbys
+    )

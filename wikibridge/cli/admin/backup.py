@@ -5,8 +5,9 @@ import json
 from pathlib import Path
 
 from wikibridge.cli import client
-from wikibridge.config import locate
 from wikibridge.daemon.backup import make_backup
+from wikibridge.daemon.database import FILE_NAME
+from wikibridge.daemon.shared_backup import find_state
 from wikibridge.text import printable
 
 
@@ -16,10 +17,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    state = locate(args.config).state_dir
-    files = make_backup(state, args.folder)
+    state, shared = find_state(args.config)
+    if shared and (state / FILE_NAME).exists():
+        shared = None  # STATEDB has only just been set: no daemon uses it until this file is moved.
+    files = make_backup(state, args.folder, shared)
     if args.json:
         print(json.dumps({"folder": str(args.folder), "files": list(map(str, files))}))
     else:
-        print(printable(f"backed up the state in {state} to {args.folder}"))
+        print(printable(f"backed up the state in {shared or state} to {args.folder}"))
     return 0

@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 
 from wikibridge.cli import client
-from wikibridge.config import locate
 from wikibridge.daemon.backup import restore
+from wikibridge.daemon.shared_backup import find_state
 from wikibridge.text import printable
 
 _COUNTS = {
@@ -26,12 +26,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    state = locate(args.config).state_dir
-    restored = restore(args.folder, state, keep_queues=args.keep_queues)
+    state, shared = find_state(args.config)
+    restored = restore(args.folder, state, shared, keep_queues=args.keep_queues)
     if args.json:
         print(json.dumps(vars(restored), default=str))
         return 0
-    lines = [f"restored the state in {state} as of {time.ctime(restored.time)}"]
+    lines = [f"restored the state in {shared or state} as of {time.ctime(restored.time)}"]
     for queue, counts in restored.queues.items():
         lines += [f"{queue}: {_COUNTS[kind]}: {count}" for kind, count in counts.items() if count]
     if restored.replaced:

@@ -54,6 +54,7 @@ def create_app(sources: Sources, local_name: str | None) -> ASGIApp:
     routes = [
         *_page_routes(),
         Route("/health", api.health),
+        Route("/health/leader", api.leader),
         Route("/metrics", api.metrics),
         Route("/api/overview", api.overview),
         Route("/api/jobs", api.jobs),
@@ -122,7 +123,13 @@ class _Api:
             "state_saved": not health.store_problem,
             "managers": {manager.name: manager.state for manager in health.managers},
         }
+        if self._sources.daemon.settings.server.state_db:
+            answer["role"] = "standby" if health.standby else "leader"
         return JSONResponse(answer, 200 if health.well else 503)
+
+    async def leader(self, _: Request) -> Response:
+        leads = self._sources.daemon.core.store.leads
+        return JSONResponse({"leader": leads}, 200 if leads else 503)
 
     async def metrics(self, _: Request) -> Response:
         sources = self._sources
@@ -153,6 +160,9 @@ class _Api:
         return await self._json((await self._sources.timeline.get()).chart(view))
 
     async def _json(self, steps: Steps[object], **more: object) -> Response:
+        if not self._sources.daemon.knows_state:
+            raise UnavailableError("this daemon is a standby: the leader's page shows the cluster")
+
         def encoded() -> Steps[bytes]:
             value = yield from steps
             yield

@@ -1,7 +1,6 @@
 """Puts any adapter behind a Wiki connection, for a scheduler in another process."""
 
 import contextlib
-import random
 import ssl
 import time
 from collections.abc import Sequence
@@ -11,11 +10,10 @@ import structlog
 import trio
 
 from wikibridge.adapters.base import Adapter, ManagerError, UnfitManagerError
-from wikibridge.adapters.wiki.agent.dial import RefusedError, dial
+from wikibridge.adapters.wiki.agent.leader import Address, LeaderFinder
 from wikibridge.adapters.wiki.agent.service import Service
 from wikibridge.net.acceptor import Acceptor, Connection
 from wikibridge.net.addresses import is_loopback
-from wikibridge.net.backoff import backoff
 from wikibridge.net.interfaces import is_local
 from wikibridge.net.link import Link
 from wikibridge.protocol.codec import encode
@@ -23,10 +21,6 @@ from wikibridge.protocol.envelope import parse_key, seal, unseal
 from wikibridge.protocol.errors import Code, RemoteProtocolError
 from wikibridge.protocol.messages import Reply
 
-FIRST_RETRY = 0.1
-LONGEST_RETRY = 5
-STEADY = 10
-"""A connection that has lasted this long resets the back-off."""
 SEND_SECONDS = 60
 MAX_CLIENTS = 64
 MAX_REQUEST = 16 << 20
@@ -42,33 +36,19 @@ async def serve_inbound(
     key: str,
     tls: ssl.SSLContext | None = None,
     *,
+    standbys: Sequence[Address] = (),
     task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
 ) -> None:
-    """Run the adapter and keep it connected to a daemon, until cancelled.
+    """Run the adapter and keep it connected to whichever daemon leads, until cancelled.
 
-    Raises UnfitManagerError, or RefusedError if its very first registration is refused.
+    Raises UnfitManagerError, or RefusedError if a lone daemon refuses its first registration.
     """
-    logger = structlog.get_logger().bind(daemon=f"{host}:{port}", manager=name)
     service = Service(adapter)
     async with trio.open_nursery() as nursery:
         await service.start(nursery)
         task_status.started()
-        failures, problem, known = 0, "", False
-        while True:
-            began = trio.current_time()
-            try:
-                async with dial(host, port, name, key, tls) as link:
-                    logger.info("connected")
-                    problem, known = "", True
-                    await _converse(service, link)
-            except ManagerError as error:
-                if isinstance(error, RefusedError) and not known:
-                    raise
-                if str(error) != problem:
-                    logger.warning("not connected", cause=str(error))
-                problem = str(error)
-            failures = 1 if trio.current_time() - began > STEADY else failures + 1
-            await trio.sleep(backoff(failures, FIRST_RETRY, LONGEST_RETRY) * random.uniform(0.5, 1))
+        finder = LeaderFinder(name, key, tls, partial(_converse, service))
+        await finder.run([(host, port), *standbys])
 
 
 async def _converse(service: Service, link: Link) -> None:

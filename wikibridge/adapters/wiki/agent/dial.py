@@ -20,10 +20,16 @@ class RefusedError(ManagerError):
     """The two ends do not have the same name and key."""
 
 
+class DialledLink(Link):
+    async def abort(self) -> None:
+        """Close it from another task. Whoever reads or writes it gets a ManagerError."""
+        await trio.aclose_forcefully(self._transport)
+
+
 @asynccontextmanager
 async def dial(
     host: str, port: int, name: str, key: str, tls: ssl.SSLContext | None = None
-) -> AsyncIterator[Link]:
+) -> AsyncIterator[DialledLink]:
     """Connect and register. Off loopback it always uses TLS. Raises ManagerError."""
     if tls is None and not is_loopback(host):
         tls = client_context()
@@ -39,7 +45,7 @@ async def dial(
         raise ManagerError(f"cannot connect to {host}:{port} within {PATIENCE} s")
     with plain.socket:
         keep_alive(plain)
-        link = Link(
+        link = DialledLink(
             trio.SSLStream(plain, tls, server_hostname=host, https_compatible=True)
             if tls
             else plain

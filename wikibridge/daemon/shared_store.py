@@ -1,0 +1,207 @@
+"""The store in PostgreSQL, which several daemons share and one of them writes.
+
+One thread does all the talking, so a slow or silent server never holds up the event loop. It waits
+for the lease. From then on it commits whatever has been handed to it, or nothing, to keep that.
+"""
+
+import contextlib
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from wikibridge.daemon import store
+from wikibridge.daemon.database import SHARED_SCHEMA
+from wikibridge.errors import StoreError
+from wikibridge.scheduler import Changes, Saved
+from wikibridge.storage.database import Connection
+from wikibridge.storage.lease import OVER_AT, DeposedError, Lease, uptime
+from wikibridge.storage.postgres import AwayError, Postgres
+
+BEATS = 15
+"""How often in each TAKEOVERTIME the leader commits, and a standby looks."""
+WEDGED_AFTER = 60
+"""An event loop that has not run for this long loses the lease. A plugin is interrupted sooner."""
+CLOSING_PATIENCE = 3
+
+NO_ANSWER_YET = "the database has not answered yet"
+_CLAIM = "INSERT INTO queues VALUES (?, ?) ON CONFLICT (manager) DO UPDATE SET home = excluded.home"
+
+
+class SharedStore(store.Store):
+    """Until `load` has returned, this daemon is a standby and what it writes is dropped."""
+
+    def __init__(self, database: Postgres, folder: Path, seconds: float) -> None:
+        super().__init__(database, None)
+        self.name = f"{socket.gethostname()}:{folder}"
+        self.lease = Lease(database, SHARED_SCHEMA, self.name, seconds)
+        self.won = self.loaded = False
+        self.fatal: Exception | None = None
+        """Why the thread has ended: a DeposedError, a database that we cannot use, or a bug."""
+        self.sets_alarm = False
+        """Have SIGALRM sent whenever the lease has gone unrenewed until it is over."""
+        self._failure = NO_ANSWER_YET
+        self._homes: dict[str, str] = {}
+        self._claims: dict[str, str] = {}
+        self._prune_before = 0
+        self._handed = self._committed = 0
+        self._closing = False
+        self._loop_ran = uptime()
+        self._mutex, self._work = threading.Lock(), threading.Event()
+        self._news, self._token = trio.Event(), trio.lowlevel.current_trio_token()
+        self._thread = threading.Thread(target=self._run, name="store", daemon=True)
+
+    @property
+    def problem(self) -> str:
+        if self._failure or self.lease.held or not self.won:
+            return self._failure
+        return f"the database {self.path} has confirmed no commit for too long"
+
+    @property
+    def leads(self) -> bool:
+        return self.loaded and self.lease.held and not self.fatal
+
+    @property
+    def standby(self) -> str:
+        if self.loaded:
+            return "" if self.leads else "this daemon has lost its hold on the database"
+        if self.won:
+            return "this daemon is taking over"
+        leader = self.lease.leader.holder
+        known = leader and not self._failure
+        return "this daemon is a standby" + (f", and the leader is {leader}" if known else "")
+
+    def write(self, changes: Changes, *, to_disk: bool = False) -> None:
+        """Hand the changes to the thread. Raises StoreError if that is known to be failing."""
+        if not self.loaded:
+            return
+        if not store.is_empty(changes):
+            with self._mutex:
+                self._pending = store.merge(self._pending, changes)
+                self._handed += 1
+            self._work.set()
+        if problem := self.problem:
+            raise StoreError(problem)
+
+    async def committed(self) -> None:
+        wanted = self._handed
+        while self._committed < wanted:
+            if problem := self.problem:
+                raise StoreError(problem)
+            await self.news()
+
+    def prune(self, before: int) -> bool:
+        """The thread takes a step with each commit."""
+        self._prune_before = before
+        return False
+
+    def claim_queue(self, manager: str, *, is_here: bool) -> None:
+        home = self._homes.get(manager, self.name)
+        if home != self.name and not is_here:
+            raise StoreError(f"its queue is on {home}, and runs only while the daemon there leads")
+        with self._mutex:
+            self._homes[manager] = self._claims[manager] = self.name
+
+    def use(self, database: Postgres) -> None:
+        """Take up a new password, from the next connection on."""
+        self.path = self.lease.database = database
+
+    async def news(self) -> None:
+        """Return when the thread has got further, and soon in any case."""
+        self._loop_ran = uptime()
+        with trio.move_on_after(self.lease.seconds / BEATS / 4):
+            await self._news.wait()
+
+    async def load(self) -> Saved:
+        """Read the state, once the lease is won. Raises StoreError."""
+        saved, self._homes = await trio.to_thread.run_sync(self._read, abandon_on_cancel=True)
+        return saved
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """At the end, store what is left, or raise StoreError, and give the lease up."""
+        self._thread.start()
+        try:
+            yield
+        finally:
+            self._closing = True
+            self._work.set()
+            self._thread.join(CLOSING_PATIENCE if self.won else 0)
+        if self._committed < self._handed:
+            raise StoreError(self.problem or f"the database {self.path} did not answer in time")
+
+    def _read(self) -> tuple[Saved, dict[str, str]]:
+        with self.lease.database.reading(SHARED_SCHEMA) as session:
+            assert session
+            homes = dict(session.execute("SELECT manager, home FROM queues"))
+            return store.read_saved(self.path, session), homes
+
+    def _run(self) -> None:
+        try:
+            while not (self.won or self._closing):
+                self._contend()
+            while self.won and not self._commit_next():
+                self._work.wait(self.lease.seconds / BEATS)
+        except Exception as error:
+            self.fatal, self._failure = error, str(error)
+        finally:
+            self.lease.close()
+            self._tell()
+
+    def _contend(self) -> None:
+        try:
+            self.won, self._failure = self.lease.contend(), ""
+        except AwayError as error:
+            self._failure = str(error)
+        self._tell()
+        if not self.won:
+            self._work.wait(self.lease.seconds / BEATS)
+
+    def _commit_next(self) -> bool:
+        """Commit all that has been handed over, trying until it works. Return True at the end."""
+        self._work.clear()
+        last = self._closing
+        if uptime() > self._loop_ran + WEDGED_AFTER and not last:
+            return False
+        with self._mutex:
+            write = partial(self._write, self._pending, self._claims)
+            self._pending, self._claims, handed = Changes({}, []), {}, self._handed
+        while True:
+            try:
+                self.lease.commit(write, last=last)
+            except DeposedError:
+                raise
+            except StoreError as error:
+                self._failure = str(error)
+                self._tell()
+                if self._closing:
+                    return True
+                self._work.clear()
+                self._work.wait(self.lease.seconds / BEATS)
+                self._work.set()
+            else:
+                break
+        left = self.lease.renewed + OVER_AT * self.lease.seconds - uptime()
+        if self.sets_alarm and left > 0:
+            signal.setitimer(signal.ITIMER_REAL, left)
+        self._committed, self._failure = handed, ""
+        self._tell()
+        return last
+
+    def _write(self, changes: Changes, claims: dict[str, str], connection: Connection) -> None:
+        store.put(connection, changes)
+        connection.executemany(_CLAIM, claims.items())
+        if self._prune_before and not store.prune(connection, self._prune_before):
+            self._prune_before = 0
+
+    def _tell(self) -> None:
+        def announce() -> None:
+            self._news.set()
+            self._news = trio.Event()
+
+        with contextlib.suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(announce)

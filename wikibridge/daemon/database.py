@@ -88,7 +88,7 @@ SCHEMA = Schema(
 SHARED_SCHEMA = Schema(
     application_id=SCHEMA.application_id,
     migrations=(
-        # 1: the file's version 2, with the order of rows and of text that SQLite has.
+        # 1: the file's tables, with the order of rows and of text that SQLite has.
         Migration(
             [
                 """CREATE TABLE records (
@@ -100,7 +100,8 @@ SHARED_SCHEMA = Schema(
                     account text, job_class text, qos text, procs bigint, nodes bigint,
                     memory bigint, wclimit bigint, queue_time bigint, start bigint, "end" bigint,
                     exit_code bigint, backfilled integer, charge double precision, name text,
-                    failure text, rowid bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY
+                    failure text, gpus bigint NOT NULL DEFAULT 0,
+                    rowid bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY
                 )""",
                 'CREATE INDEX finished_by_end ON finished ("end")',
                 # The host and state folder that each local or pilot queue is in.

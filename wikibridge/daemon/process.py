@@ -5,6 +5,7 @@ import gc
 import resource
 import signal
 from collections.abc import AsyncIterator
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -14,7 +15,7 @@ from wikibridge.config import load_settings
 from wikibridge.daemon.commands.table import handlers
 from wikibridge.daemon.guard import only_message
 from wikibridge.daemon.preflight import preflight
-from wikibridge.daemon.service import Daemon
+from wikibridge.daemon.service import Daemon, Service
 from wikibridge.daemon.startup import open_core
 from wikibridge.daemon.status.service import serve_status
 from wikibridge.daemon.systemd import notify
@@ -51,8 +52,11 @@ async def _serve(config: Path | None, log: Log) -> None:
         settings = load_settings(config)
         plugins = preflight(settings, calls=calls)
         with open_core(settings, plugins, log, calls=calls) as core:
-            services = [serve_status]
-            daemon = Daemon(core, plugins, lambda: load_settings(config), handlers(), services)
+            services: list[Service] = []
+            read = partial(load_settings, config)
+            daemon = Daemon(
+                core, plugins, read, handlers(), services, standby_services=[serve_status]
+            )
             _tune_collector()
             async with trio.open_nursery() as nursery:
                 await nursery.start(_run_then_cancel, daemon, nursery.cancel_scope)

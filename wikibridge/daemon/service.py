@@ -46,13 +46,15 @@ class Daemon:
         handlers: Iterable[Handler[Any]] = (),
         services: Sequence[Service] = (),
         open_adapter: Callable[[ManagerSettings, Context], Adapter] = open_adapter,
+        standby_services: Sequence[Service] = (),
     ) -> None:
+        """`services` begin once the daemon has the state, and `standby_services` at once."""
         self.core = core
         self.managers: dict[str, ManagerLoop] = {}
         self.plugins = plugins
         self._read_settings = read_settings
         self._handlers = [Handler(Health, _answer_health), *handlers]
-        self._services = services
+        self._services, self._standby_services = services, standby_services
         self._open_adapter = open_adapter
         self._listener = Listener.from_settings(core.settings)
         self._routes: dict[str, Route[Any]] = {}
@@ -72,7 +74,7 @@ class Daemon:
     @property
     def knows_state(self) -> bool:
         """False until a standby has taken over. Till then its scheduler is an empty stand-in."""
-        return not isinstance(self.core.store, SharedStore) or self.core.store.loaded
+        return not isinstance(self.core.store, SharedStore) or self.core.store.ready
 
     def health(self) -> DaemonHealth:
         return DaemonHealth(
@@ -101,8 +103,10 @@ class Daemon:
         async with trio.open_nursery() as self._nursery:
             self._build_routes()
             await self._nursery.start(self._listener.run)
-            for service in self._services:
+            for service in self._standby_services:
                 await self._nursery.start(self._run_service, service)
+            if self.knows_state:
+                await self.start_services()
             vital_for = START_UP if len(settings.managers) > 1 else math.inf
             for manager in settings.managers:
                 self._add(manager, vital_for)
@@ -117,6 +121,10 @@ class Daemon:
             self._nursery.cancel_scope.cancel()
         self.scheduler.flush(self.core.now())
         self.core.save()
+
+    async def start_services(self) -> None:
+        for service in self._services:
+            await self._nursery.start(self._run_service, service)
 
     async def reload(self) -> Sequence[str]:
         """Read the files again and return their warnings. If it raises, nothing has changed."""
@@ -228,12 +236,15 @@ class Daemon:
             self._routes[name_of(handler.request)] = self._for_the_leader(route(self, handler))
 
     def _for_the_leader(self, plain: Route[Any]) -> Route[Any]:
-        """One that has lost the database goes on answering, unless there is another to ask."""
+        """A standby tells only its health, and only its own host.
+
+        A leader that has lost the database goes on answering, unless there is another to ask.
+        """
 
         async def answer(request: Any, call: Call) -> object:
             store, has_others = self.core.store, len(self.settings.server.hosts) > 1
             if not store.leads and (has_others or not self.knows_state):
-                if plain.request is not Health:
+                if plain.request is not Health or call.host:
                     raise StandbyError(": ".join(filter(None, (store.standby, store.problem))))
             return await plain.answer(request, call)
 

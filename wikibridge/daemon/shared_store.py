@@ -33,13 +33,14 @@ _CLAIM = "INSERT INTO queues VALUES (?, ?) ON CONFLICT (manager) DO UPDATE SET h
 
 
 class SharedStore(store.Store):
-    """Until `load` has returned, this daemon is a standby and what it writes is dropped."""
+    """Until it has `loaded` the state, this daemon is a standby and what it writes is dropped."""
 
     def __init__(self, database: Postgres, folder: Path, seconds: float) -> None:
         super().__init__(database, None)
         self.name = f"{socket.gethostname()}:{folder}"
         self.lease = Lease(database, SHARED_SCHEMA, self.name, seconds)
-        self.won = self.loaded = False
+        self.won = self.loaded = self.ready = False
+        """The steps of a take-over: it has the lease, it has the state, and it may act."""
         self.fatal: Exception | None = None
         """Why the thread has ended: a DeposedError, a database that we cannot use, or a bug."""
         self.sets_alarm = False
@@ -63,11 +64,11 @@ class SharedStore(store.Store):
 
     @property
     def leads(self) -> bool:
-        return self.loaded and self.lease.held and not self.fatal
+        return self.ready and self.lease.held and not self.fatal
 
     @property
     def standby(self) -> str:
-        if self.loaded:
+        if self.ready:
             return "" if self.leads else "this daemon has lost its hold on the database"
         if self.won:
             return "this daemon is taking over"

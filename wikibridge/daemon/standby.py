@@ -73,6 +73,8 @@ async def _take_over(daemon: "Daemon", store: SharedStore) -> None:
         core.settings, saved, daemon.plugins, core.clock, core.plugin_calls
     )
     store.loaded = True
+    await daemon.start_services()
+    store.ready = True
     core.try_save()
 
 

@@ -84,7 +84,7 @@ def test_a_floating_reservation_avoids_other_reservations_and_busy_nodes():
     ("access", "admitted"),
     [
         ("USERLIST=alice GROUPLIST=staff", "abs"),
-        ("USERLIST=alice TIMELIMIT=10:00 TIMELOGIC=AND", "s"),
+        ("USERLIST=alice TIMELIMIT=00:10:00 TIMELOGIC=AND", "s"),
         ("USERLIST=!alice", "bc"),
         ("USERLIST=alice,bob GROUPLIST=staff*", "b"),
         ("FLAGS=BYNAME USERLIST=alice,carol", "c"),

@@ -3,9 +3,11 @@
 import argparse
 import os
 import sys
+from collections.abc import Iterable
 
 from wikibridge.cli.client import print_json
-from wikibridge.config import load_settings, show_settings
+from wikibridge.config import ConfigError, load_settings, show_settings
+from wikibridge.config.differences import differences_from_maui
 from wikibridge.daemon.plugins import plugin_warnings
 from wikibridge.daemon.preflight import login_host_warnings, preflight
 from wikibridge.text import printable
@@ -20,13 +22,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = load_settings(args.file or args.config)
-    for warning in settings.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+    try:
+        settings = load_settings(args.file or args.config)
+    except ConfigError as error:
+        _warn(error.warnings)
+        raise
+    warnings = [*settings.warnings, *differences_from_maui(settings)]
+    _warn(warnings)
     doubts = [*plugin_warnings(preflight(settings)), *login_host_warnings(settings)]
-    for warning in doubts:
-        print(f"warning: {printable(warning)}", file=sys.stderr)
-    warnings = [*settings.warnings, *doubts]
+    _warn(doubts)
+    warnings += doubts
     if args.json:
         print_json({"settings": dict(show_settings(settings)), "warnings": warnings})
     elif args.show:
@@ -39,3 +44,8 @@ def run(args: argparse.Namespace) -> int:
         remark = f", with {count} warning{'s' * (count > 1)}" if count else ""
         print(printable(f"{settings.path} is accepted{remark}"))
     return 0
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)

@@ -58,10 +58,7 @@ def duration(text: str, place: Place) -> int:
         return FOREVER
     seconds = min(parse_duration(text), FOREVER)
     if text.count(":") == 1 and seconds:
-        place.warn(
-            f"{text} is read as MM:SS, as Maui's guide says; Maui itself reads it as HH:MM."
-            f" Write 00:{text} or {text}:00"
-        )
+        place.warn(f"{text} is read as MM:SS. Write 00:{text}, or else {text}:00")
     return seconds
 
 

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from wikibridge.config.errors import Problems
+from wikibridge.config.errors import ConfigError, Problems
 from wikibridge.config.parameters.credentials import Credential, Credentials
 from wikibridge.config.parameters.legacy import modernize
 from wikibridge.config.parameters.managers import ManagerSettings, Secret, SiteSettings
@@ -16,6 +17,7 @@ from wikibridge.config.parameters.policy import BankSettings, ReservationBucket
 from wikibridge.config.parameters.settings import Settings
 from wikibridge.config.parameters.standing import DAY, StandingReservation
 from wikibridge.config.parameters.table import CREDENTIALS
+from wikibridge.config.parser.as_maui import check_default_partitions, read_as_maui
 from wikibridge.config.parser.draft import Draft, Entry
 from wikibridge.config.parser.keys import check_keys, read_database, read_keys
 from wikibridge.config.parser.priority_mode import check_priority_mode
@@ -23,6 +25,7 @@ from wikibridge.config.parser.syntax import Source
 from wikibridge.net.addresses import is_loopback
 
 PBS_EVENT_PORT = 15004
+WATCH_LOG = "wikibridge-watch.log"
 _MAUI_ONLY_TYPES = ("LL", "LL2", "SGE", "SSS", "RMS", "LSF", "NATIVE", "OTHER", "NONE")
 _FOLDERS = (
     ("server", "state_dir"),
@@ -44,13 +47,30 @@ def assemble(source: Source, path: str, problems: Problems) -> Settings:
     """Raises ConfigError with every error among the problems."""
     draft = Draft(path, os.path.dirname(os.path.abspath(path)), problems)
     # A change must come last, and `modernize` moves the old limits to the end.
-    draft.read(sorted(modernize(source.statements, problems), key=lambda one: one.replaces))
+    statements = read_as_maui(modernize(source.statements, problems), problems)
+    draft.read(sorted(statements, key=lambda one: one.replaces))
     keys = read_keys(source.private, problems)
     database, password = read_database(source, problems)
     draft.plain.values["server", "state_db"] = database
     draft.plain.values["server", "state_db_password"] = password
-    # An object with a bad value would draw further, misleading, errors.
+    if problems.errors:
+        # An object with a bad value would draw further, misleading, errors. Its neighbours'
+        # warnings are still wanted.
+        draft.problems = later = Problems()
+        with suppress(ConfigError):
+            _settle(draft, source, keys)
+        spoilt = tuple(error.partition(": ")[0] + ": " for error in problems.errors)
+        problems.warnings += [text for text in later.warnings if not text.startswith(spoilt)]
+        problems.check()
+    settings = _settle(draft, source, keys)
     problems.check()
+    warnings = tuple(dict.fromkeys(problems.warnings))
+    return replace(settings, path=os.path.abspath(path), warnings=warnings, source=source)
+
+
+def _settle(draft: Draft, source: Source, keys: Mapping[str, Secret]) -> Settings:
+    problems = draft.problems
+    check_default_partitions(draft)
     check_priority_mode(draft)
     _complete_plain(draft)
     settings: Settings = replace(
@@ -68,9 +88,7 @@ def assemble(source: Source, path: str, problems: Problems) -> Settings:
     _check_listener(settings, draft)
     _check_sites(settings, draft)
     _check_pbs_only(settings, draft)
-    problems.check()
-    warnings = tuple(dict.fromkeys(problems.warnings))
-    return replace(settings, path=os.path.abspath(path), warnings=warnings, source=source)
+    return settings
 
 
 def _fill(holder: Any, values: Mapping[tuple[Any, ...], Any]) -> Any:
@@ -104,6 +122,8 @@ def _complete_plain(draft: Draft) -> None:
     for path, within in _FILES.items():
         if file := values.get(path):
             values[path] = os.path.normpath(os.path.join(values[within], file))
+    if values.get(("server", "mode")) == "TEST" and values.get(("log", "file")):
+        _spare_live_log(draft)
     if values.get(("nodes", "set_attribute")) and ("nodes", "set_policy") not in values:
         values["nodes", "set_attribute"] = None
         where = draft.plain.place("nodes", "set_attribute")
@@ -114,6 +134,16 @@ def _complete_plain(draft: Draft) -> None:
         draft.problems.error(nodes["GLOBAL"].where, message)
     values["nodes", "named"] = dict(_inherit(NodeConfig(), nodes))
     values["queue", "buckets"] = _buckets(draft)
+
+
+def _spare_live_log(draft: Draft) -> None:
+    """A config that watches is a copy of the live scheduler's, and names that one's log."""
+    values = draft.plain.values
+    own = os.path.join(values["server", "state_dir"], WATCH_LOG)
+    if values["log", "file"] != own:
+        values["log", "file"] = own
+        message = f"LOGFILE may be the live scheduler's, so SERVERMODE TEST logs to {own}"
+        draft.problems.warn(draft.plain.place("log", "file"), message)
 
 
 def _buckets(draft: Draft) -> tuple[ReservationBucket, ...]:
@@ -226,7 +256,7 @@ def _check_pbs_only(settings: Settings, draft: Draft) -> None:
         ("JOBNODEMATCHPOLICY", ("nodes", "match"), exact),
         ("USESYSTEMQUEUETIME", ("priority", "use_system_queue_time"), from_eligible),
     ):
-        if used:
+        if used and path in draft.plain.values:
             message = f"{name} has no effect without a TYPE=PBS manager"
             draft.problems.warn(draft.plain.place(*path), message)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from wikibridge.config.errors import ConfigError, Problems
 from wikibridge.config.parameters.server import ServerSettings
+from wikibridge.config.parser.as_maui import read_as_maui
 from wikibridge.config.parser.draft import Draft
 from wikibridge.config.parser.syntax import INCLUDE, MAX_SIZE, Statement, split_statements, unquote
 
@@ -88,7 +89,8 @@ def locate(path: str | Path | None = None) -> Location:
     if config != user_config() or config.exists():
         statements = read_config(config, Problems())
         with suppress(ConfigError):
-            draft.read(each for each in statements if each.name in _FOR_CLIENTS)
+            wanted = (each for each in statements if each.name in _FOR_CLIENTS)
+            draft.read(read_as_maui(wanted, Problems()))
     server = ServerSettings(**{path[1]: value for path, value in draft.plain.values.items()})
     state_dir = Path(draft.plain.values.get(("server", "state_dir")) or folder)
     return Location(config, state_dir, server.client_timeout, server)

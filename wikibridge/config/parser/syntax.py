@@ -27,6 +27,8 @@ class Statement(NamedTuple):
     value: str
     replaces: bool = False
     """It comes from `changeparam`, so it is meant to replace what the file says."""
+    spelling: str = ""
+    """The name as it was typed, after a space if the line is indented."""
 
 
 class Source:
@@ -64,17 +66,18 @@ def split_statements(
             where = f"{path}:{number}"
             if "\ufffd" in line:
                 problems.error(where, "has bytes that are not UTF-8 outside a comment")
-            elif match := _STATEMENT.fullmatch(line):
+            elif match := _STATEMENT.fullmatch(line.lstrip()):
                 index = unquote((match[2] or "").strip())
-                yield Statement(where, match[1].upper(), index, match[3])
+                spelling = " " * line.startswith(" ") + match[1]
+                yield Statement(where, match[1].upper(), index, match[3], spelling=spelling)
             else:
                 problems.error(where, "does not begin with the name of a parameter")
 
 
 def _logical_lines(text: str, comment: re.Pattern[str]) -> Iterator[tuple[int, str]]:
-    """Drop comments, and join a line that ends in a backslash to the next."""
+    """Drop comments, and join a line that ends in a backslash to the next. Keep an indent."""
     parts: list[str] = []
-    first = 0
+    first, indent = 0, ""
     for number, raw in enumerate([*re.split(r"\r\n?|\n", text), ""], 1):
         line = raw.lstrip("\ufeff").strip()
         if line.startswith((f"{INCLUDE} ", f"{INCLUDE}\t")):
@@ -86,12 +89,17 @@ def _logical_lines(text: str, comment: re.Pattern[str]) -> Iterator[tuple[int, s
             if not line:
                 continue
         if not parts:
-            first = number
+            first, indent = number, " " * raw[:1].isspace()
         parts.append(line.removesuffix("\\"))
         if not line.endswith("\\"):
             if joined := " ".join(parts).strip():
-                yield first, joined
+                yield first, indent + joined
             parts.clear()
+
+
+def leading_words(text: str) -> str:
+    """What stands before the first `NAME=`."""
+    return text[: next((found.start() for found in _ATTRIBUTE.finditer(text) if found[1]), None)]
 
 
 def split_attributes(text: str) -> list[tuple[str, str]]:

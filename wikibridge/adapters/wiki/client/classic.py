@@ -40,7 +40,8 @@ class ClassicAdapter(RemoteAdapter):
         events = partial(listen_for_events, from_anywhere=self._manager.allow_insecure)
         try:
             async with trio.open_nursery() as nursery:
-                if port:
+                # While only watching, the port belongs to the scheduler that is still in charge.
+                if port and self._context.settings.server.mode != "TEST":
                     await nursery.start(events, dialler.local_address, port, self._wake)
                 task_status.started()
                 await dialler.draining.run()

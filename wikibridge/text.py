@@ -1,5 +1,7 @@
 """Durations and other people's text, as they are written for people."""
 
+import re
+
 
 def printable(text: str) -> str:
     """Escape whatever a terminal would obey instead of showing."""
@@ -31,3 +33,16 @@ def counted(number: float, noun: str, spec: str = ".12g") -> str:
     first, space, rest = noun.partition(" ")
     plural = "s" if number != 1 and first.islower() and first != "of" else ""
     return f"{round(number, 1):{spec}} {first}{plural}{space}{rest}"
+
+
+def printable_json(encoded: bytes) -> bytes:
+    """Write as `\\uXXXX` what `printable` escapes and JSON need not. The value stays the same."""
+    if encoded.isascii() and b"\x7f" not in encoded:
+        return encoded
+    return re.sub(r"[^\0-~]", _json_character, encoded.decode()).encode()
+
+
+def _json_character(found: re.Match[str]) -> str:
+    if found[0].isprintable():
+        return found[0]
+    return "\\u" + found[0].encode("utf-16-be").hex(" ", 2).replace(" ", "\\u")

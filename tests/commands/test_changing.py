@@ -136,7 +136,7 @@ def test_schedctl_and_changeparam(tmp_path):
         office.daemon.start()
         office.until_state(2, "Idle")
         assert "paused" in office.run("showq").err
-        assert "paused" in office.out("showbf")
+        assert "paused" in office.out("showbf", "--reasons")
         office.out("changeparam", "USERCFG[alice]", "MAXJOB=1")
         office.out("schedctl", "-r")
         office.until_state(1, "Running")
@@ -168,7 +168,7 @@ def test_pbs_ids_are_short_and_users_text_stays_text(tmp_path):
         assert re.search("^7 +alice", office.out("showq"), re.M)
         office.out("sethold", "-m", "\x1b]0title\x07\nState: Running", 7)
         for text in (
-            office.out("showq"),
+            office.out("showq", "--reasons"),
             office.out("checkjob", 7),
             office.refusal("showstart", 7),
         ):

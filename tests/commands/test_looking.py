@@ -21,7 +21,7 @@ def test_showq_json_is_a_list_of_the_unfinished_jobs(recorded):
 
 
 def test_showq_has_mauis_columns_and_totals(recorded):
-    lines = recorded.out("showq").split("\n")
+    lines = recorded.out("showq", "--reasons").split("\n")
     assert lines[:2] == [
         "ACTIVE JOBS--------------------",
         "JOBNAME            USERNAME      STATE  PROC   REMAINING            STARTTIME",
@@ -65,9 +65,9 @@ def test_showq_selects(recorded, words, jobs):
 )
 def test_every_command_names_what_is_in_the_way(recorded, job, words):
     assert re.search(words, recorded.out("checkjob", job))
-    assert re.search(f"^{job} .*{words}", recorded.out("showq"), re.M)
+    assert re.search(f"^{job} .*{words}", recorded.out("showq", "--reasons"), re.M)
     if job != 203:
-        assert re.search(f" {job} .*{words}", recorded.out("showq", "-b"))
+        assert re.search(f" {job} .*{words}", recorded.out("showq", "-b", "--reasons"))
         assert re.search(f"job {job} .*{words}", recorded.out("diagnose", "-q"))
 
 
@@ -105,7 +105,8 @@ def test_showbf_agrees_with_itself(recorded):
     assert windows("-f", "gpu") == [(2, False)]
     assert windows("-M", 16000)[0] == (4, False)
     assert windows("-m", ">32000") == []
-    assert "no procs available: MAXJOB for user alice" in recorded.out("showbf", "-u", "alice")
+    refused = recorded.out("showbf", "-u", "alice", "--reasons")
+    assert "no procs available: MAXJOB for user alice" in refused
     assert re.search(r" 10 procs available for +3:\d\d:\d\d\n", recorded.out("showbf"))
     assert re.findall(r"(n\d) +(\d) ", recorded.out("showbf", "-S")) == [("n4", "8"), ("n6", "2")]
 

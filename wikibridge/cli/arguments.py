@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 import time
 from datetime import datetime
 
@@ -13,9 +14,21 @@ _MAUI_TIME = r"(?:(\d\d?)(?::(\d\d?)(?::(\d\d?))?)?)?(?:_(\d\d?)(?:/(\d\d?)(?:/(
 
 
 def add_jobs(parser: argparse.ArgumentParser, *, patterns: bool = True) -> None:
-    meaning = "an id, ALL, or a pattern such as '81[1-6]'" if patterns else "an id, or ALL"
+    meaning = "an id, an array or a range of one such as '81[1-6]', or ALL"
+    meaning += "; or a pattern such as '81*'" * patterns
     parser.add_argument("jobs", nargs="+", metavar="JOB", help=meaning)
     client.add_options(parser)
+
+
+def add_reasons(parser: argparse.ArgumentParser) -> None:
+    """Scripts count Maui's columns and search them for ids, so a pipe gets those alone."""
+    parser.add_argument(
+        "--reasons",
+        dest="for_people",
+        action="store_true",
+        default=sys.stdout.isatty(),
+        help="print reasons and GPUs, as on a terminal, also in a pipe",
+    )
 
 
 def add_holds(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from typing import TypeVar
 
@@ -11,9 +11,10 @@ import msgspec
 
 from wikibridge.cli import client
 from wikibridge.control.messages import Query
-from wikibridge.control.views import Result
+from wikibridge.control.requests import CancelJobs, ControlJobs, NameJobs, RunJob
+from wikibridge.control.views import Named, Result
 from wikibridge.errors import WikibridgeError
-from wikibridge.text import format_duration, printable
+from wikibridge.text import format_duration, printable, printable_json
 
 T = TypeVar("T")
 
@@ -49,7 +50,7 @@ def print_json_rows(server: client.Server, request: Query) -> int:
     write(b"[")
     for number, page in enumerate(filter(None, pages)):
         write(b"," if number else b"")
-        write(page)
+        write(printable_json(bytes(page)))
     write(b"]\n")
     return 0
 
@@ -57,14 +58,49 @@ def print_json_rows(server: client.Server, request: Query) -> int:
 def change(args: argparse.Namespace, request: Query) -> int:
     """Print what was done. If anything was not, raise with the causes."""
     jobs = getattr(request, "jobs", ())
-    lengthy = "ALL" in jobs or len(jobs) > _FEW_JOBS
-    results = client.ask(client.find_daemon(args), request, list[Result], patient=lengthy)
+    server, lengthy = client.find_daemon(args), "ALL" in jobs or len(jobs) > _FEW_JOBS
+    if isinstance(request, CancelJobs | ControlJobs | RunJob):
+        lengthy = lengthy or any(_is_array(server, word) for word in jobs)
+    results = client.ask(server, request, list[Result], patient=lengthy)
     if args.json:
         client.print_json(results)
     else:
         show(result.message for result in results if result.ok)
     if failures := [printable(result.message) for result in results if not result.ok]:
         sys.stdout.flush()
+        raise WikibridgeError("\n".join(failures))
+    return 0
+
+
+def _is_array(server: client.Server, word: str) -> bool:
+    return not client.ask(server, NameJobs(word, strict=False), Named).is_one
+
+
+def each_named(
+    args: argparse.Namespace,
+    answer: Callable[[client.Server, str], T],
+    lines: Callable[[T], Iterable[str]],
+) -> int:
+    """Describe `args.job`, or each element of the array that it names. Then the JSON is a list.
+
+    If `answer` or `lines` raises for one element, the others are still described.
+    """
+    server = client.find_daemon(args)
+    named = client.ask(server, NameJobs(args.job), Named)
+    answers, failures = [], []
+    for job in named.jobs:
+        try:
+            answers.append(answer(server, job))
+            text = [*[""] * (len(answers) > 1), *lines(answers[-1])]
+            show(() if args.json else text)
+        except (client.NotRunningError, client.HungUpError):
+            raise
+        except WikibridgeError as error:
+            failures.append(str(error))
+    if args.json and (answers or not named.is_one):
+        client.print_json(answers[0] if named.is_one else answers)
+    warn(named.warnings)
+    if failures:
         raise WikibridgeError("\n".join(failures))
     return 0
 
@@ -94,7 +130,12 @@ def until(moment: int | None, present: int) -> str:
 def short_id(job: str) -> str:
     """Leave the server's name off a PBS id, which every command accepts."""
     number, _, server = job.partition(".")
-    return number if server[:1].isalpha() and number.partition("[")[0].isdigit() else job
+    return number if server[:1].isalpha() and number.partition("[")[0].isdigit() else field(job)
+
+
+def field(text: str | None, empty: str = "-") -> str:
+    """One word, since scripts split Maui's rows at blanks."""
+    return text.replace(" ", "_") if text else empty
 
 
 def percent(part: float, whole: float) -> float:

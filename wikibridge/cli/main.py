@@ -9,7 +9,7 @@ import contextlib
 import importlib
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from wikibridge.errors import WikibridgeError
 from wikibridge.text import printable
@@ -48,6 +48,9 @@ PACKAGES = {
         "showstats": "show usage statistics",
         "showconfig": "show the settings in force",
         "diagnose": "explain priorities, fairshare, blocked jobs, nodes and reservations",
+        "mdiag": "another name for diagnose",
+        "showstate": "map the nodes and the jobs on them",
+        "mjobctl": "cancel, hold, suspend or otherwise change jobs",
         "canceljob": "cancel jobs",
         "sethold": "hold jobs",
         "releasehold": "release held or deferred jobs",
@@ -61,6 +64,23 @@ PACKAGES = {
     },
 }
 COMMANDS = {name: text for commands in PACKAGES.values() for name, text in commands.items()}
+AUDIENCES = {
+    "To see and manage your jobs": """
+        showq checkjob showstart showbf showres checknode showstate canceljob sethold releasehold
+        setqos mjobctl
+    """,
+    "To run jobs on this machine or a pilot pool": "demo submit wait tasks retry",
+    "For operators": """
+        diagnose mdiag showstats showconfig setspri runjob setres releaseres bank changeparam
+        schedctl
+    """,
+    "To set up and run the scheduler": """
+        init check-config serve setup link agent worker backup restore
+    """,
+    "To study a policy": "simulate",
+    "For authors of resource managers": "conform fuzz wire",
+}
+"""The groups of `--help`. A command that is in none comes last."""
 PLUGIN_GROUP = "wikibridge.commands"
 
 
@@ -76,6 +96,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         f"wikibridge {name}", description=COMMANDS.get(name), conflict_handler="resolve"
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     command.configure(parser)
     try:
         with _ungrouped():
@@ -110,6 +131,26 @@ def _ungrouped() -> Iterator[None]:
         raise error from None
 
 
+class _Version(argparse.Action):
+    """Finding the version is slow, so that is done only if it is asked for."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print("wikibridge client version", version("wikibridge"))
+        parser.exit()
+
+
+def _overview(summaries: Mapping[str, str]) -> str:
+    groups = {title: names.split() for title, names in AUDIENCES.items()}
+    groups["Others"] = [name for name in summaries if not any(name in g for g in groups.values())]
+    return "\n\n".join(
+        "\n".join([f"{title}:", *(f"  {name:<14}{summaries[name]}" for name in names)])
+        for title, names in groups.items()
+        if names
+    )
+
+
 def _built_in(name: str) -> str:
     for package, commands in PACKAGES.items():
         if name in commands:
@@ -123,14 +164,20 @@ def _plugin(words: Sequence[str]) -> str:
     from importlib.metadata import entry_points, version
 
     plugins = {entry.name: entry.module for entry in entry_points(group=PLUGIN_GROUP)}
-    parser = argparse.ArgumentParser("wikibridge", description="A batch scheduler.")
+    summaries = dict.fromkeys(plugins, "(plugin)") | COMMANDS
+    parser = argparse.ArgumentParser(
+        "wikibridge",
+        description="A batch scheduler. `wikibridge COMMAND --help` lists a command's flags.",
+        epilog=_overview(summaries),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--version", action="version", version=version("wikibridge"))
-    choices = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, summary in (dict.fromkeys(plugins, "(plugin)") | COMMANDS).items():
-        choices.add_parser(name, help=summary)
+    parser.add_argument("command", metavar="COMMAND", help="one of those below")
     word = words[0] if words and words[0] != "help" else "--help"
     if word not in plugins and not word.startswith("-"):
-        nearest = get_close_matches(word.lower(), choices.choices, 1)
+        nearest = get_close_matches(word.lower(), summaries, 1)
         hint = f"the nearest is {nearest[0]}" if nearest else "--help lists them"
         parser.error(f"there is no command {word!r}; {hint}")
-    return plugins[parser.parse_args([word]).command]
+    if (name := parser.parse_args([word]).command) not in plugins:
+        parser.error(f"there is no command {name!r}; --help lists them")
+    return plugins[name]

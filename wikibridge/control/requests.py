@@ -28,6 +28,16 @@ class ShowQueue(Query, frozen=True):
     partition: Name = ""
     forecast: bool = False
     """Say when each waiting job will start."""
+    requests: bool = False
+    """Give each job's first request."""
+
+
+class NameJobs(Query, frozen=True):
+    """Answered by a Named: what a word stands for, which may be an array or a range of one."""
+
+    job: Name
+    strict: bool = True
+    """Otherwise a word that is at fault stands for itself."""
 
 
 class CheckJob(Query, frozen=True):
@@ -47,6 +57,17 @@ class ShowNodes(Query, frozen=True):
     """Lists NodeRows."""
 
     node: Name = ""
+
+
+class ShowNodeUse(Query, frozen=True):
+    """Lists NodeUses."""
+
+
+class ShowCredentials(Query, frozen=True):
+    """Lists CredentialRows."""
+
+    kind: Credential
+    name: Name = ""
 
 
 class ShowReservations(Query, frozen=True):

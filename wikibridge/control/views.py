@@ -17,6 +17,8 @@ class Usage(Struct):
     active_procs: int = 0
     nodes: int = 0
     active_nodes: int = 0
+    gpus: int = 0
+    active_gpus: int = 0
     warnings: list[str] = []
     """What keeps the scheduler from starting jobs, or makes its view stale."""
 
@@ -27,6 +29,16 @@ class LikelyStart(Struct, gc=False):
     start: int
     low: int
     high: int
+
+
+class RequestView(Struct):
+    tasks: int
+    nodes: int
+    tasks_per_node: int
+    per_task: dict[str, int]
+    per_node: dict[str, int]
+    conditions: dict[str, str]
+    """What a node must be: features, arch, hosts and so on."""
 
 
 class JobRow(Struct, gc=False, omit_defaults=True):
@@ -60,16 +72,16 @@ class JobRow(Struct, gc=False, omit_defaults=True):
     """When it starts if every job runs to its limit. It and the next two come only if asked for."""
     likely: LikelyStart | None = None
     likely_basis: str = ""
+    gpus: int = 0
+    first_request: RequestView | None = None
+    """Only if asked for."""
 
 
-class RequestView(Struct):
-    tasks: int
-    nodes: int
-    tasks_per_node: int
-    per_task: dict[str, int]
-    per_node: dict[str, int]
-    conditions: dict[str, str]
-    """What a node must be: features, arch, hosts and so on."""
+class Named(Struct):
+    jobs: list[str]
+    """As ID@MANAGER. A word that names no array stands for itself."""
+    is_one: bool
+    warnings: list[str] = []
 
 
 class JobDetail(JobRow, kw_only=True, omit_defaults=False, tag="unfinished", tag_field="kind"):
@@ -156,6 +168,49 @@ class NodeRow(Struct):
     reservations: int
     rests_until: int
     note: str
+    gpus: Resource | None = None
+    """Of all types."""
+
+
+class NodeUse(Struct, gc=False):
+    name: str
+    manager: str
+    state: str
+    memory: int
+    up: float
+    """This and `busy` are shares of the time for which this daemon has known the node."""
+    busy: float
+
+
+class CredentialRow(Struct):
+    kind: Credential
+    name: str
+    priority: int
+    flags: list[str]
+    qos_default: str
+    qos_list: str
+    partition_list: str
+    target: float
+    limits: dict[str, str]
+    """Those in force, as the config writes them: MAXJOB may be `20,30`."""
+    inherited: list[str]
+    """The attributes that it has only from DEFAULT."""
+    running: dict[str, int]
+    """What counts against MAXJOB, MAXPROC and MAXNODE."""
+    service: tuple[float, int, float, float]
+    """A QOS's QTWEIGHT, QTTARGET, XFWEIGHT and XFTARGET."""
+    admits: list[tuple[Credential, str]]
+    """For a QOS, those whose QDEF or QLIST names it."""
+
+
+class Schedule(Struct):
+    """What SRCFG says of a standing reservation. Times are from the start of its period."""
+
+    tasks: int
+    start: int
+    end: int
+    days: list[int]
+    """Monday is 0."""
 
 
 class ReservationRow(Struct):
@@ -171,6 +226,13 @@ class ReservationRow(Struct):
     partition: str
     access: list[str] = []
     flags: list[str] = []
+    credentials: list[str] = []
+    """Those of its job."""
+    per_task: dict[str, int] = {}
+    """Empty where a task is a whole node."""
+    hosts: tuple[str, ...] = ()
+    """A standing reservation's HOSTLIST."""
+    schedule: Schedule | None = None
 
 
 class Reserved(Struct):
@@ -187,6 +249,10 @@ class Window(Struct):
     nodes: int
     duration: int | None
     """None for no limit."""
+    gpus: int = 0
+    """Those that are free for as long, on the same nodes."""
+    unshared_procs: int = 0
+    """Those on nodes where every processor that is free now stays free for as long."""
 
 
 class FreeNode(Struct):
@@ -196,6 +262,7 @@ class FreeNode(Struct):
     disk: int
     swap: int
     duration: int | None
+    gpus: int = 0
 
 
 class Offer(Struct):
@@ -254,12 +321,17 @@ class Statistics(Struct):
     running_jobs: int = 0
     running_procs: int = 0
     running_work: float = 0
+    eligible_jobs: int = 0
+    """Those of the waiting that compete for nodes. Only the total has it."""
+    waiting_gpus: int = 0
+    running_gpus: int = 0
     jobs: int = 0
     successful: int = 0
     backfilled: int = 0
     requeued: int = 0
     requested: float = 0
     dedicated: float = 0
+    gpu_seconds: float = 0
     mean_wait: float = 0
     max_wait: float = 0
     mean_xfactor: float = 0

@@ -60,7 +60,8 @@ class JobArray:
         if entry.other_sites:
             sites = tuple(frozenset({site}) for site in entry.other_sites)
             template = replace(template, requests=(replace(template.requests[0], features=sites),))
-        extra = template.extra
+        index = self.batch.submit.index(entry.id - self.batch.first)
+        extra = (*template.extra, ("SWEEPINDEX", str(index)))
         return replace(
             template,
             id=str(entry.id),

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from wikibridge.cli import client, display
-from wikibridge.cli.display import amounts, bracketed, date, duration
+from wikibridge.cli.display import NONE, amounts, bracketed, date, duration, short_id
 from wikibridge.cli.maui.showstart import likely_lines
 from wikibridge.control.requests import CheckJob
 from wikibridge.control.views import EndedJob, JobDetail, RequestView
@@ -14,20 +14,45 @@ from wikibridge.control.views import EndedJob, JobDetail, RequestView
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("job", metavar="JOB")
     parser.add_argument("-v", dest="verbose", action="store_true", help="give each node's verdict")
+    parser.add_argument(
+        "-A", dest="attributes", action="store_true", help="one line of NAME=value;"
+    )
     client.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    job: JobDetail | EndedJob = client.ask(
-        client.find_daemon(args),
-        CheckJob(args.job, args.verbose),
-        JobDetail | EndedJob,  # type: ignore[arg-type]
-    )
-    if args.json:
-        client.print_json(job)
-    else:
-        display.show(_ended(job) if isinstance(job, EndedJob) else _unfinished(job))
-    return 0
+    def lines(job: JobDetail | EndedJob) -> Iterator[str]:
+        if args.attributes:
+            return _attributes(job)
+        return _ended(job) if isinstance(job, EndedJob) else _unfinished(job)
+
+    return display.each_named(args, lambda server, job: describe(server, job, args.verbose), lines)
+
+
+def describe(server: client.Server, job: str, verbose: bool = False) -> JobDetail | EndedJob:
+    return client.ask(server, CheckJob(job, verbose), JobDetail | EndedJob)  # type: ignore[arg-type]
+
+
+def _attributes(job: JobDetail | EndedJob) -> Iterator[str]:
+    requests, flags = (job.requests, job.flags) if isinstance(job, JobDetail) else ([], [])
+    features = requests[0].conditions.get("Features", "") if requests else ""
+    values = {
+        "NAME": short_id(job.id),
+        "STATE": job.state,
+        "UNAME": job.user or NONE,
+        "GNAME": job.group or NONE,
+        "ACCOUNT": job.account or NONE,
+        "RCLASS": job.job_class or NONE,
+        "WCLIMIT": job.wclimit,
+        "QUEUETIME": job.queue_time,
+        "STARTTIME": job.start_time,
+        "TASKS": sum(request.tasks for request in requests) or job.procs,
+        "NODES": sum(request.nodes for request in requests),
+        "RFEATURES": bracketed(filter(None, features.split(":"))),
+        "FLAGS": ":".join(flags),
+    }
+    line = "".join(f"{name}={str(value).replace(';', '_')};" for name, value in values.items())
+    yield from ("", "", line, "")
 
 
 def _head(job: JobDetail | EndedJob, until: int) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import to_builtins
 
-from wikibridge.cli import client, display
+from wikibridge.cli import arguments, client, display
 from wikibridge.cli.display import NONE, amounts, bracketed, duration, until
 from wikibridge.cli.maui.showres import label
 from wikibridge.control.requests import ShowNodes, ShowReservations
@@ -17,6 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("node", metavar="NODE")
     parser.add_argument("--manager", help="whose node, if several have one of that name")
     parser.add_argument("-v", action="store_true", help="accepted for Maui's scripts")
+    arguments.add_reasons(parser)
     client.add_options(parser)
 
 
@@ -33,16 +34,21 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         client.print_json(to_builtins(node) | {"reservations": reservations})
     else:
-        display.show(_lines(node, reservations, display.now()))
+        display.show(_lines(node, reservations, display.now(), args.for_people))
     return 0
 
 
-def _lines(node: NodeRow, reservations: list[ReservationRow], now: int) -> Iterator[str]:
+def _lines(
+    node: NodeRow, reservations: list[ReservationRow], now: int, for_people: bool
+) -> Iterator[str]:
     yield from (f"checking node {node.name}", "")
     yield f"State: {node.state:>9}{f'  ({node.note})' * bool(node.note)}"
     for figure in ("configured", "dedicated", "available"):
         each = {name: getattr(resource, figure) for name, resource in node.resources.items()}
         yield f"{figure.capitalize():<10} Resources: {amounts(each)}"
+    if for_people and (gpus := node.gpus):
+        use = f"{gpus.dedicated} in use, {gpus.available} available"
+        yield f"GPUs:       {gpus.configured}  ({use})"
     yield f"Opsys: {node.os or NONE:>13}  Arch: {node.arch or NONE:>11}"
     yield f"Speed: {node.speed:>9.2f}  Load: {node.load:>11.3f}"
     yield f"Partition:  {node.partition}  Manager: {node.manager}"

@@ -6,15 +6,13 @@ from itertools import groupby
 from typing import Any
 
 from wikibridge.cli import display
-from wikibridge.cli.display import NONE, bracketed, date, duration, percent, short_id, until
-from wikibridge.cli.maui.showres import label
+from wikibridge.cli.display import NONE, bracketed, date, duration, field, percent, short_id, until
 from wikibridge.control.views import (
     Component,
     FairshareTable,
     JobRow,
     NodeRow,
     PriorityRow,
-    ReservationRow,
 )
 from wikibridge.daemon.health import DaemonHealth
 
@@ -118,7 +116,8 @@ def _sizes(sizes: Mapping[str, tuple[int, int]]) -> str:
 
 
 def nodes(rows: Iterable[NodeRow]) -> Iterator[str]:
-    yield "diagnosing node table"
+    rows = list(rows)
+    yield f"diagnosing node table ({len(rows)} slots)"
     yield (
         "Name                    State  Procs     Memory         Disk          Swap      Speed"
         f"  Opsys   Arch Par   Load Res {'Classes':<30} {'Network':<30} Features"
@@ -135,12 +134,12 @@ def nodes(rows: Iterable[NodeRow]) -> Iterator[str]:
         )
         yield (
             f"{node.name:<20} {node.state:>8} {_sizes(sizes)} {node.speed:>5.2f}"
-            f" {node.os or NONE:>6} {node.arch or NONE:>6} {node.partition[:3]:>3}"
+            f" {field(node.os, NONE):>6} {field(node.arch, NONE):>6} {node.partition[:3]:>3}"
             f" {node.load:>6.2f} {node.reservations:03} {slots:<30}"
             f" {bracketed(node.networks):<30} {bracketed(node.features)}"
         )
         if node.note:
-            yield f"  NOTE:  node {node.name}: {node.note}"
+            yield f"  WARNING:  node {node.name}: {node.note}"
         if node.rests_until:
             rest = until(node.rests_until, now)
             yield f"  WARNING:  starts keep failing on {node.name}, so it rests for {rest}"
@@ -148,28 +147,6 @@ def nodes(rows: Iterable[NodeRow]) -> Iterator[str]:
     count, active, idle = states.total(), states["Running"] + states["Busy"], states["Idle"]
     yield ""
     yield f"Total Nodes: {count}  (Active: {active}  Idle: {idle}  Down: {count - active - idle})"
-
-
-def reservations(rows: Iterable[ReservationRow]) -> Iterator[str]:
-    yield "Diagnosing Reservations"
-    yield "ResID                      Type Par   StartTime     EndTime     Duration Node Task Proc"
-    yield "-----                      ---- ---   ---------     -------     -------- ---- ---- ----"
-    now, active = display.now(), 0
-    for row in rows:
-        (name, kind), procs = label(row), sum(row.procs.values())
-        active += procs * (row.kind == "job" and row.start <= now)
-        yield (
-            f"{name:<20} {kind:>10} {row.partition[:3] or '-':>3} {duration(row.start - now):>11}"
-            f" {until(row.end, now):>11} {until(row.end, row.start):>12} {len(row.procs):>4}"
-            f" {procs if row.kind == 'job' else len(row.procs):>4} {procs:>4}"
-        )
-        source = {"standing": ["STANDINGRES"], "manager": [f"MANAGER={row.manager}"]}
-        if flags := source.get(row.kind, []) + row.flags:
-            yield f"    Flags: {' '.join(flags)}"
-        yield f"    ACL: {' '.join(row.access) or NONE}"
-        if row.kind != "job":
-            yield f"    Attributes (HostList='{' '.join(row.procs)}')"
-    yield from ("", f"Active Reserved Processors: {active}")
 
 
 def health(daemon: DaemonHealth) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import argparse
 
 from wikibridge.cli import client, display
+from wikibridge.cli.maui import showconfig
 from wikibridge.control.requests import ControlScheduler
 
 _ACTIONS = {
@@ -19,10 +20,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         one.add_argument(
             flag, f"--{action}", dest="action", action="store_const", const=action, help=meaning
         )
+    one.add_argument("-l", dest="listing", action="store_true", help="list the settings")
+    parser.add_argument("-v", dest="everything", action="store_true", help="with -l, all of them")
     client.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.listing:
+        return showconfig.run(args)
     warnings = client.ask(client.find_daemon(args), ControlScheduler(args.action), list[str])
     if args.json:
         client.print_json({"done": args.action, "warnings": warnings})

@@ -6,12 +6,12 @@ import grp
 import os
 import pwd
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from wikibridge.cli import arguments, client, display
 from wikibridge.cli.display import duration
-from wikibridge.control.requests import ShowBackfill
-from wikibridge.control.views import Offer
+from wikibridge.control.requests import ShowBackfill, ShowUsage
+from wikibridge.control.views import FreeNode, Offer, Usage, Window
 from wikibridge.text import counted
 
 
@@ -31,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-r", dest="procs", type=count, default=0, help="at least this many processors")
     add("-n", dest="nodes", type=count, default=0, help="at least this many nodes")
     add("-S", "-v", dest="by_node", action="store_true", help="list the nodes")
+    arguments.add_reasons(parser)
     client.add_options(parser)
 
 
@@ -68,15 +69,27 @@ def run(args: argparse.Namespace) -> int:
     )
     if args.json:
         return display.print_json_rows(server, request)
-    display.show(_lines(request, list(display.rows(server, request, Offer))))
+    offers = list(display.rows(server, request, Offer))
+    display.show((_for_people if args.for_people else _for_scripts)(request, offers))
+    if not args.for_people and not any(offer.windows for offer in offers):
+        display.warn(client.ask(server, ShowUsage(), Usage).warnings)
     return 0
 
 
-def _lines(request: ShowBackfill, offers: list[Offer]) -> Iterator[str]:
-    yield (
+def _title(request: ShowBackfill) -> str:
+    return (
         f"backfill window (user: '{request.user or '[ALL]'}' group: '{request.group or '[ALL]'}'"
         f" partition: {request.partition or 'ALL'}) {display.date(display.now())}"
     )
+
+
+def _window(procs: int, seconds: int | None) -> str:
+    limit = f"for {duration(seconds):>13}" if seconds else "with no timelimit"
+    return f"{counted(procs, 'proc').rjust(8 + (procs != 1))} available {limit}"
+
+
+def _for_people(request: ShowBackfill, offers: list[Offer]) -> Iterator[str]:
+    yield _title(request)
     if not offers:
         yield from ("", "no procs available: no node has been reported")
     several = len({offer.manager for offer in offers}) > 1
@@ -87,19 +100,46 @@ def _lines(request: ShowBackfill, offers: list[Offer]) -> Iterator[str]:
         if offer.reason:
             yield f"no procs available: {offer.reason}"
         elif request.by_node:
-            yield from _nodes(offer)
+            yield from _nodes(offer.nodes, for_people=True)
         else:
             for window in offer.windows:
-                limit = f"for {duration(window.duration):>13}"
-                size = counted(window.procs, "proc").rjust(8 + (window.procs != 1))
-                yield f"{size} available {limit if window.duration else 'with no timelimit'}"
+                gpus = f", with {window.gpus} GPU{'s' * (window.gpus > 1)}"
+                yield _window(window.procs, window.duration) + gpus * bool(window.gpus)
 
 
-def _nodes(offer: Offer) -> Iterator[str]:
-    yield "            HostName Procs Memory    Disk    Swap   Time Available"
-    yield "          ---------- ----- ------ ------- -------   --------------"
-    for node in offer.nodes:
+def _for_scripts(request: ShowBackfill, offers: list[Offer]) -> Iterator[str]:
+    """As in Maui, the whole cluster comes first, and then each partition if there are several."""
+    if request.by_node:
+        yield from _nodes([node for offer in offers for node in offer.nodes], for_people=False)
+        return
+    yield from (_title(request), "")
+    everywhere = [window for offer in offers for window in offer.windows]
+    yield from _unshared(everywhere, request.procs) or ["no procs available"]
+    for offer in offers if len(offers) > 1 else ():
+        if lines := _unshared(offer.windows, request.procs):
+            yield from ("", f"partition {offer.partition}:", *lines)
+    yield from ("", "", "")
+
+
+def _unshared(windows: Iterable[Window], least: int) -> list[str]:
+    """Maui's windows end for a whole node when a reservation wants any part of it."""
+    lines, widest = [], max(least, 1) - 1
+    for each in sorted(
+        windows, key=lambda w: (w.duration is not None, -(w.duration or 0), -w.procs)
+    ):
+        if each.unshared_procs > widest:
+            widest = each.unshared_procs
+            lines.append(_window(widest, each.duration))
+    return lines[::-1]
+
+
+def _nodes(nodes: list[FreeNode], *, for_people: bool) -> Iterator[str]:
+    gpus = " {:>5}" if for_people and any(node.gpus for node in nodes) else ""
+    yield "            HostName Procs Memory    Disk    Swap   Time Available" + gpus.format("GPUs")
+    yield "          ---------- ----- ------ ------- -------   --------------" + gpus.format("----")
+    for node in nodes:
+        yield from [""] * (not for_people)
         yield (
             f"{node.name:>20} {node.procs:>5} {node.memory:>6} {node.disk:>7} {node.swap:>7}"
-            f" {duration(node.duration):>16}"
+            f" {duration(node.duration):>16}{gpus.format(node.gpus)}"
         )

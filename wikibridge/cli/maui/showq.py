@@ -1,14 +1,16 @@
-"""`showq`: the unfinished jobs, in Maui's layouts with the reason added on the right."""
+"""`showq`: the unfinished jobs, in Maui's layouts. People also get GPUs and reasons."""
 
 import argparse
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, get_args
 
-from wikibridge.cli import client, display
-from wikibridge.cli.display import date, duration, percent, short_id
+from wikibridge.cli import arguments, client, display
+from wikibridge.cli.display import date, duration, field, percent, short_id
 from wikibridge.control.requests import Credential, ShowQueue, ShowUsage
 from wikibridge.control.views import JobRow, Usage
 
+_NO_TIME = 1
+"""Stands for a time that the manager did not give, so that the row keeps its nine fields."""
 _HEAD = "JOBNAME            USERNAME      STATE  PROC {:>11} {:>20}"
 
 
@@ -30,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="only the jobs of this user, group, acct, class or qos",
     )
     parser.add_argument("-v", dest="verbose", action="store_true", help="show whole job ids")
+    arguments.add_reasons(parser)
     client.add_options(parser)
 
 
@@ -53,15 +56,15 @@ def run(args: argparse.Namespace) -> int:
     else:
         jobs = display.rows(server, request, JobRow)
         layout = {None: _everything, "active": _active, "idle": _idle, "blocked": _blocked}
-        display.show(layout[args.section](jobs if args.verbose else _shortened(jobs), usage))
+        jobs = _renamed(jobs, field if args.verbose else short_id)
+        display.show(layout[args.section](jobs, usage, args.for_people))
     display.warn(usage.warnings)
     return 0
 
 
-def _shortened(jobs: Iterable[JobRow]) -> Iterator[JobRow]:
+def _renamed(jobs: Iterable[JobRow], name: Callable[[str], str]) -> Iterator[JobRow]:
     for job in jobs:
-        if "." in job.id:
-            job.id = short_id(job.id)
+        job.id = name(job.id)
         yield job
 
 
@@ -69,35 +72,60 @@ def _why(job: JobRow) -> str:
     return f"can never run: {job.reason}" if job.never else job.reason
 
 
-def _everything(jobs: Iterable[JobRow], usage: Usage) -> list[str]:
-    now = display.now()
+def _bare_cause(job: JobRow) -> str:
+    """In Maui's words where it has any. It names no other job, and has no number."""
+    if job.state != "Idle":
+        return "'Hold'" if job.state == "Hold" else f"state '{job.state}'"
+    if job.rule.startswith("MAX"):
+        scope = "idle" if job.rule.startswith("MAXI") else "active"
+        return f"violates {scope} HARD {job.rule} limit"
+    return f"'{job.rule}'"
+
+
+def _gpu_column(usage: Usage, for_people: bool) -> Callable[[object], str]:
+    return " {:>5}".format if usage.gpus and for_people else lambda _: ""
+
+
+def _everything(jobs: Iterable[JobRow], usage: Usage, for_people: bool) -> list[str]:
+    now, gpus = display.now(), _gpu_column(usage, for_people)
     lines: dict[str, list[str]] = {"active": [], "idle": [], "blocked": []}
     for job in jobs:
         left, since = job.wclimit, job.queue_time
         if job.start_time:
             left, since = job.end_time - now, job.start_time
         lines[job.section].append(
-            f"{job.id:<18} {job.user or '-':>8} {job.state:>10} {job.procs:>5}"
-            f" {duration(left):>11} {date(since):>20}  {_why(job)}".rstrip()
+            f"{job.id:<18} {field(job.user):>8} {job.state:>10} {job.procs:>5}"
+            f" {duration(left):>11} {date(since or _NO_TIME):>20}{gpus(job.gpus)}"
+            f"{f'  {_why(job)}' if for_people and job.reason else ''}"
         )
     active, idle, blocked = map(len, lines.values())
-    waiting = _HEAD.format("WCLIMIT", "QUEUETIME") + "  REASON"
+    waiting = _HEAD.format("WCLIMIT", "QUEUETIME") + gpus("GPUS") + "  REASON" * for_people
+    nodes = _share(usage.active_nodes, usage.nodes, "Nodes")
+    totals = [nodes] * (for_people or usage.nodes not in (0, usage.procs))
+    totals += [_share(usage.active_gpus, usage.gpus, "GPUs")] * bool(gpus(0))
     return [
-        *("ACTIVE JOBS--------------------", _HEAD.format("REMAINING", "STARTTIME"), ""),
+        *(
+            "ACTIVE JOBS--------------------",
+            _HEAD.format("REMAINING", "STARTTIME") + gpus("GPUS"),
+            "",
+        ),
         *lines["active"],
         "",
         f"{active:>6} Active Job{'s' if active != 1 else ' '}    {_processors(usage, 4)}",
-        f"{usage.active_nodes:>26} of {usage.nodes:>4} Nodes Active"
-        f"      ({percent(usage.active_nodes, usage.nodes):.2f}%)",
+        *totals,
         *("", "IDLE JOBS----------------------", waiting, ""),
         *lines["idle"],
-        *("", f"{idle} Idle Job{'s' * (idle != 1)}"),
+        *("", f"{idle} Idle Job{'s' if idle != 1 else ' '}"),
         *("", "BLOCKED JOBS----------------", waiting, ""),
         *lines["blocked"],
         "",
         f"Total Jobs: {active + idle + blocked}   Active Jobs: {active}   Idle Jobs: {idle}"
         f"   Blocked Jobs: {blocked}",
     ]
+
+
+def _share(used: int, size: int, things: str) -> str:
+    return f"{used:>26} of {size:>4} {f'{things} Active':<17} ({percent(used, size):.2f}%)"
 
 
 def _processors(usage: Usage, width: int) -> str:
@@ -110,11 +138,11 @@ def _xfactor(job: JobRow, now: int) -> float:
     return 1 + max(waited, 0) / job.wclimit
 
 
-def _active(jobs: Iterable[JobRow], usage: Usage) -> Iterator[str]:
-    now, count = display.now(), 0
+def _active(jobs: Iterable[JobRow], usage: Usage, for_people: bool) -> Iterator[str]:
+    now, count, gpus = display.now(), 0, _gpu_column(usage, for_people)
     yield (
         "           JobName  S Par  Effic  XFactor  Q      User    Group    MHost Procs"
-        "   Remaining            StartTime"
+        f"   Remaining            StartTime{gpus('GPUs')}"
     )
     yield ""
     for job in jobs:
@@ -123,19 +151,19 @@ def _active(jobs: Iterable[JobRow], usage: Usage) -> Iterator[str]:
         yield (
             f"{job.id:>18}{'+' if job.backfilled else ' '} {job.state[0]}"
             f" {job.partition[:3] or '-':>3} {f'{used:.2f}' if used else '------':>6}"
-            f" {_xfactor(job, now):>8.1f} {job.qos[:2]:>2} {job.user or '-':>9}"
-            f" {job.group or '-':>8} {job.nodes[0] if job.nodes else '-':>8} {job.procs:>5}"
-            f" {duration(job.end_time - now):>11} {date(job.start_time):>20}"
+            f" {_xfactor(job, now):>8.1f} {job.qos[:2]:>2} {field(job.user):>9}"
+            f" {field(job.group):>8} {job.nodes[0] if job.nodes else '-':>8} {job.procs:>5}"
+            f" {duration(job.end_time - now):>11} {date(job.start_time):>20}{gpus(job.gpus)}"
         )
     yield ""
     yield f"{count:>3} Jobs    {_processors(usage, 5)}"
 
 
-def _idle(jobs: Iterable[JobRow], usage: Usage) -> Iterator[str]:
-    now, count, hours = display.now(), 0, 0.0
+def _idle(jobs: Iterable[JobRow], usage: Usage, for_people: bool) -> Iterator[str]:
+    now, count, hours, gpus = display.now(), 0, 0.0, _gpu_column(usage, for_people)
     yield (
         "           JobName    Priority  XFactor  Q      User    Group  Procs     WCLimit"
-        "     Class      SystemQueueTime"
+        f"     Class      SystemQueueTime{gpus('GPUs')}"
     )
     yield ""
     for job in jobs:
@@ -144,8 +172,9 @@ def _idle(jobs: Iterable[JobRow], usage: Usage) -> Iterator[str]:
         yield (
             f"{job.id:>18}{'*' if job.reserved_start else ' '} {int(job.priority or 0):>10}"
             f" {_xfactor(job, now):>8.1f} {'-' if job.qos == 'DEFAULT' else job.qos[:2]:>2}"
-            f" {job.user or '-':>9} {job.group or '-':>8} {job.procs:>6}"
-            f" {duration(job.wclimit):>11} {job.job_class or '-':>9} {date(job.queue_time):>20}"
+            f" {field(job.user):>9} {field(job.group):>8} {job.procs:>6}"
+            f" {duration(job.wclimit):>11} {field(job.job_class):>9}"
+            f" {date(job.queue_time or _NO_TIME):>20}{gpus(job.gpus)}"
         )
     yield ""
     yield (
@@ -154,8 +183,8 @@ def _idle(jobs: Iterable[JobRow], usage: Usage) -> Iterator[str]:
     )
 
 
-def _blocked(jobs: Iterable[JobRow], _: Usage) -> Iterator[str]:
+def _blocked(jobs: Iterable[JobRow], _: Usage, for_people: bool) -> Iterator[str]:
     yield "           JobName      User               Reason"
     yield ""
     for job in jobs:
-        yield f"{job.id:>18} {job.user or '-':>9} {_why(job)}"
+        yield f"{job.id:>18} {field(job.user):>9} {(_why if for_people else _bare_cause)(job)}"

@@ -1,11 +1,9 @@
 """The commands that change jobs. One job's failure does not stop the others."""
 
-import re
 from collections.abc import Callable, Iterator
 
 import trio
 
-from wikibridge.adapters.local.requests import sweep_number
 from wikibridge.control.requests import (
     CancelJobs,
     ControlJobs,
@@ -18,14 +16,15 @@ from wikibridge.control.requests import (
     SetQos,
 )
 from wikibridge.control.views import Result
+from wikibridge.daemon.commands.naming import Selected, select
 from wikibridge.daemon.handlers import Authority, Caller, ForbiddenError
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import Cancel, Command, Outcome, Status
-from wikibridge.scheduler import Decision, JobName, NoSuchJobError, Operations, SchedulerError
+from wikibridge.scheduler import Decision, JobName, Operations, SchedulerError
 
 _ALL_HOLDS: frozenset[Hold] = frozenset(("user", "system", "batch"))
-_PATTERN = r"\*|\[\w-\w\]"
 _JOBS_PER_TURN = 200
+_LISTED_WITHIN = 30
 
 
 def _operations(caller: Caller) -> Operations:
@@ -34,54 +33,6 @@ def _operations(caller: Caller) -> Operations:
 
 def _is_operator(caller: Caller) -> bool:
     return caller.authority >= Authority.ADMIN2
-
-
-def _named(word: str, caller: Caller, patterns: bool) -> list[JobName]:
-    """ALL and patterns reach only the jobs that the caller may change."""
-    try:
-        return [_operations(caller).find(word)]
-    except NoSuchJobError:
-        if sweep_number(word.partition("@")[0]):
-            return _in_sweep(word, caller)
-        if word != "ALL" and not (patterns and re.search(_PATTERN, word)):
-            raise
-    # A user's regular expression could keep the daemon busy for ever; a glob cannot.
-    glob = "*" if word == "ALL" else word.strip("^$").replace(".*", "*")
-    found = _operations(caller).matching(glob, None if _is_operator(caller) else caller.user)
-    if not found and word != "ALL":
-        raise SchedulerError(f"no job that {caller.user} may change matches {word}")
-    return found
-
-
-def _in_sweep(word: str, caller: Caller) -> list[JobName]:
-    sweep, _, manager = word.partition("@")
-    glance = caller.daemon.scheduler.questions.glance
-    found = [
-        job
-        for job in _operations(caller).matching("*", None)
-        if manager in ("", job.manager)
-        and (seen := glance(job.manager, job.id))
-        and ("SWEEP", sweep) in seen.job.extra
-    ]
-    if len(managers := sorted({job.manager for job in found})) > 1:
-        choices = " or ".join(f"{sweep}@{name}" for name in managers)
-        raise SchedulerError(f"sweep {sweep} is ambiguous: write {choices}")
-    if not found:
-        raise SchedulerError(f"no unfinished job or sweep {word}")
-    return found
-
-
-async def _select(
-    request: JobChange, caller: Caller, results: list[Result], patterns: bool
-) -> list[JobName]:
-    targets: dict[JobName, None] = {}
-    for word in dict.fromkeys(request.jobs):
-        try:
-            targets |= dict.fromkeys(_named(word, caller, patterns))
-        except SchedulerError as error:
-            results.append(Result(word, False, str(error)))
-        await trio.lowlevel.checkpoint()
-    return list(targets)
 
 
 def _check(job: JobName, caller: Caller) -> None:
@@ -96,8 +47,9 @@ def _check(job: JobName, caller: Caller) -> None:
 async def _change_each(
     request: JobChange, caller: Caller, change: Callable[[JobName], str]
 ) -> list[Result]:
-    results: list[Result] = []
-    for count, target in enumerate(await _select(request, caller, results, patterns=True), 1):
+    selected = await select(request.jobs, caller, patterns=True)
+    results = selected.failures + selected.out_of_reach()
+    for count, target in enumerate(selected.jobs, 1):
         job = target.id
         try:
             _check(target, caller)
@@ -171,13 +123,27 @@ async def set_qos(request: SetQos, caller: Caller) -> list[Result]:
 async def _send_each(
     request: JobChange, caller: Caller, done: str, decide: Callable[[JobName], Command]
 ) -> list[Result]:
-    results: list[Result] = []
-    by_manager: dict[str, list[JobName]] = {}
-    for target in await _select(request, caller, results, patterns=False):
-        by_manager.setdefault(target.manager, []).append(target)
-    for manager, targets in by_manager.items():
-        results += await _send(manager, targets, caller, done, decide)
-    return results
+    selected = await select(request.jobs, caller, patterns=False)
+    results, sent = selected.failures, set[JobName]()
+    while fresh := [job for job in selected.jobs if job not in sent]:
+        sent.update(fresh)
+        for manager in dict.fromkeys(job.manager for job in fresh):
+            targets = [job for job in fresh if job.manager == manager]
+            results += await _send(manager, targets, caller, done, decide)
+        if selected.unlisted and isinstance(request, CancelJobs) and results[-1].ok:
+            selected = await _next_listed(selected, sent, caller)
+    return results + selected.out_of_reach()
+
+
+async def _next_listed(selected: Selected, sent: set[JobName], caller: Caller) -> Selected:
+    """Wait for the elements of an array that come into view as those before them are cancelled."""
+    with trio.move_on_after(2 * caller.daemon.settings.server.poll_interval + _LISTED_WITHIN):
+        while selected.unlisted and sent.issuperset(selected.jobs):
+            # An empty part keeps the client from giving up.
+            await caller.send([])
+            await trio.sleep(0.2)
+            selected = await select(list(selected.unlisted), caller, patterns=False)
+    return selected
 
 
 async def _send(

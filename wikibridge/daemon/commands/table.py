@@ -9,7 +9,7 @@ import trio
 from wikibridge.config import ConfigError, change_parameter, show_settings
 from wikibridge.control import requests, views
 from wikibridge.control.server import Q
-from wikibridge.daemon.commands import job_changes, jobs, reservations, statistics
+from wikibridge.daemon.commands import job_changes, jobs, naming, reservations, statistics
 from wikibridge.daemon.handlers import Authority, Caller, Handler
 from wikibridge.scheduler import Questions
 
@@ -117,6 +117,11 @@ def handlers() -> list[Handler[Any]]:
         _look(requests.CheckJob, jobs.check_job),
         _look(requests.ShowStart, jobs.show_start),
         _look(requests.ShowNodes, _listed(lambda ask, query, now: ask.nodes(now, query.node))),
+        _look(requests.NameJobs, naming.name_jobs),
+        _look(
+            requests.ShowNodeUse, _listed(lambda ask, _, now: ask.node_use.shares(ask.nodes(now)))
+        ),
+        _look(requests.ShowCredentials, _listed(lambda ask, query, _: ask.credentials(query))),
         _look(requests.ShowReservations, _listed(Questions.reservations)),
         _look(requests.ShowBackfill, _listed(Questions.offers, size=1)),
         _look(requests.ShowPriorities, _listed(lambda ask, _, now: ask.priorities(now))),

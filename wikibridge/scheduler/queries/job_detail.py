@@ -3,11 +3,11 @@
 import numpy as np
 from msgspec.structs import asdict
 
-from wikibridge.control.views import JobDetail, RequestView
-from wikibridge.model import Request
+from wikibridge.control.views import JobDetail
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.queries.explanation import Explainer
 from wikibridge.scheduler.queries.listing import job_row
+from wikibridge.scheduler.queries.request_view import request_view
 from wikibridge.scheduler.state import queue
 from wikibridge.scheduler.state.jobs import JobRecord
 
@@ -26,7 +26,7 @@ def job_detail(explainer: Explainer, record: JobRecord, verbose: bool) -> JobDet
     until, partitions = record.barred_since or cluster.now, record.profile.partitions
     return JobDetail(
         **asdict(row),
-        requests=[_request_view(request) for request in job.requests],
+        requests=[request_view(request) for request in job.requests],
         allocation=allocation,
         eligible_for=max(0, until - cluster.queue.get(record, queue.SINCE)) if waits else 0,
         start_date=job.start_date,
@@ -41,28 +41,6 @@ def job_detail(explainer: Explainer, record: JobRecord, verbose: bool) -> JobDet
         attempts=job.attempts,
         extra=dict(job.extra),
         availability=_availability(cluster, record) if verbose and waits else {},
-    )
-
-
-def _request_view(request: Request) -> RequestView:
-    per_task = {name: getattr(request, name) for name in ("procs", "memory", "disk", "swap")}
-    per_node = {"memory": request.node_memory, **dict(request.node_gres)}
-    conditions = {
-        "Features": " or ".join(":".join(sorted(names)) for names in request.features),
-        "Opsys": request.os,
-        "Arch": request.arch,
-        "Network": request.network,
-        "Node sizes": ", ".join(f"{b.resource} {b.comparison} {b.amount}" for b in request.bounds),
-        "HostList": "".join(f"[{name}:{tasks}]" for name, tasks in request.hosts),
-        "Excluded": ",".join(sorted(request.excluded_hosts)),
-    }
-    return RequestView(
-        request.tasks,
-        request.nodes,
-        request.tasks_per_node,
-        {name: amount for name, amount in (per_task | dict(request.gres)).items() if amount},
-        {name: amount for name, amount in per_node.items() if amount},
-        {name: text for name, text in conditions.items() if text},
     )
 
 

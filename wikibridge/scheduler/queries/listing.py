@@ -19,6 +19,7 @@ from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.queries.dry_run import DryRuns, catch_up
 from wikibridge.scheduler.queries.explanation import Explainer
 from wikibridge.scheduler.queries.queue_order import only_orders
+from wikibridge.scheduler.queries.request_view import request_view
 from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state.credentials import JobContext
 from wikibridge.scheduler.state.jobs import JobRecord, RunState
@@ -44,6 +45,9 @@ def usage(dry_runs: DryRuns) -> Usage:
         total.active_procs += int(booked.sum())
         total.nodes += int(counted.sum())
         total.active_nodes += int(np.count_nonzero(booked))
+        gpus = cluster.table.gpus()
+        total.gpus += int(gpus.dot(counted))
+        total.active_gpus += int((gpus - cluster.table.gpus(planner.free)).dot(counted))
         if cluster.problem:
             total.warnings.append(f"resource manager {cluster.name}: {cluster.problem}")
         if words := only_orders(cluster):
@@ -97,6 +101,7 @@ def _row(manager: str, record: JobRecord, priority: float | None, verdict: _Verd
         reason.rule,
         reason.text,
         reason.never,
+        gpus=job.gpus(record.run.stored.placement if record.run else ()),
     )
 
 
@@ -280,7 +285,10 @@ def queue_pages(dry_runs: DryRuns, query: ShowQueue, now: int) -> Iterator[list[
             jobs = [(e, p, n) for e, p, n in page if e and (e.row >= 0 or _is_active(cluster, e))]
             if query.where or query.partition:
                 jobs = [job for job in jobs if wanted(job[0])]
-            yield [row for row in listing.rows(jobs) if row.section in query.sections]
+            rows = listing.rows(jobs)
+            for row, (record, _, _) in zip(rows, jobs, strict=True) if query.requests else ():
+                row.first_request = request_view(record.job.requests[0])
+            yield [row for row in rows if row.section in query.sections]
 
 
 def _is_active(cluster: Cluster, record: JobRecord) -> bool:

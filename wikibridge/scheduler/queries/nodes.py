@@ -1,10 +1,10 @@
 """Nodes, as `checknode` and `diagnose -n` describe them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from wikibridge.control.views import NodeRow, Resource
+from wikibridge.control.views import NodeRow, NodeUse, Resource
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.queries.dry_run import DryRuns
@@ -26,10 +26,11 @@ def node_rows(dry_runs: DryRuns, now: int, only: str = "") -> Iterator[NodeRow]:
             claims[window.nodes] += 1
         for booking in reserved:
             claims[list(booking.pieces)] += 1
+        free_gpus = table.gpus(planner.free)
         for node, index in list(table.index.items()):
             if not only or only in (node, node.partition(".")[0]):
                 found = True
-                yield _row(cluster, index, int(claims[index]))
+                yield _row(cluster, index, int(claims[index]), int(free_gpus[index]))
     if only and not found:
         raise SchedulerError(f"there is no node {only}")
 
@@ -45,7 +46,7 @@ def _resource(cluster: Cluster, index: int, name: str, configured: int) -> Resou
     return Resource(configured, dedicated, max(free, 0) if table.usable[index] else 0)
 
 
-def _row(cluster: Cluster, index: int, claims: int) -> NodeRow:
+def _row(cluster: Cluster, index: int, claims: int, free_gpus: int) -> NodeRow:
     node, occupants = cluster.table.nodes[index], cluster.planner.occupants[index]
     resources = {name: _resource(cluster, index, name, getattr(node, name)) for name in SIZES}
     for name, count in node.gres:
@@ -53,6 +54,7 @@ def _row(cluster: Cluster, index: int, claims: int) -> NodeRow:
     state, procs = node.state.value, resources["procs"]
     if node.state.usable and procs.dedicated:
         state = "Running" if procs.available else "Busy"
+    gpus = Resource(node.gpus, node.gpus - free_gpus, free_gpus * node.state.usable)
     rests_until = cluster.calendar.backing_off.get(node.name, 0)
     return NodeRow(
         name=node.name,
@@ -72,6 +74,7 @@ def _row(cluster: Cluster, index: int, claims: int) -> NodeRow:
         reservations=claims + len(occupants),
         rests_until=rests_until if rests_until > cluster.now else 0,
         note=node.note,
+        gpus=gpus if node.gpus else None,
     )
 
 
@@ -79,3 +82,30 @@ def node_sizes(cluster: Cluster) -> list[tuple[str, int, bool]]:
     """Each node's name and processors, and whether it is up."""
     sizes, usable = cluster.planner.capacity[PROCS].tolist(), cluster.table.usable.tolist()
     return [(node, sizes[index], usable[index]) for node, index in cluster.table.index.items()]
+
+
+class NodeSamples:
+    """Counts how often each node was found up, and found in use."""
+
+    def __init__(self, clusters: Mapping[str, Cluster]) -> None:
+        self._clusters = clusters
+        self._counts: dict[tuple[str, str], tuple[int, int, int]] = {}
+
+    def sample(self) -> None:
+        self._counts = self._with_present()
+
+    def _with_present(self) -> dict[tuple[str, str], tuple[int, int, int]]:
+        counts = {}
+        for name, cluster in self._clusters.items():
+            usable, occupants = cluster.table.usable.tolist(), cluster.planner.occupants
+            for node, index in cluster.table.index.items():
+                seen, up, busy = self._counts.get((name, node), (0, 0, 0))
+                counts[name, node] = seen + 1, up + usable[index], busy + bool(occupants[index])
+        return counts
+
+    def shares(self, rows: Iterator[NodeRow]) -> Iterator[NodeUse]:
+        counts = self._with_present()
+        for row in rows:
+            seen, up, busy = counts.get((row.manager, row.name), (1, 0, 0))
+            memory = row.resources["memory"].configured
+            yield NodeUse(row.name, row.manager, row.state, memory, up / seen, busy / seen)

@@ -87,6 +87,12 @@ class _Probe:
         zones = [z for z in placer.zones(record) if z.not_before <= now <= z.end_by - duration]
         return max((room * zone.nodes for zone in zones), key=np.sum, default=room * 0)
 
+    def _gpus(self, duration: int) -> Ints:
+        cluster, access = self._cluster, self._record(1, duration).context.access
+        return cluster.table.gpus(
+            cluster.planner.available(cluster.now, cluster.now + duration, access)
+        )
+
     def _obstacle(self, procs: int, duration: int) -> str:
         record = self._record(procs, duration)
         barrier = lasting_barrier(record, None, self._cluster.policy.jobs)
@@ -124,17 +130,23 @@ class _Probe:
 
     def _windows(self, procs: int, shortest: int) -> Iterator[Window]:
         """Each is narrower and longer than the one before."""
+        at_first = self._room(shortest)
         for _ in range(MOST_WINDOWS):
             width = self._widest(procs, shortest)
             if width < procs:
                 return
             length = self._longest(width, shortest)
-            nodes = min(width, int(np.count_nonzero(self._room(length))))
+            room = self._room(length)
+            nodes = min(width, int(np.count_nonzero(room)))
             too_narrow = lasting_barrier(
                 self._record(width, length), None, self._cluster.policy.jobs
             )
             if nodes >= self._query.nodes and not too_narrow:
-                yield Window(width, nodes, length if length < UNLIMITED else None)
+                yield Window(
+                    *(width, nodes, length if length < UNLIMITED else None),
+                    gpus=int(self._gpus(length).dot(room > 0)),
+                    unshared_procs=min(width, int(room.dot(room >= at_first))),
+                )
             if length == UNLIMITED:
                 return
             shortest = length + 1
@@ -147,12 +159,13 @@ class _Probe:
             row = table.resources.get(name)
             return max(0, int(table.size(name)[node] if row is None else free[row, node]))
 
-        nodes = []
+        gpus, nodes = {w.duration: self._gpus(w.duration or UNLIMITED) for w in windows}, []
         for node in rooms[0].nonzero()[0].tolist():
             procs = int(rooms[0][node])
             lasts = [w for w, room in zip(windows, rooms, strict=True) if room[node] >= procs][-1]
             sizes = (unused("memory", node), unused("disk", node), unused("swap", node))
-            nodes.append(FreeNode(table.nodes[node].name, procs, *sizes, lasts.duration))
+            name, free_gpus = table.nodes[node].name, int(gpus[lasts.duration][node])
+            nodes.append(FreeNode(name, procs, *sizes, lasts.duration, free_gpus))
         return nodes
 
     def offer(self) -> Offer:

@@ -10,7 +10,9 @@ from wikibridge.control.requests import Credential
 from wikibridge.control.views import Component, FairshareTable, PriorityRow, Share
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.queries.dry_run import DryRuns
+from wikibridge.scheduler.site import Site
 from wikibridge.scheduler.state import queue
+from wikibridge.scheduler.state.stored import FairshareWindow
 
 _TARGET_MARKS = {"target": "", "floor": "+", "ceiling": "-", "cap": "%"}
 
@@ -91,3 +93,14 @@ def fairshare_table(dry_runs: DryRuns, now: int) -> FairshareTable:
             shares.append(Share(kind, name, percent, target_of(settings, kind, name), each))
     totals = [window[0] if window else 0.0 for window in windows]
     return FairshareTable(own.policy, own.interval, own.depth, own.decay, totals, shares)
+
+
+def fairshare_windows(site: Site, now: int) -> list[FairshareWindow]:
+    """Those that count and have any usage, up to now."""
+    fairshare = site.fairshare
+    fairshare.advance(now)
+    return [
+        FairshareWindow(start, now, dict(zip(fairshare.keys, usage.tolist(), strict=False)))
+        for start, usage in fairshare.windows.items()
+        if fairshare.enabled and usage.any()
+    ]

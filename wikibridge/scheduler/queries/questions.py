@@ -5,7 +5,15 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from wikibridge.control import requests, views
 from wikibridge.scheduler.cluster import Cluster, find_job
 from wikibridge.scheduler.cycle.eligibility import Eligibility, within_limits
-from wikibridge.scheduler.queries import listing, nodes, offers, priorities, reservations
+from wikibridge.scheduler.queries import (
+    credentials,
+    elements,
+    listing,
+    nodes,
+    offers,
+    priorities,
+    reservations,
+)
 from wikibridge.scheduler.queries.dry_run import DryRuns, catch_up
 from wikibridge.scheduler.queries.forecast import Forecasts
 from wikibridge.scheduler.queries.job_detail import job_detail
@@ -14,7 +22,12 @@ from wikibridge.scheduler.queries.replica import NewScheduler
 from wikibridge.scheduler.queries.rough_starts import RoughStarts
 from wikibridge.scheduler.results import Glance, Refusal, SchedulerError
 from wikibridge.scheduler.site import Site
-from wikibridge.scheduler.state.stored import AdminReservation, Balance
+from wikibridge.scheduler.state.stored import (
+    AdminReservation,
+    Balance,
+    FairshareWindow,
+    FinishedJob,
+)
 
 
 class Questions:
@@ -24,6 +37,7 @@ class Questions:
         self._site, self._clusters = site, clusters
         self.dry_runs = DryRuns(site, clusters)
         self.forecasts = Forecasts(self.dry_runs, new)
+        self.node_use = nodes.NodeSamples(clusters)
 
     def reason(self, manager: str, job: str, now: int) -> Refusal | None:
         """Why the job waits. None for one that is running or unknown."""
@@ -79,6 +93,10 @@ class Questions:
             likely_basis=found.likely_basis,
         )
 
+    def elements(self, word: str, *, ended_too: bool = False) -> elements.Selection | None:
+        """The jobs of the array that a word names. None if it names none. Raises SchedulerError."""
+        return elements.select(self._clusters, word, self._site.recent if ended_too else None)
+
     def rough_starts(self, manager: str, now: int) -> RoughStarts:
         """For many jobs at little cost, where `start` is dear."""
         return RoughStarts(self.dry_runs, catch_up(self._clusters[manager], now))
@@ -104,6 +122,9 @@ class Questions:
 
     def nodes(self, now: int, only: str = "") -> Iterator[views.NodeRow]:
         return nodes.node_rows(self.dry_runs, now, only)
+
+    def credentials(self, query: requests.ShowCredentials) -> Iterator[views.CredentialRow]:
+        return credentials.credential_rows(self.dry_runs, query)
 
     def node_sizes(self, manager: str) -> list[tuple[str, int, bool]]:
         return nodes.node_sizes(self._clusters[manager]) if manager in self._clusters else []
@@ -142,6 +163,13 @@ class Questions:
     def fairshare(self, now: int) -> views.FairshareTable:
         return priorities.fairshare_table(self.dry_runs, now)
 
+    def fairshare_windows(self, now: int) -> list[FairshareWindow]:
+        return priorities.fairshare_windows(self._site, now)
+
+    def history(self) -> list[FinishedJob]:
+        """The latest finished jobs, in the order in which they were stored."""
+        return list(self._site.recent)
+
     def add_unfinished(
         self, rows: dict[str, views.Statistics], by: requests.Credential | None, now: int
     ) -> None:
@@ -152,11 +180,15 @@ class Questions:
                 row = rows.get(name) or rows.setdefault(name, views.Statistics(name))
                 if record.run:
                     row.running_jobs += 1
+                    row.running_gpus += record.job.gpus(record.run.stored.placement)
                     row.running_procs += record.run.procs
                     row.running_work += record.run.procs * max(record.end - now, 0)
                 else:
                     row.waiting_jobs += 1
+                    row.waiting_gpus += record.job.gpus()
                     row.waiting_work += record.shape.procs * record.wclimit
+        if not by:
+            rows[""].eligible_jobs = sum(len(self.order(name, now)) for name in self._clusters)
         for row in rows.values():
             row.target = (
                 priorities.target_of(self._site.settings, by, row.name) if by and row.name else ""

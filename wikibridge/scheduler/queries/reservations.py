@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from wikibridge.control.requests import ShowReservations
-from wikibridge.control.views import ReservationRow, Reserved
+from wikibridge.control.views import ReservationRow, Reserved, Schedule
 from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.planner.demand import PROCS
@@ -62,6 +62,7 @@ def _job_row(cluster: Cluster, record: JobRecord, booking: Booking) -> Reservati
         *(record.job.id, cluster.name, "job", state_of(cluster, record)),
         *(booking.start, _finite(booking.end), procs, partition_of(cluster, list(procs))),
         access=[f"JOB=={record.job.id}"],
+        credentials=[f"{kind.upper()}=={name}" for kind, name in record.profile.members],
     )
 
 
@@ -81,12 +82,19 @@ def _window_rows(cluster: Cluster) -> Iterator[ReservationRow]:
         periods[terms.name] += 1
         flags = ["BYNAME"] * terms.by_name
         flags += [f"CHARGEACCOUNT={terms.charge_account}"] * bool(terms.charge_account)
-        return ReservationRow(
+        shown = ReservationRow(
             *(terms.name + period, cluster.name, terms.kind, "", start, _finite(end), procs),
             *(partition_of(cluster, list(procs)), _access(terms), flags),
         )
+        if own := standing.get(terms.name) if terms.kind == "standing" else None:
+            shown.per_task, shown.hosts = dict(own.resources), own.hosts
+            shown.schedule = Schedule(own.tasks, own.start, own.end, sorted(own.days))
+        elif made := calendar.administrative.get(terms.name):
+            shown.per_task = dict(made.resources)
+        return shown
 
     calendar = cluster.calendar
+    standing = {each.name: each for each in calendar.standing}
     for window in cluster.planner.windows.all:
         if terms := calendar.terms.get(window.name):
             yield row(

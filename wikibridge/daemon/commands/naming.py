@@ -1,0 +1,81 @@
+"""Which jobs the words of a command stand for: ids, arrays and sweeps, ALL, and patterns."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import trio
+
+from wikibridge.control.requests import NameJobs
+from wikibridge.control.views import Named, Result
+from wikibridge.daemon.handlers import Authority, Caller
+from wikibridge.scheduler import JobName, NoSuchJobError, SchedulerError
+
+_PATTERN = r"\*|\[\w-\w\]|^\^.*\["
+
+
+@dataclass
+class Selected:
+    jobs: dict[JobName, None] = field(default_factory=dict)
+    failures: list[Result] = field(default_factory=list)
+    unlisted: dict[str, str] = field(default_factory=dict)
+    """The words that also name elements after the last one that is listed, with its id."""
+
+    def out_of_reach(self) -> list[Result]:
+        advice = "so only its own commands reach them"
+        return [
+            Result(word, False, f"{word}: {_unlisted(last)}, {advice}")
+            for word, last in self.unlisted.items()
+        ]
+
+
+def _unlisted(last: str) -> str:
+    return f"the resource manager does not list the elements after {last} yet"
+
+
+async def select(words: Iterable[str], caller: Caller, *, patterns: bool) -> Selected:
+    """The unfinished jobs. ALL and patterns reach only those that the caller may change."""
+    selected = Selected()
+    for word in dict.fromkeys(words):
+        try:
+            if array := caller.daemon.scheduler.questions.elements(word):
+                selected.jobs |= dict.fromkeys(array.jobs)
+                selected.unlisted |= {word: array.listed_until} if array.listed_until else {}
+            else:
+                selected.jobs |= dict.fromkeys(_named(word, caller, patterns))
+        except SchedulerError as error:
+            selected.failures.append(Result(word, False, str(error)))
+        await trio.lowlevel.checkpoint()
+    return selected
+
+
+def _named(word: str, caller: Caller, patterns: bool) -> list[JobName]:
+    operations = caller.daemon.scheduler.operations(caller.daemon.core.now())
+    try:
+        return [operations.find(word)]
+    except NoSuchJobError:
+        is_pattern = patterns and re.search(_PATTERN, word)
+        if word != "ALL" and not is_pattern:
+            raise
+    # A user's regular expression could keep the daemon busy for ever; a glob cannot.
+    glob = "*" if word == "ALL" else word.strip("^$").replace(".*", "*")
+    found = operations.matching(glob, None if caller.authority >= Authority.ADMIN2 else caller.user)
+    if not found and word != "ALL":
+        raise SchedulerError(f"no job that {caller.user} may change matches {word}")
+    return found
+
+
+async def name_jobs(request: NameJobs, caller: Caller) -> Named:
+    """For the commands that look, so the elements that have lately ended count too."""
+    try:
+        array = caller.daemon.scheduler.questions.elements(request.job, ended_too=True)
+        if array and not array.jobs:
+            raise SchedulerError(f"{request.job}: {_unlisted(array.listed_until)}")
+    except SchedulerError:
+        if request.strict:
+            raise
+        array = None
+    if not array:
+        return Named([request.job], is_one=True)
+    warnings = [_unlisted(array.listed_until)] if array.listed_until else []
+    return Named([job.full for job in array.jobs], array.is_one, warnings)

@@ -68,7 +68,7 @@ class Core:
             if str(error) != problem:
                 structlog.get_logger().error("state not saved", problem=str(error))
             raise
-        if problem:
+        if problem and not self.store.problem:
             structlog.get_logger().info("state saved again")
 
     async def commit(self, *, to_disk: bool = False) -> None:

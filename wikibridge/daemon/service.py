@@ -60,6 +60,7 @@ class Daemon:
         self._routes: dict[str, Route[Any]] = {}
         self._since = core.now()
         self._reload_problem = ""
+        self.catching_up_until = -math.inf
         self._stopping = trio.Event()
         self._changing = trio.Lock()
 
@@ -75,6 +76,10 @@ class Daemon:
     def knows_state(self) -> bool:
         """False until a standby has taken over. Till then its scheduler is an empty stand-in."""
         return not isinstance(self.core.store, SharedStore) or self.core.store.ready
+
+    @property
+    def stopping(self) -> bool:
+        return self._stopping.is_set()
 
     def health(self) -> DaemonHealth:
         return DaemonHealth(
@@ -242,6 +247,11 @@ class Daemon:
         """
 
         async def answer(request: Any, call: Call) -> object:
+            # Just after a take-over the queue would seem empty, and every job unknown.
+            while trio.current_time() < self.catching_up_until and plain.request is not Health:
+                if all(map(self.scheduler.has_reported, self.managers)):
+                    break
+                await trio.sleep(0.05)
             store, has_others = self.core.store, len(self.settings.server.hosts) > 1
             if not store.leads and (has_others or not self.knows_state):
                 if plain.request is not Health or call.host:

@@ -27,6 +27,8 @@ from wikibridge.storage.postgres import AwayError
 if TYPE_CHECKING:
     from wikibridge.daemon.service import Daemon
 
+CATCH_UP = 5
+"""Seconds for which a new leader has commands wait for its managers to list their jobs."""
 _CAUSE = "WIKIBRIDGE_STARTED_OVER"
 
 
@@ -43,7 +45,7 @@ async def follow_lease(daemon: "Daemon", store: SharedStore) -> None:
             await store.news()
             if isinstance(store.fatal, DeposedError):
                 daemon.core.log.close()
-                _start_over(str(store.fatal))
+                _start_over(daemon, str(store.fatal))
             if store.fatal:
                 raise store.fatal
             if store.won and not (store.loaded or store.problem):
@@ -74,7 +76,7 @@ async def _take_over(daemon: "Daemon", store: SharedStore) -> None:
     )
     store.loaded = True
     await daemon.start_services()
-    store.ready = True
+    store.ready, daemon.catching_up_until = True, trio.current_time() + CATCH_UP
     core.try_save()
 
 
@@ -82,7 +84,7 @@ async def _take_over(daemon: "Daemon", store: SharedStore) -> None:
 def _alarm(daemon: "Daemon", store: SharedStore) -> Iterator[None]:
     def ring(*_: object) -> None:
         if not store.lease.held and any(loop.acts_abroad for loop in daemon.managers.values()):
-            _start_over("it stood still until its lease was over")
+            _start_over(daemon, "it stood still until its lease was over")
 
     # The handler stays: the thread may be about to set the alarm once more.
     signal.signal(signal.SIGALRM, ring)
@@ -94,13 +96,20 @@ def _alarm(daemon: "Daemon", store: SharedStore) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def _start_over(cause: str) -> NoReturn:
+def _start_over(daemon: "Daemon", cause: str) -> NoReturn:
     """Run the same command in this process. Every socket and lock is closed by that."""
-    # A timer would outlive its handler, and kill the new program.
-    signal.signal(signal.SIGALRM, signal.SIG_IGN)
-    signal.setitimer(signal.ITIMER_REAL, 0)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
     try:
+        # A timer would outlive its handler, and kill the new program.
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        # A SIGTERM that came while we were frozen is still due. Any signal has it handled now.
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+        signal.raise_signal(signal.SIGALRM)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if daemon.stopping:
+            os._exit(0)
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
         argv = [sys.executable, *sys.orig_argv[1:]]
         os.execve(sys.executable, argv, {**os.environ, _CAUSE: cause})
     finally:

@@ -50,7 +50,7 @@ _OLD_LIMITS = {
 _OLD_LIMIT = rf"(S?)MAX({'|'.join(_OLD_LIMITS)})PER(USER|GROUP|ACCOUNT)(COUNT|POLICY|)"
 
 NO_EFFECT = {
-    "commands come over a local socket, from this machine only": "ADMINHOSTS MCSOCKETPROTOCOL",
+    "the kernel or MUNGE names the caller, on any host": "ADMINHOSTS MCSOCKETPROTOCOL",
     "there are three levels of administrator": "ADMIN4",
     "state is stored in STATEDIR as it changes": """
         CHECKPOINTFILE CHECKPOINTINTERVAL CHECKPOINTEXPIRATIONTIME LOCKFILE
@@ -64,9 +64,7 @@ NO_EFFECT = {
     "the log is structured; filter it afterwards": """
         LOGFACILITY USESYSLOG TRAPFUNCTION TRAPJOB TRAPNODE TRAPRES
     """,
-    "no outside program is run; a PLUGIN can follow events": """
-        FEEDBACKPROGRAM MAILPROGRAM NOTIFICATIONPROGRAM NOTIFICATIONINTERVAL TOOLSDIR
-    """,
+    "no mail is sent, and each event is told once": "MAILPROGRAM NOTIFICATIONINTERVAL",
     "the commands have one layout, and `--json`": """
         DISPLAYFLAGS USEJOBREGEX PLOTMAXPROC PLOTMAXTIME PLOTMINPROC PLOTMINTIME PLOTPROCSCALE
         PLOTTIMESCALE

@@ -25,7 +25,7 @@ Location = Path | Postgres
 FINISHED_FIELDS = (
     *("manager", "id", "state", "user", "group", "account", "job_class", "qos", "procs", "nodes"),
     *("memory", "wclimit", "queue_time", "start", "end", "exit_code", "backfilled", "charge"),
-    *("name", "failure"),
+    *("name", "failure", "gpus"),
 )
 FINISHED_COLUMNS = ", ".join(f'"{name}"' for name in FINISHED_FIELDS)
 
@@ -82,6 +82,8 @@ SCHEMA = Schema(
         ),
         # 2: no environments, and kinds of record that release 0.1 cannot read.
         Migration(convert=_erase_environments, erases=True),
+        # 3: GPUs in the history.
+        Migration(["ALTER TABLE finished ADD COLUMN gpus INTEGER NOT NULL DEFAULT 0"]),
     ),
 )
 

@@ -236,6 +236,7 @@ def close(cluster: Cluster, record: JobRecord, last: Job, state: str) -> Finishe
         charge=charge,
         name=job.name,
         failure=dict(last.extra).get("FAILURE", "") if last.extra else "",
+        gpus=job.gpus(run.stored.placement if run else ()),
     )
     cluster.site.add_history(finished)
     return finished

@@ -170,6 +170,8 @@ class FinishedJob(Struct, frozen=True, omit_defaults=True):
     name: str = ""
     failure: str = ""
     """Why it failed, if its manager says."""
+    gpus: int = 0
+    """Of all types. It is 0 for the jobs that release 0.1 recorded."""
 
 
 ClusterRecord: TypeAlias = Overrides | StoredRun | AdminReservation | StoredEnding

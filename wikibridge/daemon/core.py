@@ -1,7 +1,8 @@
 """What the managers' loops and the client commands share."""
 
 import contextlib
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from wikibridge.daemon.history import query_history
 from wikibridge.daemon.store import Store
 from wikibridge.errors import StoreError
 from wikibridge.logs import Log
-from wikibridge.scheduler import PluginCalls, Scheduler
+from wikibridge.scheduler import Changes, Notice, PluginCalls, Scheduler
 
 JOB_END_LEVEL = 2
 """The LOGLEVEL from which the end of each job is logged."""
@@ -29,6 +30,8 @@ class Core:
     log: Log
     clock: Clock
     plugin_calls: PluginCalls
+    listeners: list[Callable[[Changes, list[Notice]], None]] = field(default_factory=list)
+    """Each is told what `save` is about to store and log. It must be quick, and never raise."""
 
     @property
     def watching(self) -> bool:
@@ -54,6 +57,8 @@ class Core:
         PostgreSQL is not waited for: whatever depends on the changes being stored uses `commit`.
         """
         changes, notices = self.scheduler.take_changes(), self.scheduler.take_notices()
+        for listener in self.listeners:
+            listener(changes, notices)
         ended = changes.finished if self.log.level >= JOB_END_LEVEL else []
         if notices or ended:
             logger = structlog.get_logger().bind()

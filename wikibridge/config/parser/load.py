@@ -81,7 +81,7 @@ def change_parameter(settings: Settings, line: str) -> Settings:
     if names := restart_changes(settings, changed):
         raise ConfigError(f"{', '.join(names)} can change only in the file, with a restart")
     if changed.server.plugins != settings.server.plugins or _runs(changed) != _runs(settings):
-        raise ConfigError("plugins, managers and sites can change only in the file")
+        raise ConfigError("programs, plugins, managers and sites can change only in the file")
     return replace(changed, warnings=settings.warnings)
 
 
@@ -96,7 +96,8 @@ def restart_changes(old: Settings, new: Settings) -> list[str]:
 
 def _runs(settings: Settings) -> object:
     """What names the programs that the daemon runs, and the hosts that get its keys."""
-    return settings.managers, settings.sites
+    server = settings.server
+    return settings.managers, settings.sites, server.notification_program, server.feedback_program
 
 
 def _read_private(path: Path, problems: Problems) -> Sequence[Statement]:

@@ -86,6 +86,7 @@ def overruns(cluster: Cluster) -> Iterator[Decision]:
         if due <= now:
             limit, over = format_duration(record.wclimit), format_duration(now - record.end)
             why = f"it is {over} past its limit of {limit}"
+            cluster.site.warn("job is over its time", cluster.name, record.job.id, cause=why)
             yield Decision(stop(cluster, record, action, wallclock=True), why)
             due = now + ASK_AGAIN_AFTER
         soonest = min(soonest, due)
@@ -137,4 +138,5 @@ def excesses(cluster: Cluster) -> Iterator[Decision]:
             if now >= max(run.over_limit_since + grace, _may_ask_at(run)):
                 used, allowed = use[limit.resource]
                 why = f"it uses {used} of {limit.resource} and asked for {allowed}"
+                cluster.site.warn("job is over its resources", cluster.name, job, cause=why)
                 yield Decision(stop(cluster, record, limit.action), why)

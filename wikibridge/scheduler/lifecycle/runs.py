@@ -14,7 +14,7 @@ from wikibridge.scheduler.policy.accounting import running_job
 from wikibridge.scheduler.state.endings import REQUEUED
 from wikibridge.scheduler.state.jobs import JobRecord, Run, RunState
 from wikibridge.scheduler.state.requests import Allocation
-from wikibridge.scheduler.state.stored import FinishedJob, StoredRun
+from wikibridge.scheduler.state.stored import FinishedJob, LastSeen, StoredRun
 
 _CLOCK_SLACK = 2
 _booked_part = attrgetter(
@@ -238,6 +238,8 @@ def close(cluster: Cluster, record: JobRecord, last: Job, state: str) -> Finishe
         failure=dict(last.extra).get("FAILURE", "") if last.extra else "",
         gpus=job.gpus(run.stored.placement if run else ()),
     )
+    seen = LastSeen(job, last, run.stored.placement if run and start else ())
+    cluster.site.journal.last_seen[cluster.name, job.id] = seen
     cluster.site.add_history(finished)
     return finished
 

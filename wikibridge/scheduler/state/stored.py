@@ -3,7 +3,7 @@
 These types are the stored format: a field may be added with a default, never renamed or removed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
@@ -180,6 +180,15 @@ Record: TypeAlias = (
 )
 
 
+class LastSeen(Struct, frozen=True, gc=False):
+    """What is known of a job at its end, beyond its history. This is never stored."""
+
+    job: Job
+    report: Job
+    """The last one, which may say little more than that it ended."""
+    placement: Placement
+
+
 class Changes(Struct, frozen=True):
     """What to store in one transaction. A record of None deletes its key."""
 
@@ -187,6 +196,8 @@ class Changes(Struct, frozen=True):
     finished: list[FinishedJob]
     retracted: Sequence[FinishedJob] = ()
     """Rows of earlier changes that have proved untrue. They go before `finished` is added."""
+    last_seen: Mapping[tuple[str, str], LastSeen] = {}
+    """By manager and job, for the rows of `finished` that are not corrections."""
 
 
 class Saved(Struct, frozen=True):
@@ -205,6 +216,7 @@ class Journal:
     def __init__(self) -> None:
         self.records: dict[str, Record | None] = {}
         self.finished: list[FinishedJob] = []
+        self.last_seen: dict[tuple[str, str], LastSeen] = {}
         self._retracted: list[FinishedJob] = []
 
     def retract(self, jobs: Sequence[FinishedJob]) -> None:
@@ -214,6 +226,6 @@ class Journal:
         self._retracted += [job for job in jobs if id(job) not in pending]
 
     def take(self) -> Changes:
-        changes = Changes(self.records, self.finished, self._retracted)
-        self.records, self.finished, self._retracted = {}, [], []
+        changes = Changes(self.records, self.finished, self._retracted, self.last_seen)
+        self.records, self.finished, self._retracted, self.last_seen = {}, [], [], {}
         return changes

@@ -51,6 +51,11 @@ class ShowStart(Query, frozen=True):
     """Answered by an Estimate."""
 
     job: Name
+    procs: Amount = 0
+    """With the rest, describes a job that might be submitted, in case none has that name."""
+    duration: Seconds = 0
+    user: Name = ""
+    group: Name = ""
 
 
 class ShowNodes(Query, frozen=True):

@@ -29,6 +29,8 @@ class LikelyStart(Struct, gc=False):
     start: int
     low: int
     high: int
+    rough: bool = False
+    """Too far off to be played forward in full, so the range may hold less often."""
 
 
 class RequestView(Struct):
@@ -69,7 +71,9 @@ class JobRow(Struct, gc=False, omit_defaults=True):
     nodes: tuple[str, ...] = ()
     cpu_seconds: int = 0
     limit_start: int = 0
-    """When it starts if every job runs to its limit. It and the next two come only if asked for."""
+    """When it starts if every job runs to its limit. It and the rest come only if asked for."""
+    limit_basis: str = ""
+    """How that was found, or why it was not."""
     likely: LikelyStart | None = None
     likely_basis: str = ""
     gpus: int = 0

@@ -64,6 +64,11 @@ class JobColumns:
         return self._jobs.cluster_size
 
     @property
+    def free_procs(self) -> int:
+        """The processors that nothing uses, on those of the manager's nodes that are up."""
+        return self._jobs.free_procs
+
+    @property
     def waited(self) -> Ints:
         """Seconds in the queue, as JOBPRIOACCRUALPOLICY counts them."""
         return self._jobs.waited

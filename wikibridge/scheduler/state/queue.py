@@ -151,6 +151,10 @@ class Jobs:
         return self._nodes.totals.copy()
 
     @property
+    def free_procs(self) -> int:
+        return self._nodes.free_procs()
+
+    @property
     def waited(self) -> Ints:
         seconds = self.now - self.column(SINCE)
         np.maximum(seconds, 0, out=seconds)

@@ -48,7 +48,7 @@ async def virtual_daemon(home, config, adapters=None, handlers=(), wall=clock):
 async def ask(daemon, request, uid=0):
     """Make a client's request as any user, through all that lies behind the socket."""
     [handler] = [each for each in handlers() if each.request is type(request)]
-    call = SimpleNamespace(uid=uid, send=lambda _part: trio.lowlevel.checkpoint())
+    call = SimpleNamespace(uid=uid, host="", send=lambda _part: trio.lowlevel.checkpoint())
 
     async def at_once(function, *arguments, **_):
         """Virtual time would race ahead while a thread looked up the user's name."""

@@ -16,6 +16,7 @@ import msgspec
 import structlog
 
 from wikibridge.config import ConfigError, Settings
+from wikibridge.daemon.secondary_groups import SecondaryGroups
 from wikibridge.errors import WikibridgeError
 from wikibridge.scheduler import PluginCalls, PluginInterrupted
 from wikibridge.scheduler.interfaces import HOOKS
@@ -40,6 +41,8 @@ def load_plugins(
     required = {(aliases.get(name, name), *rest): number for number, (name, *rest) in lines}
     unnamed = [(name,) for name in sorted(installed.keys() - {name for name, *_ in required})]
     plugins: dict[str, object] = {}
+    if settings.fairshare.secondary_groups:
+        plugins["FSSECONDARYGROUPS"] = SecondaryGroups(settings)
     calls, folder = calls or PluginCalls(), Path(settings.path).absolute().parent
     for words in dict.fromkeys([*required, *unnamed]):
         name, line = words[0], shlex.join(words)

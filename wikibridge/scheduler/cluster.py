@@ -132,6 +132,7 @@ class Cluster:
         own = [manager for manager in settings.managers if manager.name == self.name]
         self.timeout = own[0].timeout if own else _DEFAULT_TIMEOUT
         self.planner.outside_lasts = max(settings.nodes.sync_time, 1)
+        self.planner.quotas.relist(self.planner.quotas.reported, self.policy.floating)
         self.table.configure(settings)
         # A reservation that floats would be taken once from each manager: the first provides it.
         first = not own or own[0] is settings.managers[0]

@@ -1,6 +1,5 @@
 """The simulated machine: the nodes of a file, or a plain pool of processors."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -11,7 +10,9 @@ from msgspec.structs import replace
 
 from wikibridge.config import Settings
 from wikibridge.config.parameters.credentials import Credential
+from wikibridge.config.parameters.nodes import GLOBAL
 from wikibridge.model import Job, Node, Request
+from wikibridge.model.nodes import SWITCH, leaf_switches
 from wikibridge.simulator.allocation import GPU
 from wikibridge.simulator.readers import maui
 from wikibridge.simulator.readers import nodes as described
@@ -68,16 +69,8 @@ class Cluster:
 
     def nearest_switches(self) -> dict[str, str]:
         """For each node that has any, the switch above it that has the fewest nodes."""
-        above = {
-            node.name: sorted(name for name in node.features if name.startswith(described.SWITCH))
-            for node in self.nodes
-        }
-        sizes = Counter(switch for switches in above.values() for switch in switches)
-        return {
-            node: min(switches, key=sizes.__getitem__).removeprefix(described.SWITCH)
-            for node, switches in above.items()
-            if switches
-        }
+        leaves = zip(self.nodes, leaf_switches(self.nodes), strict=True)
+        return {node.name: leaf.removeprefix(SWITCH) for node, leaf in leaves if leaf}
 
     def suited_to(self, workload: Workload) -> "Cluster":
         """Let the nodes take the jobs of classes that they do not know, where that is meant."""
@@ -127,14 +120,14 @@ def read_cluster(path: Path, ignore: frozenset[str], most: int, notes: list[str]
         )
     left_out = f"; lines left out as malformed or not nodes: {unusable:,}" if unusable else ""
     notes.append(f"Nodes in {path.name}: {len(nodes):,}{left_out}.")
-    return Cluster(procs, nodes, sum(dict(node.gres).get(GPU, 0) for node in usable), slurm or pbs)
+    return Cluster(procs, nodes, sum(node.gpus for node in usable), slurm or pbs)
 
 
 def _has_node_rules(settings: Settings) -> bool:
     nodes, credentials = settings.nodes, settings.credentials
     return bool(
         settings.standing
-        or nodes.named
+        or nodes.named.keys() - {GLOBAL}
         or nodes.match
         or nodes.access != "SHARED"
         or any(map(_limits_nodes, (credentials.system, *credentials.named.values())))

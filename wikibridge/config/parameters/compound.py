@@ -33,6 +33,7 @@ from wikibridge.config.parameters.nodes import Availability, AvailabilityPolicy
 from wikibridge.config.parameters.policy import ResourceLimit
 from wikibridge.config.parameters.standing import Grant
 from wikibridge.model import Counts
+from wikibridge.model.gres import common_name
 from wikibridge.text import parse_duration
 
 _DAYS = ("MONDAY", "TUESDAY", "WEDNESDAY", "THURSDAY", "FRIDAY", "SATURDAY", "SUNDAY")
@@ -46,6 +47,7 @@ _MISSING_FLAGS = (
 )
 _MISSPELT_FLAGS = ("IGNMAXJOB", "IGNMAXJOBPERUSER")
 """They stand in Maui's own examples, and Maui ignores them."""
+_HIGHEST_RATE = 1_000_000
 _POSIX_CLASSES = {"[:digit:]": "0-9", "[:alpha:]": "a-z", "[:alnum:]": "a-z0-9"}
 
 
@@ -142,8 +144,42 @@ def _check_pattern(pattern: str, place: Place) -> None:
 
 
 def _counts(text: str, place: Place) -> Counts:
-    pairs = (item.partition(":") for item in re.findall(r"[^\s,;]+", text))
-    return tuple({name: count(amount) if colon else 1 for name, colon, amount in pairs}.items())
+    pairs = (_name_and_amount(item, "1") for item in re.findall(r"[^\s,;]+", text))
+    return tuple({name: count(amount) for name, amount in pairs}.items())
+
+
+def _name_and_amount(item: str, default: str = "") -> tuple[str, str]:
+    """Split `gpu:2` or `gpu:a100:2`."""
+    name, _, amount = item.rpartition(":") if ":" in item else (item, "", default)
+    if not (amount and re.fullmatch(r"[^:]+(:[^:]+)?", name)):
+        raise ValueError(f"{item!r} is not NAME:NUMBER or NAME:TYPE:NUMBER")
+    return name, amount
+
+
+def _rates(text: str, place: Place) -> tuple[tuple[str, float], ...]:
+    pairs = map(_name_and_amount, re.findall(r"[^\s,;]+", text))
+    rates = {common_name(name): number(amount) for name, amount in pairs}
+    if not all(0 <= rate <= _HIGHEST_RATE for rate in rates.values()):
+        raise ValueError(f"a rate must be between 0 and {_HIGHEST_RATE}")
+    return tuple(rates.items())
+
+
+def _gres_limits(text: str, place: Place) -> dict[str, Limit]:
+    """Read `gpu:2,4,gpu:a100:1`: a second number for a name is its hard limit. 0 allows none."""
+    amounts: dict[str, list[int]] = {}
+    name = ""
+    for item in re.findall(r"[^\s,;]+", text) or [""]:
+        continues = name and ":" not in item and (item.isdecimal() or is_unlimited(item))
+        name, amount = (name, item) if continues else _name_and_amount(item)
+        given = amounts.setdefault(common_name(name), [])
+        given.append(UNLIMITED if is_unlimited(amount) else count(amount))
+        if len(given) > 2:
+            raise ValueError(f"{name} has three limits: write {name}:HARD or {name}:SOFT,HARD")
+    return {name: Limit(min(given), given[-1]) for name, given in amounts.items()}
+
+
+def _show_gres_limits(limits: Mapping[str, Limit]) -> list[str]:
+    return [f"{name}:{limit_kind(False).show(limit)}" for name, limit in limits.items()]
 
 
 def _resources(text: str, place: Place) -> Counts:
@@ -239,6 +275,8 @@ COMPOUND: Mapping[object, Kind] = {
     ),
     "hosts": Kind("hosts", _hosts, list),
     "counts": Kind("name:count,...", _counts, lambda got: [f"{n}:{c}" for n, c in got]),
+    "rates": Kind("name:number,...", _rates, lambda got: [f"{n}:{show_number(r)}" for n, r in got]),
+    "gres limits": Kind("name:[soft,]hard,...", _gres_limits, _show_gres_limits),
     "resources": Kind(
         "PROCS:n,MEM:n,DISK:n,SWAP:n",
         _resources,

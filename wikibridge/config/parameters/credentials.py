@@ -19,7 +19,9 @@ CredentialKind: TypeAlias = Literal["user", "group", "account", "class", "qos"]
 Scope: TypeAlias = Literal["active", "idle", "job"]
 """All running jobs, all eligible jobs, or (in overrides only) any one job."""
 Metric: TypeAlias = Literal["JOB", "PROC", "NODE", "PS", "PE", "WC", "MEM"]
-LimitKey: TypeAlias = tuple[Scope, Metric]
+GRES = "GRES:"
+LimitKey: TypeAlias = tuple[Scope, str]
+"""The second is a Metric, or GRES followed by the name of a generic resource."""
 Member: TypeAlias = tuple[CredentialKind, str]
 """One user, group and so on; with an empty name, each of that kind."""
 NodeAccess: TypeAlias = Literal["SHARED", "SINGLEUSER", "SINGLEJOB", "SINGLETASK"]
@@ -36,7 +38,7 @@ UNLIMITED = 2**53
 
 
 class Limit(Struct, frozen=True):
-    """Both are above 0, and soft <= hard. A limit of -1 is UNLIMITED."""
+    """Soft <= hard, and only a generic resource's may be 0. A limit of -1 is UNLIMITED."""
 
     soft: int
     hard: int
@@ -80,6 +82,15 @@ class Credential(Struct, frozen=True):
             "Its share in %. `5+` is a floor, `5-` a ceiling, `5%` a hard cap, `5^` one in usage.",
         ),
     ] = None
+    fs_scaling: Annotated[
+        float,
+        Param(
+            "FSSCALINGFACTOR",
+            "Multiplies what its jobs add to fairshare usage; 0 makes them free.",
+            only="QOS CLASS",
+            low=0,
+        ),
+    ] = 1
     qos_list: Annotated[AccessList | None, Param("QLIST", "The QOS that it may ask for.")] = None
     qos_default: Annotated[str, Param("QDEF", "The QOS of jobs that ask for none.")] = ""
     partition_list: Annotated[AccessList | None, Param("PLIST", "Partitions it may use.")] = None

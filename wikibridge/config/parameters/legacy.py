@@ -124,10 +124,8 @@ MISSING = {
     "nodes are never overcommitted; have the manager report more": """
         NODECPUOVERCOMMITFACTOR NODEMEMOVERCOMMITFACTOR CLASSCFG.OCNODE CLASSCFG.OCDPROCFACTOR
     """,
-    "limits and usage are in wallclock time on every node": """
-        USEMACHINESPEED USEMACHINESPEEDFORFS USECPUTIME
-    """,
-    "a job has the one group that its manager reports": "FSSECONDARYGROUPS IGNPBSGROUPLIST",
+    "limits and usage are in wallclock time": "USECPUTIME",
+    "a job has the group that its owner chose": "IGNPBSGROUPLIST",
     "use CLASSWEIGHT": "GROUPCFG.CLASSWEIGHT",
     "use SYSCFG ADEF=": "DEFAULTACCOUNT",
     "use RESOURCELIMITPOLICY": "RESLIMITPOLICY",

@@ -12,6 +12,8 @@ from wikibridge.config.parameters.formula import Formula
 from wikibridge.model import Counts
 
 AvailabilityPolicy: TypeAlias = Literal["COMBINED", "DEDICATED", "UTILIZED"]
+GLOBAL = "GLOBAL"
+"""NODECFG of this name lists the floating resources, which belong to no node."""
 
 
 class NodeConfig(Struct, frozen=True):
@@ -21,7 +23,12 @@ class NodeConfig(Struct, frozen=True):
     features: Annotated[
         Names, Param("FEATURES", "Added to the manager's features.", adds=True)
     ] = ()
-    gres: Annotated[Counts, Format("counts"), Param("GRES", "Generic resources.", adds=True)] = ()
+    gres: Annotated[
+        Counts,
+        Format("counts"),
+        Param("GRES", "Generic resources. Those of NODECFG[GLOBAL] belong to no node.", adds=True),
+    ] = ()
+    switches: Annotated[Names, Param("SWITCH", "The network switches above it.")] = ()
     speed: Annotated[float, Param("SPEED", "Relative speed; 0 for the manager's.", low=0)] = 0
     proc_speed: Annotated[Count, Param("PROCSPEED", "Processor speed in MHz.")] = 0
     priority: Annotated[float, Param("PRIORITY", "The PRIORITY variable of PRIORITYF.")] = 0
@@ -97,6 +104,18 @@ class NodeSettings(Struct, frozen=True):
     sync_time: Annotated[
         Seconds, Param("NODESYNCTIME", "How long to doubt a node's unexpected state.")
     ] = 600
+    scales_limits: Annotated[
+        bool, Param("USEMACHINESPEED", "Divide a job's limit by the SPEED of its slowest node.")
+    ] = False
+    gres_rates: Annotated[
+        tuple[tuple[str, float], ...],
+        Format("rates"),
+        Param(
+            "GRESRATES",
+            "The processors that one of a generic resource is worth, in equivalents and the bank.",
+            adds=True,
+        ),
+    ] = ()
 
     set_policy: Annotated[
         Literal["ONEOF", "ANYOF", "FIRSTOF"],
@@ -123,6 +142,10 @@ class NodeSettings(Struct, frozen=True):
 
     def get(self, name: str) -> NodeConfig:
         return self.named.get(name) or self.named.get("DEFAULT", UNSET)
+
+    @property
+    def floating(self) -> Counts:
+        return self.named.get(GLOBAL, UNSET).gres
 
 
 def match_hosts(patterns: Names, nodes: Iterable[str]) -> list[str]:

@@ -111,3 +111,10 @@ class FairshareSettings(Struct, frozen=True):
         bool,
         Param("FSRATIO", "Weigh usage relative to its target. `FSPOLICY DEDICATEDPS%` sets it."),
     ] = False
+    by_speed: Annotated[
+        bool, Param("USEMACHINESPEEDFORFS", "Multiply a job's usage by its nodes' mean SPEED.")
+    ] = False
+    secondary_groups: Annotated[
+        bool,
+        Param("FSSECONDARYGROUPS", "Give a job the group with an FSTARGET that lists its user."),
+    ] = False

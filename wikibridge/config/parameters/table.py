@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_ty
 
 from wikibridge.config.parameters.compound import COMPOUND, limit_kind
 from wikibridge.config.parameters.credentials import (
+    GRES,
     Credential,
     CredentialKind,
     Member,
@@ -72,10 +73,24 @@ class Row(NamedTuple):
         return value
 
     def get(self, holder: Any) -> Any:
-        for step in self.path:
+        for step in self.path[:-1] if self._by_resource else self.path:
             if holder is not None:
                 holder = holder.get(step) if isinstance(holder, dict) else getattr(holder, step)
-        return holder
+        if not (holder is not None and self._by_resource):
+            return holder
+        own = (key for key in holder if key[0] == self.path[-1][0] and key[1].startswith(GRES))
+        return {key[1].removeprefix(GRES): holder[key] for key in own} or None
+
+    @property
+    def _by_resource(self) -> bool:
+        return self.kind is COMPOUND["gres limits"]
+
+    def entries(self, value: Any) -> list[tuple[tuple[Any, ...], Any]]:
+        """The paths that a value sets. MAXGRES is a limit of its own for each resource."""
+        if not self._by_resource:
+            return [(self.path, value)]
+        *holder, (scope, _) = self.path
+        return [((*holder, (scope, GRES + name)), limit) for name, limit in value.items()]
 
     def show(self, value: Any, separator: str) -> str:
         if value is None:
@@ -156,3 +171,5 @@ def _limit_rows() -> Iterator[Row]:
             if (scope, metric) != ("job", "JOB"):
                 path = (field, (scope, metric))
                 yield Row((prefix + metric,), path, limit_kind(metric == "WC"), param)
+        if scope != "job":
+            yield Row((f"{prefix}GRES",), (field, (scope, GRES)), COMPOUND["gres limits"], param)

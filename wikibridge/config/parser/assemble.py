@@ -12,7 +12,7 @@ from wikibridge.config.errors import ConfigError, Problems
 from wikibridge.config.parameters.credentials import Credential, Credentials
 from wikibridge.config.parameters.legacy import modernize
 from wikibridge.config.parameters.managers import ManagerSettings, Secret, SiteSettings
-from wikibridge.config.parameters.nodes import NodeConfig
+from wikibridge.config.parameters.nodes import GLOBAL, NodeConfig
 from wikibridge.config.parameters.policy import BankSettings, ReservationBucket
 from wikibridge.config.parameters.settings import Settings
 from wikibridge.config.parameters.standing import DAY, StandingReservation
@@ -129,9 +129,9 @@ def _complete_plain(draft: Draft) -> None:
         where = draft.plain.place("nodes", "set_attribute")
         draft.problems.warn(where, "NODESETATTRIBUTE has no effect without NODESETPOLICY")
     nodes = draft.objects["NODECFG"]
-    if "GLOBAL" in nodes:
-        message = "NODECFG[GLOBAL], for resources that no node owns, is not implemented"
-        draft.problems.error(nodes["GLOBAL"].where, message)
+    if (floating := nodes.get(GLOBAL)) and floating.values.keys() != {("gres",)}:
+        draft.problems.warn(floating.where, "of NODECFG[GLOBAL], only GRES has any effect")
+        floating.values.setdefault(("gres",), ())
     values["nodes", "named"] = dict(_inherit(NodeConfig(), nodes))
     values["queue", "buckets"] = _buckets(draft)
 

@@ -94,8 +94,9 @@ class Draft:
             except ValueError as error:
                 self.problems.error(where, f"{label}: {error}")
                 continue
-            if row and name != "RMCFG" and row.param.only not in ("", name.removesuffix("CFG")):
-                self.problems.warn(where, f"{label} is ignored: only {row.param.only}CFG has it")
+            only = [f"{kind}CFG" for kind in row.param.only.split()] if row else []
+            if only and name not in ("RMCFG", *only):
+                self.problems.warn(where, f"{label} is ignored: only {' or '.join(only)} has it")
             elif row:
                 self._set(entry, row, value, statement, label)
             elif name == "RMCFG" and attribute.upper() != "CSKEY":
@@ -154,17 +155,18 @@ class Draft:
         except ValueError as error:
             self.problems.error(statement.where, f"{label}: {error if text else 'needs a value'}")
             return
-        if isinstance(value, Limit) and row.path[-1][0] != "active" and value.soft != value.hard:
-            warn("the soft limit is ignored: only running jobs have one")
-            value = Limit(value.hard, value.hard)
-        if row.path in entry.values and not statement.replaces:
-            earlier = entry.values[row.path]
-            if row.param.adds:
-                value = _combine(earlier, value)
-            elif earlier != value:
-                warn(f"replaces the value given at {entry.places[row.path]}")
-        entry.values[row.path] = value
-        entry.places[row.path] = statement.where
+        for path, part in row.entries(value):
+            if isinstance(part, Limit) and path[-1][0] != "active" and part.soft != part.hard:
+                warn("the soft limit is ignored: only running jobs have one")
+                part = Limit(part.hard, part.hard)
+            if path in entry.values and not statement.replaces:
+                earlier = entry.values[path]
+                if row.param.adds:
+                    part = _combine(earlier, part)
+                elif earlier != part:
+                    warn(f"replaces the value given at {entry.places[path]}")
+            entry.values[path] = part
+            entry.places[path] = statement.where
 
     def settle_manager(self, name: str, entry: Entry) -> dict[str, str]:
         """Once a manager's type is known, warn of what it lacks, or give a plugin its options."""

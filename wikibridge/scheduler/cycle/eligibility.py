@@ -13,7 +13,7 @@ from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state import queue
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.queue import Jobs
-from wikibridge.scheduler.state.usage import METRICS, NODE, Cap, Meter
+from wikibridge.scheduler.state.usage import NODE, Cap, Meter
 
 
 def priorities(
@@ -51,7 +51,7 @@ class Eligibility:
         if policy.rejects_negative:
             order = order[(base.take(order) >= 0) | (self._priorities.take(order) >= 0)]
         self.jobs = ready.subset(order)
-        self._idle: defaultdict[Meter, list[float]] = defaultdict(lambda: [0.0] * len(METRICS))
+        self._idle: defaultdict[Meter, dict[int, float]] = defaultdict(lambda: defaultdict(float))
         self._eligible: Mask | None = None
         if cluster.intake.profiles.has_idle:
             self._apply_idle_limits()

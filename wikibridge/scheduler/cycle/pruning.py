@@ -8,6 +8,7 @@ from wikibridge.scheduler.arrays import Floats, Ints, Mask
 from wikibridge.scheduler.state import queue
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.queue import Jobs
+from wikibridge.scheduler.state.usage import METRICS
 
 _ROWS_PER_TRY = 3200
 """Pruning this many rows takes about as long as trying one job."""
@@ -23,7 +24,14 @@ _AMOUNTS: tuple[Callable[[Jobs], int | Ints | Floats], ...] = (
     lambda jobs: jobs.equivalents * jobs.wclimit,
 )
 """By metric of a limit, and last in equivalent-seconds, for the bank."""
-PES = len(_AMOUNTS) - 1
+PES = -1
+
+
+def amounts_of(jobs: Jobs, metric: int) -> int | Ints | Floats:
+    """What starting each job would add to a metric."""
+    if metric >= len(METRICS):
+        return jobs.limited_gres(metric - len(METRICS))
+    return _AMOUNTS[metric](jobs)
 
 
 class Headroom:
@@ -48,7 +56,7 @@ class Headroom:
         profiles, allowed = jobs.column(queue.PROFILE), np.ones(len(jobs), np.bool_)
         for metric in list(self._room):
             room = self._wide(metric, int(profiles.max(initial=0)) + 1)
-            allowed &= room.take(profiles) >= _AMOUNTS[metric](jobs)
+            allowed &= room.take(profiles) >= amounts_of(jobs, metric)
         return allowed
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from wikibridge.model import Quota
 from wikibridge.scheduler.arrays import Floats, Mask
 from wikibridge.scheduler.cluster import Cluster
@@ -72,10 +74,8 @@ class Rules:
         amounts = self._accounting.amounts(record)
         for cap in record.context.profile.limits.active:
             if (amount := amounts[cap.metric]) > (room := self._accounting.room(cap, hard)):
-                limit = cap.hard if hard else cap.soft
-                return Objection(
-                    partial(cap.refusal, amount, limit - room, limit), cap.metric, room
-                )
+                used, limit = self._accounting.used(cap), cap.hard if hard else cap.soft
+                return Objection(partial(cap.refusal, amount, used, limit), cap.metric, room)
         return None
 
     def _over_quota(self, record: JobRecord) -> Objection | None:
@@ -124,7 +124,10 @@ class Rules:
     def node_excess(
         self, record: JobRecord, allocation: Allocation, hard: bool
     ) -> tuple[Cap, int] | None:
-        """For a job that asks for no number of nodes: a MAXNODE that these nodes would pass."""
+        """A MAXGRES, or the MAXNODE of a job that names no number, that these nodes would pass."""
+        if record.shape.gres and record.context.profile.limits.gres_caps:
+            if excess := self._accounting.gres_excess(record, allocation, hard):
+                return excess
         if record.shape.totals.nodes or not record.context.profile.limits.node_caps:
             return None
         nodes = {(self._cluster.name, node) for _, node, _, _ in allocation}
@@ -137,6 +140,11 @@ class Rules:
     def nodes_within(self, cap: Cap, attempt: Attempt, hard: bool) -> Mask:
         """The nodes that count against the limit already, and the roomiest that it still allows."""
         cluster, record = self._cluster, attempt.record
+        if cap.gres:
+            every = np.arange(len(cluster.table.nodes))
+            room = cluster.placer.room(attempt, record.shape.needs[0], every)
+            room = room * cluster.placer.suitable(record)
+            return self._accounting.nodes_within_gres(cap, record, room, hard)
         counted = self._accounting.meter(cap).nodes
         within = cluster.table.mask(node for name, node in counted if name == cluster.name)
         others = (cluster.placer.suitable(record) & ~within).nonzero()[0]

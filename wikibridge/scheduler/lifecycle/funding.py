@@ -11,6 +11,8 @@ from wikibridge.scheduler.state.stored import Overrides
 def lien_for(cluster: Cluster, record: JobRecord) -> float:
     by_equivalents = cluster.policy.teller.by_equivalents
     size = cluster.accounting.equivalents(record) if by_equivalents else record.shape.procs
+    if record.shape.gres:
+        size += cluster.policy.teller.surcharge(cluster.accounting.gres_of(record))
     return size * record.wclimit
 
 

@@ -119,7 +119,7 @@ class Listing:
         self._lists = Report(
             reservations=cluster.calendar.managers,
             class_limits=list(cluster.class_limits.values()),
-            quotas=list(cluster.planner.quotas.listed.values()),
+            quotas=cluster.planner.quotas.reported,
         )
 
     def add(self, report: Report) -> None:

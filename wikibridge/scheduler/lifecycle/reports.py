@@ -80,7 +80,7 @@ def _apply_lists(cluster: Cluster, report: Report) -> None:
         cluster.class_limits = {limits.name: limits for limits in report.class_limits}
         cluster.intake.outdated = True
     if report.quotas is not None:
-        cluster.planner.quotas.listed = {quota.name: quota for quota in report.quotas}
+        cluster.planner.quotas.relist(report.quotas, cluster.policy.floating)
         cluster.planner.version += 1
     if cluster.intake.outdated:
         queueing.revise_all(cluster)

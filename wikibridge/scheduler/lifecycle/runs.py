@@ -152,7 +152,8 @@ def _follow(cluster: Cluster, record: JobRecord, run: Run, job: Job) -> bool:
     late = before.start + _CLOCK_SLACK < job.start_time <= cluster.now
     late = late and job.start_time != before.job.start_time
     run.stored = replace(before, job=job, confirmed=True)
-    if _booked_part(old) != _booked_part(job) or cluster.policy.plugins.admissions:
+    amended = record.job is not old or cluster.policy.plugins.admissions
+    if amended or _booked_part(old) != _booked_part(job):
         queueing.revise(cluster, record, job)
     else:
         record.reported = record.job = job
@@ -168,7 +169,8 @@ def _follow(cluster: Cluster, record: JobRecord, run: Run, job: Job) -> bool:
 def _count_cpu_time(cluster: Cluster, record: JobRecord, seconds: int) -> bool:
     counts = seconds > 0 and cluster.site.fairshare.settings.policy == "UTILIZEDPS"
     if counts:
-        cluster.site.fairshare.change(record.profile, 0, cluster.now, seconds)
+        usage = seconds * cluster.accounting.usage_factor(record)
+        cluster.site.fairshare.change(record.profile, 0, cluster.now, usage)
     return counts
 
 
@@ -210,6 +212,7 @@ def close(cluster: Cluster, record: JobRecord, last: Job, state: str) -> Finishe
         run = Run(StoredRun(cluster.name, last, (), min(last.start_time, now), confirmed=True))
         adopt(cluster, record, run, Event.SEEN_RUNNING, run.stored.start)
     start, charge, procs, nodes, backfilled = 0, 0.0, record.shape.procs, 0, False
+    wclimit = record.wclimit
     if run:
         stored = run.stored
         if state == JobState.REMOVED and not (stored.confirmed or last.start_time or run.accepted):
@@ -227,7 +230,7 @@ def close(cluster: Cluster, record: JobRecord, last: Job, state: str) -> Finishe
         procs=procs,
         nodes=nodes,
         memory=record.shape.totals.memory,
-        wclimit=record.wclimit,
+        wclimit=wclimit,
         queue_time=job.queue_time,
         start=start,
         end=end,
@@ -252,6 +255,6 @@ def _price(cluster: Cluster, record: JobRecord, last: Job, state: str, end: int)
     suspended_for = max(stored.suspended_for, last.suspended_for)
     seconds = max(0, (stored.suspended_since or end) - stored.start - suspended_for)
     success = state == JobState.COMPLETED or seconds >= record.wclimit
-    equivalents = max(procs, cluster.accounting.equivalents(record))
+    size = max(procs, cluster.accounting.equivalents(record)) if teller.by_equivalents else procs
     cpu_seconds = max(last.cpu_seconds, stored.job.cpu_seconds)
-    return teller.price(procs, equivalents, seconds, cpu_seconds, success)
+    return teller.price(size, cluster.accounting.gres_of(record), seconds, cpu_seconds, success)

@@ -1,6 +1,6 @@
 """Amounts that jobs share wherever they run, such as licences, over time."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from copy import copy
 from itertools import chain
 from typing import NamedTuple
@@ -20,6 +20,8 @@ class Quotas:
 
     def __init__(self) -> None:
         self.listed: Mapping[str, Quota] = {}
+        self.reported: Sequence[Quota] = ()
+        """Those of the listed that are the manager's, and not the site's."""
         self.used: dict[str, int] = {}
         self._holders: dict[str, dict[Hashable, _Draw]] = {}
         self._reserved: dict[str, list[_Draw]] = {}
@@ -31,6 +33,10 @@ class Quotas:
         twin.used, twin._holders = self.used.copy(), self._holders.copy()
         twin._reserved, twin._shared = {}, set(self._holders)
         return twin
+
+    def relist(self, reported: Sequence[Quota], floating: Sequence[Quota]) -> None:
+        self.reported = reported
+        self.listed = {quota.name: quota for quota in (*reported, *floating)}
 
     def take(self, holder: Hashable, draws: Counts, end: int) -> None:
         for name, amount in draws:

@@ -1,16 +1,21 @@
 """Usage accounting: what started jobs hold in the planner, under limits and in fairshare."""
 
-from collections import ChainMap
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterator, Mapping, MutableMapping
 from copy import copy
 
-from wikibridge.scheduler.arrays import FOREVER
+import numpy as np
+
+from wikibridge.model.gres import common_name, family_of
+from wikibridge.scheduler.arrays import FOREVER, Ints, Mask
 from wikibridge.scheduler.interfaces import RunningJob
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.planner import Pieces
 from wikibridge.scheduler.policy.fairshare import Fairshare
+from wikibridge.scheduler.policy.speeds import asked_limit, at_speed, node_speeds
 from wikibridge.scheduler.state.jobs import JobRecord, Run
 from wikibridge.scheduler.state.nodes import NodeTable
+from wikibridge.scheduler.state.requests import Allocation
 from wikibridge.scheduler.state.usage import Cap, Meter, Use
 
 _KEPT_WHILE_SUSPENDED = ("memory", "disk", "swap", "gres:")
@@ -35,6 +40,8 @@ class Accounting:
         """No started job needs attention before this."""
         self._own_meters: dict[Meter, Meter] | None = None
         """In a snapshot, its copies of the meters that it has counted on."""
+        self._while_waiting: dict[Run, tuple[int, int]] = {}
+        """Under USEMACHINESPEED, the limit and duration that each job had before it started."""
 
     def snapshot(self, table: NodeTable) -> "Accounting":
         """Return a copy on which runs can be attached with no effect on this one."""
@@ -45,8 +52,17 @@ class Accounting:
 
     def attach(self, record: JobRecord, run: Run, since: int, pieces: Pieces | None = None) -> None:
         """Count the run, and in fairshare from `since`. `pieces` saves working those out again."""
+        pieces = pieces or self.pieces_of(record, run)
+        self._attach(record, run, since, pieces)
+        if record.shape.typed and self._own_meters is None:
+            self._retype_neighbours(record, pieces)
+
+    def _attach(self, record: JobRecord, run: Run, since: int, pieces: Pieces) -> None:
         stored, profile, planner = run.stored, record.context.profile, self._table.planner
-        pieces, end = pieces or self.pieces_of(record, run), record.end_of(stored)
+        live = self._own_meters is None
+        if self._table.settings.nodes.scales_limits and pieces and live:
+            self._scale_limit(record, run, float(node_speeds(self._table).take(list(pieces)).min()))
+        end = record.end_of(stored)
         procs = run.procs = sum([each[PROCS] for each in pieces.values()]) or record.shape.procs
         until = end - record.wclimit + record.duration
         # A job that has outlived its planned duration is planned to its limit.
@@ -58,17 +74,36 @@ class Accounting:
         planner.book(run.booking)
         self.runs[run] = record
         self.procs += procs
+        gres = self.gres_of(record, pieces)
         if profile.limits.meters:
             asked = record.shape.totals
             # As in Maui, whole nodes count against MAXPROC once the job is seen to hold them.
             held = max(procs, asked.procs) if stored.confirmed else asked.procs
-            sums = (1, held, asked.nodes, held * end, self.equivalents(record), end, asked.memory)
-            run.counted = Use(sums, self._manager, tuple(pieces))
+            equivalents = self.equivalents(record, gres)
+            sums = (1, held, asked.nodes, held * end, equivalents, end, asked.memory)
+            limited = [gres.get(name, 0) for name in profile.limits.gres]
+            run.counted = Use((*sums, *limited), self._manager, tuple(pieces))
         policy = self._fairshare.settings.policy
-        live = self._own_meters is None
         if policy.startswith("DEDICATED") and live and not stored.suspended_since:
-            run.rate = procs if policy == "DEDICATEDPS" else max(procs, self.equivalents(record))
+            size = procs if policy == "DEDICATEDPS" else max(procs, self.equivalents(record, gres))
+            run.rate = size * self.usage_factor(record)
         self._count(record, run, 1, since)
+
+    def _scale_limit(self, record: JobRecord, run: Run, speed: float) -> None:
+        wclimit, duration = self._while_waiting[run] = record.wclimit, record.duration
+        asked = asked_limit(record.job, record.profile, self._table.settings.jobs)
+        record.wclimit = at_speed(asked, speed)
+        record.duration = max(duration * record.wclimit // wclimit, 1)
+
+    def _retype_neighbours(self, record: JobRecord, pieces: Pieces) -> None:
+        """A job has turned out to hold a type on which we had booked others that named none."""
+        planner, types = self._table.planner, [r for _, rows in record.shape.typed for r in rows]
+        short = [n for n in pieces if (planner.free[types, n] < -planner.outside[types, n]).any()]
+        for run, other in list(self.runs.items()) if short else ():
+            beside = run.booking and not run.booking.pieces.keys().isdisjoint(short)
+            if beside and other is not record and other.shape.typed:
+                self.detach(other, run, planner.now)
+                self._attach(other, run, planner.now, self.pieces_of(other, run))
 
     def detach(self, record: JobRecord, run: Run, until: int) -> None:
         assert run.booking
@@ -77,6 +112,8 @@ class Accounting:
         self.procs -= run.procs
         self._count(record, run, -1, until)
         run.booking, run.counted, run.rate = None, None, 0
+        if self._while_waiting and self._own_meters is None and run in self._while_waiting:
+            record.wclimit, record.duration = self._while_waiting.pop(run)
 
     def recount(self, now: int) -> None:
         """Add every run to the meters and the fairshare rates, after those have been cleared."""
@@ -99,8 +136,64 @@ class Accounting:
 
     def room(self, cap: Cap, hard: bool) -> float:
         """How much more the limit allows."""
-        used = self.meter(cap).used(cap.metric, self._table.planner.now)
-        return (cap.hard if hard else cap.soft) - used
+        room = (cap.hard if hard else cap.soft) - self.used(cap)
+        # To be over MAXGRES must not stop the jobs that need none of that resource.
+        return max(room, 0) if cap.gres else room
+
+    def used(self, cap: Cap) -> float:
+        return self.meter(cap).used(cap.metric, self._table.planner.now)
+
+    def usage_factor(self, record: JobRecord) -> float:
+        """What a started job's fairshare usage is multiplied by."""
+        factor, run = record.context.profile.fs_scaling, record.run
+        if self._fairshare.settings.by_speed and run and run.booking and run.booking.pieces:
+            factor *= float(node_speeds(self._table).take(list(run.booking.pieces)).mean())
+        return factor
+
+    def gres_of(self, record: JobRecord, pieces: Pieces | None = None) -> dict[str, int]:
+        """The generic resources that a job holds in these pieces, or its own, or else asks for.
+
+        Only nodes show its types, and how often it takes what it needs once on each node.
+        """
+        if not record.shape.gres:
+            return {}
+        if pieces is None:
+            pieces = record.run.booking.pieces if record.run and record.run.booking else {}
+        held = Counter[str]()
+        for name, row in self._table.resources.items() if pieces else ():
+            if name.startswith("gres:"):
+                amount = sum(amounts.get(row, 0) for amounts in pieces.values())
+                held[common_name(name.removeprefix("gres:"))] += amount
+        asked = dict(record.shape.gres)
+        return asked | {name: n for name, n in held.items() if n > asked.get(name, 0)}
+
+    def gres_excess(
+        self, record: JobRecord, allocation: Allocation, hard: bool
+    ) -> tuple[Cap, int] | None:
+        """A MAXGRES that the job would pass on these nodes, and what it would add to it."""
+        held = self.gres_of(record, record.shape.pieces(allocation, self._table))
+        for cap in record.context.profile.limits.gres_caps:
+            if (amount := held.get(cap.gres, 0)) > self.room(cap, hard):
+                return cap, amount
+        return None
+
+    def nodes_within_gres(self, cap: Cap, record: JobRecord, room: Ints, hard: bool) -> Mask:
+        """The nodes on which a job is likeliest to keep within a MAXGRES that it would pass.
+
+        Those are the nodes without the resource, and as many of the roomiest as the limit allows.
+        `room` is the tasks that fit on each node.
+        """
+        table, request = self._table, record.shape.needs[0].request
+        within: Mask = table.derived(_gres_columns)[cap.gres] == 0
+        others, wanted = (~within & (room > 0)).nonzero()[0], family_of(cap.gres)
+        others = others.take((-room.take(others)).argsort(kind="stable"))
+        each, once = (
+            sum(n for name, n in counts if common_name(name) == wanted)
+            for counts in (request.gres, request.node_gres)
+        )
+        taken = (np.minimum(room.take(others), request.tasks) * each + once).cumsum()
+        within[others.compress(taken <= self.room(cap, hard))] = True
+        return within
 
     def pieces_of(self, record: JobRecord, run: Run) -> Pieces:
         """What a started job takes while it runs, on those of its nodes that are known."""
@@ -131,7 +224,7 @@ class Accounting:
         assert record.run
         return self.split_by_suspension(self.pieces_of(record, record.run))[1]
 
-    def equivalents(self, record: JobRecord) -> float:
+    def equivalents(self, record: JobRecord, gres: Mapping[str, int] | None = None) -> float:
         """Its largest share of any of the cluster's resources, in processors."""
         asked, worth = record.shape.totals, self._table.procs_per_mb
         return max(
@@ -139,12 +232,13 @@ class Accounting:
             asked.memory * worth["memory"],
             asked.disk * worth["disk"],
             asked.swap * worth["swap"],
+            self._table.gres_equivalents(gres or self.gres_of(record)) if record.shape.gres else 0,
         )
 
     def amounts(self, record: JobRecord) -> tuple[float, ...]:
         """What starting a job would add to each metric of a limit."""
         asked, wclimit, equivalents = record.shape.totals, record.wclimit, self.equivalents(record)
-        return (
+        sums = (
             1,
             asked.procs,
             asked.nodes,
@@ -153,6 +247,19 @@ class Accounting:
             wclimit,
             asked.memory,
         )
+        if not (limited := record.context.profile.limits.gres):
+            return sums
+        gres = self.gres_of(record)
+        return *sums, *[gres.get(name, 0) for name in limited]
+
+
+def _gres_columns(table: NodeTable) -> dict[str, Ints]:
+    """What each node has of each generic resource, by its common name."""
+    columns = defaultdict[str, Ints](lambda: np.zeros(len(table.nodes), np.int64))
+    for index, node in enumerate(table.nodes):
+        for name, count in node.gres:
+            columns[common_name(name)][index] = count
+    return columns
 
 
 def running_job(record: JobRecord, run: Run) -> RunningJob:

@@ -2,12 +2,13 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from operator import attrgetter
 
 from msgspec.structs import replace
 
-from wikibridge.config.parameters.policy import BankSettings
+from wikibridge.config import Settings
+from wikibridge.model.gres import worth
 from wikibridge.scheduler.interfaces import Bank
 from wikibridge.scheduler.policy.plugins import Fault, Plugins
 from wikibridge.scheduler.state.stored import Balance, BankCall, BankEntry, Hook, Journal, Lien
@@ -81,12 +82,18 @@ class Teller:
     """Applies the charge policy, and deals with whichever bank is in use."""
 
     def __init__(
-        self, settings: BankSettings, ledger: Ledger, backlog: Backlog, plugins: Plugins
+        self, settings: Settings, ledger: Ledger, backlog: Backlog, plugins: Plugins
     ) -> None:
-        self.settings, self._backlog, self._plugins = settings, backlog, plugins
+        self.settings, self._backlog, self._plugins = settings.bank, backlog, plugins
         self._bank: Bank = plugins.banks[-1] if plugins.banks else ledger
-        self.enabled = bool(plugins.banks) or settings.type != "NONE"
-        self.by_equivalents = settings.charge_policy.endswith("PE")
+        self.enabled = bool(plugins.banks) or settings.bank.type != "NONE"
+        self.by_equivalents = settings.bank.charge_policy.endswith("PE")
+        # Equivalents hold the rates already.
+        self._rates = {} if self.by_equivalents else dict(settings.nodes.gres_rates)
+
+    def surcharge(self, gres: Mapping[str, int]) -> float:
+        """What GRESRATES adds for each second that a job holds these generic resources."""
+        return sum(worth(gres, self._rates).values()) if self._rates else 0
 
     def funds(self, account: str) -> float | None:
         """None if the bank fails, and JFACTION says that this stops jobs."""
@@ -123,14 +130,14 @@ class Teller:
         self._plugins.call(self._bank, method, *arguments)
 
     def price(
-        self, procs: int, equivalents: float, seconds: int, cpu_seconds: int, success: bool
+        self, size: float, gres: Mapping[str, int], seconds: int, cpu_seconds: int, success: bool
     ) -> float:
+        """`size` is the job's processors or, under a policy that charges them, its equivalents."""
         policy = self.settings.charge_policy
         if policy.startswith("DEBITSUCCESSFUL") and not success:
             return 0.0
-        if policy.endswith("CPU"):
-            return float(cpu_seconds)
-        return float((equivalents if self.by_equivalents else procs) * seconds)
+        used = cpu_seconds if policy.endswith("CPU") else size * seconds
+        return float(used + self.surcharge(gres) * seconds)
 
 
 def _funds(bank: Bank, account: str) -> float:

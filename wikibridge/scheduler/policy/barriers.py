@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from wikibridge.config.parameters.policy import JobSettings
 from wikibridge.model import JobState
+from wikibridge.scheduler.policy.speeds import asked_limit
 from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.stored import Overrides
@@ -43,7 +44,8 @@ def _too_big(record: JobRecord, settings: JobSettings) -> Refusal | None:
     if not profile.size_bounds:
         return None
     procs, nodes = record.shape.procs, record.shape.totals.nodes
-    sizes = {"WC": record.wclimit, "PROC": procs, "NODE": nodes, "PS": procs * record.wclimit}
+    wclimit = asked_limit(record.job, profile, settings)
+    sizes = {"WC": wclimit, "PROC": procs, "NODE": nodes, "PS": procs * wclimit}
     for rule, metric, bound, whose in profile.size_bounds:
         size = sizes[metric]
         if size < bound if rule == "MINPROC" else size > bound:

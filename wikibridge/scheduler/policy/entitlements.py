@@ -1,5 +1,6 @@
 """Works out what a job's credentials entitle it to: QOS, partitions, flags and limits."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 
 from wikibridge.config import Settings
@@ -139,6 +140,7 @@ class Profiles:
             refusal=refusal or no_partition,
             overrun=next((h.overrun for h in holders if h.overrun is not None), None),
             default_wclimit=next((h.default_wclimit for h in holders if h.default_wclimit), 0),
+            fs_scaling=math.prod(credential.fs_scaling for credential in settings.values()),
         )
 
 

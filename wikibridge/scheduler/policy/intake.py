@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping
 
+from msgspec.structs import replace
+
 from wikibridge.model import ClassLimits, Job
-from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.planner.windows import Access
 from wikibridge.scheduler.policy.entitlements import Profiles
+from wikibridge.scheduler.policy.limits import floating_quota
 from wikibridge.scheduler.policy.policy import Policy
+from wikibridge.scheduler.policy.speeds import asked_limit, at_speed, slowest_suited
 from wikibridge.scheduler.state.credentials import JobContext, Profile, QueueClass
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.nodes import NodeTable
@@ -14,7 +17,6 @@ from wikibridge.scheduler.state.requests import Shapes
 from wikibridge.scheduler.state.reservations import Calendar
 from wikibridge.scheduler.state.stored import Overrides
 
-_LONGEST_JOB = FOREVER >> 6
 _PREEMPTING = frozenset({"PREEMPTOR", "RESTARTPREEMPT"})
 
 
@@ -44,7 +46,7 @@ class Intake:
         self.queue_classes: dict[QueueClass, int] = {}
         self.has_privileged = False
         """Whether any job may preempt, or reserve out of turn."""
-        self._shapes = Shapes(settings, table)
+        self._shapes, self._table = Shapes(settings, table), table
 
     def admit(self, reported: Job, overrides: Overrides | None, now: int) -> JobRecord:
         """Work out a record for the job. This books nothing."""
@@ -56,9 +58,14 @@ class Intake:
         key = (profile, job.reservation, shape.private)
         if (context := self.contexts.get(key)) is None:
             context = self.contexts[key] = self._context(*key)
-        wclimit = job.wclimit or profile.default_wclimit or self._settings.jobs.default_wclimit
-        wclimit = min(max(wclimit, 1), _LONGEST_JOB)
+        if shape.floating:
+            draws = dict(job.quotas) | {floating_quota(name): n for name, n in shape.floating}
+            job = replace(job, quotas=tuple(draws.items()))
+        wclimit = asked_limit(job, profile, self._settings.jobs)
         duration = plugins.plan_duration(job, wclimit) if plugins.durations else wclimit
+        if self._settings.nodes.scales_limits:
+            speed = slowest_suited(shape, profile, self._table)
+            wclimit, duration = at_speed(wclimit, speed), at_speed(duration, speed)
         return JobRecord(reported, job, context, shape, wclimit, duration, rejection, now)
 
     def check_terms(self) -> None:

@@ -4,13 +4,22 @@ from collections.abc import Iterable, Iterator, Mapping
 from weakref import WeakValueDictionary
 
 from wikibridge.config.parameters.credentials import (
+    GRES,
     CredentialKind,
     Credentials,
     Limit,
     LimitKey,
 )
-from wikibridge.model import ClassLimits
+from wikibridge.model import ClassLimits, Counts
+from wikibridge.model.gres import common_name
 from wikibridge.scheduler.state.usage import METRICS, NODE, Cap, Limits, Meter
+
+FLOATING = "floating resource"
+
+
+def floating_quota(name: str) -> str:
+    """The name of the quota on which jobs draw for a resource of NODECFG[GLOBAL]."""
+    return f"{FLOATING} {name}"
 
 
 def _exempt(flags: frozenset[str], kind: str, key: LimitKey) -> bool:
@@ -26,8 +35,18 @@ def _exempt(flags: frozenset[str], kind: str, key: LimitKey) -> bool:
 class Throttle:
     """The meters of all managers' jobs."""
 
-    def __init__(self, credentials: Credentials) -> None:
+    def __init__(self, credentials: Credentials, shared: Counts = ()) -> None:
+        """`shared` are the floating resources that several managers draw on."""
         self._credentials = credentials
+        self._shared: dict[LimitKey, Limit] = {
+            ("active", GRES + common_name(name)): Limit(count, count) for name, count in shared
+        }
+        tables: list[Mapping[LimitKey, Limit]] = [self._shared]
+        for each in (credentials.system, *credentials.named.values()):
+            tables += each.limits, each.overrides, *each.member_limits.values()
+        limited = sorted({name for table in tables for _, name in table if name.startswith(GRES)})
+        self._metrics = [*METRICS, *limited]
+        self._gres = tuple(name.removeprefix(GRES) for name in limited)
         self.meters: WeakValueDictionary[str, Meter] = WeakValueDictionary()
         """Each lasts as long as some profile counts on it."""
 
@@ -44,21 +63,23 @@ class Throttle:
             if kind == "qos":
                 limits = {**limits, **overrides}
             if limits:
-                meters.append(
-                    self.meters.setdefault(label, Meter(label, ("active", "NODE") in limits))
-                )
+                new = Meter(label, ("active", "NODE") in limits, [0] * len(self._metrics))
+                meters.append(self.meters.setdefault(label, new))
             for key, limit in limits.items():
                 scope, metric = key
-                overridden = key in overrides and kind not in ("queue", "system")
+                overridden = key in overrides and kind not in ("queue", "system", "floating")
                 if scope != "job" and not _exempt(flags, kind, key):
                     limit = overrides[key] if overridden else limit
-                    name = f"{'O' * overridden}MAX{'I' * (scope == 'idle')}{metric}"
+                    word, _, gres = metric.partition(":")
+                    name = f"{'O' * overridden}MAX{'I' * (scope == 'idle')}{word}"
+                    name = FLOATING if kind == "floating" else name
                     soft = limit.soft if scope == "active" else limit.hard
-                    cap = Cap(meters[-1], METRICS.index(metric), soft, limit.hard, name)
+                    cap = Cap(meters[-1], self._metrics.index(metric), soft, limit.hard, name, gres)
                     caps[scope].append(cap)
         active = tuple(caps["active"])
         node_caps = tuple(cap for cap in active if cap.metric == NODE)
-        return Limits(tuple(meters), active, tuple(caps["idle"]), node_caps)
+        gres_caps = tuple(cap for cap in active if cap.gres)
+        return Limits(tuple(meters), active, tuple(caps["idle"]), node_caps, self._gres, gres_caps)
 
     def _sources(
         self, names: Mapping[CredentialKind, str], manager: str, queue: ClassLimits | None
@@ -71,6 +92,7 @@ class Throttle:
                 label = f"{inner} {member} in {kind} {name}"
                 yield inner, label, credential.limits_for(inner, member)
         yield "system", "the system", self._credentials.system.limits
+        yield "floating", "all managers", self._shared
         if queue:
             own: Iterable[tuple[str, int]] = (
                 ("", queue.max_jobs),

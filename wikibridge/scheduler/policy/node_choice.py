@@ -6,6 +6,7 @@ from wikibridge.config.parameters.formula import Formula
 from wikibridge.scheduler.arrays import Floats, Ints
 from wikibridge.scheduler.interfaces import NodeChoice, NodeOffer
 from wikibridge.scheduler.planner.demand import PROCS
+from wikibridge.scheduler.policy.speeds import node_speeds
 from wikibridge.scheduler.state.nodes import NodeTable
 
 _SIZES = {"PROCS": "procs", "MEM": "memory", "DISK": "disk", "SWAP": "swap"}
@@ -13,7 +14,7 @@ _SIZES = {"PROCS": "procs", "MEM": "memory", "DISK": "disk", "SWAP": "swap"}
 
 def speeds(table: NodeTable) -> Floats:
     """Relative speeds if nodes differ in them, and otherwise processor speeds."""
-    relative = table.column("speed", lambda node, _: node.speed)
+    relative = node_speeds(table)
     if len(relative) and relative.min() < relative.max():
         return relative
     return table.column("proc speed", lambda _, config: config.proc_speed)

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from wikibridge.config import Settings
+from wikibridge.model import Quota
 from wikibridge.scheduler.policy.backfill import built_in_backfill
 from wikibridge.scheduler.policy.bank import Backlog, Ledger, Teller
 from wikibridge.scheduler.policy.distribution import Pack, RoundRobin
-from wikibridge.scheduler.policy.limits import Throttle
+from wikibridge.scheduler.policy.limits import FLOATING, Throttle, floating_quota
 from wikibridge.scheduler.policy.plugins import PluginCalls, Plugins
 from wikibridge.scheduler.policy.recommended import Recommended
 
@@ -40,11 +41,13 @@ class Policy:
 
         self.jobs = settings.jobs
         """Bounds on one job, and what follows a failed start or an overrun."""
-        self.throttle = Throttle(settings.credentials)
+        floating = settings.nodes.floating
+        self.floating = [Quota(floating_quota(n), size, FLOATING, True) for n, size in floating]
+        self.throttle = Throttle(settings.credentials, floating if settings.managers[1:] else ())
         targets = [credential.fs_target for credential in settings.credentials.named.values()]
         capped = any(target and target.kind == "cap" for target in targets)
         self.has_share_caps = capped and settings.fairshare.policy != "NONE"
-        self.teller = Teller(settings.bank, ledger, backlog, self.plugins)
+        self.teller = Teller(settings, ledger, backlog, self.plugins)
         self.cancels_unfunded = settings.bank.failure_action == "CANCEL"
 
 

@@ -15,7 +15,6 @@ from wikibridge.scheduler.policy.barriers import timed_barrier
 from wikibridge.scheduler.queries.shortage import impossibility, in_the_way, lack, lasting_obstacle
 from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state.jobs import JobRecord, RunState
-from wikibridge.scheduler.state.usage import NODE
 from wikibridge.text import format_duration
 
 _JOBS_AHEAD = Refusal("priority", "jobs ahead of it take the nodes or the allowance that is left")
@@ -87,7 +86,9 @@ class Explainer:
 
     def _remembered(self, record: JobRecord) -> Refusal:
         cluster, context = self.snapshot, record.context
-        if cluster.policy.plugins.choose_nodes or context.profile.limits.node_caps:
+        limits = context.profile.limits
+        particular = record.job.switch_wait or (record.shape.gres and limits.gres_caps)
+        if particular or cluster.policy.plugins.choose_nodes or limits.node_caps:
             return self._unplaced(record)
         span = cluster.planner.shortest_alike(record.duration, record.wclimit, context.access)
         timed = context.confined_to is not None or cluster.planner.windows.all
@@ -117,7 +118,7 @@ class Explainer:
             cap, more = attempt.throttled
             # Fewer nodes may do once others are free.
             return replace(
-                cap.refusal(more, cluster.accounting.meter(cap).used(NODE, now), cap.hard),
+                cap.refusal(more, cluster.accounting.used(cap), cap.hard),
                 never=False,
             )
         if allocation:

@@ -30,6 +30,8 @@ class Profile:
     refusal: Refusal | None
     overrun: int | None
     default_wclimit: int
+    fs_scaling: float = 1.0
+    """The product of its class's and its QOS's FSSCALINGFACTOR."""
     size_bounds: tuple[tuple[str, str, int, str], ...] | None = None
     """Filled in on first use."""
 

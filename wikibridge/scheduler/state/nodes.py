@@ -1,9 +1,10 @@
 """One manager's nodes, with the site's settings applied, in columns."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -11,11 +12,14 @@ from msgspec.structs import replace
 
 from wikibridge.config import Settings
 from wikibridge.config.parameters.nodes import NodeConfig, match_hosts
-from wikibridge.model import GPU_NAMES, Node, NodeState
+from wikibridge.model import GPU_NAMES, Node, NodeState, with_totals
+from wikibridge.model.gres import common_name, family_of, worth
+from wikibridge.model.nodes import SWITCH
 from wikibridge.scheduler.arrays import PLENTY, Floats, Ints, Mask
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.planner import Planner
 
+T = TypeVar("T")
 DEFAULT_PARTITION = "DEFAULT"
 SIZES = ("procs", "memory", "disk", "swap")
 ABSENT = "absent"
@@ -28,6 +32,8 @@ class Vocabulary(Struct, frozen=True):
     counted: frozenset[str] = frozenset(SIZES)
     classes: bool = False
     by_user: bool = False
+    speeds: frozenset[Hashable] = frozenset()
+    """Under USEMACHINESPEED, where they decide jobs' limits: the nodes whose speed is not 1."""
 
 
 def _fixed(node: Node) -> tuple[object, ...]:
@@ -37,6 +43,13 @@ def _fixed(node: Node) -> tuple[object, ...]:
         *(node.arch, node.os, node.networks, node.partition, node.speed, node.max_tasks),
         *(node.available_until, node.host, node.sharing),
     )
+
+
+def _free_totals(node: Node) -> dict[str, int]:
+    """A total that the manager does not give is the sum of the types, where it gives them all."""
+    free = dict(node.free_gres)
+    unknown = {family_of(name) for name, _ in node.gres if name not in free}
+    return {n: count for n, count in with_totals(node.free_gres).items() if n not in unknown} | free
 
 
 class NodeTable:
@@ -124,14 +137,18 @@ class NodeTable:
     def _store(self, index: int, node: Node) -> None:
         self._reported[index] = node
         config = self.configs[index]
-        if config.partition or config.features or config.gres or config.speed:
+        if config.partition or config.features or config.gres or config.speed or config.switches:
+            switches = (SWITCH + name for name in config.switches)
             node = replace(
                 node,
                 partition=config.partition or node.partition,
-                features=node.features.union(config.features),
+                features=node.features.union(config.features, switches),
                 gres=tuple(dict(node.gres + config.gres).items()),
                 speed=config.speed or node.speed,
             )
+        if node.gres and any(":" in name for name, _ in node.gres):
+            gres, free = with_totals(node.gres), _free_totals(node)
+            node = replace(node, gres=tuple(gres.items()), free_gres=tuple(free.items()))
         self.nodes[index] = node
 
     def _reshape(self, nodes: Sequence[tuple[int, Node]]) -> None:
@@ -149,7 +166,7 @@ class NodeTable:
             by_user |= bool(config.max_jobs_per_user or config.max_procs_per_user)
             self._capacities[index] = [self._size(index, name) for name in self.resources]
         classes = any(name.startswith("class:") for name in counted)
-        self.vocabulary = Vocabulary(frozenset(counted), classes, by_user)
+        self.vocabulary = Vocabulary(frozenset(counted), classes, by_user, self._speeds())
         self.planner.resize(len(self.resources), len(self.nodes))
         self.planner.one_user = np.array([c.access == "SINGLEUSER" for c in self.configs], np.bool_)
         self._memo = {}
@@ -158,6 +175,12 @@ class NodeTable:
         self.procs_per_mb = {n: totals[n] and procs / totals[n] for n in self.procs_per_mb}
         self._count_usable()
         self.measure(index for index, _ in nodes)
+
+    def _speeds(self) -> frozenset[Hashable]:
+        if not self.settings.nodes.scales_limits:
+            return frozenset()
+        nodes = (self.nodes[index] for index in self.index.values())
+        return frozenset((node.name, _fixed(node)) if node.speed != 1 else () for node in nodes)
 
     def _count_usable(self) -> None:
         self.usable = np.array([node.state.usable for node in self.nodes], np.bool_)
@@ -243,6 +266,17 @@ class NodeTable:
         figures: Floats = self._memo[name]
         return figures
 
+    def derived(self, make: "Callable[[NodeTable], T]") -> T:
+        """What a function makes of the nodes' fixed parts, kept until they change."""
+        if make not in self._memo:
+            self._memo[make] = make(self)
+        made: T = self._memo[make]
+        return made
+
+    def gres_equivalents(self, counts: Mapping[str, int]) -> float:
+        """The processors that the dearest of these generic resources is worth."""
+        return max(worth(counts, self.derived(_gres_rates)).values(), default=0.0)
+
     def size(self, resource: str) -> Floats:
         return self.column(resource, lambda node, _: getattr(node, resource))
 
@@ -320,3 +354,13 @@ class NodeTable:
             free = np.maximum(self.planner.free[PROCS], 0).compress(self.usable)
             self._free_procs = stamp, int(np.add.reduce(free))
         return self._free_procs[1]
+
+
+def _gres_rates(table: NodeTable) -> dict[str, float]:
+    """Unless the site sets a rate, all of a resource is worth all of the processors."""
+    totals = Counter[str]()
+    for node in table.nodes:
+        for name, count in node.gres:
+            totals[common_name(name)] += count if ":" not in name else 0
+    shares = {name: table.totals["procs"] / total for name, total in totals.items() if total}
+    return shares | dict(table.settings.nodes.gres_rates)

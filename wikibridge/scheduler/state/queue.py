@@ -1,6 +1,6 @@
 """The waiting jobs, in columns, in order of arrival."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from wikibridge.scheduler.state.stored import Overrides
     QUEUE_CLASS,
     KIND,
     QUOTAS,
+    GRES,
     WCLIMIT,
     DURATION,
     PROCS,
@@ -29,7 +30,7 @@ from wikibridge.scheduler.state.stored import Overrides
     DISK,
     SWAP,
     SIZES,
-) = range(18)
+) = range(19)
 WIDTH = SIZES + len(Sizes._fields)
 
 
@@ -43,7 +44,12 @@ def row_of(
     return (
         *(ready_at, since, bypass, -1 if system is None else system, relative - record.job.nice),
         *(context.profile.number, context.profile.user_number, context.class_number),
-        *(shape.kind ^ context.kind, hash(record.job.quotas), record.wclimit, record.duration),
+        *(
+            shape.kind ^ context.kind,
+            hash(record.job.quotas),
+            hash(shape.gres) if shape.gres else 0,
+        ),
+        *(record.wclimit, record.duration),
         *shape.totals,
         *shape.sizes,
     )
@@ -190,4 +196,18 @@ class Jobs:
         for column, name in ((MEMORY, "memory"), (DISK, "disk"), (SWAP, "swap")):
             if worth := self._nodes.procs_per_mb[name]:
                 np.maximum(most, self.column(column) * worth, out=most)
-        return most
+        return np.maximum(most, self.by_gres(self._nodes.gres_equivalents), out=most)
+
+    def by_gres(self, figure: Callable[[dict[str, int]], float]) -> Floats:
+        """A figure of each job's generic resources, worked out once for alike jobs; 0 for none."""
+        figures, keys = np.zeros(len(self.rows)), self.column(GRES)
+        if len(asking := keys.nonzero()[0]):
+            _, first, same = np.unique(keys.take(asking), return_index=True, return_inverse=True)
+            examples = map(self.record, asking.take(first).tolist())
+            figures[asking] = np.array([figure(dict(r.shape.gres)) for r in examples]).take(same)
+        return figures
+
+    def limited_gres(self, number: int) -> Floats:
+        """What each asks for of the generic resource that has this place in `Limits.gres`."""
+        names = self.record(0).profile.limits.gres if len(self.rows) else ()
+        return self.by_gres(lambda counts: counts.get(names[number], 0))

@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -12,10 +12,12 @@ from msgspec.structs import replace
 
 from wikibridge.config import Settings
 from wikibridge.config.parameters.credentials import UNSET, Credential
-from wikibridge.model import Bound, Counts, Job, Layout, NodeSet, Request
+from wikibridge.model import Bound, Counts, Job, Layout, NodeSet, Request, with_totals
+from wikibridge.model.gres import common_name, family_of
 from wikibridge.scheduler.arrays import PLENTY, Mask
 from wikibridge.scheduler.planner.demand import PROCS, Demand
 from wikibridge.scheduler.planner.planner import Pieces
+from wikibridge.scheduler.state.gres_types import TypedRows, add_types, typed_rows
 from wikibridge.scheduler.state.hosts import add_exclusion, is_divisible
 from wikibridge.scheduler.state.nodes import NodeTable
 
@@ -93,6 +95,8 @@ class Need:
     """The names of those."""
     slots: tuple[tuple[int, int], ...] = ()
     """The rest of what it takes, which counts on one node."""
+    families: frozenset[str] = frozenset()
+    """The generic resources that it takes from nodes, without their types."""
 
 
 class Totals(NamedTuple):
@@ -130,11 +134,23 @@ class Shape:
     sizes: Sizes
     """If a job does not fit, neither does one of the same kind with no smaller size."""
     layout: Layout | None = None
+    gres: Counts = ()
+    """The least that it holds in all of each generic resource, by their common names."""
+    floating: Counts = ()
+    """Those of them that belong to no node."""
+    typed: TypedRows = ()
 
-    def pieces(self, allocation: Allocation, table: NodeTable) -> Pieces:
-        """What the job takes from each node."""
+    def pieces(self, allocation: Allocation, table: NodeTable, start: int = 0) -> Pieces:
+        """What the job takes from each node, if it starts now or at a later `start`."""
         if self.layout:
-            return self._laid_out(allocation, self.layout, table)
+            pieces = self._laid_out(allocation, self.layout, table)
+        else:
+            pieces = self._shared_out(allocation, table)
+        if self.typed:
+            add_types(pieces, self.typed, table.planner, max(start, table.planner.now))
+        return pieces
+
+    def _shared_out(self, allocation: Allocation, table: NodeTable) -> Pieces:
         pieces: Pieces = {}
         capacity = table.planner.capacity
         for request, node, tasks, _ in allocation:
@@ -236,11 +252,33 @@ def _totals(requests: list[Request]) -> Totals:
     return Totals._make(min(total, _LARGEST_TOTAL) for total in totals)
 
 
+def _on_nodes(request: Request, floating: Container[str]) -> Request:
+    """Leave out the floating resources, and count each type under its family too."""
+
+    def kept(counts: Counts) -> Counts:
+        totals = with_totals(pair for pair in counts if pair[0] not in floating)
+        return tuple(totals.items())
+
+    if not (request.gres or request.node_gres):
+        return request
+    return replace(request, gres=kept(request.gres), node_gres=kept(request.node_gres))
+
+
+def _floating(requests: Sequence[Request], floating: Container[str]) -> Counter[str]:
+    """What is asked for once on each node is drawn once for the whole request."""
+    drawn = Counter[str]()
+    for request in requests:
+        drawn.update({name: n * max(request.tasks, 1) for name, n in request.gres})
+        drawn.update(dict(request.node_gres))
+    return Counter({name: n for name, n in drawn.items() if n > 0 and name in floating})
+
+
 class Shapes:
     def __init__(self, settings: Settings, table: NodeTable) -> None:
         self._settings, self._table = settings, table
         self._known: dict[tuple[object, ...], Shape] = {}
         nodes = settings.nodes
+        self._floating = dict(nodes.floating)
         self._node_set = (
             NodeSet(nodes.set_policy, nodes.set_attribute, nodes.set_list)
             if nodes.set_attribute
@@ -255,6 +293,7 @@ class Shapes:
             job.node_access,
             job.node_set,
             job.layout,
+            job.switches,
             dedicated,
         )
         if (shape := self._known.get(key)) is None:
@@ -269,7 +308,7 @@ class Shapes:
         access = job.node_access or job_class.node_access or settings.nodes.access
         if dedicated and access != "SINGLETASK":
             access = "SINGLEJOB"
-        asked = list(job.requests or (Request(),))
+        asked = [_on_nodes(request, self._floating) for request in job.requests or (Request(),)]
         if layout := _layout_of(job, access, settings.jobs.multi_node):
             asked = [_counting_nodes(request, layout) for request in asked]
         requests = [_consistent(r, settings.jobs.multi_node or bool(layout)) for r in asked]
@@ -285,15 +324,21 @@ class Shapes:
             # A job too large for any group may start where a smaller one waits for its group.
             if layout.groups or not asked[0].procs or len(asked) > 1:
                 several = tuple(asked)
+        floating = _floating(job.requests, self._floating)
+        gres = Counter(Job("", requests=tuple(requests)).gres()) + floating
+        alike = (rest, several, job.job_class, job.class_slots, access, node_set, layout)
         return Shape(
             needs=needs,
             node_set=None if any(request.hosts for request in requests) else node_set,
             private=access == "SINGLEUSER",
             totals=totals,
             procs=totals.procs,
-            kind=hash((rest, several, job.job_class, job.class_slots, access, node_set, layout)),
+            kind=hash((*alike, job.switches, *floating.items())),
             sizes=sizes,
             layout=layout,
+            gres=tuple((common_name(name), min(n, _LARGEST_TOTAL)) for name, n in gres.items()),
+            floating=tuple(floating.items()),
+            typed=typed_rows(frozenset().union(*(need.families for need in needs)), self._table),
         )
 
     def _divide(self, need: Need, asked: Request) -> None:
@@ -347,4 +392,5 @@ class Shapes:
             excluded_hosts=request.excluded_hosts,
         )
         plain = not (request.nodes or request.hosts or request.task_group)
-        return Need(index, request, match, demand, plain)
+        families = frozenset(family_of(name) for name, n in request.gres + request.node_gres if n)
+        return Need(index, request, match, demand, plain, families=families)

@@ -10,6 +10,7 @@ from wikibridge.text import counted, format_duration
 
 METRICS: tuple[Metric, ...] = get_args(Metric)
 JOB, PROC, NODE, PS, PE, WC, MEM = range(len(METRICS))
+"""After these comes a metric for each generic resource in `Limits.gres`."""
 _UNITS = ("job", "processor", "node", "processor-second", "processor-equivalent", "", "MB")
 
 
@@ -32,7 +33,7 @@ class Meter:
 
     label: str
     counts_nodes: bool
-    sums: list[float] = field(default_factory=lambda: [0] * len(METRICS))
+    sums: list[float]
     nodes: Counter[tuple[str, int]] = field(default_factory=Counter)
     """The jobs on each node, by its manager and index."""
     _asked_for: Counter[tuple[str, int]] = field(default_factory=Counter)
@@ -42,7 +43,7 @@ class Meter:
         return Meter(self.label, self.counts_nodes, self.sums, nodes, asked_for)
 
     def clear(self) -> None:
-        self.sums, self.nodes, self._asked_for = [0] * len(METRICS), Counter(), Counter()
+        self.sums, self.nodes, self._asked_for = [0] * len(self.sums), Counter(), Counter()
 
     def count(self, use: Use, sign: int) -> None:
         self.sums = [total + sign * part for total, part in zip(self.sums, use.sums, strict=True)]
@@ -72,14 +73,18 @@ class Cap:
     soft: int
     hard: int
     name: str
+    gres: str = ""
+    """The generic resource that it limits, if any."""
 
     def refusal(self, amount: float, used: float, limit: int, state: str = "running") -> Refusal:
         def show(value: float, unit: bool = False) -> str:
             if self.metric == WC:
                 return format_duration(value)
-            return counted(value, _UNITS[self.metric]) if unit else f"{round(value, 1):.12g}"
+            if unit and not self.gres:
+                return counted(value, _UNITS[self.metric])
+            return f"{round(value, 1):.12g}" + (f" of {self.gres}" if unit else "")
 
-        rule = f"{self.name} for {self.meter.label}"
+        rule = f"{self.name} {self.gres}".rstrip() + f" for {self.meter.label}"
         if amount > self.hard:
             text = f"it needs {show(amount, unit=True)} and {rule} is {show(self.hard)}"
             return Refusal(self.name, text, never=True)
@@ -96,3 +101,6 @@ class Limits:
     active: tuple[Cap, ...]
     idle: tuple[Cap, ...]
     node_caps: tuple[Cap, ...]
+    gres: tuple[str, ...] = ()
+    """The generic resources that the site limits for anyone."""
+    gres_caps: tuple[Cap, ...] = ()

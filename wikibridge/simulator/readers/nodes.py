@@ -10,12 +10,10 @@ from wikibridge.adapters.pbs.values import MB, count, size, words
 from wikibridge.adapters.slurm.gres import read_gres
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import Node
+from wikibridge.model.nodes import SWITCH
 from wikibridge.protocol.hosts import expand_hosts
 from wikibridge.simulator.allocation import GPU
 from wikibridge.simulator.workload import TraceError
-
-SWITCH = "switch-"
-"""A node has a feature that begins so for each switch above it, as the Slurm adapter reports."""
 
 _PAIR = re.compile(r'(?<!\S)(\w+)\s?=("[^"]*"|\S*)')
 _COMMENT = re.compile(r"(?m)^\s*#.*|#(?!\d).*")

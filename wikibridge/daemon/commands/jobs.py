@@ -1,16 +1,15 @@
 """Jobs and their starts, as `checkjob`, `showstart` and `showq` describe them."""
 
 import time
-from pathlib import Path
 
 import msgspec
 import trio
 
 from wikibridge.control.requests import CheckJob, ShowQueue, ShowStart
 from wikibridge.control.views import EndedJob, Estimate, JobDetail
+from wikibridge.daemon.core import Core
 from wikibridge.daemon.database import FINISHED_COLUMNS
 from wikibridge.daemon.handlers import Authority, Caller
-from wikibridge.daemon.history import query_history
 from wikibridge.scheduler import FinishedJob, NoSuchJobError
 from wikibridge.text import format_duration
 
@@ -22,9 +21,7 @@ async def check_job(request: CheckJob, caller: Caller) -> JobDetail | EndedJob:
     try:
         detail = daemon.scheduler.questions.job(request.job, daemon.core.now(), request.verbose)
     except NoSuchJobError:
-        daemon.core.try_save()
-        path = daemon.core.store.path
-        if ended := await trio.to_thread.run_sync(_ended_job, path, request.job):
+        if ended := await _ended_job(daemon.core, request.job):
             return ended
         raise NoSuchJobError(f"there is no job {request.job}") from None
     if caller.user != detail.user and caller.authority < Authority.ADMIN3:
@@ -35,14 +32,14 @@ async def check_job(request: CheckJob, caller: Caller) -> JobDetail | EndedJob:
     return detail
 
 
-def _ended_job(store: Path, word: str) -> EndedJob | None:
+async def _ended_job(core: Core, word: str) -> EndedJob | None:
     """The latest run of the job that is named by its id, its short id, or ID@MANAGER."""
     sql = (
         f"SELECT {FINISHED_COLUMNS} FROM finished WHERE id = ?1 OR (id = ?2 AND manager = ?3)"
         " OR (id > ?1 || '.' AND id < ?1 || '/') ORDER BY rowid DESC LIMIT 1"
     )
     name, _, manager = word.rpartition("@")
-    for row in query_history(store, sql, word, name, manager):
+    for row in await core.query_history(sql, word, name, manager):
         fields = dict(zip(FinishedJob.__struct_fields__, row, strict=True))
         renamed = {"class": "job_class", "start_time": "start", "end_time": "end"}
         fields |= {new: fields[old] for new, old in renamed.items()} | {"ending": ""}

@@ -100,7 +100,7 @@ def route(daemon: "Daemon", handler: Handler[Any]) -> Route[Any]:
     async def answer(request: msgspec.Struct, call: Call) -> object:
         async def send(part: object) -> None:
             if handler.changes:
-                _commit(daemon)
+                await _commit(daemon)
             await call.send(part)
 
         # A directory service may be slow.
@@ -124,13 +124,13 @@ async def _change(
     try:
         caller.require(handler.authority)
         try:
-            caller.daemon.core.save()
+            await caller.daemon.core.commit()
         except StoreError as error:
             raise StoreError(f"nothing was changed: {error}") from None
         try:
             last = await handler.answer(request, caller)
         finally:
-            _commit(caller.daemon)
+            await _commit(caller.daemon)
     except WikibridgeError as error:
         logger.warning("command failed", problem=str(error)[:500])
         raise
@@ -138,12 +138,12 @@ async def _change(
     return last
 
 
-def _commit(daemon: "Daemon") -> None:
+async def _commit(daemon: "Daemon") -> None:
     daemon.wake()
     try:
-        daemon.core.save(to_disk=True)
+        await daemon.core.commit(to_disk=True)
     except StoreError as error:
         raise StoreError(
             f"{error}. The change is in force, so do not repeat it, but it will be lost if the"
-            " daemon stops before it can write again"
+            " daemon stops, or a standby takes over, before it can write again"
         ) from None

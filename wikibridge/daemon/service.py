@@ -57,6 +57,7 @@ class Daemon:
         self._services, self._standby_services = services, standby_services
         self._open_adapter = open_adapter
         self._listener = Listener.from_settings(core.settings)
+        self._listener.leads = lambda: core.store.leads
         self._routes: dict[str, Route[Any]] = {}
         self._since = core.now()
         self._reload_problem = ""

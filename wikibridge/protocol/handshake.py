@@ -14,6 +14,8 @@ from wikibridge.protocol.escapes import escape_word, unescape
 
 REFUSAL = b"SC=-422 RESPONSE=unknown name or wrong key"
 """The scheduler's last word after any failed registration."""
+NOT_LEADING = b"SC=-140 RESPONSE=this daemon does not lead"
+"""What a standby says in its place. The manager dials again."""
 
 _HELLO = re.compile(rb"CMD=HELLO ARG=([0-9]{1,9}) NONCE=([0-9a-f]{32})")
 _REGISTER = re.compile(

@@ -19,9 +19,13 @@ from wikibridge.net.addresses import is_loopback
 from wikibridge.net.link import Link, keep_alive
 from wikibridge.net.tls import server_context
 from wikibridge.protocol.errors import RemoteProtocolError
-from wikibridge.protocol.handshake import REFUSAL, SchedulerHandshake
+from wikibridge.protocol.handshake import NOT_LEADING, REFUSAL, SchedulerHandshake
 
 Handler = Callable[[Channel], Awaitable[None]]
+
+
+class _NotLeadingError(Exception):
+    """Agents dial a standby all the time, and that is nothing to log."""
 
 
 class _Admission(NamedTuple):
@@ -67,6 +71,7 @@ class Listener:
         self.host = host
         self.port = port
         self.tls = tls
+        self.leads: Callable[[], bool] = lambda: True
         self._admissions = _Admissions()
         self._acceptor: Acceptor | None = None
         self._opened = trio.Event()
@@ -127,6 +132,8 @@ class Listener:
                 await self._command(self._commands, connection, stream, nonce, first)
                 return
             name, admission = await self._register(link, handshake, first)
+        except _NotLeadingError:
+            return
         except ManagerError as error:
             self._open().complain("registration failed", connection, str(error))
             return
@@ -157,6 +164,9 @@ class Listener:
         try:
             name, welcome = handshake.admit(first, self._admissions)
         except RemoteProtocolError as error:
+            if not self.leads():
+                await link.send([NOT_LEADING])
+                raise _NotLeadingError from None
             await link.send([REFUSAL])
             raise ManagerError(str(error)) from None
         admission = self._admissions.find(name)

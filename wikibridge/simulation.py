@@ -14,6 +14,7 @@ from wikibridge.config.parameters.server import SimulationSettings
 from wikibridge.daemon.database import FILE_NAME
 from wikibridge.daemon.history import read_history
 from wikibridge.daemon.plugins import load_plugins, plugin_warnings
+from wikibridge.daemon.shared_backup import find_state
 from wikibridge.errors import WikibridgeError
 from wikibridge.simulator import fetch
 from wikibridge.simulator.cluster import Cluster, pool_for, read_cluster
@@ -38,7 +39,7 @@ def simulate(
     policies: Sequence[File] = DEFAULT_POLICIES,
     procs: int = 0,
     resources: File | None = None,
-    source: Literal["slurm", "pbs"] | None = None,
+    source: Literal["slurm", "pbs", "state"] | None = None,
     since: int = DEFAULT_SINCE,
     forecast: int = 0,
     progress: Progress = lambda policy, part: None,
@@ -60,15 +61,22 @@ def simulate(
         start = max(int(time.time()) - since, 86400) if source else 0
         named = [Path(trace) for trace in traces or ([] if source else [defaults.workload])]
         paths = [file for path in named for file in _files(path, start)]
-        if not paths:
+        configs = [choice for choice in chosen if isinstance(choice, Path)]
+        if source == "state":
+            folder, shared = find_state(configs[0] if configs else None)
+            history = list(read_history(shared or folder / FILE_NAME, start))
+            if not history:
+                raise WikibridgeError(f"{shared or folder} has no job that ended in that time")
+        elif not paths:
             slurm = source == "slurm"
             paths = fetch.slurm_records(Path(scratch), start) if slurm else fetch.pbs_records(start)
-        if not (procs or resources) and source:
+        if not (procs or resources) and source in ("slurm", "pbs"):
             resources = (fetch.slurm_nodes if source == "slurm" else fetch.pbs_nodes)(Path(scratch))
         nodes = resources or (None if procs else defaults.resources)
-        configs = [choice for choice in chosen if isinstance(choice, Path)]
         _check_outputs(outputs, [*paths, *configs, *([Path(nodes)] if nodes else [])])
         workload = Workload(_title(named, source, since), procs=procs)
+        if source == "state":
+            add_finished(workload, history)
         cluster = _read(workload, paths, nodes, defaults)
     if source == "slurm" and len({entry.job.user for entry in workload.jobs}) == 1:
         workload.note(
@@ -85,7 +93,8 @@ def _files(path: Path, since: int) -> list[Path]:
 
 def _title(traces: Sequence[Path], source: str | None, since: int) -> str:
     if not traces:
-        return f"the last {since / 86400:.3g} days of {'Slurm' if source == 'slurm' else 'PBS'}"
+        name = {"slurm": "Slurm", "pbs": "PBS"}.get(source or "", "the daemon's history")
+        return f"the last {since / 86400:.3g} days of {name}"
     return traces[0].name + (f" and {len(traces) - 1} more" if len(traces) > 1 else "")
 
 

@@ -41,8 +41,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--from",
         dest="source",
         type=str.lower,
-        choices=("slurm", "pbs"),
-        help="fetch the records and the nodes from this machine's resource manager",
+        choices=("slurm", "pbs", "state"),
+        help="fetch the records and the nodes from this machine's resource manager, or the"
+        " daemon's own history from its state",
     )
     add("--since", type=_period, metavar="90d", help="how far back --from goes (default: 90d)")
     add(
@@ -75,7 +76,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.since and not args.source:
-        raise WikibridgeError("--since goes with --from slurm or --from pbs")
+        raise WikibridgeError("--since goes with --from slurm, pbs or state")
     with _bars() as show:
         study = simulate(
             *args.traces,

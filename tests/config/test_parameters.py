@@ -62,13 +62,12 @@ def test_a_sites_file():
 def test_defaults_are_those_that_a_running_maui_shows():
     recorded = (DATA / "maui-showconfig.txt").read_text().splitlines()
     # Sets are off until both NODESET lines are given, and Maui's simulator is not ours.
-    # It shows USESYSTEMQUEUETIME as TRUE, but lets the accrued time take its place.
     # Jobs of several requests are allowed here unless a site says otherwise.
     lines = [
         line.replace(":[DEFAULT]", "")
         for line in recorded
         if line.split()[0].removesuffix("[0]") in parameters()
-        and not line.startswith(("SIM", "NODESETPOLICY", "USESYSTEMQUEUETIME", "ENABLEMULTIREQ"))
+        and not line.startswith(("SIM", "NODESETPOLICY", "ENABLEMULTIREQ"))
     ]
     assert len(lines) > 70
     assert clean("\n".join(lines)) == clean("")

@@ -122,8 +122,9 @@ def test_cpu_time_stands_in_for_a_missing_walltime():
 
 def test_queue_time_outlasts_a_hold_unless_the_site_counts_from_eligibility():
     assert job(qtime="5", etime="9").queue_time == 5
-    assert job("", {"counts_from_eligible": True}, qtime="5", etime="9").queue_time == 9
-    assert job("", {"counts_from_eligible": True}, qtime="5").queue_time == 5
+    assert job(qtime="5", etime="9").eligible_time == 0
+    released = job("", {"counts_from_eligible": True}, qtime="5", etime="9")
+    assert (released.queue_time, released.eligible_time) == (5, 9)
 
 
 def test_time_spent_suspended_is_told_from_lag_in_the_walltime_used():

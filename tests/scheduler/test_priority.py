@@ -148,6 +148,13 @@ def test_time_on_hold_is_left_out_across_restarts():
     assert bench.priority("a") == 11
 
 
+def test_a_wait_counts_from_when_the_manager_made_the_job_eligible():
+    bench = Bench("", [], [job("a", waited=HOUR, eligible_time=NOON - 600)])
+    assert bench.priority("a") == 10
+    bench.change("a", eligible_time=NOON - 120)
+    assert bench.priority("a") == 2
+
+
 def test_a_restart_does_not_count_cpu_time_again():
     bench = Bench("FSPOLICY UTILIZEDPS", nodes(1), [job("r", on={"n1": 1})])
     bench.change("r", cpu_seconds=100)

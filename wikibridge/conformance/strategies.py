@@ -106,7 +106,7 @@ def jobs() -> st.SearchStrategy[model.Job]:
     return _some(
         model.Job,
         {"id": names(), "state": st.sampled_from(model.JobState)},
-        **dict.fromkeys(times, _TIME),
+        **dict.fromkeys((*times, "eligible_time"), _TIME),
         **dict.fromkeys(words, texts()),
         **dict.fromkeys(("wclimit", "suspended_for", "switch_wait"), _DURATION),
         **dict.fromkeys(("class_slots", "attempts", "switches"), _COUNT),

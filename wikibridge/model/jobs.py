@@ -205,6 +205,8 @@ class Job(Struct, frozen=True, gc=False):
     """Seconds after it became eligible for which it holds out for that; 0 for not at all."""
     prefer: tuple[frozenset[str], ...] = ()
     """Alternatives, like `Request.features`. It takes only such nodes if they have room now."""
+    eligible_time: int = 0
+    """When its manager last let it start, as after a hold. Its wait counts from then."""
 
     @property
     def tasks(self) -> int:

@@ -194,4 +194,5 @@ JOB_FIELDS = Table(
     Field("SWITCHES", 0, 0, v.COUNT, "switches", _RECORD),
     Field("SWITCHWAIT", 0, 0, v.DURATION, "switch_wait", _RECORD),
     Field("PREFER", 0, 0, v.ALTERNATIVES, "prefer", _RECORD),
+    Field("ELIGIBLETIME", 0, 0, v.TIME, "eligible_time", _RECORD),
 )

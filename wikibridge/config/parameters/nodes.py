@@ -73,7 +73,6 @@ class NodeSettings(Struct, frozen=True):
         Param(
             "NODEALLOCATIONPOLICY",
             "Which of the nodes that fit a job gets. LOCAL leaves it to a plugin.",
-            synonyms={"MACHINEPRIO": "PRIORITY"},
         ),
     ] = "LASTAVAILABLE"
     availability: Annotated[

@@ -84,7 +84,7 @@ class PrioritySettings(Struct, frozen=True):
     ] = "QUEUEPOLICY"
     use_system_queue_time: Annotated[
         bool, Param("USESYSTEMQUEUETIME", "Count queue time from when a job became eligible.")
-    ] = False
+    ] = True
 
 
 class FairshareSettings(Struct, frozen=True):
@@ -93,13 +93,7 @@ class FairshareSettings(Struct, frozen=True):
         Param(
             "FSPOLICY",
             "The unit of usage: processor-seconds held, their equivalents, or CPU time used.",
-            synonyms={
-                "PSDEDICATED": "DEDICATEDPS",
-                "PESDEDICATED": "DEDICATEDPES",
-                "PSUTILIZED": "UTILIZEDPS",
-                "ON": "DEDICATEDPS",
-                "OFF": "NONE",
-            },
+            synonyms={"ON": "DEDICATEDPS", "OFF": "NONE"},
         ),
     ] = "NONE"
     depth: Annotated[Count, Param("FSDEPTH", "Windows that count.", low=1, high=10_000)] = 8

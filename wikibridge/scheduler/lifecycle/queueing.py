@@ -95,8 +95,9 @@ def _counts_from(cluster: Cluster, record: JobRecord) -> int:
         since = min(max(job.queue_time or now, overrides.counts_from if overrides else 0), now)
     else:
         since = cluster.queue.get(record, SINCE)
+    eligible = min(job.eligible_time, now)
     if cluster.policy.accrual == "ALWAYS":
-        return since
+        return max(since, eligible)
     if new and record.barrier:
         record.barred_since = record.barred_since or since
     elif bool(record.barrier) != bool(record.barred_since):
@@ -104,6 +105,7 @@ def _counts_from(cluster: Cluster, record: JobRecord) -> int:
             since += max(0, now - max(record.barred_since, since))
         record.barred_since = now if record.barrier else 0
         cluster.store_overrides(record, counts_from=since, barred_since=record.barred_since)
+    since = max(since, eligible)
     return max(since, job.start_date) if job.start_date > now else min(since, now)
 
 

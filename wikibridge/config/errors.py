@@ -57,12 +57,6 @@ class Problems:
         self.warn(where, f"unknown {what} {name[:60]} is ignored{self._hints.get(asked, '')}")
 
 
-def nearest(name: str, known: Collection[str]) -> str:
-    from difflib import get_close_matches
-
-    return get_close_matches(name[:60].upper(), known, n=1, cutoff=0)[0]
-
-
 def hint(name: str, known: Collection[str]) -> str:
     """The end of a message that offers the nearest name; empty if none is near."""
     from difflib import SequenceMatcher, get_close_matches

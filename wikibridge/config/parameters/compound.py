@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from msgspec.structs import asdict
 
-from wikibridge.config.errors import nearest
+from wikibridge.config.errors import hint
 from wikibridge.config.parameters.credentials import (
     FLAGS,
     UNLIMITED,
@@ -111,7 +111,7 @@ def _flags(text: str, place: Place) -> Flags:
         elif previous == "USERESERVED":
             reservation = item
         elif flag != "NONE":
-            raise ValueError(f"{item!r} is not a flag; the nearest is {nearest(item, FLAGS)}")
+            place.warn(f"unknown flag {item[:60]} is ignored, as in Maui{hint(item, FLAGS)}")
         previous = flag
     return Flags(frozenset(names), reservation)
 

@@ -55,6 +55,10 @@ NO_EFFECT = {
     "state is stored in STATEDIR as it changes": """
         CHECKPOINTFILE CHECKPOINTINTERVAL CHECKPOINTEXPIRATIONTIME LOCKFILE
     """,
+    "no job is cancelled for a slow start or a node that is down": "JOBMAXSTARTTIME",
+    "Maui does nothing with it either": """
+        MAXJOBPERITERATION BACKFILLPROCFACTOR USELOCALMACHINEPRIORITY QOSFEATURES SRCFG.TRIGGER
+    """,
     "a node may hold any number of reservations": "RESDEPTH",
     "every poll reads the nodes": "NODEPOLLFREQUENCY",
     "the manager's reports say which jobs and nodes exist": "PURGETIME JOBPURGETIME NODEPURGETIME",
@@ -106,10 +110,10 @@ NO_EFFECT = {
 MISSING = {
     "a PLUGIN can add to priority": "JOBPRIOF UJOBWEIGHT UPROCWEIGHT",
     "a PLUGIN can choose jobs for backfill": """
-        BFCHUNKDURATION BFCHUNKSIZE BFPRIORITYPOLICY BACKFILLPROCFACTOR
+        BFCHUNKDURATION BFCHUNKSIZE BFPRIORITYPOLICY
     """,
     "a PLUGIN can choose nodes": """
-        ALLOCLOCALITYPOLICY NODEALLOCMAXPS USELOCALMACHINEPRIORITY QOSFEATURES NODECFG.MAXPEPERJOB
+        ALLOCLOCALITYPOLICY NODEALLOCMAXPS NODECFG.MAXPEPERJOB
         NODECFG.MAXPROCPERCLASS CLASSCFG.MAXPROCPERNODEPERQUEUE
     """,
     "set PARTITION or PROCSPEED in NODECFG": "FEATUREPARTITIONHEADER FEATUREPROCSPEEDHEADER",
@@ -132,11 +136,9 @@ MISSING = {
     "use RESERVATIONDEPTH with RESERVATIONQOSLIST": """
         RESERVATIONTHRESHOLDTYPE RESERVATIONTHRESHOLDVALUE
     """,
-    "a pass starts every job that it can": "MAXJOBPERITERATION",
-    "a start stands until the manager's report settles it": "JOBMAXSTARTTIME",
     "policies hold for all partitions alike": "PARCFG PARIGNQUEUELIST",
     "a standing reservation has a fixed size and admits by credential or time": """
-        SRMINTASKS SRMAXTASKS SRMINLOAD SRCFG.IDLETIME SRCFG.PROCLIMIT SRCFG.TASKLIMIT SRCFG.TRIGGER
+        SRMINTASKS SRMAXTASKS SRMINLOAD SRCFG.IDLETIME SRCFG.PROCLIMIT SRCFG.TASKLIMIT
     """,
 }
 """Policies that would change decisions, with what to do instead. Turning one on is an error."""

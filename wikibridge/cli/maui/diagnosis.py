@@ -153,8 +153,10 @@ def health(daemon: DaemonHealth) -> Iterator[str]:
     now = display.now()
     yield (
         f"Scheduler  PID: {daemon.pid}  Mode: {daemon.mode}  Up: {duration(now - daemon.since)}"
-        f"  State: {'paused' if daemon.paused else 'running'}"
+        f"  State: {'standby' if daemon.standby else 'paused' if daemon.paused else 'running'}"
     )
+    if daemon.standby:
+        yield f"  NOTE:  {daemon.standby}"
     if daemon.store_problem:
         yield f"  ALERT:  {daemon.store_problem}"
     if daemon.dropped_log_lines:

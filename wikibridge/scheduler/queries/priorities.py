@@ -46,8 +46,10 @@ def _rows(dry_runs: DryRuns, cluster: Cluster, now: int) -> Iterator[PriorityRow
         (name, total.astype(np.float64), {part: v.astype(np.float64) for part, v in parts.items()})
         for name, total, parts in cluster.priority.breakdown(jobs, over_soft)
     ]
+    # The column of relative priorities also has what each owner's nice value takes off.
+    nice = np.array([record.job.nice for record in jobs.records()], np.int64)
     by_hand = (jobs.column(queue.SYSTEM_PRIORITY) >= 0) | (
-        jobs.column(queue.RELATIVE_PRIORITY) != 0
+        jobs.column(queue.RELATIVE_PRIORITY) != -nice
     )
     priorities = eligibility.ordered_priorities()
     other = priorities - sum(total for _, total, _ in breakdown)

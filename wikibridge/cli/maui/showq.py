@@ -68,6 +68,17 @@ def _renamed(jobs: Iterable[JobRow], name: Callable[[str], str]) -> Iterator[Job
         yield job
 
 
+def _blocked_by_age(jobs: Iterable[JobRow]) -> Iterator[JobRow]:
+    """Maui lists blocked jobs in the order in which they came."""
+    blocked = []
+    for job in jobs:
+        if job.section == "blocked":
+            blocked.append(job)
+        else:
+            yield job
+    yield from sorted(blocked, key=lambda job: job.queue_time)
+
+
 def _why(job: JobRow) -> str:
     return f"can never run: {job.reason}" if job.never else job.reason
 
@@ -89,7 +100,7 @@ def _gpu_column(usage: Usage, for_people: bool) -> Callable[[object], str]:
 def _everything(jobs: Iterable[JobRow], usage: Usage, for_people: bool) -> list[str]:
     now, gpus = display.now(), _gpu_column(usage, for_people)
     lines: dict[str, list[str]] = {"active": [], "idle": [], "blocked": []}
-    for job in jobs:
+    for job in _blocked_by_age(jobs):
         left, since = job.wclimit, job.queue_time
         if job.start_time:
             left, since = job.end_time - now, job.start_time
@@ -186,5 +197,5 @@ def _idle(jobs: Iterable[JobRow], usage: Usage, for_people: bool) -> Iterator[st
 def _blocked(jobs: Iterable[JobRow], _: Usage, for_people: bool) -> Iterator[str]:
     yield "           JobName      User               Reason"
     yield ""
-    for job in jobs:
+    for job in _blocked_by_age(jobs):
         yield f"{job.id:>18} {field(job.user):>9} {(_why if for_people else _bare_cause)(job)}"

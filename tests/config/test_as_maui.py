@@ -31,6 +31,9 @@ LIMIT = "RESOURCELIMITPOLICY"
         ("FSINTERVAL 24:00", "FSINTERVAL 86400"),
         ("SRTASKCOUNT[s] 1\nSRMAXTIME[s] 1:30", "SRCFG[s] TASKCOUNT=1 MAXTIME=5400"),
         ("CLASSCFG[c] MAX.WCLIMIT=2:00", "CLASSCFG[c] MAX.WCLIMIT=7200"),
+        ("NODEAVAILABILITYPOLICY DEDICATED:PROCS", "NODEAVAILABILITYPOLICY DEDICATED"),
+        ("NODEACCESSPOLICY NONE", ""),
+        ("LOGLEVEL 3;", "LOGLEVEL 3"),
         ("DEFERTIME -1", "DEFERTIME 0"),
         ("DEFERCOUNT -1", "DEFERCOUNT 24"),
         ("QUEUETIMEWEIGHT", "QUEUETIMEWEIGHT 1"),
@@ -62,6 +65,11 @@ def test_it_loads_with_mauis_meaning_and_a_warning(line, meaning):
 def test_what_could_be_meant_either_way_is_asked(text):
     with pytest.raises(ConfigError, match=r"^maui\.cfg:2: .*Maui"):
         parse_settings(text)
+
+
+def test_a_policy_may_be_switched_with_any_boolean():
+    switched = parse_settings("FSPOLICY TRUE\nBACKFILLPOLICY FALSE")
+    assert switched == parse_settings("FSPOLICY DEDICATEDPS\nBACKFILLPOLICY NONE")
 
 
 def test_default_partitions_that_change_nothing_load():

@@ -66,11 +66,12 @@ class Server(NamedTuple):
     """Says what this user can do if nothing listens on the socket."""
 
 
-def add_options(parser: argparse.ArgumentParser, *, json: bool = True) -> None:
+def add_options(parser: argparse.ArgumentParser, *, json: bool = True, host: bool = True) -> None:
+    """`host` is false for a command that works only on the daemon's own."""
     add = parser.add_argument
     add("--config", type=Path, metavar="FILE", help="the daemon's maui.cfg")
-    if not any(option in parser._option_string_actions for option in ("--host", "--port")):
-        # A plugin's command may have given them a meaning of its own.
+    # A plugin's command may have given these a meaning of its own.
+    if host and not {"--host", "--port"} & parser._option_string_actions.keys():
         meaning = "ask the daemon on this host, or the leader among A,B"
         add("--host", dest="server_hosts", type=_hosts, metavar="HOST", help=meaning)
         add("--port", dest="server_port", type=_port, metavar="PORT", help="ask on this port")
@@ -185,7 +186,7 @@ def _replies_of_leader(
     dialler = Dialler(network.settings, line)
     failures: dict[tuple[str, int], WikibridgeError] = {}
     to_retry: list[tuple[str, int]] = []
-    refused = False
+    refused, here = False, f"this host: {standby}; " if standby else ""
     for address, outcome in dialler.attempts(network.addresses):
         if isinstance(outcome, socket.socket):
             try:
@@ -202,11 +203,9 @@ def _replies_of_leader(
         while to_retry and standby and not refused and len(network.addresses) > 1:
             dialler.dial(to_retry.pop(), RETRY_INTERVAL)
     causes = "; ".join(f"{host} port {port}: {why}" for (host, port), why in failures.items())
-    if standby and standby not in failures.values():
-        causes = f"this host: {standby}; {causes}"
     if refused:
-        raise WikibridgeError(causes)
-    raise NotRunningError(f"the scheduler does not answer ({causes}). {_TRY_LATER}")
+        raise WikibridgeError(here + causes)
+    raise NotRunningError(f"the scheduler does not answer ({here}{causes}). {_TRY_LATER}")
 
 
 def _converse(connection: socket.socket, line: bytes, timeout: float | None) -> Iterator[bytes]:

@@ -49,6 +49,7 @@ DURATIONS = frozenset(_DURATION_NAMES.split())
 """Maui's own, in which `24:00` is a day. A credential's attribute goes by its bare name."""
 
 _SMALL_ALL = r"(?<![^\s,:])(?!ALL)(?i:all)(?![^\s,:])"
+_SWITCHES = {"TRUE": "ON", "YES": "ON", "1": "ON", "FALSE": "OFF", "NO": "OFF", "0": "OFF"}
 _MEASURED = ("PROC", "PROCS", "MEM", "SWAP", "DISK")
 _UNMEASURED = ("WALLTIME", "CPUTIME", "NODE", "JOBMEM", "JOBPROC", "MINJOBPROC", "NETWORK")
 _MOAB_ACTIONS = ("NOTIFY", "CHECKPOINT", "MIGRATE", "SIGNAL")
@@ -67,6 +68,10 @@ def read_as_maui(statements: Iterable[Statement], problems: Problems) -> Iterato
             value = _attributes(name, text, warn)
         elif name == "RESOURCELIMITPOLICY":
             value = " ".join(_resource_limits(text, warn))
+        elif name == "NODEAVAILABILITYPOLICY":
+            value = _availability(parameters()[name], text, warn)
+        elif name in ("FSPOLICY", "BACKFILLPOLICY") and text.upper() in _SWITCHES:
+            value = _SWITCHES[text.upper()]
         elif name in ("ADMIN1", "ADMINS", "ADMIN2") and re.search(_SMALL_ALL, text):
             message = f"{name}: to Maui, `all` is one user's name: write ALL if you mean everyone"
             problems.error(statement.where, message)
@@ -118,8 +123,9 @@ def _attributes(parameter: str, text: str, warn: Warn) -> str:
 
 def _value(name: str, row: Row, text: str, warn: Warn) -> str | None:
     """Return the text that the row is to read, or None if Maui ignores the setting."""
-    first, *rest = text.split() or [""]
-    if rest and not _reads(row, text) and (_reads(row, first) or _foreign(name, first)):
+    first = (text.split() or [""])[0]
+    first = first.rstrip(";") if first[:1].isdigit() else first
+    if first != text and not _reads(row, text) and (_reads(row, first) or _foreign(name, first)):
         warn(f"only {first} is read, as in Maui, and not what follows it")
         text = first
     word = unquote(text)
@@ -134,9 +140,9 @@ def _value(name: str, row: Row, text: str, warn: Warn) -> str | None:
     if fraction and row.kind.syntax.startswith(("integer", "[soft")) and not _reads(row, text):
         warn(f"{word} is read as {fraction[1]}, as in Maui")
         return fraction[1]
-    if word not in ("", "-1") or _reads(row, text):
+    if word not in ("", "-1", "NONE", "[NONE]") or _reads(row, text):
         return text
-    if word and name in DURATIONS and _reads(row, "0"):
+    if word == "-1" and name in DURATIONS and _reads(row, "0"):
         warn("-1 is read as 0, which is what it does in Maui")
         return "0"
     if row.param.restart or name.startswith(("RMCFG.", "SITECFG.")):
@@ -160,6 +166,16 @@ def _reads(row: Row, text: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _availability(row: Row, text: str, warn: Warn) -> str:
+    """The guide's PROCS is no resource to Maui, so that policy goes to all that have none."""
+    general = re.sub(r"(?i)\b(\w+):PROCS\b", r"\1", text)
+    place = Place("", lambda _: None)
+    if _reads(row, text) and row.read(text, place) != row.read(general, place):
+        warn(":PROCS also covers each resource that is not named, as in Maui; :PROC does not")
+        return general
+    return text
 
 
 def _resource_limits(text: str, warn: Warn) -> Iterator[str]:

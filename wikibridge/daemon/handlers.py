@@ -108,7 +108,7 @@ def route(daemon: "Daemon", handler: Handler[Any]) -> Route[Any]:
         authority = authority_of(call.uid, user, daemon.settings.server)
         caller = Caller(daemon, call.uid, user, authority, send)
         if handler.changes:
-            return await _change(handler, request, caller, getattr(call, "host", ""))
+            return await _change(handler, request, caller, call.host)
         caller.require(handler.authority)
         return await handler.answer(request, caller)
 

@@ -47,6 +47,7 @@ class Accounting:
         """Return a copy on which runs can be attached with no effect on this one."""
         twin = copy(self)
         twin._table, twin._own_meters, twin.runs = table, {}, ChainMap({}, self.runs)
+        twin._while_waiting = {}
         twin.running = RunningJobs({**self._every, self._manager: twin})
         return twin
 
@@ -60,8 +61,8 @@ class Accounting:
     def _attach(self, record: JobRecord, run: Run, since: int, pieces: Pieces) -> None:
         stored, profile, planner = run.stored, record.context.profile, self._table.planner
         live = self._own_meters is None
-        if self._table.settings.nodes.scales_limits and pieces and live:
-            self._scale_limit(record, run, float(node_speeds(self._table).take(list(pieces)).min()))
+        if self._table.settings.nodes.scales_limits and pieces:
+            record = self._scale_limit(record if live else copy(record), run, pieces)
         end = record.end_of(stored)
         procs = run.procs = sum([each[PROCS] for each in pieces.values()]) or record.shape.procs
         until = end - record.wclimit + record.duration
@@ -89,11 +90,13 @@ class Accounting:
             run.rate = size * self.usage_factor(record)
         self._count(record, run, 1, since)
 
-    def _scale_limit(self, record: JobRecord, run: Run, speed: float) -> None:
+    def _scale_limit(self, record: JobRecord, run: Run, pieces: Pieces) -> JobRecord:
         wclimit, duration = self._while_waiting[run] = record.wclimit, record.duration
+        speed = float(node_speeds(self._table).take(list(pieces)).min())
         asked = asked_limit(record.job, record.profile, self._table.settings.jobs)
         record.wclimit = at_speed(asked, speed)
         record.duration = max(duration * record.wclimit // wclimit, 1)
+        return record
 
     def _retype_neighbours(self, record: JobRecord, pieces: Pieces) -> None:
         """A job has turned out to hold a type on which we had booked others that named none."""
@@ -112,7 +115,7 @@ class Accounting:
         self.procs -= run.procs
         self._count(record, run, -1, until)
         run.booking, run.counted, run.rate = None, None, 0
-        if self._while_waiting and self._own_meters is None and run in self._while_waiting:
+        if self._while_waiting and run in self._while_waiting:
             record.wclimit, record.duration = self._while_waiting.pop(run)
 
     def recount(self, now: int) -> None:

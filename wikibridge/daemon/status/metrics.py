@@ -83,6 +83,8 @@ def _daemon(overview: Overview) -> Iterator[Metric]:
     yield _single("dropped_log_lines_total", "Lines that the log lost.", overview.dropped_log_lines)
     yield _single("processors", "Of the nodes that are up or hold jobs.", overview.usage.procs)
     yield _single("processors_used", "Processors that jobs hold.", overview.usage.active_procs)
+    yield _single("gpus", "Of the nodes that are up or hold jobs.", overview.usage.gpus)
+    yield _single("gpus_used", "GPUs that jobs hold.", overview.usage.active_gpus)
 
 
 def _managers(managers: Sequence[ManagerHealth]) -> Iterator[Metric]:
@@ -114,5 +116,7 @@ def _queue(queue: Queue, managers: Sequence[str]) -> Iterator[Metric]:
     groups = queue.table.groups.items()
     rules = (((n.removeprefix(RULE),), len(rows)) for n, rows in groups if n.startswith(RULE))
     yield _family("waiting_jobs", "Jobs by the rule that keeps them waiting.", ("rule",), rules)
+    wanted = sum(row.gpus for row in queue.table.rows if row.section == "idle")
+    yield _single("gpus_wanted", "GPUs that idle jobs ask for.", wanted)
     longest = queue.table.time - queue.waiting_since if queue.waiting_since else 0
     yield _single("longest_wait_seconds", "The wait so far of the oldest idle job.", longest)

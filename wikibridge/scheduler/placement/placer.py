@@ -1,7 +1,7 @@
 """Finds nodes for a job at a given time."""
 
 from collections.abc import Callable, Container, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar, cast
 
 import numpy as np
@@ -9,14 +9,17 @@ import numpy as np
 from wikibridge.model import Layout
 from wikibridge.scheduler.arrays import FOREVER, PLENTY, Ints, Mask
 from wikibridge.scheduler.interfaces import Running
+from wikibridge.scheduler.placement.compaction import compacted
 from wikibridge.scheduler.placement.layouts import Search, tasks_that_fit, within_window
 from wikibridge.scheduler.placement.ranking import Ranker, busy_first
+from wikibridge.scheduler.placement.stranding import Offer, Scarce, stranded_by
 from wikibridge.scheduler.placement.zones import Zone, zones_of
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.planner import Booking, Vacancy
 from wikibridge.scheduler.policy.distribution import choose, fill
 from wikibridge.scheduler.policy.node_choice import fixed_order
 from wikibridge.scheduler.policy.plugins import Plugins
+from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state.hosts import groups_of, host_numbers, open_nodes
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.nodes import NodeTable
@@ -45,11 +48,13 @@ class Attempt:
     most_tasks: int = 0
     """The most room that any zone had."""
     vetoed: bool = False
-    """A plugin ruled out nodes, so the failure says nothing about other jobs."""
+    """A plugin or the job ruled out nodes, so the failure says nothing about other jobs."""
+    held_out: Refusal | None = None
+    """Nodes were found, but under more switches than the job will take yet."""
     short_of_quota: bool = False
     """No node is on offer, since too little of a licence or the like is free."""
     throttled: tuple[Cap, int] | None = None
-    """Nodes were found, but this MAXNODE forbids that many more."""
+    """Nodes were found, but this MAXNODE or MAXGRES forbids that many more."""
 
 
 class Placer:
@@ -59,7 +64,8 @@ class Placer:
         self._all_up = all_up
         self._usable = table.usable
         self.table, self.planner, self._plugins = table, table.planner, plugins
-        self._ranker = Ranker(table, plugins, running)
+        self.ranker = Ranker(table, plugins, running)
+        self._compacts = table.settings.queue.policy == "RECOMMENDED"
         self._versions = (-1, self.planner.windows)
         self._cache: dict[Hashable, object] = {}
         self._feasible: dict[Hashable, bool] = {}
@@ -109,13 +115,18 @@ class Placer:
         mask: Mask = within & matching
         return mask
 
-    def candidates(self, match: Match, zone: Zone) -> Ints:
+    def candidates(self, need: Need, zone: Zone) -> Ints:
+        """The nodes that suit the request. Those where it might strand something come last."""
+
         def ranked() -> Ints:
             policy = self.table.settings.nodes.allocation
             order = self.cached(policy, lambda: fixed_order(self.table, policy))
-            return order.compress((self.matching(match) & zone.nodes).take(order))
+            order = order.compress((self.matching(need.match) & zone.nodes).take(order))
+            if (exposed := self.table.derived(Scarce).exposed(need.families)) is not None:
+                order = order.take(exposed.take(order).argsort(kind="stable"))
+            return order
 
-        return self.cached((match, zone), ranked)
+        return self.cached((need.match, need.families, zone), ranked)
 
     def attempt(self, record: JobRecord, start: int, vacancy: Vacancy | None = None) -> Attempt:
         """A start now is planned on the job's duration, and a later one on its limit."""
@@ -130,17 +141,33 @@ class Placer:
 
     def place(self, attempt: Attempt, closed: Container[str] = ()) -> Allocation | None:
         """Place the job in the first zone that has room, outside the closed partitions."""
+        if (prefer := attempt.record.job.prefer) and attempt.start <= self.planner.now:
+            for features in prefer:
+                only = self.matching(Match((features,)))
+                only = only if attempt.only is None else only & attempt.only
+                if allocation := self._place(replace(attempt, only=only, obstacles=None), closed):
+                    return allocation
+        return self._place(attempt, closed)
+
+    def _place(self, attempt: Attempt, closed: Container[str]) -> Allocation | None:
         record = attempt.record
         end = attempt.start + record.wclimit
-        zones = self.zones(record)
-        if len(zones) > 1 and record.shape.node_set:
+        zones, shape = self.zones(record), record.shape
+        if len(zones) > 1 and shape.node_set:
             zones = self._by_fit(attempt, zones)
+        best, least = None, 0.0
         for zone in zones:
             in_time = zone.not_before <= attempt.start and end <= zone.end_by
             if in_time and zone.partition not in closed:
                 if allocation := self.place_in(attempt, zone):
-                    return allocation
-        return None
+                    if len(zones) == 1 or (not best and _is_first_choice(zone, record)):
+                        return allocation
+                    # Another zone may have room where it strands less.
+                    if not (harm := stranded_by(allocation, shape, attempt.level, self.table)):
+                        return allocation
+                    if not best or harm < least:
+                        best, least = allocation, harm
+        return best
 
     def _by_fit(self, attempt: Attempt, zones: list[Zone]) -> list[Zone]:
         settings, shape = self.table.settings.nodes, attempt.record.shape
@@ -149,12 +176,23 @@ class Placer:
             return zones
 
         def size(zone: Zone) -> tuple[bool, int]:
-            nodes = self.candidates(shape.needs[0].match, zone)
+            nodes = self.candidates(shape.needs[0], zone)
             return not zone.preferred, sign * int(self.room(attempt, shape.needs[0], nodes).sum())
 
         return sorted(zones, key=size)
 
     def place_in(self, attempt: Attempt, zone: Zone) -> Allocation | None:
+        allocation = self.allocate(attempt, zone)
+        if not allocation or len(allocation) == 1 or attempt.start == FOREVER:
+            return allocation
+        now = attempt.start <= self.planner.now
+        unasked = self._compacts and now and not self._plugins.choose_nodes
+        if unasked or attempt.record.job.switches:
+            return compacted(self, attempt, zone, allocation, unasked)
+        return allocation
+
+    def allocate(self, attempt: Attempt, zone: Zone) -> Allocation | None:
+        """Share the job out in the zone, whatever the switches."""
         needs = attempt.record.shape.needs
         if layout := attempt.record.shape.layout:
             return self._lay_out(attempt, layout, zone)
@@ -180,7 +218,7 @@ class Placer:
 
     def _latitude(self, need: Need, zone: Zone) -> tuple[bool, bool, int, int]:
         request = need.request
-        suitable = len(self.candidates(need.match, zone))
+        suitable = len(self.candidates(need, zone))
         each = request.tasks_per_node or request.task_group
         return not request.hosts, not (request.nodes or request.task_group), suitable, -each
 
@@ -209,11 +247,12 @@ class Placer:
 
     def _choices(self, attempt: Attempt, need: Need, zone: Zone, usable: Mask, level: Ints) -> Ints:
         """The nodes that a request with a layout may draw on, the best first."""
-        nodes = self.candidates(need.match, zone)
+        nodes = self.candidates(need, zone)
         nodes = nodes.compress(usable.take(nodes))
-        if len(nodes) and attempt.start < FOREVER and self._ranker.matters(attempt.record):
+        matters = self.ranker.matters(attempt.record, need) or self.ranker.exposes(need, nodes)
+        if len(nodes) and attempt.start < FOREVER and matters:
             room = tasks_that_fit(need.draws, level.take(nodes, axis=1)).clip(1, need.request.tasks)
-            ranked = self._ranker.rank(attempt.record, need.request, attempt.start, nodes, room)[0]
+            ranked = self.ranker.rank(attempt.record, need, attempt.start, level, (nodes, room))[0]
             attempt.vetoed |= len(ranked) < len(nodes)
             nodes = ranked
         if attempt.sparing is not None:
@@ -257,16 +296,17 @@ class Placer:
 
     def _shares(self, attempt: Attempt, need: Need, zone: Zone) -> dict[int, int] | None:
         request, record = need.request, attempt.record
-        ranks = self._ranker.matters(record)
+        ranks = self.ranker.matters(record, need)
         # Within a cycle nodes only fill up, so those found full need no second look.
         key = attempt.obstacles and (attempt.obstacles, need.match, need.demand, zone)
         nodes = self._shortlists.get(key)
         if nodes is None:
-            nodes = self.candidates(need.match, zone)
+            nodes = self.candidates(need, zone)
         elif need.plain and not (ranks or self._plugins.distributions):
             head = nodes[: request.tasks + _LOOK_AHEAD]
             spaces = self.room(attempt, need, head).tolist()
-            if shares := fill(dict(zip(head.tolist(), spaces, strict=True)), request.tasks):
+            shares = fill(dict(zip(head.tolist(), spaces, strict=True)), request.tasks)
+            if shares and not self.ranker.exposes(need, list(shares)):
                 if not spaces[0]:
                     self._shortlists[key] = nodes[next(i for i, s in enumerate(spaces) if s) :]
                 return shares
@@ -279,9 +319,24 @@ class Placer:
         attempt.most_tasks = max(attempt.most_tasks, total)
         if total < request.tasks:
             return None
-        if ranks and attempt.start < FOREVER and (len(nodes) > 1 or self._plugins.choose_nodes):
-            nodes, room = self._ranker.rank(record, need.request, attempt.start, nodes, room)
-            attempt.vetoed |= len(nodes) < len(roomy)
+        if attempt.start == FOREVER or (len(nodes) == 1 and not self._plugins.choose_nodes):
+            return self._distribute(attempt, need, nodes, room)
+        if not self.ranker.exposes(need, nodes):
+            return self._take_best(attempt, need, (nodes, room), ranks)
+        for part in self.ranker.harmless(record, need, attempt.start, attempt.level, (nodes, room)):
+            if shares := self._take_best(attempt, need, part, ranks):
+                return shares
+        return self._take_best(attempt, need, (nodes, room), ranks=True)
+
+    def _take_best(
+        self, attempt: Attempt, need: Need, offer: Offer, ranks: bool
+    ) -> dict[int, int] | None:
+        nodes, room = offer
+        if ranks:
+            nodes, room = self.ranker.rank(
+                attempt.record, need, attempt.start, attempt.level, offer
+            )
+            attempt.vetoed |= len(nodes) < len(offer[0])
         if attempt.sparing is not None and len(nodes) > 1:
             free = attempt.sparing.take(nodes, axis=1)
             idle = need.demand.room(free, nodes, self.planner.capacity)
@@ -313,7 +368,7 @@ class Placer:
         return {self.table.index.get(name, -place): tasks for place, (name, tasks) in named}
 
     def booking(self, record: JobRecord, start: int, allocation: Allocation) -> Booking:
-        pieces = record.shape.pieces(allocation, self.table)
+        pieces = record.shape.pieces(allocation, self.table, start)
         return record.booking(start, start + record.wclimit, pieces)
 
     def feasible(self, record: JobRecord) -> bool:
@@ -344,3 +399,11 @@ class Placer:
             start = max(zone.not_before, self.planner.now)
             if not zone.preferred and start + record.wclimit <= zone.end_by:
                 yield zone
+
+
+def _is_first_choice(zone: Zone, record: JobRecord) -> bool:
+    """Whether the site or the job has said that it belongs there if there is room."""
+    node_set = record.shape.node_set
+    first_set = node_set is not None and node_set.policy == "FIRSTOF"
+    home = zone.partition == record.context.queue_class.first_partition != ""
+    return zone.preferred or first_set or (home and node_set is None)

@@ -1,0 +1,63 @@
+"""Moves a job that has been placed to nodes under fewer switches, where such nodes have room."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from wikibridge.scheduler.arrays import Mask
+from wikibridge.scheduler.placement.stranding import Scarce, stranded_by
+from wikibridge.scheduler.placement.switches import Switches, holding_out
+from wikibridge.scheduler.placement.zones import Zone
+from wikibridge.scheduler.state.requests import Allocation
+
+if TYPE_CHECKING:
+    from wikibridge.scheduler.placement.placer import Attempt, Placer
+
+
+def compacted(
+    placer: "Placer", attempt: "Attempt", zone: Zone, allocation: Allocation, unasked: bool
+) -> Allocation | None:
+    """Return the allocation or a more compact one, or None if the job holds out for better.
+
+    `unasked` says to try even if the job would accept it as it is. That never costs it the nodes
+    that the site prefers, and never strands more.
+    """
+    record, table, switches = attempt.record, placer.table, placer.table.derived(Switches)
+    shape, under = record.shape, switches.under(allocation)
+    if under > 1 and unasked:
+        given = table.mask(share[1] for share in allocation)
+        alike = placer.ranker.as_good_as(given, record, attempt.start)
+        masks = (table.derived(Scarce).exposed(need.families) for need in shape.needs)
+        exposed = [mask for mask in masks if mask is not None]
+        harm = stranded_by(allocation, shape, attempt.level, table)
+        pools = [alike] if harm or not exposed else []
+        pools += [alike & (given | ~np.logical_and.reduce(exposed))] if exposed else []
+        for pool in pools:
+            fewer = _within(placer, attempt, zone, pool, under - 1)
+            if fewer and stranded_by(fewer, shape, attempt.level, table) <= harm:
+                allocation, under = fewer, switches.under(fewer)
+                break
+    if 0 < record.job.switches < under:
+        if fewer := _within(placer, attempt, zone, zone.nodes, under - 1):
+            allocation, under = fewer, switches.under(fewer)
+        if refusal := holding_out(record.job, record.first_seen, under, attempt.start):
+            attempt.vetoed, attempt.held_out = True, refusal
+            return None
+    return allocation
+
+
+def _within(
+    placer: "Placer", attempt: "Attempt", zone: Zone, pool: Mask, most: int
+) -> Allocation | None:
+    """Place the job on nodes of the pool, under the fewest switches up to `most`."""
+    needs, every = attempt.record.shape.needs, np.arange(len(pool))
+    pool = pool & zone.nodes if attempt.only is None else pool & zone.nodes & attempt.only
+    rooms = [placer.room(attempt, n, every) * (pool & placer.matching(n.match)) for n in needs]
+    named = [node for need in needs for node in placer.hosts(need) if node >= 0]
+    requests = [need.request for need in needs]
+    for nodes in placer.table.derived(Switches).choices(requests, rooms, named, most):
+        narrower = replace(attempt, only=nodes & pool, obstacles=None)
+        if allocation := placer.allocate(narrower, zone):
+            return allocation
+    return None

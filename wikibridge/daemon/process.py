@@ -12,8 +12,11 @@ import structlog
 import trio
 
 from wikibridge.config import load_settings
+from wikibridge.daemon.commands.node_use import sample_nodes
 from wikibridge.daemon.commands.table import handlers
 from wikibridge.daemon.guard import only_message
+from wikibridge.daemon.outputs.programs import run_programs
+from wikibridge.daemon.outputs.statistics import keep_statistics
 from wikibridge.daemon.preflight import preflight
 from wikibridge.daemon.service import Daemon, Service
 from wikibridge.daemon.startup import open_core
@@ -52,7 +55,7 @@ async def _serve(config: Path | None, log: Log) -> None:
         settings = load_settings(config)
         plugins = preflight(settings, calls=calls)
         with open_core(settings, plugins, log, calls=calls) as core:
-            services: list[Service] = []
+            services: list[Service] = [keep_statistics, run_programs, sample_nodes]
             read = partial(load_settings, config)
             daemon = Daemon(
                 core, plugins, read, handlers(), services, standby_services=[serve_status]

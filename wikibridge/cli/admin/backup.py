@@ -12,7 +12,7 @@ from wikibridge.text import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    client.add_options(parser)
+    client.add_options(parser, host=False)
     parser.add_argument("folder", type=Path, metavar="FOLDER", help="a new or empty folder")
 
 

@@ -18,7 +18,7 @@ _COUNTS = {
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    client.add_options(parser)
+    client.add_options(parser, host=False)
     parser.add_argument("folder", type=Path, metavar="FOLDER", help="what `backup` wrote")
     parser.add_argument(
         "--keep-queues", action="store_true", help="leave local and pilot queues as they are"

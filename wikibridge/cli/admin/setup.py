@@ -66,7 +66,7 @@ To go back: stop wikibridge, take lua and the prolog out of slurm.conf, restart 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("manager", type=str.lower, choices=["slurm"])
-    client.add_options(parser, json=False)
+    client.add_options(parser, json=False, host=False)
     add = parser.add_argument
     add("--gate", metavar="LICENCE", help="default: GATE in --config, or gate")
     add("--partitions", metavar="A,B", help="gate only these; default: PARTITIONS in --config")

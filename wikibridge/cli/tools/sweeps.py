@@ -17,7 +17,7 @@ from wikibridge.text import parse_duration, printable
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    client.add_options(parser)
+    client.add_options(parser, host=False)
     parser.add_argument("--manager", metavar="NAME", help="the RMCFG name, if several take jobs")
 
 

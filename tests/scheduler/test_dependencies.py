@@ -58,3 +58,38 @@ def test_a_job_that_vanished_has_not_succeeded_after_a_restart_either():
     bench.report(full=True)
     bench.restart()
     assert "left no exit status" in bench.reason("b").text
+
+
+@pytest.mark.parametrize(
+    ("kind", "array", "exit_codes", "runs"),
+    [
+        ("afterok", "15[].head", (0, 0, 0), True),
+        ("afterok", "15[].head", (0, 1, 0), False),
+        ("afterok", "15[1,3]", (0, 1, 0), True),
+        ("afterok", "15", (0, 0, 1), False),
+        ("afternotok", "15[].head", (1, 0, 0), True),
+        ("afternotok", "15[].head", (0, 0, 0), False),
+        ("afterany", "15[].head", (0, 1, 0), True),
+    ],
+)
+def test_a_whole_array_is_waited_for(kind, array, exit_codes, runs):
+    elements = [f"15[{index}].head" for index in (1, 2, 3)]
+    child = job("child", depends=(Dependency(kind, array),))
+    bench = Bench("", nodes(5), [child, *map(job, [*elements, "151.head"])])
+    assert len(bench.starts()) == 4
+    for element, exit_code in zip(elements, exit_codes, strict=True):
+        assert bench.starts() == {}
+        bench.finish(element, exit_code)
+        bench.restart()
+    assert list(bench.starts()) == ["child"] * runs
+    assert runs or bench.reason("child").never
+
+
+def test_after_an_array_needs_every_start():
+    child = job("child", depends=(Dependency("after", "15"),))
+    bench = Bench("", nodes(2, 1), [child, *map(job, ["15_1", "15_2", "15_3"])])
+    assert len(bench.starts()) == 2
+    assert "15_3 to start" in bench.reason("child").text
+    bench.finish("15_1")
+    bench.finish("15_2")
+    assert [list(bench.starts()), list(bench.starts())] == [["15_3"], ["child"]]

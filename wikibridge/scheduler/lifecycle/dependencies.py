@@ -1,8 +1,11 @@
 """Whether the jobs that a job depends on have done what it waits for."""
 
+from itertools import chain
+
 from wikibridge.model import Dependency
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.results import Refusal
+from wikibridge.scheduler.state.job_arrays import Elements, read_elements
 from wikibridge.scheduler.state.jobs import JobRecord
 
 _WANTS = {"after": "start", "afterany": "end", "afterok": "succeed", "afternotok": "fail"}
@@ -12,19 +15,56 @@ _OUTCOMES = {True: "succeeded", False: "failed", None: "left no exit status"}
 def unmet_dependency(cluster: Cluster, record: JobRecord) -> Refusal | None:
     """A dependency that is met is stored as such, so that it stays met."""
     job, overrides = record.job, cluster.overrides_of(record)
-    others = frozenset(dependency.job for dependency in job.depends)
-    cluster.dependents.watch(job.id, others)
-    verdicts = {
-        name: _refusal(cluster, dependency)
+    unmet = {
+        name: Dependency(dependency.kind, _deciding(cluster, record, dependency))
         for dependency in job.depends
         if (name := f"{dependency.kind}:{dependency.job}") not in overrides.met_dependencies
     }
+    others = frozenset(dependency.job for dependency in (*job.depends, *unmet.values()))
+    cluster.dependents.watch(job.id, others)
+    verdicts = {name: _refusal(cluster, dependency) for name, dependency in unmet.items()}
     met = overrides.met_dependencies.union(name for name, wait in verdicts.items() if not wait)
     unlisted = cluster.pending.unlisted
     awaited = frozenset(other for other in others if other in cluster.jobs or other in unlisted)
+    # An element that failed is kept in mind for longer than its ending is.
+    awaited |= {each.job for name, each in unmet.items() if name not in met} - {
+        dependency.job for dependency in job.depends
+    }
     if (met, awaited) != (overrides.met_dependencies, overrides.awaited_jobs):
         cluster.store_overrides(record, met_dependencies=met, awaited_jobs=awaited)
     return max(filter(None, verdicts.values()), key=lambda refusal: refusal.never, default=None)
+
+
+def _deciding(cluster: Cluster, record: JobRecord, dependency: Dependency) -> str:
+    """The job by which to judge a dependency: the one named, or an element of that array."""
+    name = dependency.job
+    if is_known(cluster, name) or not (elements := read_elements(name)):
+        return name
+    if record.row < 0:
+        # The rest of the report that brought the job may hold more of the array.
+        cluster.dependents.changed.add(name)
+        return name
+    if dependency.kind == "afterok":
+        for other in cluster.overrides_of(record).awaited_jobs:
+            if elements.includes(other) and not is_known(cluster, other):
+                return other
+    witnesses = cluster.dependents.witnesses
+    if dependency not in witnesses:
+        witnesses[dependency] = _witness(cluster, elements, dependency.kind)
+    return witnesses[dependency] or name
+
+
+def _witness(cluster: Cluster, elements: Elements, kind: str) -> str | None:
+    """All must start, end or succeed. For `afternotok` all must end, and one must have failed."""
+    endings = cluster.endings.by_job
+    listed = [job for job in cluster.jobs if elements.includes(job)]
+    ended = [job for job in endings if elements.includes(job) and job not in cluster.jobs]
+    failed = [job for job in ended if endings[job].succeeded is False]
+    if kind == "afterok":
+        failed += [job for job in ended if endings[job].succeeded is None]
+        return next(iter(failed + listed + ended), None)
+    unready = (job for job in listed if _refusal(cluster, Dependency("after", job)))
+    return next(chain(unready, listed, failed, ended), None)
 
 
 def _refusal(cluster: Cluster, dependency: Dependency) -> Refusal | None:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from wikibridge.scheduler.cluster import Cluster, find_job
-from wikibridge.scheduler.queries.job_arrays import MORE_ELEMENTS, Elements, read_elements
 from wikibridge.scheduler.results import JobName, NoSuchJobError, SchedulerError
+from wikibridge.scheduler.state.job_arrays import MORE_ELEMENTS, Elements, read_elements
 from wikibridge.scheduler.state.stored import FinishedJob
 
 _ALSO_A_PATTERN = r"(?!s\d)[^][]*[^][_]\[\d-\d\]"

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from wikibridge.model import JobState
+from wikibridge.model import Dependency, JobState
 from wikibridge.scheduler.state.stored import FinishedJob, Journal, StoredEnding, StoredRun
 
 REMEMBERED_JOBS = 20_000
@@ -102,6 +102,8 @@ class Dependents:
         self.changed: set[str] = set()
         """The jobs with news that their dependents have not been told yet."""
         self._waiting_for: dict[str, set[str]] = {}
+        self.witnesses: dict[Dependency, str | None] = {}
+        """For dependencies on arrays, the element that decides each. They last for one report."""
 
     def watch(self, job: str, awaited: frozenset[str]) -> None:
         """Replace what the job waits for. Nothing forgets it."""
@@ -123,7 +125,7 @@ class Dependents:
         return list(self._waiting_for.get(job, ()))
 
     def take_affected(self) -> list[str]:
-        changed, self.changed = self.changed, set()
+        changed, self.changed, self.witnesses = self.changed, set(), {}
         if not self._waiting_for:
             return []
         return sorted({other for job in changed for other in self._waiting_for.get(job, ())})

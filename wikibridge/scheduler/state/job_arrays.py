@@ -50,6 +50,9 @@ class Elements(NamedTuple):
             return None
         return int(found[1] or found[2])
 
+    def includes(self, job: str) -> bool:
+        return (index := self.index_in(job)) is not None and self.wants(index)
+
     def members(self, jobs: Mapping[str, JobRecord]) -> Iterator[tuple[int, Job]]:
         """Every element of the array that is among the jobs, with its index."""
         if re.fullmatch(r"s\d+", self.array):

@@ -163,10 +163,11 @@ class Queue:
         # The components of a heterogeneous job wait as one, and run as a job each.
         if entry is None or (entry.record.follows and entry.record.waits):
             return
-        record, ids = entry.record, [entry.job.id]
+        record, ids, last_shown = entry.record, [entry.job.id], ""
         if record.is_array:
-            tasks = first_tasks(record.array_tasks, self._window) if record.waits else []
-            ids = [f"{record.array}_{index}" for index in tasks]
+            tasks = first_tasks(record.array_tasks, self._window + 1) if record.waits else []
+            ids = [f"{record.array}_{index}" for index in tasks[: self._window]]
+            last_shown = ids[-1] if len(tasks) > len(ids) else ""
         offers: dict[Choice | None, Job] = {None: entry.job}
         for job_id in ids:
             self.entries[job_id] = entry
@@ -174,6 +175,9 @@ class Queue:
                 assert choice
                 offers[choice] = self._translator.offer(entry, choice)
             job = offers[choice]
+            if job_id == last_shown:
+                # So that a command on the whole array knows that it has not reached them all.
+                job = replace(job, extra=(*job.extra, ("MOREELEMENTS", "TRUE")))
             if self._gate_is_unmanned and record.waits and self._gate.holds(record):
                 job = replace(job, blocked=job.blocked or _STRANDED)
             yield self._starts.review(record, job if job.id == job_id else replace(job, id=job_id))

@@ -29,6 +29,7 @@ from wikibridge.control.messages import (
 from wikibridge.errors import WikibridgeError
 from wikibridge.net.addresses import list_addresses, split_address
 from wikibridge.net.interfaces import is_this_host
+from wikibridge.text import printable_json
 
 if TYPE_CHECKING:
     from wikibridge.config.parameters.server import ServerSettings
@@ -81,7 +82,7 @@ def add_options(parser: argparse.ArgumentParser, *, json: bool = True, host: boo
 
 def print_json(value: object) -> None:
     sys.stdout.flush()
-    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.buffer.write(printable_json(msgspec.json.encode(value)) + b"\n")
 
 
 def find_daemon(args: argparse.Namespace) -> Server:

@@ -20,6 +20,7 @@ from wikibridge.conformance.suite import DEFAULTS, Options, check_classic, check
 from wikibridge.errors import WikibridgeError
 from wikibridge.net.tls import server_context
 from wikibridge.protocol.dialects import DIALECTS, dialect_named
+from wikibridge.text import printable_json
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -95,7 +96,9 @@ def _publish(report: Report, args: argparse.Namespace) -> None:
         sys.stdout.buffer.write(output.junit(report))
         return
     if args.json:
-        sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
+        sys.stdout.buffer.write(
+            printable_json(msgspec.json.format(msgspec.json.encode(report))) + b"\n"
+        )
     else:
         show(output.text_lines(report))
     if args.junit:

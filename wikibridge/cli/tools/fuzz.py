@@ -19,7 +19,7 @@ from wikibridge.conformance.fuzzing import corpus
 from wikibridge.conformance.fuzzing.campaign import Bounds, Campaign, Finding
 from wikibridge.conformance.fuzzing.process import ManagerProcess
 from wikibridge.errors import WikibridgeError
-from wikibridge.text import counted
+from wikibridge.text import counted, printable_json
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -109,7 +109,7 @@ def _publish(
             "file": str(path),
         }
         result = {"seed": seed, "sent": campaign.sent, "remark": campaign.remark, "finding": found}
-        sys.stdout.buffer.write(msgspec.json.encode(result) + b"\n")
+        sys.stdout.buffer.write(printable_json(msgspec.json.encode(result)) + b"\n")
         return
     lines = [f"seed {seed}: {counted(campaign.sent, 'input')}, {'a' if finding else 'no'} finding"]
     lines += [campaign.remark] * bool(campaign.remark)

@@ -27,7 +27,7 @@ from wikibridge.errors import WikibridgeError
 from wikibridge.net.acceptor import Acceptor
 from wikibridge.protocol.envelope import parse_key
 from wikibridge.protocol.frames import encode_frame
-from wikibridge.text import printable
+from wikibridge.text import printable, printable_json
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
 def _print(passage: wire.Passage, key: int | None, args: argparse.Namespace) -> wire.Decoded:
     decoded = wire.decode(passage, key, reveal=args.show_checksums)
     if args.json:
-        sys.stdout.buffer.write(msgspec.json.encode(decoded) + b"\n")
+        sys.stdout.buffer.write(printable_json(msgspec.json.encode(decoded)) + b"\n")
     else:
         show(wire.lines(decoded))
     sys.stdout.flush()

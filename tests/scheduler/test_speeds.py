@@ -48,3 +48,8 @@ def test_usage_follows_the_mean_speed():
     bench = Bench(config, nodes(2), [job("a", 4, on={"n1": 3, "n2": 1})])
     bench.poll(100)
     assert bench.site.fairshare.usage()[0] == 300
+
+
+def test_a_slow_node_that_could_not_hold_a_job_does_not_lengthen_it():
+    bench = Bench(ON, [SLOW, Node("large", procs=8)], [job("a", procs=8)])
+    assert bench.cluster.jobs["a"].wclimit == HOUR

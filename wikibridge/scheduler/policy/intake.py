@@ -1,6 +1,7 @@
 """Works out what each job is entitled to and needs. Alike jobs share the answer."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 
 from msgspec.structs import replace
 
@@ -46,7 +47,8 @@ class Intake:
         self.queue_classes: dict[QueueClass, int] = {}
         self.has_privileged = False
         """Whether any job may preempt, or reserve out of turn."""
-        self._shapes, self._table = Shapes(settings, table), table
+        self._shapes = Shapes(settings, table)
+        self._slowest = lru_cache(4096)(partial(slowest_suited, table))
 
     def admit(self, reported: Job, overrides: Overrides | None, now: int) -> JobRecord:
         """Work out a record for the job. This books nothing."""
@@ -64,7 +66,7 @@ class Intake:
         wclimit = asked_limit(job, profile, self._settings.jobs)
         duration = plugins.plan_duration(job, wclimit) if plugins.durations else wclimit
         if self._settings.nodes.scales_limits:
-            speed = slowest_suited(shape, profile, self._table)
+            speed = self._slowest(shape, profile.partitions)
             wclimit, duration = at_speed(wclimit, speed), at_speed(duration, speed)
         return JobRecord(reported, job, context, shape, wclimit, duration, rejection, now)
 

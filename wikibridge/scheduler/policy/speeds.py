@@ -26,15 +26,16 @@ def node_speeds(table: NodeTable) -> Floats:
     return table.column("speed", lambda node, _: node.speed)
 
 
-def slowest_suited(shape: Shape, profile: Profile, table: NodeTable) -> float:
+def slowest_suited(table: NodeTable, shape: Shape, partitions: frozenset[str] | None) -> float:
     """The speed of the slowest node that a waiting job could be given."""
-    suited = table.mask(())
+    suited, sizes = table.mask(()), table.planner.capacity
     for need in shape.needs:
-        suited |= np.logical_and.reduce([table.present, *(m for _, m in need.match.tests(table))])
-    if profile.partitions is not None:
-        suited &= table.mask(
-            n for p in profile.partitions for n in table.with_trait("partition", p)
-        )
+        tests = [table.present, *(mask for _, mask in need.match.tests(table))]
+        if not shape.layout:
+            tests.append(need.demand.room(sizes, np.arange(len(suited)), sizes) > 0)
+        suited |= np.logical_and.reduce(tests)
+    if partitions is not None:
+        suited &= table.mask(n for p in partitions for n in table.with_trait("partition", p))
     return float(node_speeds(table).compress(suited).min()) if suited.any() else 1.0
 
 

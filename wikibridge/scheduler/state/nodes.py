@@ -33,7 +33,7 @@ class Vocabulary(Struct, frozen=True):
     classes: bool = False
     by_user: bool = False
     speeds: frozenset[Hashable] = frozenset()
-    """Under USEMACHINESPEED, where they decide jobs' limits: the nodes whose speed is not 1."""
+    """Under USEMACHINESPEED, the nodes, since waiting jobs' limits depend on them."""
 
 
 def _fixed(node: Node) -> tuple[object, ...]:
@@ -177,10 +177,9 @@ class NodeTable:
         self.measure(index for index, _ in nodes)
 
     def _speeds(self) -> frozenset[Hashable]:
-        if not self.settings.nodes.scales_limits:
+        if not self.settings.nodes.scales_limits or all(node.speed == 1 for node in self.nodes):
             return frozenset()
-        nodes = (self.nodes[index] for index in self.index.values())
-        return frozenset((node.name, _fixed(node)) if node.speed != 1 else () for node in nodes)
+        return frozenset((name, _fixed(self.nodes[index])) for name, index in self.index.items())
 
     def _count_usable(self) -> None:
         self.usable = np.array([node.state.usable for node in self.nodes], np.bool_)

@@ -242,6 +242,10 @@ def test_reasons_and_gpus_are_for_people(tmp_path):
         assert office.json("checknode", "n1")["gpus"]["available"] == 1
         assert office.json("showbf")[0]["windows"][0]["gpus"] == 1
         assert office.json("showstats", "-u", "alice")[0]["running_gpus"] == 3
+        office.manager.finish("201")
+        office.until_state(201, None)
+        total = office.json("showstats")
+        assert total["gpu_seconds"] == 3 * total["dedicated"] > 0
 
 
 def test_showbf_puts_the_whole_cluster_before_its_partitions(tmp_path):

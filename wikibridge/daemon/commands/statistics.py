@@ -18,6 +18,7 @@ _FIGURES = {
     "requeued": "COUNT(*) FILTER (WHERE state = 'Requeued')",
     "requested": "SUM(procs * CAST(wclimit AS DOUBLE PRECISION))",
     "dedicated": f"SUM(procs * {_RAN})",
+    "gpu_seconds": f"SUM(gpus * {_RAN})",
     "mean_wait": f"AVG(CAST({_WAIT} AS DOUBLE PRECISION))",
     "max_wait": f"MAX({_WAIT})",
     "mean_xfactor": f"AVG({_XFACTOR})",

@@ -91,15 +91,13 @@ def test_a_job_that_someone_else_suspended_is_left_suspended():
     assert bench.step() == []
 
 
-def test_the_usage_component_spares_the_job_that_has_run_longer():
+@pytest.mark.parametrize(
+    ("weights", "victim"), [("", "new"), ("USAGEEXECUTIONTIMEWEIGHT -1", "old")]
+)
+def test_the_job_that_loses_least_goes_unless_the_usage_weights_say_otherwise(weights, victim):
     running = [job("old", on={"n1": 1}, ran=3000), job("new", on={"n1": 1}, ran=10, waited=1200)]
-    for weight, victim in ((0, "old"), (1, "new")):
-        bench = Bench(
-            f"{POLICY}REQUEUE\nUSAGEEXECUTIONTIMEWEIGHT {weight}",
-            nodes(1, 2),
-            [*running, urgent(1)],
-        )
-        assert bench.step() == [Requeue(victim)]
+    bench = Bench(f"{POLICY}REQUEUE\n{weights}", nodes(1, 2), [*running, urgent(1)])
+    assert bench.step() == [Requeue(victim)]
 
 
 def test_a_preemptor_clears_a_node_of_another_users_jobs():

@@ -24,6 +24,9 @@ def _plain(settings: Settings, everything: bool) -> Iterator[tuple[str, str]]:
         value = row.get(settings)
         if name == row.names[0] and (everything or value or row.get(defaults)):
             yield name, row.show(value, " ") or "[NONE]"
+        for partition, own in settings.partitions.items() if name == row.names[0] else ():
+            if value := getattr(own, row.path[-1], None):
+                yield f"{name}[{partition}]", row.show(value, " ")
 
 
 def _buckets(settings: Settings) -> Iterator[tuple[str, str]]:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from wikibridge.model import Capabilities, ClassLimits, Job
 from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.placement.placer import Placer
-from wikibridge.scheduler.planner.planner import Booking, Planner
+from wikibridge.scheduler.planner.planner import Booking, Pieces, Planner
 from wikibridge.scheduler.policy.accounting import Accounting
 from wikibridge.scheduler.policy.intake import Intake
 from wikibridge.scheduler.policy.policy import Policy
@@ -38,12 +38,19 @@ class Plan(NamedTuple):
     reservations: tuple[tuple[JobRecord, Shape, JobContext, Booking], ...] = ()
 
 
+class Claim(NamedTuple):
+    """The room that a preemptor has cleared, and until when it goes first for that."""
+
+    until: int
+    shape: Shape
+    pieces: Pieces
+
+
 @dataclass(slots=True)
 class Promises:
     """What one cycle leaves for the next to honour. Snapshots share the dicts: replace them."""
 
-    claims: dict[JobRecord, int] = field(default_factory=dict)
-    """Jobs that have preempted others, and until when they go first."""
+    claims: dict[JobRecord, Claim] = field(default_factory=dict)
     keep_reserving: dict[JobRecord, None] = field(default_factory=dict)
     """Under RESERVATIONPOLICY HIGHEST, the jobs that have had a reservation."""
     plan: Plan = field(default_factory=Plan)

@@ -217,6 +217,14 @@ def _grant(item: str) -> Grant:
     return Grant(name, affinity, "deny" if "!" in marks else "require" if marks else "allow")
 
 
+def _credential(text: str, place: Place) -> tuple[str, str]:
+    kind, _, name = text.replace("=", ":").partition(":")
+    if not name.strip(":"):
+        raise ValueError(f"{text!r} is not a credential such as USER:alice")
+    kinds = ("USER", "GROUP", "ACCOUNT", "CLASS", "QOS")
+    return keyword({"ACCT": "ACCOUNT"}.get(kind.upper(), kind), kinds).lower(), name.strip(":")
+
+
 def _show_grant(grant: Grant) -> str:
     form = {"allow": "{}", "deny": "!{}", "require": "{}*"}[grant.rule]
     return form.format(grant.name) + grant.affinity.strip("+")
@@ -284,6 +292,7 @@ COMPOUND: Mapping[object, Kind] = {
     ),
     "days": Kind("MON,TUE,... or ALL", _days, lambda got: [_DAYS[day][:3] for day in sorted(got)]),
     "clock": Kind("[D:]HH:MM:SS", _clock, show_duration),
+    "credential": Kind("KIND:name", _credential, lambda got: f"{got[0].upper()}:{got[1]}"),
     "grants": Kind("access list", _grants, lambda got: map(_show_grant, got)),
     "resource limits": Kind(
         "RESOURCE:POLICY:ACTION[:time] ...",

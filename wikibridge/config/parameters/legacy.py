@@ -103,7 +103,7 @@ NO_EFFECT = {
     """,
     "keys are read only from CLIENTCFG lines in maui-private.cfg": "CLIENTCFG RMCFG.CSKEY",
     "it only describes the node": "NODECFG.FRAME NODECFG.SLOT NODECFG.SIZE",
-    "only OWNERPREEMPT, which is not implemented, uses it": "SRCFG.OWNER",
+    "Maui does not act on it either; see the settings for one partition": "PARCFG",
 }
 """Why each is only warned of. `X.Y` is the attribute Y of the parameter X."""
 
@@ -136,7 +136,7 @@ MISSING = {
     "use RESERVATIONDEPTH with RESERVATIONQOSLIST": """
         RESERVATIONTHRESHOLDTYPE RESERVATIONTHRESHOLDVALUE
     """,
-    "policies hold for all partitions alike": "PARCFG PARIGNQUEUELIST",
+    "use CLASSCFG PLIST=": "PARIGNQUEUELIST",
     "a standing reservation has a fixed size and admits by credential or time": """
         SRMINTASKS SRMAXTASKS SRMINLOAD SRCFG.IDLETIME SRCFG.PROCLIMIT SRCFG.TASKLIMIT
     """,

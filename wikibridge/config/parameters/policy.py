@@ -55,6 +55,11 @@ class QueueSettings(Struct, frozen=True):
             synonyms={"DEFAULT": "CURRENTHIGHEST"},
         ),
     ] = "CURRENTHIGHEST"
+    overtake_time: Annotated[
+        int,
+        Format("grace"),
+        Param("LIMITOVERTAKETIME", "How long later jobs may pass one that a limit keeps waiting."),
+    ] = 86400
     preempt: Annotated[
         Literal["REQUEUE", "SUSPEND", "CANCEL"],
         Param(

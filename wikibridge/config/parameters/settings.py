@@ -1,6 +1,6 @@
 """Everything that a maui.cfg sets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from msgspec import Struct
@@ -9,6 +9,7 @@ from wikibridge.config.errors import ConfigError
 from wikibridge.config.parameters.credentials import Credentials
 from wikibridge.config.parameters.managers import ManagerSettings, SiteSettings
 from wikibridge.config.parameters.nodes import NodeSettings
+from wikibridge.config.parameters.partitions import PartitionSettings
 from wikibridge.config.parameters.policy import BankSettings, JobSettings, QueueSettings
 from wikibridge.config.parameters.priority import FairshareSettings, PrioritySettings
 from wikibridge.config.parameters.server import LogSettings, ServerSettings, SimulationSettings
@@ -28,6 +29,7 @@ class Settings(Struct, frozen=True):
     simulation: SimulationSettings = SimulationSettings()
     credentials: Credentials = Credentials()
     standing: tuple[StandingReservation, ...] = ()
+    partitions: Mapping[str, PartitionSettings] = {}
     bank: BankSettings = BankSettings()
     managers: tuple[ManagerSettings, ...] = ()
     sites: tuple[SiteSettings, ...] = ()
@@ -56,6 +58,7 @@ class Settings(Struct, frozen=True):
         preempts = self.jobs.overrun_action == "PREEMPT" or any(
             "PREEMPTOR" in credential.flags for credential in credentials
         )
+        preempts |= any("OWNERPREEMPT" in each.flags for each in self.standing)
         return (preempts and self.queue.preempt == "SUSPEND") or any(
             limit.action == "SUSPEND" for limit in self.jobs.resource_limits
         )

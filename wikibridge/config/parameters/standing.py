@@ -82,16 +82,22 @@ class StandingReservation(Struct, frozen=True):
         Literal["DEDICATED", "SHARED"], Param("ACCESS", "SHARED may overlap other reservations.")
     ] = "DEDICATED"
     flags: Annotated[
-        frozenset[Literal["BYNAME", "SPACEFLEX", "DEDICATEDRESOURCE"]],
+        frozenset[Literal["BYNAME", "SPACEFLEX", "DEDICATEDRESOURCE", "OWNERPREEMPT"]],
         Param(
             "FLAGS",
-            "BYNAME admits only the jobs that name it. The others are the default: it moves"
+            "BYNAME admits only the jobs that name it. OWNERPREEMPT lets its owner's jobs preempt"
+            " the other PREEMPTEE jobs inside. The others are the default: it moves"
             " off nodes that go down, and shares nothing.",
             refused=dict.fromkeys(
-                ("OWNERPREEMPT", "PREEMPTEE", "SINGLEUSE", "TIMEFLEX", "DEDICATEDNODE", "FORCE"),
+                ("PREEMPTEE", "SINGLEUSE", "TIMEFLEX", "DEDICATEDNODE", "FORCE"),
                 "leave the flag out",
             ),
         ),
     ] = frozenset()
+    owner: Annotated[
+        tuple[str, str] | None,
+        Format("credential"),
+        Param("OWNER", "Whose it is, as in ACCOUNT:lab, for OWNERPREEMPT."),
+    ] = None
     priority: Annotated[int, Param("PRIORITY", "The higher chooses its nodes first.")] = 0
     charge_account: Annotated[str, Param("CHARGEACCOUNT", "Pays for its idle time.")] = ""

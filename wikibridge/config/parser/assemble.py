@@ -13,6 +13,7 @@ from wikibridge.config.parameters.credentials import Credential, Credentials
 from wikibridge.config.parameters.legacy import modernize
 from wikibridge.config.parameters.managers import ManagerSettings, Secret, SiteSettings
 from wikibridge.config.parameters.nodes import GLOBAL, NodeConfig
+from wikibridge.config.parameters.partitions import PartitionSettings
 from wikibridge.config.parameters.policy import BankSettings, ReservationBucket
 from wikibridge.config.parameters.settings import Settings
 from wikibridge.config.parameters.standing import DAY, StandingReservation
@@ -77,6 +78,7 @@ def _settle(draft: Draft, source: Source, keys: Mapping[str, Secret]) -> Setting
         _fill(Settings(), draft.plain.values),
         credentials=_credentials(draft),
         standing=tuple(_all_standing(draft)),
+        partitions=dict(_partitions(draft)),
         bank=_fill(BankSettings(), draft.objects["AMCFG"].get("", Entry("")).values),
         managers=tuple(_manager(*item, draft, keys) for item in draft.objects["RMCFG"].items()),
         sites=tuple(
@@ -160,6 +162,16 @@ def _buckets(draft: Draft) -> tuple[ReservationBucket, ...]:
             draft.problems.warn(entry.where, message)
     # Maui's bucket 0 takes every QOS, until it is given a list.
     return (*listed, rest or ReservationBucket(0 if "0" in draft.buckets else 1))
+
+
+def _partitions(draft: Draft) -> Iterator[tuple[str, PartitionSettings]]:
+    usual = draft.plain.values.get(("queue", "backfill"), "NONE").replace("NONE", "FIRSTFIT")
+    for name, entry in draft.partitions.items():
+        own = PartitionSettings(**{path[-1]: value for path, value in entry.values.items()})
+        if own.backfill not in ("", "NONE", usual):
+            message = f"BACKFILLPOLICY[{name}] only turns backfill on, as in Maui: it is {usual}"
+            draft.problems.warn(entry.place("queue", "backfill"), message)
+        yield name, own
 
 
 def _credentials(draft: Draft) -> Credentials:

@@ -9,6 +9,7 @@ from wikibridge.config.parameters import legacy
 from wikibridge.config.parameters.credentials import Credential, Flags, Limit
 from wikibridge.config.parameters.kinds import Place, keyword
 from wikibridge.config.parameters.managers import BUILT_IN_TYPES
+from wikibridge.config.parameters.partitions import PartitionSettings
 from wikibridge.config.parameters.policy import ReservationBucket
 from wikibridge.config.parameters.table import (
     CREDENTIALS,
@@ -45,6 +46,7 @@ class Draft:
         self.plain = Entry(path)
         self.objects: dict[str, dict[str, Entry]] = {name: {} for name in OBJECTS}
         self.buckets: dict[str, Entry] = {}
+        self.partitions: dict[str, Entry] = {}
 
     def read(self, statements: Iterable[Statement]) -> None:
         for statement in statements:
@@ -64,11 +66,15 @@ class Draft:
     def _plain(self, row: Row, statement: Statement) -> None:
         if statement.subject.upper() in ("", "0", "ALL"):
             self._set(self.plain, row, statement.value, statement, statement.name)
+        elif row.path[-1] in PartitionSettings.__struct_fields__:
+            entry = self.partitions.setdefault(statement.subject, Entry(statement.where))
+            label = f"{statement.name}[{statement.subject}]"
+            self._set(entry, row, statement.value, statement, label)
         else:
-            self.problems.error(
+            self.problems.warn(
                 statement.where,
-                f"{statement.name}[{statement.subject}]: a setting for one partition is not"
-                " implemented: leave out the index",
+                f"{statement.name}[{statement.subject}] has no effect, as in Maui: it holds for"
+                " all partitions alike, so leave out the index",
             )
 
     def _object(self, statement: Statement) -> None:

@@ -6,14 +6,16 @@ import numpy as np
 
 from wikibridge.model import Resume
 from wikibridge.scheduler.arrays import FOREVER, Ints, Mask, least
-from wikibridge.scheduler.cycle import preemption
+from wikibridge.scheduler.cycle import resumption
+from wikibridge.scheduler.cycle.competition import Competition
 from wikibridge.scheduler.cycle.effects import Effects
 from wikibridge.scheduler.cycle.eligibility import Eligibility, within_limits
+from wikibridge.scheduler.cycle.overtaking import Overtaking
+from wikibridge.scheduler.cycle.preemption import Preemptions
 from wikibridge.scheduler.cycle.pruning import Headroom, Pruner
 from wikibridge.scheduler.cycle.reserving import ReservationBudget, Reserver
-from wikibridge.scheduler.cycle.rules import Rules
+from wikibridge.scheduler.cycle.rules import Objection, Rules
 from wikibridge.scheduler.interfaces import Gap
-from wikibridge.scheduler.lifecycle.enforcement import ASK_AGAIN_AFTER
 from wikibridge.scheduler.placement.placer import Attempt
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.policy.policy import Policy
@@ -21,10 +23,9 @@ from wikibridge.scheduler.results import Decision, JobsFailedError, Refusal
 from wikibridge.scheduler.state import queue
 from wikibridge.scheduler.state.credentials import QueueClass
 from wikibridge.scheduler.state.jobs import JobRecord, RunState
+from wikibridge.scheduler.state.nodes import DEFAULT_PARTITION
 from wikibridge.scheduler.state.queue import Jobs
 from wikibridge.scheduler.state.requests import Allocation
-
-_CLAIM_LASTS = 10 * ASK_AGAIN_AFTER
 
 
 class Cycle:
@@ -39,16 +40,18 @@ class Cycle:
         self.decisions: list[Decision] = []
         self.started: dict[JobRecord, None] = {}
         self.reserved = self._reserver.reserved
-        self.preempting: dict[JobRecord, list[JobRecord]] = {}
+        self.preemptions = Preemptions(cluster, policy, self.rules, self._reserver)
+        self.overtaking = Overtaking(
+            cluster, self.rules, self.eligibility.jobs, self.started, self.reserved
+        )
         self.refused_after_move: dict[JobRecord, Refusal] = {}
         """Jobs that only their other account can pay for, and what stops them there."""
         self._free = self.free_before = cluster.table.free_procs()
         self._undecided = np.ones(len(cluster.queue.records), np.bool_)
         self._narrowest: int | None = None
-        self._victims: preemption.Victims | None = None
         self._at_hand: JobRecord | None = None
         self._any_suspended = bool(cluster.in_state[RunState.SUSPENDED])
-        self._to_resume = preemption.awaiting_resumption(cluster) if self._any_suspended else {}
+        self._to_resume = resumption.awaiting_resumption(cluster) if self._any_suspended else {}
         """Suspended jobs for whose return nothing is reserved yet."""
         # Reservations matter only to jobs that could start, unless they are to be shown or kept.
         self._thorough = (
@@ -63,8 +66,11 @@ class Cycle:
             if self._at_hand is None:
                 raise
             raise JobsFailedError({self._at_hand.reported: error}) from error
+        if claims := self.preemptions.claims:
+            self.decisions[:0] = self._effects.evict(self.preemptions.finish())
+        self._promises.claims = claims
         self._effects.finish(self.eligibility)
-        self._reserver.save(bool(self.started), not (self._any_suspended or self.preempting))
+        self._reserver.save(bool(self.started), not (self._any_suspended or claims))
         return self
 
     def _decide(self) -> None:
@@ -72,7 +78,7 @@ class Cycle:
         if promises.claims or promises.keep_reserving or self._to_resume or intake.has_privileged:
             self._honour_promises()
         soft = Headroom()
-        if self._by_priority(soft, hard=False):
+        if self._by_priority(soft, hard=False) and self._by_nodes(soft):
             if backfills:
                 self._backfill(soft, hard=False)
             if intake.profiles.has_soft:
@@ -84,21 +90,31 @@ class Cycle:
         eligible = np.zeros(len(self._undecided), np.bool_)
         eligible[jobs.rows] = True
 
-        def still_due(record: JobRecord) -> bool:
+        def still_due(record: JobRecord, claimed: bool = False) -> bool:
             if record.row < 0 or not (eligible[record.row] and self._undecided[record.row]):
                 return False
             self._at_hand = record
-            return not self.rules.objection(record, hard=False)
+            return not (self.rules.objection if claimed else self.objection)(record, hard=False)
 
-        claims = {r: t for r, t in promises.claims.items() if t > self.now and still_due(r)}
+        claims = {
+            record: claim
+            for record, claim in promises.claims.items()
+            if claim.until > self.now and still_due(record, claimed=True)
+        }
         keeping = promises.keep_reserving if self._policy.keeps_reservations else {}
-        holders = dict.fromkeys(filter(still_due, keeping))
-        promises.claims, promises.keep_reserving = claims, holders
-        for record in filter(still_due, claims):
-            if not self._try(record, "preemption", hard=False)[0]:
-                self._preempt(record)
+        holders = promises.keep_reserving = dict.fromkeys(filter(still_due, keeping))
+        # Each gets its own place back first, so that none can start in another's.
+        for record in claims:
+            self.preemptions.renew(record, claims[record])
+        for record in claims:
+            claim = self.preemptions.release(record)
+            if still_due(record, claimed=True) and not self._try(record, "preemption", False)[0]:
+                if claim and self.preemptions.renew(record, claim):
+                    self._undecided[record.row] = False
+                else:
+                    self._preempt(record)
         for record, needs in list(self._to_resume.items()):
-            if preemption.may_resume(cluster, record, needs):
+            if resumption.may_resume(cluster, record, needs):
                 self._effects.resume(record, self._to_resume.pop(record))
                 why = "its processors are free again"
                 self.decisions.append(Decision(Resume(record.job.id), why))
@@ -108,6 +124,9 @@ class Cycle:
             if self._placer.feasible(record) and not self._try(record, "priority", hard=False)[0]:
                 self._reserve(record)
 
+    def objection(self, record: JobRecord, hard: bool) -> Objection | None:
+        return self.rules.objection(record, hard) or self.overtaking.objection(record)
+
     def _in_classes(self, jobs: Jobs, test: Callable[[QueueClass], bool]) -> Mask:
         queue_classes = np.array(
             [test(queue_class) for queue_class in self.cluster.intake.queue_classes], np.bool_
@@ -115,7 +134,7 @@ class Cycle:
         return queue_classes.take(jobs.column(queue.QUEUE_CLASS))
 
     def _reserve_for_suspended(self) -> None:
-        preemption.reserve_for_suspended(self.cluster, self._to_resume.values())
+        resumption.reserve_for_suspended(self.cluster, self._to_resume.values())
         self._to_resume = {}
         self._placer.refresh()
 
@@ -143,30 +162,63 @@ class Cycle:
                 self._blocked(record, pruner)
         return True
 
+    def _by_nodes(self, headroom: Headroom) -> bool:
+        """Go on with the jobs that are first in line for nodes of their own. Returns as above."""
+        if not (self._policy.depth_by_nodes and self.budget.closed and self.reserved):
+            return True
+        jobs = self.eligibility.jobs
+        competition = Competition(self.cluster, jobs, self._reserver)
+        if not competition.matters:
+            return True
+        pruner = Pruner(jobs.subset(self._undecided.take(jobs.rows).nonzero()[0]), headroom)
+        pruner.keep(competition.first_in_line)
+        for record in pruner:
+            if self._allowed(record, pruner, hard=False):
+                if self._to_resume:
+                    self._reserve_for_suspended()
+                closed = self.budget.strictly_closed()
+                decided, attempt = self._try(record, "backfill", False, closed)
+                if decided or (attempt and attempt.throttled):
+                    continue
+                if not (self._thorough or self._anything_fits()):
+                    return False
+                if self._is_feasible(record, pruner) and self._reserve_or_drop(record, pruner):
+                    pruner.keep(competition.first_in_line)
+        return True
+
+    def _is_feasible(self, record: JobRecord, pruner: Pruner) -> bool:
+        if not (feasible := self._placer.feasible(record)):
+            shortest = record.wclimit if self._placer.length_matters(record) else 0
+            pruner.drop_like(record, record.shape.sizes.tasks, 0, shortest)
+        return feasible
+
+    def _is_typical(self, record: JobRecord) -> bool:
+        """A plugin's choice of nodes, or a MAXNODE, may fall otherwise for a job that is alike."""
+        if self._policy.plugins.choose_nodes or record.profile.limits.node_caps:
+            return False
+        job = record.job
+        return not (job.end_date or (job.quotas and any(self._planner.quotas.changes(job.quotas))))
+
+    def _reserve_or_drop(self, record: JobRecord, pruner: Pruner) -> bool:
+        if not (reserved := self._reserve(record)) and self._is_typical(record):
+            pruner.drop_like(record, record.shape.sizes.tasks, 0, record.wclimit)
+        return reserved
+
     def _blocked(self, record: JobRecord, pruner: Pruner) -> None:
         queue_class, tasks = record.context.queue_class, record.shape.sizes.tasks
-        if not self._placer.feasible(record):
-            shortest = record.wclimit if self._placer.length_matters(record) else 0
-            pruner.drop_like(record, tasks, 0, shortest)
+        if not self._is_feasible(record, pruner) or (
+            queue_class.preempts and self._preempt(record)
+        ):
             return
-        if queue_class.preempts and self._preempt(record):
-            return
-        # A plugin's choice of nodes, or a MAXNODE, may fall differently for a job that is alike.
-        typical = not (self._policy.plugins.choose_nodes or record.profile.limits.node_caps)
-        typical = typical and not (
-            record.job.quotas and any(self._planner.quotas.changes(record.job.quotas))
-        )
         if self.budget.may_reserve(queue_class):
-            if self._reserve(record):
+            if self._reserve_or_drop(record, pruner):
                 self.budget.reserved(queue_class)
-            elif typical:
-                pruner.drop_like(record, tasks, 0, record.wclimit)
             return
         # A job that waits for its own reservation keeps nobody else waiting.
         confined = record.context.confined_to is not None
         if not confined:
             self.budget.close(record)
-        if typical and (confined or queue_class.preempts):
+        if (confined or queue_class.preempts) and self._is_typical(record):
             pruner.drop_like(record, tasks, *self._shortest_alike(record))
 
     def _shortest_alike(self, record: JobRecord) -> tuple[int, int]:
@@ -188,7 +240,7 @@ class Cycle:
 
     def _allowed(self, record: JobRecord, pruner: Pruner, hard: bool) -> bool:
         self._at_hand, promises = record, self._promises
-        if (objection := self.rules.objection(record, hard)) is None:
+        if (objection := self.objection(record, hard)) is None:
             return True
         if objection.unfunded and self._policy.cancels_unfunded:
             self._undecided[record.row] = False
@@ -196,6 +248,9 @@ class Cycle:
         elif objection.metric is not None:
             promises.throttled = True
             pruner.over_limit(record, objection.metric, objection.room)
+        elif objection.covers:
+            promises.throttled = True
+            pruner.drop(objection.covers)
         elif objection.by_quota:
             pruner.drop_same_quotas(record)
         elif objection.retry_at:
@@ -227,13 +282,14 @@ class Cycle:
             self._effects.bypassed(jobs.rows, overtakers[::-1].cumsum()[::-1])
 
     def _fill(self, pruner: Pruner, hard: bool) -> None:
+        closed = self.budget.strictly_closed()
         for record in pruner:
             if record.shape.procs > self._free:
                 if not self._free:
                     break
                 pruner.keep(lambda jobs: jobs.procs <= self._free)
             elif self._undecided[record.row] and self._allowed(record, pruner, hard):
-                decided, attempt = self._try(record, "backfill", hard)
+                decided, attempt = self._try(record, "backfill", hard, closed)
                 if attempt and attempt.short_of_quota:
                     pruner.drop_same_quotas(record, record.duration)
                 elif not decided and attempt and not (attempt.vetoed or attempt.throttled):
@@ -297,17 +353,12 @@ class Cycle:
             return False
         self._undecided[record.row] = False
         if self._policy.keeps_reservations and record not in self._promises.keep_reserving:
-            self._promises.keep_reserving = self._promises.keep_reserving | {record: None}
+            node = self.cluster.table.nodes[next(iter(self.reserved[record].pieces))]
+            if self._policy.within(node.partition or DEFAULT_PARTITION).keeps_reservations:
+                self._promises.keep_reserving = self._promises.keep_reserving | {record: None}
         return True
 
     def _preempt(self, record: JobRecord) -> bool:
-        if self._victims is None:
-            self._victims = preemption.Victims(self.cluster, self.rules, self._policy.preemption)
-        if not (choice := self._victims.choose(record, self.eligibility.priority(record) or 0)):
-            return False
-        self.preempting[record], allocation = choice
-        self._undecided[record.row] = False
-        self._reserver.keep(record, self._placer.booking(record, self.now, allocation))
-        self._promises.claims = self._promises.claims | {record: self.now + _CLAIM_LASTS}
-        self.decisions += self._effects.evict(self.preempting[record], record)
-        return True
+        if placed := self.preemptions.make_room(record, self.eligibility.priority(record) or 0):
+            self._undecided[record.row] = False
+        return placed

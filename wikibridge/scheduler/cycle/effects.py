@@ -32,10 +32,9 @@ class Effects:
     def dismiss(self, record: JobRecord) -> Command:
         return enforcement.dismiss(self.cluster, record)
 
-    def evict(self, victims: list[JobRecord], preemptor: JobRecord) -> list[Decision]:
-        cluster = self.cluster
-        staying = [v for v in victims if v.run and not enforcement.is_leaving(v.run, cluster.now)]
-        return [enforcement.evict(cluster, victim, preemptor) for victim in staying]
+    def evict(self, victims: dict[JobRecord, JobRecord]) -> list[Decision]:
+        """Takes each victim with its preemptor."""
+        return [enforcement.evict(self.cluster, *pair) for pair in victims.items()]
 
     def change_account(self, record: JobRecord) -> JobRecord | None:
         """If only its other account can pay for the job, return its record under that one."""
@@ -73,7 +72,7 @@ class DryEffects(Effects):
     def dismiss(self, record: JobRecord) -> Command:
         return Cancel(record.job.id)
 
-    def evict(self, victims: list[JobRecord], preemptor: JobRecord) -> list[Decision]:
+    def evict(self, victims: dict[JobRecord, JobRecord]) -> list[Decision]:
         return []
 
     def change_account(self, record: JobRecord) -> JobRecord | None:

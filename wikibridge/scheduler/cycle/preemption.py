@@ -1,177 +1,147 @@
-"""Chooses the jobs that make way for a preemptor, and resumes those that were suspended."""
+"""One cycle's plan for its preemptors: where each will start, and who must make way.
 
-from collections.abc import Iterable, Iterator, Sequence
+Preemptors share the room that any of them clears. Each keeps its place with a job reservation
+until it starts, and claims that place again in the next cycle. Nobody is told to stop before the
+cycle ends, since a later preemptor's victim may make an earlier one's needless.
+"""
+
+from functools import cached_property
 
 import numpy as np
 
-from wikibridge.scheduler.arrays import FOREVER, Floats, Ints
-from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.cycle.eligibility import priorities
+from wikibridge.scheduler.arrays import FOREVER, Ints, Mask
+from wikibridge.scheduler.cluster import Claim, Cluster
+from wikibridge.scheduler.cycle.reserving import Reserver
 from wikibridge.scheduler.cycle.rules import Rules
-from wikibridge.scheduler.lifecycle.enforcement import is_leaving
-from wikibridge.scheduler.planner.planner import Booking, Pieces, Vacancy
-from wikibridge.scheduler.state import queue
-from wikibridge.scheduler.state.jobs import JobRecord, RunState
-from wikibridge.scheduler.state.queue import Jobs, row_of
-from wikibridge.scheduler.state.requests import Allocation
+from wikibridge.scheduler.cycle.victims import Victims
+from wikibridge.scheduler.lifecycle.enforcement import ASK_AGAIN_AFTER
+from wikibridge.scheduler.planner.planner import Booking
+from wikibridge.scheduler.policy.policy import Policy
+from wikibridge.scheduler.state.jobs import JobRecord
 
-_MOST_TRIES = 200
+_CLAIM_LASTS = 10 * ASK_AGAIN_AFTER
 _MOST_PREEMPTORS = 64
-"""In one cycle; the others follow as these start."""
+"""At a time; the others follow as these start."""
+_MOST_REARRANGED = 8
+_MOST_SPARED = 200
 
 
-def started_priorities(cluster: Cluster, records: Sequence[JobRecord]) -> Floats:
-    """A started job keeps the wait that it had, and gains the usage component."""
-    now, rows, ran = cluster.now, [], []
-    for record in records:
-        assert record.run
-        start = record.run.stored.start
-        # One that may itself preempt goes on ageing, or two such jobs would take turns for ever.
-        until = now if record.context.queue_class.preempts else start
-        waited = max(0, until - (record.job.queue_time or start))
-        rows.append(row_of(record, cluster.overrides.get(record.job.id), 0, now - waited, 0))
-        ran.append(now - start)
-    table = np.array(rows, np.int64).reshape(len(rows), queue.WIDTH).T
-    jobs = Jobs(table, records, np.arange(len(rows)), now, cluster.table)
-    return priorities(cluster, jobs, ran=np.array(ran, np.int64))[1]
+class Preemptions:
+    def __init__(self, cluster: Cluster, policy: Policy, rules: Rules, reserver: Reserver) -> None:
+        self._cluster, self._policy, self._rules, self._reserver = cluster, policy, rules, reserver
+        self.claims: dict[JobRecord, Claim] = {}
+        self._chosen_by: dict[int, JobRecord] = {}
+        """This cycle's victims, and for whom each goes."""
 
+    @cached_property
+    def _victims(self) -> Victims:
+        return Victims(self._cluster, self._policy.preemption, self._policy.ranks_victims)
 
-class Victims:
-    """The jobs that could be preempted in this cycle, numbered from the most expendable."""
+    def _gone(self) -> Mask:
+        gone = self._victims.leaving.copy()
+        gone[list(self._chosen_by)] = True
+        return gone
 
-    def __init__(self, cluster: Cluster, rules: Rules, method: str) -> None:
-        self._cluster, self._rules, now = cluster, rules, cluster.now
-        self._method = method
-        records = [
-            record
-            for record in cluster.started.values()
-            if not record.profile.flags.isdisjoint(("PREEMPTEE", "RESTARTABLE"))
-            and not (method == "REQUEUE" and "NOREQUEUE" in record.job.flags)
-            and record.run
-            and record.run.state is RunState.RUNNING
-            and record.run.spared_until <= now
-        ]
-        priority = started_priorities(cluster, records)
-        starts = np.array([record.run.stored.start for record in records if record.run])
-        staying = np.array([not is_leaving(record.run, now) for record in records if record.run])
-        order = np.lexsort((-starts, priority, staying))
-        self._records = [records[index] for index in order.tolist()]
-        self._priority = priority.take(order)
-        self._flagged = {
-            flag: np.array([flag in record.profile.flags for record in self._records], np.bool_)
-            for flag in ("PREEMPTEE", "RESTARTABLE")
-        }
-        self._left = np.ones(len(records), np.bool_)
-        self._served = 0
-        cells = [
-            (number, resource, node, amount)
-            for number, record in enumerate(self._records)
-            for node, amounts in self._would_free(record).items()
+    def _place(self, record: JobRecord, gone: Mask) -> Booking | None:
+        placer, now = self._cluster.placer, self._cluster.now
+        allocation = placer.place(placer.attempt(record, now, self._victims.vacancy(gone)))
+        if not allocation or self._rules.node_excess(record, allocation, hard=False):
+            return None
+        return placer.booking(record, now, allocation)
+
+    def _keep(self, record: JobRecord, until: int, booking: Booking) -> None:
+        self.claims[record] = Claim(until, record.shape, booking.pieces)
+        self._reserver.keep(record, booking)
+        self._rules.pledge(record, booking)
+
+    def release(self, record: JobRecord) -> Claim | None:
+        if claim := self.claims.pop(record, None):
+            self._reserver.give_up(record)
+            self._rules.pledge(record, None)
+        return claim
+
+    def renew(self, record: JobRecord, claim: Claim) -> bool:
+        """Keep the same place for the job, if that is still on its way to being free."""
+        cluster, now = self._cluster, self._cluster.now
+        if claim.shape is not record.shape:
+            return False
+        vacancy = self._victims.vacancy(self._gone())
+        # A victim that has left may still show in its node's figures.
+        resources, nodes = (outside := cluster.planner.outside).nonzero()
+        lagging = (resources, nodes, outside[resources, nodes], np.full(len(nodes), FOREVER))
+        vacancy = vacancy._replace(cells=np.concatenate((vacancy.cells, lagging), axis=1))
+        attempt = cluster.placer.attempt(record, now, vacancy)
+        suitable = cluster.placer.suitable(record)
+        if attempt.short_of_quota or not all(
+            suitable[node] and attempt.level[resource, node] >= amount
+            for node, amounts in claim.pieces.items()
             for resource, amount in amounts.items()
-        ]
-        self._cells: Ints = np.array(cells, np.int64).reshape(-1, 4).T
+        ):
+            return False
+        self._keep(record, claim.until, record.booking(now, now + record.wclimit, claim.pieces))
+        return True
 
-    def _would_free(self, record: JobRecord) -> Pieces:
-        assert record.run
-        assert record.run.booking
-        pieces = record.run.booking.pieces
-        if self._method == "SUSPEND":
-            return self._cluster.accounting.split_by_suspension(pieces)[1]
-        return pieces
+    def make_room(self, record: JobRecord, priority: float) -> bool:
+        """Return whether the job now has a place."""
+        if len(self.claims) >= _MOST_PREEMPTORS or not self._victims.records:
+            return False
+        gone = self._gone()
 
-    def _cells_of(self, victims: Ints) -> Ints:
-        """Rows of victim, resource, node and amount."""
-        chosen = np.zeros(len(self._records), np.bool_)
-        chosen[victims] = True
-        cells = self._cells[:, : self._cells[0].searchsorted(victims[-1] + 1)]
-        return cells.compress(chosen.take(cells[0]), axis=1)
+        def place(victims: Ints) -> Booking | None:
+            also = gone.copy()
+            also[victims] = True
+            return self._place(record, also)
 
-    def _place(self, record: JobRecord, victims: Ints) -> Allocation | None:
-        if not len(victims):
-            return None
-        placer = self._cluster.placer
-        cells = self._cells_of(victims)
-        freed = np.concatenate((cells[1:], np.full((1, cells.shape[1]), FOREVER)))
-        vacancy = Vacancy(freed, () if self._method == "SUSPEND" else self._bookings(victims))
-        allocation = placer.place(placer.attempt(record, self._cluster.now, vacancy))
-        if allocation and self._rules.node_excess(record, allocation, hard=False):
-            return None
-        return allocation
+        def enough(victims: Ints) -> Ints | None:
+            booking = place(victims)
+            return np.array([*booking.pieces]) if booking else None
 
-    def _bookings(self, victims: Ints) -> Iterator[Booking]:
-        for number in victims.tolist():
-            if (run := self._records[number].run) and run.booking:
-                yield run.booking
+        if not (gone.any() and (booking := self._place(record, gone))):
+            candidates = (self._victims.open_to(record, priority) & ~gone).nonzero()[0]
+            victims = self._victims.cheapest(candidates, enough)
+            if victims is None or not (booking := place(victims)):
+                return False
+            self._chosen_by |= dict.fromkeys(victims.tolist(), record)
+        self._keep(record, self._cluster.now + _CLAIM_LASTS, booking)
+        return True
 
-    def _open_to(self, record: JobRecord, priority: float) -> Ints:
-        flags, requeues = record.profile.flags, self._method == "REQUEUE"
-        allowed = self._flagged["PREEMPTEE"] & ("PREEMPTOR" in flags)
-        allowed |= self._flagged["RESTARTABLE"] & (requeues and "RESTARTPREEMPT" in flags)
-        return (allowed & self._left & (self._priority < priority)).nonzero()[0]
+    def finish(self) -> dict[JobRecord, JobRecord]:
+        """Spare whoever can be spared, and return each victim with its preemptor."""
+        if self._chosen_by and len(self.claims) > 1:
+            chosen = self._victims.dearest_first(np.array([*self._chosen_by]))
+            for number in chosen[:_MOST_SPARED].tolist():
+                preemptor = self._chosen_by.pop(number)
+                if not self._rearrange(self._victims.records[number]):
+                    self._chosen_by[number] = preemptor
+        return {self._victims.records[n]: preemptor for n, preemptor in self._chosen_by.items()}
 
-    def choose(
-        self, record: JobRecord, priority: float
-    ) -> tuple[list[JobRecord], Allocation] | None:
-        """Jobs whose going lets this one start, none of which could be spared."""
-        if self._served >= _MOST_PREEMPTORS:
-            return None
-        lower, count = self._open_to(record, priority), 1
-        while not (allocation := self._place(record, lower[:count])):
-            if count >= len(lower):
-                return None
-            count *= 2
-        # Spare whoever can be spared: in ever smaller groups, the least expendable first.
-        victims, tries = lower[:count], 0
-        step = (len(victims) + 1) // 2
-        while step and tries < _MOST_TRIES:
-            for end in range(len(victims), 0, -step)[: _MOST_TRIES - tries]:
-                tries += 1
-                rest = np.concatenate((victims[: max(0, end - step)], victims[end:]))
-                if fewer := self._place(record, rest):
-                    victims, allocation = rest, fewer
-            step = (step + 1) // 2 if step > 1 else 0
-        numbers, _, nodes, _ = self._cells_of(victims)
-        needed = list(record.shape.pieces(allocation, self._cluster.table))
-        victims = np.unique(numbers[np.isin(nodes, needed)])
-        if not len(victims):
-            return None
-        self._left[victims] = False
-        self._served += 1
-        return [self._records[number] for number in victims.tolist()], allocation
-
-
-def awaiting_resumption(cluster: Cluster) -> dict[JobRecord, Booking]:
-    """The jobs that preemption suspended, the highest first, with what each needs back now."""
-    suspended = cluster.in_state[RunState.SUSPENDED].values()
-    marked = [record for record in suspended if cluster.overrides_of(record).preempted]
-    now, accounting, needs = cluster.now, cluster.accounting, {}
-    for place in (-started_priorities(cluster, marked)).argsort(kind="stable").tolist():
-        record = marked[place]
-        assert record.run
-        left = max(1, record.end - record.run.stored.suspended_since)
-        pieces = accounting.needs_to_resume(record)
-        needs[record] = Booking(record.job.id, now, now + left, pieces, record.context.access)
-    return needs
-
-
-def may_resume(cluster: Cluster, record: JobRecord, needs: Booking) -> bool:
-    assert record.run
-    if record.run.spared_until > cluster.now:
+    def _rearrange(self, spared: JobRecord) -> bool:
+        """Move the preemptors so that they do without this job's room, or leave all as it is."""
+        assert spared.run
+        assert spared.run.booking
+        nodes, gone = spared.run.booking.pieces.keys(), self._gone()
+        few = len(self.claims) <= _MOST_REARRANGED
+        movers = [r for r, claim in self.claims.items() if few or nodes & claim.pieces.keys()]
+        before = {
+            record: (self.claims[record], self._reserver.reserved[record]) for record in movers
+        }
+        for order in (sorted(movers, key=lambda record: -record.shape.procs), movers):
+            for record in movers:
+                self.release(record)
+            for record in order:
+                if not (booking := self._place(record, gone)):
+                    break
+                self._keep(record, before[record][0].until, booking)
+            else:
+                return True
+        for record in movers:
+            self.release(record)
+        for record, (claim, booking) in before.items():
+            self._keep(record, claim.until, booking)
         return False
-    level = cluster.planner.available(needs.start, needs.end, needs.access)
-    return all(
-        level[row, node] >= amount
-        for node, amounts in needs.pieces.items()
-        for row, amount in amounts.items()
-    )
 
-
-def reserve_for_suspended(cluster: Cluster, all_needs: Iterable[Booking]) -> None:
-    """Keep ordinary jobs from taking, bit by bit, what the suspended ones are waiting for."""
-    planner = cluster.planner
-    for needs in all_needs:
-        ends = [b.end for node in needs.pieces for b in planner.occupants[node] if b.end < FOREVER]
-        start = max([cluster.now + 1, *ends])
-        if needs.pieces:
-            end = start + needs.end - needs.start
-            planner.reserve(Booking(needs.label, start, end, needs.pieces, needs.access))
+    def awaited(self, record: JobRecord) -> list[JobRecord]:
+        """The jobs that have yet to leave a preemptor's nodes."""
+        nodes = self._cluster.table.mask(self.claims[record].pieces)
+        numbers = (self._victims.on(nodes) & self._gone()).nonzero()[0].tolist()
+        return [self._victims.records[number] for number in numbers]

@@ -111,6 +111,9 @@ class Pruner:
         quotas = hash(record.job.quotas)
         self._drop(lambda jobs: (jobs.column(queue.QUOTAS) != quotas) | (jobs.duration < duration))
 
+    def drop(self, covered: Callable[[Jobs], Mask]) -> None:
+        self._drop(lambda jobs: ~covered(jobs))
+
     def _drop(self, keep: Callable[[Jobs], Mask]) -> None:
         # Where jobs have little in common, pruning costs more than it saves: do it less often.
         if self._wasted > 0:

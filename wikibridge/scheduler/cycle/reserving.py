@@ -19,10 +19,22 @@ class Reserver:
 
     def reserve(self, record: JobRecord) -> bool:
         cluster = self._cluster
-        booking = self._as_before(record) or earliest(cluster.placer, record, cluster.now + 1)
-        if booking:
-            self.keep(record, booking)
-        return booking is not None
+        booking = self._as_before(record) or earliest(
+            cluster.placer, record, cluster.now + 1, self._reserves_in
+        )
+        # A start that comes too late for the job's end date would never be used.
+        if not booking or booking.end > (record.job.end_date or booking.end):
+            return False
+        self.keep(record, booking)
+        return True
+
+    def _reserves_in(self, partition: str) -> bool:
+        policy = self._cluster.policy
+        return not policy.partitions or policy.within(partition).reserves
+
+    def give_up(self, record: JobRecord) -> None:
+        self._cluster.planner.unreserve(self.reserved.pop(record))
+        self._cluster.placer.refresh()
 
     def keep(self, record: JobRecord, booking: Booking) -> None:
         self._cluster.planner.reserve(booking)
@@ -73,12 +85,13 @@ class ReservationBudget:
         return names
 
     def may_reserve(self, queue_class: QueueClass) -> bool:
-        if queue_class.bucket is None or not self._policy.reserves:
+        if queue_class.bucket is None:
             return False
         depth = self._policy.reservation_depths[queue_class.bucket]
         for partition in self.partitions(queue_class):
             if self._given.get((partition, queue_class.bucket), 0) < depth:
-                return True
+                if self._policy.within(partition).reserves:
+                    return True
         return False
 
     def reserved(self, queue_class: QueueClass) -> None:
@@ -93,11 +106,13 @@ class ReservationBudget:
 
     def closed_to(self, queue_class: QueueClass) -> Collection[str]:
         """The partitions in which such a job's turn has passed."""
-        return (
-            ()
-            if not self.closed or queue_class.preempts or self.may_reserve(queue_class)
-            else self.closed
-        )
+        if not self.closed or queue_class.preempts:
+            return ()
+        return self.strictly_closed() if self.may_reserve(queue_class) else self.closed
+
+    def strictly_closed(self) -> Collection[str]:
+        """Those in which not even backfill may pass the blocked job."""
+        return [name for name in self.closed if not self._policy.within(name).backfills]
 
     def is_open(self, queue_class: QueueClass) -> bool:
         closed = self.closed_to(queue_class)

@@ -7,16 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from wikibridge.model import Quota
-from wikibridge.scheduler.arrays import Floats, Mask
+from wikibridge.scheduler.arrays import Floats, Ints, Mask
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.pruning import PES
 from wikibridge.scheduler.lifecycle.funding import Funding, lien_for
 from wikibridge.scheduler.placement.placer import Attempt
+from wikibridge.scheduler.planner.planner import Booking
 from wikibridge.scheduler.policy.policy import Policy
 from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state.jobs import JobRecord
+from wikibridge.scheduler.state.queue import Jobs
 from wikibridge.scheduler.state.requests import Allocation
-from wikibridge.scheduler.state.usage import JOB, PS, Cap
+from wikibridge.scheduler.state.usage import JOB, NODE, PS, Cap
 
 
 class Objection(NamedTuple):
@@ -28,6 +30,8 @@ class Objection(NamedTuple):
     unfunded: bool = False
     retry_at: int = 0
     by_quota: bool = False
+    covers: Callable[[Jobs], Mask] | None = None
+    """Finds the other jobs that would get the same refusal."""
 
 
 def quota_refusal(quota: Quota, amount: int, used: int) -> Refusal:
@@ -50,15 +54,39 @@ class Rules:
         self._cluster, self._policy, self._funding = cluster, policy, funding
         self._accounting, self._fairshare = cluster.accounting, cluster.site.fairshare
         self._usage = self._fairshare.usage() if policy.has_share_caps else None
+        self._pledged: dict[JobRecord, Booking] = {}
+
+    def pledge(self, record: JobRecord, booking: Booking | None) -> None:
+        """Count a preemptor as started, or with None no longer: its limits and funds must last."""
+        if booking:
+            self._pledged[record] = booking
+        else:
+            del self._pledged[record]
+
+    def _others_pledged(self, record: JobRecord) -> list[JobRecord]:
+        return [other for other in self._pledged if other is not record]
+
+    def _room(self, cap: Cap, hard: bool, record: JobRecord) -> float:
+        room = self._accounting.room(cap, hard)
+        for other in self._others_pledged(record) if self._pledged else ():
+            if cap.meter in other.profile.limits.meters:
+                nodes = len(self._pledged[other].pieces)
+                room -= nodes if cap.metric == NODE else self._accounting.amounts(other)[cap.metric]
+        return room
 
     def objection(self, record: JobRecord, hard: bool) -> Objection | None:
-        cluster, limits = self._cluster, record.context.profile.limits
+        limits = record.context.profile.limits
         if limits.node_caps and (objection := self._too_wide(record)):
             return objection
         if limits.active and (objection := self._over_limit(record, hard)):
             return objection
         if record.job.quotas and (objection := self._over_quota(record)):
             return objection
+        return self.beyond_limits(record)
+
+    def beyond_limits(self, record: JobRecord) -> Objection | None:
+        """What would stop the job even if all its limits had room."""
+        cluster = self._cluster
         if record.job.end_date and cluster.now + record.wclimit > record.job.end_date:
             text = "it could not run for its whole limit before its end date"
             return Objection(lambda: Refusal("end date", text, never=True))
@@ -73,9 +101,11 @@ class Rules:
     def _over_limit(self, record: JobRecord, hard: bool) -> Objection | None:
         amounts = self._accounting.amounts(record)
         for cap in record.context.profile.limits.active:
-            if (amount := amounts[cap.metric]) > (room := self._accounting.room(cap, hard)):
-                used, limit = self._accounting.used(cap), cap.hard if hard else cap.soft
-                return Objection(partial(cap.refusal, amount, used, limit), cap.metric, room)
+            if (amount := amounts[cap.metric]) > (room := self._room(cap, hard, record)):
+                pledged = self._accounting.room(cap, hard) - room if self._pledged else 0
+                used, limit = self._accounting.used(cap) + pledged, cap.hard if hard else cap.soft
+                state = "running or preempting" if pledged > 0 else "running"
+                return Objection(partial(cap.refusal, amount, used, limit, state), cap.metric, room)
         return None
 
     def _over_quota(self, record: JobRecord) -> Objection | None:
@@ -84,16 +114,22 @@ class Rules:
         for name, amount in record.job.quotas:
             if quota := quotas.listed.get(name):
                 used = 0 if quota.planned else quotas.used.get(name, 0)
+                for other in () if quota.planned else self._others_pledged(record):
+                    used += dict(other.job.quotas).get(name, 0)
                 if used + amount > quota.size:
                     return Objection(partial(quota_refusal, quota, amount, used), by_quota=True)
         return None
+
+    def fewest_nodes(self, procs: int | Ints) -> Floats:
+        largest = self._cluster.table.size("procs").max(initial=0)
+        fewest: Floats = np.ceil(procs / (largest or np.inf))
+        return fewest
 
     def _too_wide(self, record: JobRecord) -> Objection | None:
         """A job that names no number of nodes, and would pass MAXNODE even on the largest."""
         if record.shape.totals.nodes:
             return None
-        largest = int(self._cluster.table.size("procs").max(initial=0))
-        fewest = -(-record.shape.procs // largest) if largest else 0
+        fewest = int(self.fewest_nodes(record.shape.procs))
         cap = min(record.profile.limits.node_caps, key=lambda cap: cap.hard)
         return Objection(lambda: cap.refusal(fewest, 0, cap.hard)) if fewest > cap.hard else None
 
@@ -114,6 +150,8 @@ class Rules:
         if funds is None:
             silent = Refusal("bank", "the bank does not answer")
             return Objection(lambda: silent, JOB, unfunded=True)
+        for other in self._others_pledged(record):
+            funds -= lien_for(self._cluster, other) * (self._funding.payer(other)[0] == account)
         if funds >= needed:
             return None
         whose = f"account {account} has {funds:.0f}" if account else "it names no account"
@@ -133,7 +171,7 @@ class Rules:
         nodes = {(self._cluster.name, node) for _, node, _, _ in allocation}
         for cap in record.context.profile.limits.node_caps:
             more = len([node for node in nodes if node not in self._accounting.meter(cap).nodes])
-            if more > self._accounting.room(cap, hard):
+            if more > self._room(cap, hard, record):
                 return cap, more
         return None
 

@@ -87,6 +87,9 @@ def _settle_stop(cluster: Cluster, record: JobRecord, run: Run, status: Status) 
         run.spared_until = cluster.now + (
             _RETRY_AFTER if run.stop.action == "CANCEL" else _SPARED_FOR
         )
+        # To ask again would cost the other victims of the same plan their work again.
+        if cluster.overrides_of(record).preempted:
+            runs.amend(cluster, record, refused_stop=run.stop.action)
     run.stop = None
     if not run.stored.suspended_since:
         runs.clear_preempted(cluster, record)

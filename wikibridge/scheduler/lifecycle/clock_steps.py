@@ -27,7 +27,7 @@ def follow_step(cluster: Cluster, seconds: int) -> None:
     cluster.queue.table[SINCE] += seconds
 
     promises, pending, calendar = cluster.promises, cluster.pending, cluster.calendar
-    claims = {record: moved(until) for record, until in promises.claims.items()}
+    claims = {job: each._replace(until=moved(each.until)) for job, each in promises.claims.items()}
     cluster.promises = Promises(claims, promises.keep_reserving)
     pending.missing = {job: Omission(*map(moved, each)) for job, each in pending.missing.items()}
     pending.readmissions = dict.fromkeys(pending.readmissions, (cluster.now, 0))

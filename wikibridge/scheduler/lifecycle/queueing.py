@@ -68,6 +68,9 @@ def enqueue(cluster: Cluster, record: JobRecord) -> None:
         _plan_readmission(cluster, record)
     record.barrier = barrier
     since, overrides = _counts_from(cluster, record), cluster.overrides.get(job.id)
+    # Unlike `since`, this goes on counting while a limit keeps the job waiting.
+    counts_from = overrides.counts_from if overrides else 0
+    record.arrived = max(job.queue_time or record.first_seen, job.start_date, counts_from)
     ready_at = FOREVER if record.in_doubt else job.start_date
     if overrides:
         ready_at = max(ready_at, overrides.deferred_until, overrides.cancelled_until)

@@ -1,5 +1,7 @@
 """Finds the first time at which a job would fit, if every job runs to its limit."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from wikibridge.scheduler.arrays import Ints
@@ -11,11 +13,18 @@ from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.requests import Need
 
 
-def earliest(placer: Placer, record: JobRecord, not_before: int) -> Booking | None:
+def earliest(
+    placer: Placer,
+    record: JobRecord,
+    not_before: int,
+    allowed: Callable[[str], bool] = lambda _: True,
+) -> Booking | None:
+    """`allowed` says in which partitions to look."""
     found = [
         booking
         for zone in placer.lasting_zones(record)
-        if (booking := _earliest_in(placer, record, zone, max(not_before, zone.not_before)))
+        if allowed(zone.partition)
+        and (booking := _earliest_in(placer, record, zone, max(not_before, zone.not_before)))
     ]
     return min(found, key=lambda booking: booking.start, default=None)
 

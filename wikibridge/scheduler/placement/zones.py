@@ -29,7 +29,8 @@ def partitions_of(queue_class: QueueClass, table: NodeTable) -> list[str]:
     allowed = [
         p
         for p in table.values("partition")
-        if queue_class.partitions is None or p in queue_class.partitions
+        if (queue_class.partitions is None or p in queue_class.partitions)
+        and p not in queue_class.too_large_for
     ]
     return sorted(allowed, key=lambda name: name != queue_class.first_partition)
 

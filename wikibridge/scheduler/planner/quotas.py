@@ -78,6 +78,14 @@ class Quotas:
             return held + self.used.get(name, 0)
         return held + sum(d.amount for d in self._holders.get(name, {}).values() if d.end > time)
 
+    def decline(self, name: str, now: int) -> Iterator[tuple[int, float]]:
+        """What is drawn now, and from each holder's end on."""
+        used = self.used.get(name, 0)
+        yield now, used
+        for _, end, amount in sorted(self._holders.get(name, {}).values()):
+            used -= amount
+            yield max(end, now + 1), used
+
     def changes(self, draws: Counts) -> Iterator[int]:
         """Every time at which some of these planned quotas comes free."""
         return (

@@ -78,6 +78,9 @@ class Access(Struct, frozen=True, cache_hash=True, dict=True):
     def admitted(self, name: str) -> bool:
         return name in self.by_name
 
+    def owns(self, name: str) -> bool:
+        return name in self.by_name and self.by_name[name].owns
+
 
 class ReservationWindows:
     """Every window in columns: as one piece for each of its nodes, and as its periods.

@@ -135,7 +135,10 @@ class Accounting:
 
     def meter(self, cap: Cap) -> Meter:
         """What counts against the limit."""
-        return self._own_meters.get(cap.meter, cap.meter) if self._own_meters else cap.meter
+        return self.counted_on(cap.meter)
+
+    def counted_on(self, meter: Meter) -> Meter:
+        return self._own_meters.get(meter, meter) if self._own_meters else meter
 
     def room(self, cap: Cap, hard: bool) -> float:
         """How much more the limit allows."""

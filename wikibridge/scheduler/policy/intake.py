@@ -35,7 +35,7 @@ class Intake:
         by_user: bool,
     ) -> None:
         settings = self._settings = table.settings
-        self._plugins, self._calendar = policy.plugins, calendar
+        self._policy, self._plugins, self._calendar = policy, policy.plugins, calendar
         classes = (credential.node_access for credential in settings.credentials.named.values())
         private = "SINGLEUSER" in (settings.nodes.access, *classes)
         self.by_user = by_user or private or table.vocabulary.by_user
@@ -43,7 +43,7 @@ class Intake:
         self.outdated = False
         """Every job must be worked out again."""
         self.profiles = Profiles(manager, settings, policy.throttle, class_limits, user_number)
-        self.contexts: dict[tuple[Profile, str, bool], JobContext] = {}
+        self.contexts: dict[tuple[Profile, str, bool, frozenset[str]], JobContext] = {}
         self.queue_classes: dict[QueueClass, int] = {}
         self.has_privileged = False
         """Whether any job may preempt, or reserve out of turn."""
@@ -57,13 +57,14 @@ class Intake:
             job, rejection = plugins.admit(reported)
         profile = self.profiles.of(job, overrides)
         shape = self._shapes.of(job, "DEDICATED" in profile.flags)
-        key = (profile, job.reservation, shape.private)
-        if (context := self.contexts.get(key)) is None:
-            context = self.contexts[key] = self._context(*key)
         if shape.floating:
             draws = dict(job.quotas) | {floating_quota(name): n for name, n in shape.floating}
             job = replace(job, quotas=tuple(draws.items()))
         wclimit = asked_limit(job, profile, self._settings.jobs)
+        too_large = self._policy.too_large_for(shape.procs, wclimit)
+        key = (profile, job.reservation, shape.private, too_large)
+        if (context := self.contexts.get(key)) is None:
+            context = self.contexts[key] = self._context(*key)
         duration = plugins.plan_duration(job, wclimit) if plugins.durations else wclimit
         if self._settings.nodes.scales_limits:
             speed = self._slowest(shape, profile.partitions)
@@ -77,12 +78,15 @@ class Intake:
                 self.outdated = True
                 return
 
-    def _context(self, profile: Profile, reservation: str, private: bool) -> JobContext:
+    def _context(
+        self, profile: Profile, reservation: str, private: bool, too_large: frozenset[str]
+    ) -> JobContext:
         if private and not self.by_user:
             self.by_user = self.outdated = True
-        flags, queue_class = profile.flags, self._queue_class(profile)
+        flags = profile.flags
         asked_for = self._calendar.full_name(reservation or profile.only_reservation)
         grants = self._calendar.grants(profile, asked_for)
+        queue_class = self._queue_class(profile, any(grant.owns for grant in grants), too_large)
         access = Access(grants, profile.user_number if self.by_user else 0, private)
         confined_to = asked_for if asked_for or flags & {"USERESERVED", "ADVRES"} else None
         self.has_privileged |= queue_class.preempts or queue_class.always_reserves
@@ -90,7 +94,7 @@ class Intake:
         kind = hash((access, confined_to, queue_class, flags & _PREEMPTING))
         return JobContext(profile, access, confined_to, queue_class, number, kind)
 
-    def _queue_class(self, profile: Profile) -> QueueClass:
+    def _queue_class(self, profile: Profile, owner: bool, too_large: frozenset[str]) -> QueueClass:
         flags, buckets = profile.flags, self._settings.queue.buckets
         takers = (i for i, b in enumerate(buckets) if not b.qos or profile.names["qos"] in b.qos)
         return QueueClass(
@@ -99,6 +103,7 @@ class Intake:
             spans="SPAN" in flags,
             bucket=None if "NORESERVATION" in flags else next(takers, None),
             always_reserves="RESERVEALWAYS" in flags,
-            preempts=bool(flags & _PREEMPTING),
+            preempts=owner or bool(flags & _PREEMPTING),
             backfills="NOBF" not in flags,
+            too_large_for=too_large,
         )

@@ -64,11 +64,17 @@ class Explainer:
             return SETTLING
         if objection := dry_run.rules.objection(record, hard=True):
             return objection.refusal()
-        return dry_run.eligibility.refusal(record) or dry_run.refused_after_move.get(record)
+        if refusal := dry_run.eligibility.refusal(record) or dry_run.refused_after_move.get(record):
+            return refusal
+        objection = None if record in dry_run.reserved else dry_run.overtaking.objection(record)
+        return objection.refusal() if objection else None
 
     def _not_placed(self, record: JobRecord) -> Refusal:
         dry_run = self.dry_run
-        if victims := dry_run.preempting.get(record):
+        if record in dry_run.preemptions.claims:
+            if not (victims := dry_run.preemptions.awaited(record)):
+                text = "its victims have left, and its manager has yet to report their nodes free"
+                return Refusal("preempting", text)
             names = ", ".join(victim.job.id for victim in victims[:5])
             more = ", ..." if len(victims) > 5 else ""
             text = f"it waits for the jobs that it preempts to make way: {names}{more}"
@@ -175,7 +181,7 @@ class Explainer:
         if self.dry_run.decisions or not ahead:
             return _JOBS_AHEAD
         behind = f"it fits, but job {ahead[0].job.id} is ahead of it and"
-        if not policy.backfills:
+        if not any(policy.within(name).backfills for name in partitions):
             return Refusal("BACKFILLPOLICY", f"{behind} BACKFILLPOLICY is NONE")
         if not record.context.queue_class.backfills:
             return Refusal("NOBF", f"{behind} it has the NOBF flag")

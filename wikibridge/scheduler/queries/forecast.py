@@ -237,7 +237,7 @@ class Forecasts:
         assert reason
         if not knowable(record, reason.rule, reason.never):
             return Outlook(None, reason.text)
-        if record in explainer.dry_run.started or record in explainer.dry_run.preempting:
+        if record in explainer.dry_run.started or record in explainer.dry_run.preemptions.claims:
             return Outlook(explainer.now, reason.text)
         yield
         if cluster.jobs.get(record.job.id) is not record:

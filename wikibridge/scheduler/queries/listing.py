@@ -150,7 +150,7 @@ class _Listing:
         self._traits: dict[JobContext, tuple[bool, bool]] = {}
         self._run_dry()
         dry_run, windows = self._explainer.dry_run, cluster.planner.windows
-        self._singled_out = {*dry_run.started, *dry_run.reserved, *dry_run.preempting}
+        self._singled_out = {*dry_run.started, *dry_run.reserved}
         starts = [each.start for each in self._explainer.snapshot.planner.job_reservations]
         starts += windows.starts
         self._claims = sorted(start - cluster.now for start in starts)
@@ -235,6 +235,8 @@ class _Listing:
         rules, rows = Rules(cluster, policy, Funding(cluster)), []
         for record, priority, level in jobs:
             refused = more_rules and level != _OVER_LIMIT and rules.objection(record, hard=True)
+            if level >= _OVER_SOFT and not refused:
+                refused = self._explainer.dry_run.overtaking.objection(record)
             likeness = None if refused or each_its_own else self._likeness(record, level)
             if verdict := verdicts.get(likeness):
                 rows.append(_row(cluster.name, record, priority, verdict))

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from wikibridge.scheduler.arrays import FOREVER, Ints, Mask
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.placement.placer import Attempt, Placer
+from wikibridge.scheduler.placement.zones import partitions_of
 from wikibridge.scheduler.planner.demand import PROCS, Demand
 from wikibridge.scheduler.planner.windows import ReservationWindow
 from wikibridge.scheduler.queries.layout_shortage import layout_lack
@@ -174,6 +175,11 @@ def _no_zone(cluster: Cluster, record: JobRecord) -> Refusal:
     if allowed is not None and allowed.isdisjoint(cluster.table.values("partition")):
         text = f"no node is in partition {' or '.join(sorted(allowed))}"
         return Refusal("partition", text, never=True)
+    if not partitions_of(context.queue_class, cluster.table):
+        known = context.queue_class.too_large_for.intersection(cluster.table.values("partition"))
+        first = min(known if allowed is None else known & allowed)
+        rule, text = cluster.policy.within(first).bound_passed(record.shape.procs, record.wclimit)
+        return Refusal(rule, f"{text} in partition {first}, and no other is open to it", never=True)
     if name is None:
         return Refusal("node set", "no node is in any of its node sets", never=True)
     period = f"coming period of {format_duration(record.wclimit)} for it"

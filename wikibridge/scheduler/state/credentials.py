@@ -55,6 +55,8 @@ class QueueClass(Struct, frozen=True, cache_hash=True):
     always_reserves: bool
     preempts: bool
     backfills: bool
+    too_large_for: frozenset[str] = frozenset()
+    """The partitions whose bounds on one job shut these out."""
 
 
 @dataclass(slots=True, eq=False)

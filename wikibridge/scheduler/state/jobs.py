@@ -90,6 +90,8 @@ class JobRecord:
     barrier: Refusal | None = None
     """What keeps it from being considered at all."""
     barred_since: int = 0
+    arrived: int = 0
+    """When it joined the queue, moved on by the time for which it was barred."""
     in_doubt: bool = False
     """It may have ended, so no cycle may start it until a poll has settled that."""
     run: Run | None = None

@@ -1,6 +1,6 @@
 """The waiting jobs, in columns, in order of arrival."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from wikibridge.scheduler.state.stored import Overrides
 (
     READY_AT,
     SINCE,
+    ARRIVED,
+    FOOTPRINT,
     BYPASS,
     SYSTEM_PRIORITY,
     RELATIVE_PRIORITY,
@@ -30,19 +32,25 @@ from wikibridge.scheduler.state.stored import Overrides
     DISK,
     SWAP,
     SIZES,
-) = range(19)
+) = range(21)
 WIDTH = SIZES + len(Sizes._fields)
 
 
 def row_of(
-    record: JobRecord, overrides: Overrides | None, ready_at: int, since: int, bypass: int
+    record: JobRecord,
+    overrides: Overrides | None,
+    ready_at: int,
+    since: int,
+    bypass: int,
+    footprint: int = 0,
 ) -> tuple[int, ...]:
     context, shape = record.context, record.shape
     system, relative = (
         (overrides.system_priority, overrides.relative_priority) if overrides else (None, 0)
     )
     return (
-        *(ready_at, since, bypass, -1 if system is None else system, relative - record.job.nice),
+        *(ready_at, since, record.arrived, footprint),
+        *(bypass, -1 if system is None else system, relative - record.job.nice),
         *(context.profile.number, context.profile.user_number, context.class_number),
         *(
             shape.kind ^ context.kind,
@@ -62,6 +70,8 @@ class Queue:
         self.count = 0
         self.adjusted = False
         """Whether any job has ever had its priority set by hand, or been given a nice value."""
+        self.footprints: dict[Hashable, int] = {}
+        """Jobs with the same number can use the same nodes. Renumbering replaces this dict."""
         self._cells = row_views(self.table)
 
     def put(
@@ -76,12 +86,21 @@ class Queue:
             self.count += 1
         else:
             bypass = self._cells[BYPASS][record.row]
-        self.table[:, record.row] = row_of(record, overrides, ready_at, since, bypass)
+        self.table[:, record.row] = row_of(
+            record, overrides, ready_at, since, bypass, self._footprint(record)
+        )
         by_hand = overrides and (
             overrides.system_priority is not None or overrides.relative_priority
         )
         if by_hand or record.job.nice:
             self.adjusted = True
+
+    def _footprint(self, record: JobRecord) -> int:
+        shape = record.shape
+        sizes = shape.sizes if shape.totals.nodes else shape.sizes[1:]
+        return self.footprints.setdefault(
+            (shape.kind ^ record.context.kind, sizes), len(self.footprints)
+        )
 
     def _use(self, table: Ints) -> None:
         self.table, self._cells = table, row_views(table)
@@ -108,6 +127,9 @@ class Queue:
             for row, record in enumerate(live):
                 record.row = row
             self.records = list(live)
+            if len(self.footprints) > 2 * len(live) + 1000:
+                self.footprints = {}
+                self.table[FOOTPRINT, : len(live)] = list(map(self._footprint, live))
 
     def ready(self, now: int) -> Ints:
         return (self.table[READY_AT, : len(self.records)] <= now).nonzero()[0]

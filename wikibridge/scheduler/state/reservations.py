@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
+from msgspec.structs import replace
 
 from wikibridge.config.parameters.standing import DAY, StandingReservation
 from wikibridge.model import Counts, Job, ManagerReservation
@@ -39,8 +40,14 @@ class Terms:
     denied: frozenset[tuple[str, str]] = frozenset()
     required: frozenset[tuple[str, str]] = frozenset()
     """Of each kind that appears here, a job must have one."""
+    preempting_owner: tuple[str, str] | None = None
 
     def grant(self, profile: Profile, asked_for: str) -> Grant | None:
+        grant = self._admission(profile, asked_for)
+        owns = grant and any(member == self.preempting_owner for member in profile.members)
+        return replace(grant, owns=True) if grant and owns else grant
+
+    def _admission(self, profile: Profile, asked_for: str) -> Grant | None:
         if self.by_name and asked_for != self.name:
             return None
         keys = [*profile.members, *(("flag", flag) for flag in sorted(profile.flags))]
@@ -71,8 +78,10 @@ def _standing_terms(standing: StandingReservation) -> Terms:
     # A list that shuts some out lets the others of that kind in.
     members = {(kind, "ALL"): 1 for kind, _ in denied} | members
     both, by_name = s.time_logic == "AND", "BYNAME" in s.flags
+    owner = s.owner if "OWNERPREEMPT" in s.flags else None
     return Terms(
-        s.name, "standing", members, s.time_limit, both, by_name, s.charge_account, denied, required
+        *(s.name, "standing", members, s.time_limit, both, by_name, s.charge_account),
+        *(denied, required, owner),
     )
 
 

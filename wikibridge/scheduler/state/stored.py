@@ -63,6 +63,8 @@ class StoredRun(Struct, frozen=True, tag="Run", omit_defaults=True):
     suspended_since: int = 0
     extension: int = 0
     """Added to the planned length of a job that has no limit."""
+    refused_stop: str = ""
+    """A way of preempting it that its manager has refused."""
 
 
 class AdminReservation(Struct, frozen=True, tag=True, omit_defaults=True):

@@ -1,6 +1,7 @@
 """What each credential has running, and the limits on that."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, get_args
 
@@ -37,22 +38,37 @@ class Meter:
     nodes: Counter[tuple[str, int]] = field(default_factory=Counter)
     """The jobs on each node, by its manager and index."""
     _asked_for: Counter[tuple[str, int]] = field(default_factory=Counter)
+    _uses: dict[int, Use] = field(default_factory=dict)
 
     def copy(self) -> "Meter":
         nodes, asked_for = self.nodes.copy(), self._asked_for.copy()
-        return Meter(self.label, self.counts_nodes, self.sums, nodes, asked_for)
+        return Meter(self.label, self.counts_nodes, self.sums, nodes, asked_for, self._uses.copy())
 
     def clear(self) -> None:
         self.sums, self.nodes, self._asked_for = [0] * len(self.sums), Counter(), Counter()
+        self._uses = {}
 
     def count(self, use: Use, sign: int) -> None:
         self.sums = [total + sign * part for total, part in zip(self.sums, use.sums, strict=True)]
+        if sign > 0:
+            self._uses[id(use)] = use
+        else:
+            del self._uses[id(use)]
         if self.counts_nodes:
             for jobs in (self.nodes, self._asked_for) if use.sums[NODE] else (self.nodes,):
                 for node in use.nodes:
                     jobs[use.manager, node] += sign
                     if not jobs[use.manager, node]:
                         del jobs[use.manager, node]
+
+    def decline(self, metric: int, now: int) -> Iterator[tuple[int, float]]:
+        """What is used now, and from each job's end on, if all run to their limits."""
+        yield now, self.used(metric, now)
+        rest = self.copy()
+        for use in sorted(self._uses.values(), key=lambda use: use.sums[WC]):
+            rest.count(use, -1)
+            end = max(int(use.sums[WC]), now + 1)
+            yield end, rest.used(metric, end)
 
     def used(self, metric: int, now: int) -> float:
         if metric == PS:

@@ -1,0 +1,244 @@
+"""Keeps room under a limit for a job that has waited long, so that small ones cannot starve it.
+
+A job that has waited LIMITOVERTAKETIME is a *senior*. While a limit keeps it waiting, a later job
+under that limit must end before the limit would let the senior start, or leave it enough room
+then. Once the limit lets it, the room is kept only if it fits or holds a job reservation: a senior
+that waits for its turn at the nodes holds nobody back. Limits here include the manager's quotas.
+"""
+
+from collections.abc import Collection, Iterator
+from functools import cached_property, partial
+from itertools import chain, takewhile
+from typing import NamedTuple
+
+import numpy as np
+
+from wikibridge.scheduler.arrays import Floats, Ints, Mask
+from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.cycle.pruning import amounts_of
+from wikibridge.scheduler.cycle.rules import Objection, Rules
+from wikibridge.scheduler.results import Refusal
+from wikibridge.scheduler.state import queue
+from wikibridge.scheduler.state.jobs import JobRecord
+from wikibridge.scheduler.state.queue import Jobs
+from wikibridge.scheduler.state.usage import NODE, Meter
+from wikibridge.text import format_duration
+
+_MOST_LOOKED_AT = 16
+"""Of the seniors under one limit."""
+
+Tally = tuple[Meter, int] | str
+"""What a limit counts: a metric of a meter, or a quota by its name."""
+
+
+class _Share(NamedTuple):
+    """What a job needs of one limit."""
+
+    amount: float
+    limit: float
+    name: str
+
+
+class Overtaking:
+    """Good for one cycle. It works nothing out until a job comes near a limit."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        rules: Rules,
+        eligible: Jobs,
+        started: Collection[JobRecord],
+        reserved: Collection[JobRecord],
+    ) -> None:
+        """The last two are the cycle's own, and grow as it goes."""
+        self._cluster, self._rules, self._eligible = cluster, rules, eligible
+        self._started, self._reserved = started, reserved
+        self._arrived_by = cluster.now - cluster.policy.overtake_time
+        self._largest: dict[int, float] = {}
+        self._queues: dict[Tally, tuple[Jobs, Floats]] = {}
+        self._as_of = 0
+        self._leaders: dict[Tally, list[JobRecord]] = {}
+        self._room: dict[JobRecord, tuple[int, dict[Tally, float]]] = {}
+        self._fits: dict[JobRecord, bool] = {}
+
+    @cached_property
+    def _seniors(self) -> Jobs:
+        jobs = self._eligible
+        return jobs.subset((jobs.column(queue.ARRIVED) <= self._arrived_by).nonzero()[0])
+
+    def objection(self, record: JobRecord) -> Objection | None:
+        if not (record.context.profile.limits.active or record.job.quotas) or not self._seniors:
+            return None
+        overrides = self._cluster.overrides.get(record.job.id)
+        if overrides and overrides.system_priority is not None:
+            return None
+        if self._as_of != len(self._started):
+            self._as_of, self._leaders, self._room = len(self._started), {}, {}
+        for tally, share in self._shares(record).items():
+            if not self._is_tight(tally, share):
+                continue
+            holders = (each for each in self._reserved if each.arrived <= self._arrived_by)
+            for senior in chain(self._leading(tally), holders):
+                if (senior.arrived, senior.row) >= (record.arrived, record.row):
+                    continue
+                start, spare = self._room_for(senior)
+                if share.amount > spare.get(tally, np.inf):
+                    if self._cluster.now + record.wclimit > start and self._is_due(senior, start):
+                        return self._refuse(record, senior, tally, share)
+        return None
+
+    def _shares(self, record: JobRecord) -> dict[Tally, _Share]:
+        cluster, shares = self._cluster, dict[Tally, _Share]()
+        amounts = cluster.accounting.amounts(record)
+        for cap in record.context.profile.limits.active:
+            amount = amounts[cap.metric]
+            if cap.metric == NODE:
+                amount = amount or float(self._rules.fewest_nodes(record.shape.procs))
+            limit = cap.soft if amount <= cap.soft else cap.hard
+            shares[cap.meter, cap.metric] = _Share(
+                amount, limit, f"{cap.name} for {cap.meter.label}"
+            )
+        for name, amount in record.job.quotas:
+            if (quota := cluster.planner.quotas.listed.get(name)) and not quota.planned:
+                shares[name] = _Share(amount, quota.size, quota.name)
+        return shares
+
+    def _decline(self, tally: Tally) -> Iterator[tuple[int, float]]:
+        cluster = self._cluster
+        if isinstance(tally, str):
+            return cluster.planner.quotas.decline(tally, cluster.now)
+        return cluster.accounting.counted_on(tally[0]).decline(tally[1], cluster.now)
+
+    def _amounts(self, jobs: Jobs, metric: int) -> Floats:
+        amounts = np.zeros(len(jobs)) + amounts_of(jobs, metric)
+        return (
+            np.where(amounts, amounts, self._rules.fewest_nodes(jobs.procs))
+            if metric == NODE
+            else amounts
+        )
+
+    def _is_tight(self, tally: Tally, share: _Share) -> bool:
+        """Whether starting the job could leave any senior short."""
+        if isinstance(tally, str):
+            return bool(share.amount)
+        if (metric := tally[1]) not in self._largest:
+            self._largest[metric] = self._amounts(self._seniors, metric).max()
+        left = share.limit - next(self._decline(tally))[1] - share.amount
+        return bool(share.amount) and left < self._largest[metric]
+
+    def _queue(self, tally: Tally) -> tuple[Jobs, Floats]:
+        """The seniors under a limit, the oldest first, and what each needs of it."""
+        if tally not in self._queues:
+            jobs = self._seniors
+            if isinstance(tally, str):
+                needs = self._draws.get(tally, np.zeros(len(jobs)))
+                under = needs.nonzero()[0]
+            else:
+                profiles = self._profiles.get(tally[0], [])
+                under = np.isin(jobs.column(queue.PROFILE), profiles, kind="table").nonzero()[0]
+            rows = jobs.rows.take(under)
+            under = under.take(np.lexsort((rows, jobs.subset(under).column(queue.ARRIVED))))
+            jobs = jobs.subset(under)
+            needs = needs.take(under) if isinstance(tally, str) else self._amounts(jobs, tally[1])
+            self._queues[tally] = jobs, needs
+        return self._queues[tally]
+
+    @cached_property
+    def _profiles(self) -> dict[Meter, list[int]]:
+        under: dict[Meter, list[int]] = {}
+        for profile in self._cluster.intake.profiles.all:
+            for meter in profile.limits.meters:
+                under.setdefault(meter, []).append(profile.number)
+        return under
+
+    @cached_property
+    def _draws(self) -> dict[str, Floats]:
+        """By quota, what the oldest senior with each set of draws takes; 0 for the others."""
+        jobs, draws = self._seniors, dict[str, Floats]()
+        by_age = jobs.column(queue.ARRIVED).argsort(kind="stable")
+        firsts = np.unique(jobs.column(queue.QUOTAS).take(by_age), return_index=True)[1]
+        for position in by_age.take(firsts).tolist():
+            for record in jobs.subset(np.array([position])).records():
+                for name, amount in record.job.quotas:
+                    draws.setdefault(name, np.zeros(len(jobs)))[position] = amount
+        return draws
+
+    def _leading(self, tally: Tally) -> list[JobRecord]:
+        """Each senior that could run and needs more than all before it. The rest follow those."""
+        if tally not in self._leaders:
+            (jobs, needs), leaders = self._queue(tally), list[JobRecord]()
+            left: Ints = np.arange(len(jobs))
+            if self._started:
+                left = left[~np.isin(jobs.rows, [each.row for each in self._started])]
+            for _ in range(_MOST_LOOKED_AT):
+                if not len(left):
+                    break
+                first, left = left[:1], left[1:]
+                for senior in jobs.subset(first).records():
+                    if self._room_for(senior)[1]:
+                        leaders.append(senior)
+                        left = left[needs.take(left) > needs[first[0]]]
+                    else:
+                        left = left[~self._alike(jobs.subset(left), senior)]
+            self._leaders[tally] = leaders
+        return self._leaders[tally]
+
+    @staticmethod
+    def _alike(jobs: Jobs, record: JobRecord) -> Mask:
+        same: Mask = jobs.column(queue.PROFILE) == record.profile.number
+        same &= jobs.column(queue.KIND) == record.shape.kind ^ record.context.kind
+        same &= (jobs.procs == record.shape.procs) & (jobs.wclimit == record.wclimit)
+        return same
+
+    def _room_for(self, senior: JobRecord) -> tuple[int, dict[Tally, float]]:
+        """When its limits would let it start, and what it would leave of each.
+
+        There is nothing to leave if something else would stop it.
+        """
+        if senior not in self._room:
+            self._room[senior] = 0, {}
+            shares, start = self._shares(senior), self._cluster.now
+            if not self._cluster.placer.feasible(senior) or self._rules.beyond_limits(senior):
+                return self._room[senior]
+            for tally, share in shares.items():
+                most = share.limit - share.amount
+                times = (time for time, used in self._decline(tally) if used <= most)
+                if (time := next(times, None)) is None:
+                    return self._room[senior]
+                start = max(start, time)
+            spare = {}
+            for tally, share in shares.items():
+                *_, (_, used) = takewhile(lambda step: step[0] <= start, self._decline(tally))
+                spare[tally] = share.limit - share.amount - used
+            self._room[senior] = start, spare
+        return self._room[senior]
+
+    def _is_due(self, senior: JobRecord, start: int) -> bool:
+        """Whether its limits are what it waits for."""
+        placer, now = self._cluster.placer, self._cluster.now
+        if start > now or senior in self._reserved:
+            return True
+        if senior not in self._fits:
+            self._fits[senior] = placer.place(placer.attempt(senior, now)) is not None
+        return self._fits[senior]
+
+    def _refuse(
+        self, record: JobRecord, senior: JobRecord, tally: Tally, share: _Share
+    ) -> Objection:
+        now, (start, spare) = self._cluster.now, self._room_for(senior)
+
+        def covers(jobs: Jobs) -> Mask:
+            later: Mask = jobs.column(queue.ARRIVED) > senior.arrived
+            later |= (jobs.column(queue.ARRIVED) == senior.arrived) & (jobs.rows > senior.row)
+            later &= (jobs.wclimit > start - now) & (jobs.column(queue.SYSTEM_PRIORITY) < 0)
+            if isinstance(tally, str):
+                later &= jobs.column(queue.QUOTAS) == hash(record.job.quotas)
+            else:
+                later &= jobs.column(queue.PROFILE) == record.profile.number
+                later &= self._amounts(jobs, tally[1]) > max(spare[tally], 0)
+            return later
+
+        waited = format_duration(now - senior.arrived)
+        text = f"it would take room under {share.name} from job {senior.job.id}"
+        text += f", which has waited {waited}"
+        return Objection(partial(Refusal, "LIMITOVERTAKETIME", text), covers=covers)

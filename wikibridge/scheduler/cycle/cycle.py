@@ -254,8 +254,11 @@ class Cycle:
         elif objection.by_quota:
             pruner.drop_same_quotas(record)
         elif objection.retry_at:
-            promises.retry_at = min(promises.retry_at or FOREVER, objection.retry_at)
+            self._retry_at(objection.retry_at)
         return False
+
+    def _retry_at(self, moment: int) -> None:
+        self._promises.retry_at = min(self._promises.retry_at or FOREVER, moment)
 
     def _backfill(self, headroom: Headroom, hard: bool) -> None:
         cluster, jobs, self._at_hand = self.cluster, self.eligibility.jobs, None
@@ -338,6 +341,8 @@ class Cycle:
                 return True, None
         allocation, attempt = self.find(job, hard, closed)
         if not allocation:
+            if attempt.held_out:
+                self._retry_at(attempt.held_out.retry_at)
             return False, attempt
         booked = self.cluster.accounting.procs
         self.decisions.append(

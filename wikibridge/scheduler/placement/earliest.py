@@ -6,6 +6,7 @@ import numpy as np
 
 from wikibridge.scheduler.arrays import Ints
 from wikibridge.scheduler.placement.placer import Placer
+from wikibridge.scheduler.placement.switches import holds_out_until
 from wikibridge.scheduler.placement.zones import Zone
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.planner import Booking
@@ -42,6 +43,7 @@ def _earliest_in(placer: Placer, record: JobRecord, zone: Zone, start: int) -> B
     later = np.union1d(
         later, np.fromiter(placer.planner.quotas.changes(record.job.quotas), np.int64)
     )
+    later = np.union1d(later, [holds_out_until(record.job, record.first_seen)])
     times = later[later > start].tolist()
     # Stride ahead to some time that works, then bisect back.
     position, failed = 0, -1

@@ -115,6 +115,8 @@ class Explainer:
         ever = planner.lasting(record.wclimit, record.context.access)[PROCS] > 0
         idle = Attempt(record, now, planner.free, only=ever)
         if record.shape.procs > self.dry_run.free_before or not placer.place(idle):
+            if idle.held_out:
+                return idle.held_out
             return _VETOED if idle.vetoed else self._with_notes(record, self._busy(idle, ever))
         unreserved = placer.place(Attempt(record, now, planner.unreserved(now, end), only=ever))
         if not unreserved and (delay := self._delays_another(record)):
@@ -129,6 +131,8 @@ class Explainer:
             )
         if allocation:
             return self._out_of_turn(record)
+        if attempt.held_out:
+            return attempt.held_out
         if not unreserved and self.dry_run.decisions:
             return _JOBS_AHEAD
         if reserved := in_the_way(cluster, record):

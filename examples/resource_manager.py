@@ -20,6 +20,7 @@ if len(sys.argv) < 2 or "WIKIBRIDGE_KEY" not in os.environ:
 NAME, NODE, PROCS = "example", "box", 2
 KEY = os.environ.pop("WIKIBRIDGE_KEY").encode()
 jobs, processes = {}, {}
+node = {"UPDATETIME": int(time.time()), "STATE": "Idle", "CPROC": PROCS}
 
 
 def send(link, text):
@@ -59,17 +60,19 @@ def escape(value):
 
 def update(job, **fields):
     jobs.setdefault(job, {}).update(fields, UPDATETIME=int(time.time()))
+    if node["STATE"] != (state := "Running" if processes else "Idle"):
+        node.update(STATE=state, UPDATETIME=int(time.time()))
 
 
 def answer(request):
-    words = dict(re.findall(r"(\w+)=(\S*)", request))
+    words = dict(re.findall(r"(\w+)=(\S*)", re.sub(r"\\(?!ALL)", "", request)))
     command, job, now = words.get("CMD"), words.get("ARG", ""), int(time.time())
     state = jobs.get(job, {}).get("STATE")
     if command in ("GETNODES", "GETJOBS") and re.fullmatch("[0-9]{1,12}:.+", job):
-        node = {"UPDATETIME": now, "STATE": "Running" if processes else "Idle", "CPROC": PROCS}
         return "SC=0 " + listing(jobs if command == "GETJOBS" else {NODE: node}, job)
-    fits = words.get("TASKLIST") == NODE and len(processes) < PROCS
-    if command == "STARTJOB" and state == "Idle" and fits:
+    if command == "STARTJOB" and state == "Idle" and words.get("TASKLIST") == NODE:
+        if len(processes) == PROCS:
+            return "SC=-913 RESPONSE=no processor is free"
         processes[job] = subprocess.Popen(jobs[job]["EXEC"], shell=True, start_new_session=True)
         update(job, STATE="Running", STARTTIME=now, TASKLIST=NODE)
     elif command == "CANCELJOB" and state in ("Idle", "Running"):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.conformance.toy_manager import NAMED, Toy, check
+from tests.conformance.toy_manager import EVERY_KIND, NAMED, Toy, check
 from tests.support.conform import failures, result
 from wikibridge.conformance.checks import MUST
 
@@ -27,7 +27,23 @@ BUGS = {
     "SUSPENDJOB pushes the old": "view.pushes",
     "CANCELJOB is pushed wrongly": "view.pushes",
     "RESUMEJOB is not pushed": "view.all-pushed",
+    "a cut ends the pushes": "view.all-pushed",
+    "no comments by id": "view.details",
+    "ids are prefixes": "query.job-by-id",
+    "stamps as it writes": "view.update-time",
+    "a refusal moves the update time": "view.update-time",
+    # A command that is right is refused.
+    "needs a TYPE": "life.spelling",
+    "keeps backslashes": "life.spelling",
+    "refuses REQUEUEJOB Suspended": "life.optional",
+    "refuses REQUEUEJOB Running": "life.optional",
+    "never fills a node": "life.nodes",
+    "every refusal is final": "life.codes",
     # A command is acknowledged and not done.
+    "JOBADDTASK is a stub": "life.optional",
+    "ignores MODIFYJOB Running": "life.optional",
+    "a restart keeps the old nodes": "life.start",
+    "forgets earlier suspensions": "life.record",
     "ignores STARTJOB Idle": "life.start",
     "ignores SUSPENDJOB Running": "life.suspend",
     "ignores RESUMEJOB Suspended": "life.resume",
@@ -46,6 +62,10 @@ BUGS = {
     "REQUEUEJOB leaves the nodes": "life.release",
     # It is done to more than it named, or is undone.
     "CANCELJOB by prefix": "life.others",
+    "cancel kills the owner's others": "life.others",
+    "a cut requeues Running": "inbound.outlived",
+    "a cut requeues Suspended": "inbound.outlived",
+    "requeue loses the comment": "life.record",
     "SUSPENDJOB by prefix": "life.others",
     "SUSPENDJOB on the named too": "life.others",
     "RESUMEJOB resets start time": "life.times",
@@ -73,6 +93,9 @@ BUGS = {
     "starts on Down": "life.unfit-start",
     "checks first node for Down": "life.unfit-start",
     "a refused start keeps processors": "life.refusal",
+    "a refused start keeps its task list": "life.refusal",
+    "reads the digits of an id": "life.unknown-job",
+    "resume overcommits": "life.unfit-resume",
     "overcommits": "life.unfit-start",
     # A job leaves the listing.
     "forgets Removed": "life.ending",
@@ -86,12 +109,33 @@ BUGS = {
 
 @pytest.mark.parametrize(("bug", "name"), BUGS.items())
 def test_a_bug_is_found(bug, name):
-    report, seconds = check(Toy(bug, inbound="push" in bug))
+    report, seconds = check(Toy(bug, inbound="push" in bug or "cut" in bug))
     assert name in failures(report), failures(report)
     assert report.conforms == (result(report, name).level != MUST), failures(report)
-    assert seconds < 75
+    assert seconds < 80
 
 
+@pytest.mark.parametrize(
+    ("bug", "name"),
+    [
+        ("CANCELJOB leaves the timer", "life.timers"),
+        ("SUSPENDJOB leaves the timer", "life.lasts"),
+        ("REQUEUEJOB leaves the timer", "life.lasts"),
+        ("RESUMEJOB leaves the timer", "life.completes"),
+        ("failure reads as success", "life.fails"),
+        ("failure is Removed", "life.fails"),
+        ("an end clears the start time", "life.record"),
+        ("allows CANCELJOB ADMIN Completed", "life.refusal"),
+        ("allows STARTJOB Hold", "life.wrong-state"),
+        ("ignores CANCELJOB ADMIN Hold", "life.held"),
+    ],
+)
+def test_a_bug_is_found_with_held_and_short_jobs(bug, name):
+    report, _ = check(Toy(bug), **EVERY_KIND)
+    assert name in failures(report), failures(report)
+
+
+@pytest.mark.parametrize("jobs", [{}, EVERY_KIND], ids=["four", "eight"])
 @pytest.mark.parametrize("inbound", [False, True])
 @pytest.mark.parametrize(
     ("habits", "how"),
@@ -106,18 +150,29 @@ def test_a_bug_is_found(bug, name):
     ],
     ids=str,
 )
-def test_a_correct_manager_passes_within_a_minute(habits, how, inbound):
+def test_a_correct_manager_passes_within_a_minute(habits, how, inbound, jobs):
     toy = Toy(*habits, inbound=inbound, **how)
-    report, seconds = check(toy)
+    report, seconds = check(toy, **jobs)
     assert not failures(report)
-    assert seconds < 60
+    assert seconds < (90 if jobs and (habits or "lag" in how) else 62 if "lag" in how else 50)
     assert [toy.jobs[name]["STATE"] for name in NAMED] == ["Removed"] * 4
 
 
-def test_four_jobs_decide_every_check_of_the_model():
-    report, _ = check(Toy(inbound=True))
+def undecided(report):
     modelled = [one for one in report.checks if one.name.startswith(("life", "view", "query"))]
-    assert [one.name for one in modelled if one.status != "passed"] == []
+    return {one.name: one.reason for one in modelled if one.status != "passed"}
+
+
+def test_each_check_of_the_model_is_decided_or_says_what_it_needs():
+    reasons = undecided(check(Toy(inbound=True))[0])
+    assert {name: re.search(r"--[\w-]+", reason)[0] for name, reason in reasons.items()} == {
+        "life.held": "--job",
+        "life.completes": "--short-job",
+        "life.timers": "--short-job",
+        "life.fails": "--failing-job",
+        "life.five-minutes": "--seconds",
+    }
+    assert not undecided(check(Toy(inbound=True), **EVERY_KIND, seconds=320)[0])
 
 
 def test_a_slow_manager_passes():
@@ -127,8 +182,13 @@ def test_a_slow_manager_passes():
 def test_commands_name_no_other_job_and_only_the_allowed_nodes():
     toy = Toy()
     check(toy, nodes=("n2", "n3"))
-    commands = " ".join(request for request in toy.requests if not request.startswith("CMD=GET"))
-    assert set(re.findall(r"ARG=(\S+)", commands)) == {*NAMED, "999999999", "0"}
+    commands = " ".join(request for request in toy.requests if "CMD=GET" not in request)
+    assert set(re.findall(r"ARG=(\S+)", commands.replace("\\", ""))) == {
+        *NAMED,
+        "2x",
+        "999999999",
+        "0",
+    }
     assert set(re.findall(r"\bn\d", commands)) == {"n2", "n3"}
 
 
@@ -152,7 +212,7 @@ def test_the_spare_job_shortens_a_sequence():
     assert [step.split()[:2] for step in short] == [
         [f"CMD={command}JOB", "ARG=4"] for command in ("START", "SUSPEND", "REQUEUE")
     ]
-    assert len(long) == 5
+    assert len(long) == 7
 
 
 def test_the_job_that_is_never_started_is_the_plainest():

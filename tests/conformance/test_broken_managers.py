@@ -94,7 +94,7 @@ EITHER = [
     ("query.node-by-id", "GETNODES ARG=0:n", Fault(reply="SC=0 ARG=0#")),
     ("query.job-by-id", "GETJOBS ARG=0:1", jobs("1:STATE=Idle;", "2:STATE=Idle;")),
     ("query.unknown-job", "GETJOBS ARG=0:9", jobs("(null)")),
-    ("query.old-time", "GETJOBS ARG=1:", jobs()),
+    ("query.old-time", "GETJOBS ARG=9:", jobs()),
     ("query.new-time", "GETJOBS", edit("ARG=0#", "ARG=1#1:STATE=Idle;")),
     ("error.unknown-command", "NOSUCH", Fault(reply="SC=-1")),
     ("error.malformed", "GETJOBS ARG=non", jobs()),

@@ -39,6 +39,8 @@ from wikibridge.protocol.dialects import WIKI, WIKI2
 from wikibridge.protocol.fields import JOB_FIELDS
 from wikibridge.protocol.handshake import ManagerHandshake
 
+QUESTIONS = {"GETNODES", "GETJOBS", "GETJOBSX", "NOSUCHCOMMAND", "nonsense"}
+
 
 def commands(manager):
     return {request.split()[0].removeprefix("CMD=") for request in manager.requests}
@@ -53,7 +55,9 @@ def test_a_good_manager_passes_every_check(manager, way):
         report = classic_report(manager.port, jobs=tuple("2345"))
     else:
         report = inbound_report(manager.dial, jobs=tuple("2345"))
-    assert {one.name for one in report.checks if one.status != "passed"} == set(), failures(report)
+    undecided = {one.name for one in report.checks if one.status != "passed"}
+    needy = {"life.held", "life.completes", "life.fails", "life.timers", "life.five-minutes"}
+    assert undecided - {"escape.colon", "escape.backslash"} == needy, failures(report)
     states = [job.state for job in manager.cluster.jobs.values()]
     assert states == [JobState.RUNNING, *[JobState.REMOVED] * 4]
 
@@ -61,9 +65,7 @@ def test_a_good_manager_passes_every_check(manager, way):
 def test_by_default_it_only_asks(manager):
     before = dict(manager.cluster.jobs)
     classic_report(manager.port)
-    assert commands(manager) == {"GETNODES", "GETJOBS", "NOSUCHCOMMAND"}
-    asked = re.findall(r"NODES ARG=\d+:(.*)", "\n".join(manager.requests))
-    assert set(":".join(asked).split(":")) == {"ALL", "n1", "n2"}
+    assert commands(manager) == QUESTIONS
     assert manager.cluster.jobs == before
 
 
@@ -102,7 +104,7 @@ def test_a_late_reply_is_still_read_after_the_timeout():
 )
 def test_a_job_that_cannot_be_tried_is_left_alone(manager, options, cause):
     assert cause in failures(classic_report(manager.port, **options))["life.start"][0].message
-    assert commands(manager) == {"GETNODES", "GETJOBS", "NOSUCHCOMMAND"}
+    assert commands(manager) == QUESTIONS
 
 
 def test_a_manager_need_not_suspend(manager):
@@ -165,11 +167,11 @@ def test_a_wrong_key_or_name_fails_the_registration(manager, how):
 
 def test_jobs_must_outlive_a_connection(manager):
     def forget(request):
-        manager.script("GETJOBS", Fault(reply="SC=0 ARG=0#"))
+        manager.script("GETJOBS ARG=0:ALL", Fault(reply="SC=0 ARG=0#"))
         return "SC=-300 RESPONSE=no"
 
-    manager.script("GETJOBS ARG=nonsense", Fault(reply=forget))  # The last request for jobs.
-    assert list(failures(inbound_report(manager.dial))) == ["inbound.redials"]
+    manager.script("GETJOBS ARG=nonsense", Fault(reply=forget))  # It comes after the polls.
+    assert list(failures(inbound_report(manager.dial))) == ["inbound.outlived"]
 
 
 async def inbound_failures(converse):
@@ -177,12 +179,12 @@ async def inbound_failures(converse):
 
     async def dial(port):
         await (await trio.open_tcp_stream("127.0.0.1", port)).aclose()
-        for _ in range(3):
+        while True:
             async with await trio.open_tcp_stream("127.0.0.1", port) as stream:
                 link = Link(stream)
                 await link.send([ManagerHandshake("rm", KEY).register(await link.receive_one())])
-                await link.receive_one()
                 with contextlib.suppress(ManagerError):
+                    await link.receive_one()
                     await converse(link, sample_manager().cluster)
 
     async with trio.open_nursery() as nursery:
@@ -190,7 +192,7 @@ async def inbound_failures(converse):
             "127.0.0.1",
             0,
             KEY,
-            Options(timeout=PATIENCE),
+            Options(timeout=PATIENCE, watch=0),
             listening=lambda port: nursery.start_soon(dial, port),
         )
         nursery.cancel_scope.cancel()

@@ -197,7 +197,7 @@ def test_suspended_time_that_outlives_a_requeue_is_a_warning():
     class Keeping(Toy):
         def move(self, name, state, command="", **fields):
             kept = {"SUSPENDTIME": 60} if command == "REQUEUEJOB" else {}
-            super().move(name, state, command, **fields, **kept)
+            super().move(name, state, command, **fields | kept)
 
     report, _ = check(Keeping())
     assert report.conforms and "life.record" in failures(report)
@@ -206,12 +206,12 @@ def test_suspended_time_that_outlives_a_requeue_is_a_warning():
 def test_a_second_suspend_may_be_refused():
     class Once(Toy):
         def answer(self, request):
-            if "SUSPEND" in request and self.jobs.get(request.split("=")[-1], {}).get("COMMENT"):
+            if "SUSPEND" in request and self.jobs.get(request.split("=")[-1], {}).get("EVENT"):
                 return "SC=-700 RESPONSE=not again"
             return super().answer(request)
 
         def move(self, name, state, command="", **fields):
-            mark = {"COMMENT": "once"} if state == "Suspended" else {}
+            mark = {"EVENT": "once"} if state == "Suspended" else {}
             super().move(name, state, command, **fields, **mark)
 
     toy = Once()

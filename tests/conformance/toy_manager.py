@@ -22,27 +22,36 @@ TRANSITIONS = {
     "SUSPENDJOB": (("Running",), "Suspended"),
     "RESUMEJOB": (("Suspended",), "Running"),
     "REQUEUEJOB": (STARTED, "Idle"),
-    "MODIFYJOB": (("Idle",), "Idle"),
+    "MODIFYJOB": (("Idle", "Running"), None),
 }
 NAMED = ("1", "2", "3", "4")
+EVERY_KIND = {"jobs": (*NAMED, "5"), "short_jobs": ("6", "7"), "failing_jobs": ("8",)}
 
 
 class Toy(Peer):
-    """Jobs 1 to 4 are for the kit. Of the others, 10 waits, 11 runs, and 12 ends after 7 s."""
+    """Jobs 1 to 8 are for the kit: 5 is held, the last three run for 5 s, and 8 then fails.
+
+    Of the others, 10 waits, 11 runs, and 12 ends after 7 s.
+    """
 
     def __init__(self, *bugs, inbound=False, lag=0, skew=0):
         super().__init__("toy", 9)
         self.bugs, self.can_push, self.lag, self.skew = bugs, inbound, lag, skew
         self.requests, self.timers, self.nodes, self.jobs = [], [], {}, {}
-        self.opened = None
+        self.opened, self.ends, self.left, self.stopped = None, {}, {}, {}
 
     def open(self):
         self.opened, then = trio.current_time(), self.now() - 100
         self.nodes = {f"n{n}": {"STATE": "Idle", "CPROC": 4, "APROC": 4} for n in range(1, 5)}
         self.nodes["n5"] = {"STATE": "Down", "CPROC": 4, "APROC": 4}
-        for name in (*NAMED, "10", "11", "12"):
+        for name in (*NAMED, *"5678", "10", "11", "12"):
             job = {"STATE": "Idle", "UNAME": "ann", "GNAME": "lab", "TASKS": 2, "WCLIMIT": 600}
-            self.jobs[name] = job | {"QUEUETIME": then, "STARTTIME": 0}
+            self.jobs[name] = job | {"QUEUETIME": then, "STARTTIME": 0, "COMMENT": "hello"}
+        self.jobs["5"]["STATE"] = "Hold"
+        if self.has("cancel kills the owner's others"):
+            self.jobs["2"]["UNAME"], self.jobs["3"]["UNAME"] = "ben", "cy"
+        for job in self.jobs.values() if self.has("whole nodes") else ():
+            job["NACCESSPOLICY"] = "SINGLEJOB"
         for name in ("11", "12"):
             self.jobs[name] |= {"STATE": "Running", "STARTTIME": then, "TASKLIST": "n4:n4"}
         self.nodes["n4"] |= {"STATE": "Busy", "APROC": 0}
@@ -71,6 +80,8 @@ class Toy(Peer):
         for timer in [timer for timer in self.timers if timer[0] <= trio.current_time()]:
             self.timers.remove(timer)
             timer[1]()
+        for name in [name for name, end in self.ends.items() if end <= trio.current_time()]:
+            self.end(name)
         self.requests.append(payload.decode())
         reply = self.answer(payload.decode()).encode()
         return read_reply(reply, payload, reply, findings or Findings())
@@ -78,16 +89,42 @@ class Toy(Peer):
     async def ask_in_pieces(self, payload):
         return await self.ask(payload)
 
+    async def reconnect(self):
+        await trio.sleep(1)
+        for name, job in self.jobs.items():
+            if name in NAMED and self.has(f"a cut requeues {job['STATE']}"):
+                self.carry_out("REQUEUEJOB", name, {})
+        self.can_push = not self.has("a cut ends the pushes")
+
+    def end(self, name):
+        del self.ends[name]
+        status = 3 * (name == "8" and not self.has("failure reads as success"))
+        state = "Removed" if status and self.has("failure is Removed") else "Completed"
+        fields = {"STARTTIME": 0} if self.has("an end clears the start time") else {}
+        self.move(name, state, "an end", EXITCODE=status, **fields)
+
     def answer(self, request):
-        words = dict(re.findall(r"(\w+)=(\S*)", request))
-        command, name = words["CMD"], words["ARG"]
-        if command.startswith("GET") and re.fullmatch(r"\d+:.+", name):
+        if not self.has("keeps backslashes"):
+            request = re.sub(r"\\(?!ALL)", "", request)
+        words = {k: v.strip('"') for k, v in re.findall(r'(\w+)=("[^"]*"|\S*)', request)[::-1]}
+        command, name = words.get("CMD", ""), words.get("ARG", "")
+        if self.has("reads the digits of an id") and re.fullmatch(r"\d+x", name):
+            name = name[:-1]
+        if command == "CANCELJOB" and not self.has("needs a TYPE"):
+            words.setdefault("TYPE", "ADMIN")
+        if command == "CANCELJOB" and "TYPE" not in words:
+            return "SC=-300 RESPONSE=no TYPE"
+        if not words.get("TIMELIMIT", "0").isdigit():
+            return "SC=-300 RESPONSE=no number"
+        if command in ("GETJOBS", "GETNODES") and re.fullmatch(r"\d+:.+", name):
             since, *ids = name.split(":")
             table = self.jobs if command == "GETJOBS" else self.nodes
             return "SC=0 ARG=" + listing(self.query(table, int(since), ids))
         if command not in TRANSITIONS or self.has(f"no {command}"):
-            if self.has(f"{command} kills"):
+            if self.has(f"{command} kills") and name in self.jobs:
                 self.move(name, "Removed")
+            if self.has(f"{command} is a stub"):
+                return "SC=0 RESPONSE=ok"
             return "SC=-810 RESPONSE=not supported"
         if name not in self.jobs:
             return "SC=0 RESPONSE=ok" if self.has(f"{command} unknown") else "SC=-700 RESPONSE=who?"
@@ -101,10 +138,18 @@ class Toy(Peer):
             if self.has(f"refuses and does {case}"):
                 self.carry_out(command, name, words)
             return f"SC=-700 RESPONSE=it is {state}"
-        if command == "STARTJOB" and (problem := self.unfit(name, words["TASKLIST"].split(":"))):
+        tasks = words.get("TASKLIST", self.jobs[name].get("TASKLIST", ""))
+        checked = command == "STARTJOB" or (
+            command == "RESUMEJOB" and state == "Suspended" and not self.has("resume overcommits")
+        )
+        if checked and (problem := self.unfit(name, tasks.split(":"))):
             if self.has("a refused start keeps processors"):
-                self.account({"STATE": "Running", "TASKLIST": words["TASKLIST"]}, -1)
-            return f"SC=-913 RESPONSE={problem}"
+                self.account({"STATE": "Running", "TASKLIST": tasks}, -1)
+            if self.has("a refused start keeps its task list"):
+                self.jobs[name] |= {"TASKLIST": tasks, "UPDATETIME": self.now()}
+            if self.has("a refusal moves the update time"):
+                self.jobs[name]["UPDATETIME"] = self.now()
+            return f"SC={-700 if self.has('every refusal is final') else -913} RESPONSE={problem}"
         if self.lag:
             self.later(self.lag, lambda: self.carry_out(command, name, words))
         else:
@@ -122,23 +167,39 @@ class Toy(Peer):
                 return "down"
             if count > self.nodes[node]["APROC"] and not self.has("overcommits"):
                 return "full"
+            fills = count == self.nodes[node]["APROC"] and self.jobs[name]["STATE"] == "Idle"
+            if fills and self.has("never fills a node"):
+                return "full"
             if self.has("whole nodes") and self.nodes[node]["STATE"] != "Idle":
                 return "taken"
         return ""
 
     def carry_out(self, command, name, words):
         old, state, fields = dict(self.jobs[name]), TRANSITIONS[command][1], {}
-        if command == "STARTJOB":
+        state = state or old["STATE"]
+        self.set_timer(command, name)
+        if command == "SUSPENDJOB":
+            self.stopped[name] = self.now()
+        if command == "RESUMEJOB":
+            earlier = 0 if self.has("forgets earlier suspensions") else old.get("SUSPENDTIME", 0)
+            fields = {"SUSPENDTIME": earlier + self.now() - self.stopped.get(name, self.now())}
+        elif command == "STARTJOB":
+            if self.has("a restart keeps the old nodes"):
+                words["TASKLIST"] = self.left.setdefault((name, "nodes"), words["TASKLIST"])
             tasks = words["TASKLIST"].split(":")
             tasks = sorted(set(tasks)) if self.has("drops repeated nodes") else tasks
             tasks = tasks[:1] * len(tasks) if self.has("uses first node") else tasks
             began = old["QUEUETIME"] if self.has("start time is queue time") else self.now()
             fields = {"TASKLIST": ":".join(tasks), "STARTTIME": began}
         elif command == "REQUEUEJOB" and not self.has("requeue keeps task list"):
-            fields = {"TASKLIST": "", "STARTTIME": 0}
+            fields = {"TASKLIST": "", "STARTTIME": 0, "SUSPENDTIME": 0}
+            fields |= {"COMMENT": ""} if self.has("requeue loses the comment") else {}
         elif command == "MODIFYJOB":
             minute = 1 if self.has("limit in seconds") else 60
-            fields = {"WCLIMIT": int(words["TIMELIMIT"]) * minute, "ACCOUNT": words["BANK"]}
+            fields = {"WCLIMIT": int(words["TIMELIMIT"]) * minute} if "TIMELIMIT" in words else {}
+            fields |= (
+                {"ACCOUNT": re.sub("[#;]", r"\\\g<0>", words["BANK"])} if "BANK" in words else {}
+            )
         elif command == "CANCELJOB" and self.has("cancel reads as success"):
             state, fields = "Completed", {"EXITCODE": 0}
         if self.has(f"{command} resets start time"):
@@ -155,8 +216,21 @@ class Toy(Peer):
         for other, job in list(self.jobs.items()):
             if other != name and job["STATE"] in TRANSITIONS[command][0]:
                 by_prefix = self.has(f"{command} by prefix") and other.startswith(name)
+                if command == "CANCELJOB" and self.has("cancel kills the owner's others"):
+                    nodes = [{*each.get("TASKLIST", "").split(":")} for each in (job, old)]
+                    both_run = job["STATE"] == old["STATE"] == "Running"
+                    by_prefix = both_run and job["UNAME"] == old["UNAME"] and nodes[0] & nodes[1]
                 if by_prefix or (self.has(f"{command} on the named too") and other in NAMED):
                     self.move(other, state, **fields)
+
+    def set_timer(self, command, name):
+        if name not in ("6", "7", "8") or self.has(f"{command} leaves the timer"):
+            return
+        now = trio.current_time()
+        if command in ("STARTJOB", "RESUMEJOB"):
+            self.ends[name] = now + (5 if command == "STARTJOB" else self.left[name])
+        elif name in self.ends:
+            self.left[name] = self.ends.pop(name) - now
 
     def move(self, name, state, command="", **fields):
         job, before = self.jobs[name], dict(self.jobs[name])
@@ -198,12 +272,18 @@ class Toy(Peer):
         ids = ids[:1] if self.has("first id only") else ids
         since = 0 if self.has("ignores the time") else since + self.has("time is off by one")
         found = {}
+        if self.has("ids are prefixes") and view == "by id":
+            ids = [name for name in table if name.startswith(tuple(ids))]
         for name, record in table.items():
             if record["UPDATETIME"] > since and (view != "by id" or name in ids):
                 if not self.has(f"omits {record['STATE']} {view}"):
                     found[name] = record
                 if self.has(f"stale {view}") and table is self.jobs:
                     found[name] = record | {"STATE": "Idle"}
+                if self.has(f"no comments {view}"):
+                    found[name] = {k: v for k, v in record.items() if k != "COMMENT"}
+                if self.has("stamps as it writes"):
+                    found[name] = record | {"UPDATETIME": self.now()}
                 if self.has("partial records") and since > 1:
                     found[name] = {k: v for k, v in record.items() if k not in ("UNAME", "CPROC")}
         return found

@@ -4,6 +4,7 @@ import contextlib
 import math
 import re
 import time
+from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 import trio
@@ -11,7 +12,7 @@ import trio
 from wikibridge.adapters.base import ManagerError
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.findings import BreachError, Findings
-from wikibridge.conformance.peer import Answer, Peer, read_reply
+from wikibridge.conformance.peer import FORGERIES, Answer, Peer, expect_hang_up
 from wikibridge.conformance.tap import Tap, call
 from wikibridge.net.link import Link
 from wikibridge.protocol.codec import decode_reply
@@ -23,6 +24,7 @@ from wikibridge.protocol.messages import Reply
 
 LINGER = 0.3
 """Seconds to wait after a reply for the close, or for bytes that its header left out."""
+STALE_SECONDS = 330
 MAUI_MAX_FRAME = 2 << 20
 SLURM_MAX_SKEW = 300
 
@@ -40,35 +42,90 @@ class Exchange(NamedTuple):
 
 
 class ClassicPeer(Peer):
-    def __init__(self, host: str, port: int, key: int | None, timeout: float) -> None:
+    def __init__(
+        self, host: str, port: int, key: int | None, timeout: float, linger: float = LINGER
+    ) -> None:
         """With no key, requests are bare and replies need no signature."""
         super().__init__(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", timeout)
         self.key = key
         self.can_forge = key is not None
-        self._address = host, port
+        self._address, self._linger = (host, port), linger
         self._skew: float | None = None
         self._closes = True
         """It has always closed the connection after its reply."""
 
     async def ask(self, payload: bytes, findings: Findings | None = None) -> Answer:
-        findings = findings or Findings()
-        exchange = await self.exchange(self.sign(payload), findings)
+        return await self.ask_as(self.sign(payload), findings or Findings())
+
+    async def ask_in_pieces(self, payload: bytes) -> Answer:
+        return await self.ask_as(self.sign(payload), Findings(), in_pieces=True)
+
+    async def ask_as(self, body: bytes, findings: Findings, *, in_pieces: bool = False) -> Answer:
+        """`ask` with a body that is already signed."""
+        exchange = await self.exchange(body, findings, in_pieces=in_pieces)
         envelope = self._open(exchange, findings)
         self.terminated |= envelope.terminated
-        return read_reply(envelope.payload, exchange.sent, exchange.received, findings)
+        return self._read(envelope.payload, exchange.sent, exchange.received, findings)
 
-    async def forge(self, payload: bytes) -> Reply:
+    async def forge(self, payload: bytes, fault: str) -> Reply:
         assert self.key is not None
-        return await self.try_body(seal(payload, self.key ^ 1, int(time.time())))
+        now = int(self.clock())
+        bodies = (
+            seal(payload, self.key ^ 1, now),
+            payload,
+            seal(payload, self.key, now - STALE_SECONDS),
+        )
+        body = dict(zip(FORGERIES, bodies, strict=True))[fault]
+        return await self.try_body(body, FORGERIES[fault])
 
-    async def try_body(self, body: bytes) -> Reply:
-        """Send what should be turned away. A close, or any reply but a success, is a refusal."""
+    async def try_body(self, body: bytes, check: Check) -> Reply:
+        """Send what `check` says to turn away. Anything but a success is a refusal."""
+        due = Code.STALE if check is Check.SIGNATURE_EXPIRES else Code.UNAUTHORIZED
         try:
-            return decode_reply(unseal((await self.exchange(body, Findings())).body).payload)
+            exchange = await self.exchange(body, Findings())
+            envelope = unseal(exchange.body)
+            reply = decode_reply(envelope.payload)
         except (BreachError, RemoteProtocolError) as error:
             if self.lost:
                 raise
-            return Reply(Code.UNAUTHORIZED, str(error))
+            message = f"it gives no refusal that can be read: {error}"
+            self.findings.fail(Check.SIGNATURE_REFUSAL, message, encode_frame(body))
+            return Reply(due, str(error))
+        if not reply.ok:
+            self.findings.ran(Check.SIGNATURE_REFUSAL)
+            if envelope.time is not None:
+                message = "it signs the refusal, which gives the key to whoever asks"
+                self.findings.note(exchange.breach(Check.SIGNATURE_REFUSAL, message))
+            elif reply.code != due:
+                message = f"it refuses with {reply.code}, not {due.value}"
+                self.findings.note(exchange.breach(Check.SIGNATURE_REFUSAL, message))
+        return reply
+
+    async def expect_hang_up(self, data: bytes) -> None:
+        """Send bytes that are no frame. Raises BreachError if it serves them, or stays."""
+        async with self._calling() as tap:
+            with contextlib.suppress(trio.BrokenResourceError):
+                await tap.send_all(data)
+            tap.owed = False
+            await expect_hang_up(tap, data, self._linger)
+
+    async def abandon(self, data: bytes, *, reset: bool) -> None:
+        """Send bytes, and hang up at once. Raises BreachError if it cannot connect."""
+        async with self._calling() as tap:
+            with contextlib.suppress(trio.BrokenResourceError):
+                await tap.send_all(data)
+            tap.owed = False
+            if reset:
+                tap.reset_on_close()
+
+    @contextlib.asynccontextmanager
+    async def _calling(self) -> AsyncIterator[Tap]:
+        try:
+            async with call(*self._address, self.timeout) as tap:
+                yield tap
+        except ManagerError as error:
+            self.lost = True
+            raise BreachError(Check.CONNECTION_OPENS, str(error)) from None
 
     def clock(self) -> float:
         return time.time() + (self._skew or 0)
@@ -76,30 +133,25 @@ class ClassicPeer(Peer):
     def sign(self, payload: bytes) -> bytes:
         return payload if self.key is None else seal(payload, self.key, int(time.time()))
 
-    async def ask_in_pieces(self, payload: bytes) -> Answer:
-        exchange = await self.exchange(self.sign(payload), Findings(), in_pieces=True)
-        payload = self._open(exchange, Findings()).payload
-        return read_reply(payload, exchange.sent, exchange.received, Findings())
-
     async def exchange(
         self, body: bytes, findings: Findings, *, in_pieces: bool = False
     ) -> Exchange:
         """Send one frame and read one. Raises BreachError."""
         sent, reply = encode_frame(body), None
-        try:
-            async with call(*self._address, self.timeout) as tap:
-                findings.ran(Check.CONNECTION_OPENS)
-                link, tap.in_pieces = Link(tap, MAX_FRAME), in_pieces
-                with trio.move_on_after(self.timeout) as waiting:
-                    with contextlib.suppress(ManagerError):
-                        await link.send([body])
-                        reply = await link.receive_one()
-                    tap.owed = False
-                if reply is not None and self._closes:
-                    self._closes = await _linger(tap)
-        except ManagerError as error:
-            self.lost = True
-            raise BreachError(Check.CONNECTION_OPENS, str(error)) from None
+        async with self._calling() as tap:
+            findings.ran(Check.CONNECTION_OPENS)
+            link, tap.in_pieces = Link(tap, MAX_FRAME), in_pieces
+            with trio.move_on_after(self.timeout) as waiting:
+                with contextlib.suppress(ManagerError):
+                    await link.send([body])
+                    reply = await link.receive_one()
+                tap.owed = False
+            if reply is not None and self._closes:
+                self._closes = await tap.ends_within(self._linger)
+                self.findings.ran(Check.FRAME_CLOSES)
+                if not self._closes:
+                    message = f"the connection is still open {self._linger:g} s after the reply"
+                    self.findings.fail(Check.FRAME_CLOSES, message, sent, tap.received)
         self.lost |= waiting.cancelled_caught
         if tap.count:
             findings.ran(Check.CONNECTION_ANSWERS)
@@ -126,8 +178,13 @@ class ClassicPeer(Peer):
         if self.key is None:
             return envelope
         if envelope.time is None:
-            refused = envelope.payload.startswith(b"SC=-")
-            hint = ", and is a refusal: the keys or the clocks may differ" if refused else ""
+            hint = ""
+            if envelope.payload.startswith(b"SC=-"):
+                of_key = (
+                    envelope.payload.startswith((b"SC=-422", b"SC=-350")) or not self.tells_time
+                )
+                hint = ", and is a refusal: the keys or the clocks may differ"
+                hint = hint if of_key else ": only the refusal of a bad signature may be bare"
             raise exchange.breach(Check.SIGNATURE_ENVELOPE, f"the reply is not signed{hint}")
         findings.ran(Check.SIGNATURE_ENVELOPE, Check.SIGNATURE_CHECKSUM)
         if not is_signed(exchange.body, self.key):
@@ -143,6 +200,9 @@ class ClassicPeer(Peer):
             raise exchange.breach(Check.SIGNATURE_TIME, message)
         if abs(skew) > SLURM_MAX_SKEW:
             findings.note(exchange.breach(Check.SIGNATURE_CLOCK, message))
+        elif behind < self._skew - self.timeout - self._linger - 2:
+            message = "the time stamp falls behind its own earlier ones"
+            self.findings.note(exchange.breach(Check.SIGNATURE_CLOCK, message))
         return envelope
 
 
@@ -152,15 +212,6 @@ def is_signed(body: bytes, key: int) -> bool:
     except RemoteProtocolError:
         return False
     return True
-
-
-async def _linger(tap: Tap) -> bool:
-    """Return whether the manager closed the connection."""
-    with trio.move_on_after(LINGER) as waiting, contextlib.suppress(trio.BrokenResourceError):
-        await tap.send_eof()
-        while await tap.receive_some():
-            pass
-    return not waiting.cancelled_caught
 
 
 def _check_length(exchange: Exchange, key: int | None, findings: Findings) -> None:

@@ -22,6 +22,7 @@ OF_RUNNING_JOBS = (
     Check.CLUSTER_NODE_STATES,
     Check.CLUSTER_TIMES,
 )
+_STARTED = (JobState.RUNNING, JobState.SUSPENDED)
 _QUOTED_JOBS = 4
 
 
@@ -44,6 +45,9 @@ class Poll:
         self._memory: Counter[str] = Counter()
         self.holders: dict[str, list[str]] = {}
         """The running jobs on each node."""
+        started = [job for job in self.jobs.values() if job.state in _STARTED]
+        self._occupied = {share.node for job in started for share in job.placement}
+        self._all_placed = len(self.jobs) == len(jobs) and all(job.placement for job in started)
         for job in self.jobs.values():
             for node, procs in holding(job).items():
                 self.held[node] += procs
@@ -66,7 +70,7 @@ class Poll:
         return {(check, name) for check, name, _, _ in self.conflicts()}
 
     def _of_job(self, job: Job) -> Iterator[tuple[Check, str]]:
-        if job.state in (JobState.RUNNING, JobState.SUSPENDED):
+        if job.state in _STARTED:
             if unknown := [s.node for s in job.placement if s.node not in self.node_listing]:
                 yield Check.CLUSTER_KNOWN_NODES, f"is on {unknown[0]}, which is not listed"
         if job.state is JobState.RUNNING and not job.completion_time:
@@ -86,6 +90,13 @@ class Poll:
             yield Check.CLUSTER_CAPACITY, f"has CPROC={node.procs}, and its jobs hold {held}"
         if held and node.state is NodeState.IDLE and b"=Idle" in self.node_listing[node.name].raw:
             yield Check.CLUSTER_NODE_STATES, f"is Idle, and runs job {self.holders[node.name][0]}"
+        if self._all_placed and node.name not in self._occupied:
+            if node.state in (NodeState.RUNNING, NodeState.BUSY):
+                yield Check.CLUSTER_NODE_STATES, f"is {node.state}, and no job is on it"
+            elif node.state is NodeState.IDLE and node.free_procs is not None:
+                if node.free_procs < node.procs:
+                    message = f"has APROC={node.free_procs} of {node.procs}, and no job is on it"
+                    yield Check.CLUSTER_AMOUNTS, message
         if held and (free := node.free_procs) and free + held > node.procs >= free:
             yield Check.CLUSTER_AMOUNTS, f"has APROC={free}, and jobs hold {held} of {node.procs}"
         if (memory := self._memory[node.name]) > node.memory > 0:
@@ -102,7 +113,7 @@ class Poll:
 
 def check_cluster(first: Poll, second: Poll, findings: Findings) -> None:
     """A live cluster changes between two queries, so only a conflict that lasts is a breach."""
-    if any(job.state in (JobState.RUNNING, JobState.SUSPENDED) for job in second.jobs.values()):
+    if any(job.state in _STARTED for job in second.jobs.values()):
         findings.ran(*OF_RUNNING_JOBS)
     findings.skip("no job is running", *OF_RUNNING_JOBS)
     if second.nodes:

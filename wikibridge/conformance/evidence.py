@@ -7,6 +7,7 @@ from wikibridge.text import printable
 
 SHOWN = 400
 _MARGIN = 100
+_QUOTED = 60
 # A checksum in a broken envelope gives the key away too, and a proof lets one test guesses at it.
 _OTHER_SECRETS = re.compile(rb"(?i)(?<=PROOF=)[0-9a-f]{16,64}|[0-9a-f]{8,16}(?=\W{0,2}TS=)")
 
@@ -18,6 +19,11 @@ def conceal(data: bytes) -> bytes:
 
 def as_text(data: bytes) -> str:
     return printable(data.decode(errors="backslashreplace"))
+
+
+def quoted(text: str) -> str:
+    """The start of a manager's text, for a message. Its backslashes are those on the wire."""
+    return f"'{text[:_QUOTED]}'" + "..." * (len(text) > _QUOTED)
 
 
 def shown_text(message: object) -> str:

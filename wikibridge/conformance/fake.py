@@ -15,6 +15,7 @@ from typing import Self
 import trio
 
 from wikibridge.adapters.base import ManagerError
+from wikibridge.conformance.classic import SLURM_MAX_SKEW
 from wikibridge.conformance.fake_cluster import FakeCluster
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import Job, Node
@@ -114,7 +115,9 @@ class FakeManager:
     async def _answer_classic(self, stream: trio.SocketStream) -> None:
         link, now = Link(stream, MAX_FRAME), int(time.time())
         try:
-            request = unseal(await link.receive_one(), parse_key(self.key), now).payload
+            request = unseal(
+                await link.receive_one(), parse_key(self.key), now, SLURM_MAX_SKEW
+            ).payload
         except RemoteProtocolError as error:
             await link.send([encode(Reply(error.code, str(error)))])
             return
@@ -149,6 +152,7 @@ class FakeManager:
                 request = await link.receive_one()
                 async with writing:
                     await stream.send_all(_framed(*await self._answer(request)))
+                    await link.send(self.cluster.take_pushes())
 
     async def _answer(self, request: bytes) -> tuple[bytes, Fault]:
         text = request.decode(errors="replace")

@@ -115,6 +115,7 @@ class FakeCluster:
         for name, procs in holding(job).items():
             node = self.nodes.get(name)
             if node is None or not node.state.usable:
-                raise RemoteProtocolError(f"node {name} is not in service", Code.REFUSED)
+                code = Code.RESOURCES if node else Code.REFUSED
+                raise RemoteProtocolError(f"node {name} is not in service", code)
             if self._held[name] + procs > node.procs:
                 raise RemoteProtocolError(f"job {job.id} overcommits {name}", Code.RESOURCES)

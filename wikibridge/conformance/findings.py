@@ -80,8 +80,9 @@ class Findings:
         for check in checks:
             self._results.pop(check, None)
 
-    def has_failed(self, check: Check) -> bool:
-        return self._results[check].status == "failed"
+    def has_failed(self, *checks: Check) -> bool:
+        """Whether any of them has."""
+        return any(self._results[one].status == "failed" for one in checks if one in self._results)
 
     def fail(
         self,

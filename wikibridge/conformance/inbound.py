@@ -3,7 +3,7 @@
 import contextlib
 import re
 import ssl
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import trio
@@ -12,18 +12,20 @@ from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.wiki.client.channel import Channel
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.findings import BreachError, Findings
-from wikibridge.conformance.peer import Answer, Peer, read_reply
+from wikibridge.conformance.peer import Answer, Peer, expect_hang_up
 from wikibridge.conformance.tap import Tap
 from wikibridge.net.acceptor import Acceptor, Connection
 from wikibridge.net.link import Link
 from wikibridge.protocol.codec import encode
 from wikibridge.protocol.errors import RemoteProtocolError
-from wikibridge.protocol.frames import encode_frame
+from wikibridge.protocol.frames import HEADER_SIZE, encode_frame
 from wikibridge.protocol.handshake import REFUSAL, SchedulerHandshake
 from wikibridge.protocol.messages import GetNodes, Reply
 
-REDIAL_SECONDS = 6
-IMPOSTOR_SECONDS = 1
+TIMEOUTS_TO_RETURN = 3
+"""A manager that takes more than one timeout to dial again is late, but is waited for."""
+_GREETED_IN_PIECES = 2
+"""The number of registrations after which HELLO is once sent in pieces."""
 MAX_PUSH_BYTES = 8 << 20
 """Pushes past this many bytes go unchecked."""
 
@@ -42,6 +44,7 @@ class _Caller(NamedTuple):
     scope: trio.CancelScope
     name: str
     welcome: bytes
+    greeting: bytes
 
 
 class _AnyName(Mapping[str, str]):
@@ -77,6 +80,7 @@ class InboundPeer(Peer):
         self._keys = keys_for(name, key)
         self._arrive, self._arrivals = trio.open_memory_channel[_Caller | BreachError](0)
         self._anybody_came = self._answered = False
+        self._nonces: set[bytes] = set()
         self._caller: _Caller
         self._channel: Channel
         self._nursery: trio.Nursery
@@ -95,25 +99,35 @@ class InboundPeer(Peer):
         if isinstance(caller, BreachError):
             raise caller
         findings.ran(Check.INBOUND_REGISTERS)
-        self._nursery = nursery
-        await self._welcome(caller)
+        self._nursery, self._caller = nursery, caller
+        self._note_nonce()
+        await self.welcome()
 
-    async def _welcome(self, caller: _Caller) -> None:
-        self.name, self._caller = caller.name, caller
+    async def welcome(self, *, held_back: bool = False) -> None:
+        """Accept the latest call. If `held_back`, that is sent in one write with a request."""
+        caller = self._caller
+        self.name, self.lost, self._answered = caller.name, False, False
         self._channel = Channel(caller.link, caller.name, "")
-        with contextlib.suppress(ManagerError):  # The first request will find out.
-            await caller.link.send([caller.welcome])
+        if held_back:
+            caller.tap.held_back = encode_frame(caller.welcome)
+        else:
+            with contextlib.suppress(ManagerError):  # The first request will find out.
+                await caller.link.send([caller.welcome])
         self._nursery.start_soon(self._channel.serve, self._keep_push)
 
     async def ask(self, payload: bytes, findings: Findings | None = None) -> Answer:
         return (await self.ask_together([payload], findings or Findings()))[0]
 
     async def ask_in_pieces(self, payload: bytes) -> Answer:
-        self._caller.tap.in_pieces = True
+        """The first piece comes right behind another request."""
+        tap = self._caller.tap
         try:
-            return await self.ask(payload)
+            tap.in_pieces = True
+            await self.ask(payload)
+            tap.in_pieces, tap.cut_at = False, len(encode_frame(payload)) + HEADER_SIZE + 4
+            return (await self.ask_together([payload, payload], Findings()))[1]
         finally:
-            self._caller.tap.in_pieces = False
+            tap.in_pieces, tap.cut_at = False, 0
 
     async def command(self, payload: bytes) -> Reply:
         """A query follows in the same write, and its reply must not overtake.
@@ -143,38 +157,61 @@ class InboundPeer(Peer):
         self._answered = True
         findings.ran(Check.CONNECTION_ANSWERS, Check.FRAME_HEADER, Check.FRAME_LENGTH)
         bodies = [reply for reply in replies if reply is not None]
-        return [read_reply(body, sent, encode_frame(body), findings) for body in bodies]
+        return [self._read(body, sent, encode_frame(body), findings) for body in bodies]
 
-    async def check_return(
-        self, findings: Findings, compare: Callable[[], Awaitable[None]]
-    ) -> None:
-        """Hang up, `compare` what it lists on its return, and then meet it with a false proof."""
-        findings.skip("it did not dial again", Check.INBOUND_VERIFIES)
-        with findings.trying(Check.INBOUND_REDIALS):
-            await self._welcome(await self._hang_up())
-            await compare()
-            await self._deceive(await self._hang_up(), findings)
+    async def reconnect(self) -> None:
+        await self.hang_up("an orderly close")
+        await self.welcome()
 
-    async def _hang_up(self) -> _Caller:
-        """Return the next call. Raises BreachError."""
-        self._channel.close("the checks are over")
+    async def hang_up(self, how: str, last_words: bytes = b"", *, reset: bool = False) -> None:
+        """End the connection and wait for a call, without welcoming it. Raises BreachError."""
+        with contextlib.suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+            if last_words:
+                await self._caller.tap.send_all(last_words)
+        if reset:
+            self._caller.tap.reset_on_close()
+        self._channel.close("the connection was ended, and it has not come back")
         self._caller.scope.cancel()
-        patience = min(REDIAL_SECONDS, self.timeout)
-        caller = await self._next_caller(patience)
-        if not isinstance(caller, _Caller):
-            message = f"it did not register again within {patience:g} s"
-            raise BreachError(Check.INBOUND_REDIALS, message)
-        return caller
+        self.lost, began = True, trio.current_time()
+        caller = await self._next_caller(TIMEOUTS_TO_RETURN * self.timeout)
+        waited = trio.current_time() - began
+        if caller is None:
+            message = f"after {how}, it did not register again within {waited:.0f} s"
+            raise BreachError(Check.INBOUND_REDIALS, message, last_words)
+        if isinstance(caller, BreachError):
+            message = f"after {how}, its next registration failed: {caller}"
+            raise BreachError(Check.INBOUND_REDIALS, message, caller.sent, caller.received)
+        self.findings.ran(Check.INBOUND_REDIALS)
+        if waited > self.timeout:
+            message = f"after {how}, it took {waited:.0f} s to dial again"
+            self.findings.fail(Check.INBOUND_REDIALS, message, last_words)
+        self._caller = caller
+        self._note_nonce()
 
-    async def _deceive(self, caller: _Caller, findings: Findings) -> None:
-        findings.ran(Check.INBOUND_VERIFIES)
-        payloads = [b"SC=0 PROOF=" + b"0" * 64, encode(GetNodes())]
-        with trio.move_on_after(IMPOSTOR_SECONDS), contextlib.suppress(ManagerError):
-            await caller.link.send(payloads)
-            reply = await caller.link.receive_one()
-            if not reply.startswith(b"SC=-"):
-                sent = b"".join(map(encode_frame, payloads))
-                findings.fail(Check.INBOUND_VERIFIES, "it talks to an impostor", sent, reply)
+    async def expect_hang_up(self, data: bytes) -> None:
+        """Send bytes for which it should close at once. Raises BreachError if it does not."""
+        tap = self._caller.tap
+        self._channel.close("the connection was given up")
+        await trio.sleep(0.01)  # The channel's reader must be gone before another may read.
+        tap.forget()
+        with contextlib.suppress(trio.BrokenResourceError):
+            await tap.send_all(data)
+        await expect_hang_up(tap, data, self.timeout / 3)
+
+    @property
+    def due_welcome(self) -> bytes:
+        """What the latest call awaits."""
+        return self._caller.welcome
+
+    def _note_nonce(self) -> None:
+        greeting = self._caller.greeting
+        nonce = greeting.rpartition(b"NONCE=")[2].partition(b" ")[0]
+        if self._nonces:
+            self.findings.ran(Check.INBOUND_NONCE)
+        if nonce in self._nonces:
+            message = "it uses a nonce again, so a recorded scheduler could be played back to it"
+            self.findings.fail(Check.INBOUND_NONCE, message, b"", greeting)
+        self._nonces.add(nonce)
 
     def _diagnose(self) -> tuple[Check, str]:
         cause = self._channel.closed
@@ -205,8 +242,11 @@ class InboundPeer(Peer):
         self._anybody_came = True
         try:
             with trio.fail_after(self.timeout):
+                # A fault with pieces should not keep every other check from running.
+                tap.in_pieces = len(self._nonces) == _GREETED_IN_PIECES
                 await link.send([hello])
-                name, welcome = handshake.admit(await link.receive_one(), self._keys)
+                tap.in_pieces, greeting = False, await link.receive_one()
+                name, welcome = handshake.admit(greeting, self._keys)
         except (ManagerError, RemoteProtocolError, trio.TooSlowError) as error:
             # A probe of the port, which says nothing and leaves, is not the manager.
             if tap.count or not tap.ended:
@@ -220,5 +260,5 @@ class InboundPeer(Peer):
             return
         self._acceptor.trust(connection)
         link.trust()
-        await self._arrive.send(_Caller(link, tap, connection.scope, name, welcome))
+        await self._arrive.send(_Caller(link, tap, connection.scope, name, welcome, greeting))
         await trio.sleep_forever()

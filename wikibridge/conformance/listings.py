@@ -11,7 +11,7 @@ from wikibridge.conformance.records import Problem, RecordChecker
 from wikibridge.model import Job, Node
 from wikibridge.protocol.codec import listing_of
 from wikibridge.protocol.dialects import AmbiguousListingError, Dialect
-from wikibridge.protocol.errors import RemoteProtocolError, excerpt
+from wikibridge.protocol.errors import RemoteProtocolError
 from wikibridge.protocol.fields import JOB_FIELDS, NODE_FIELDS, Table
 from wikibridge.protocol.records import split_record, update_time
 
@@ -20,7 +20,13 @@ MAX_ITEMS = 10_000_000
 """Fields, and hosts that ranges stand for, in all the different records of one run."""
 
 _BARE_HASH = re.compile(rb"(?:[^#\\]++|\\.)*+#", re.DOTALL)
-_OF_EVERY_RECORD = tuple(one for one in Check if one.group in ("record", "escape", "field"))
+_OF_EVERY_RECORD = tuple(one for one in Check if one.group in ("record", "field"))
+ESCAPES = {
+    "#": Check.ESCAPE_HASH,
+    ";": Check.ESCAPE_SEMICOLON,
+    ":": Check.ESCAPE_COLON,
+    "\\": Check.ESCAPE_BACKSLASH,
+}
 
 
 class ListedRecord(NamedTuple):
@@ -87,10 +93,12 @@ class ListingChecker:
         try:
             name, items = split_record(raw.rstrip(b"\0"))
             if ";" in name and not raw.partition(b";")[0].endswith(b"\\"):
-                raise RemoteProtocolError(f"{excerpt(raw)} begins with a field")
+                raise RemoteProtocolError("a record begins with a field")
         except RemoteProtocolError as error:
             self._findings.fail(Check.RECORD_ID, str(error), sent, raw)
             return []
+        for found in set(re.findall(rb"\\([#;:\\])", raw)):
+            self._findings.ran(ESCAPES[found.decode()])
         problems = self._checkers[table].check(items) + _check_form(raw)
         read: dict[str, Node | Job | None] = {name: None}
         try:

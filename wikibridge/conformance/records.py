@@ -1,12 +1,13 @@
 """The checks of one record. They are stricter than the daemon, which reads what it can."""
 
 import re
+from collections import Counter
 from typing import NamedTuple
 
 from wikibridge.conformance.checks import Check
+from wikibridge.conformance.evidence import quoted
 from wikibridge.model import JobState, NodeState
 from wikibridge.protocol import values
-from wikibridge.protocol.errors import excerpt
 from wikibridge.protocol.escapes import split_unescaped, unescape
 from wikibridge.protocol.fields import JOB_FIELDS, Field, Numbering, Place, Table
 
@@ -18,6 +19,9 @@ _COLONS_SEPARATE = frozenset(("ANET", "DNETWORK", "GEOMETRY", "CBSERVER", "CBTYP
 # Slurm's sched/wiki takes these from the account and from the comment.
 _MAY_REPEAT = frozenset(("QOS", "RCLASS"))
 _REQUIRED_OF_JOBS = ("UPDATETIME", "WCLIMIT", "TASKS", "QUEUETIME", "STARTTIME", "GNAME")
+# What programs print for a value that they do not have.
+_NO_VALUES = frozenset(("null", "(null)", "undefined", "None", "nil", "<nil>", "NaN"))
+_LONE_BACKSLASH = re.compile(r"(?:[^\\]++|\\\W)*+\\\w")
 _CACHED_ITEMS = 1 << 16
 
 
@@ -46,6 +50,9 @@ class RecordChecker:
             if item.name and fields.setdefault(item.name, item.value) != item.value:
                 if item.name not in _MAY_REPEAT and self._table[item.name].place is not Place.EXTRA:
                     problems.append((Check.FIELD_ONCE, f"it gives {item.name} twice"))
+        for text, times in Counter(items).items():
+            if times > 1 and (name := self._items[text].name) and name not in _MAY_REPEAT:
+                problems.append((Check.RECORD_FORM, f"it gives {name} twice"))
         return problems + self._missing(fields)
 
     def _missing(self, fields: dict[str, object]) -> list[Problem]:
@@ -67,10 +74,10 @@ class RecordChecker:
         if not item.strip():
             return _Item("")
         if not (equals and _NAME.fullmatch(name)):
-            return _Item("", None, ((Check.ESCAPE_SEMICOLON, f"{excerpt(item)} is no field"),))
+            return _Item("", None, ((Check.ESCAPE_SEMICOLON, f"{quoted(item)} is no field"),))
         name = name.strip()
         if name != name.upper() and not name.startswith("X."):
-            return _Item("", None, ((Check.FIELD_NAMES, f"{excerpt(name)} is not in upper case"),))
+            return _Item("", None, ((Check.FIELD_NAMES, f"{quoted(name)} is not in upper case"),))
         field = self._table.find(name, self._numbering)
         if field is None or text in ("", "[NONE]", "[ANY]"):
             return _Item("")
@@ -78,7 +85,7 @@ class RecordChecker:
             value = field.format.read(unescape(text))
         except ValueError as error:
             check = Check.FIELD_KNOWN_STATE if field.name == "STATE" else Check.FIELD_TYPES
-            return _Item(field.name, text, ((check, f"{name}={excerpt(text)} is {error}"),))
+            return _Item(field.name, text, ((check, f"{name}={quoted(text)} is {error}"),))
         return _Item(field.name, value, tuple(self._doubts(field, name, text, value)))
 
     def _doubts(self, field: Field, name: str, text: str, value: object) -> list[Problem]:
@@ -86,7 +93,7 @@ class RecordChecker:
         problems = []
         if isinstance(value, JobState | NodeState):
             if text.islower() or text.isupper():
-                message = f"Maui does not know {excerpt(text)}: write {text.capitalize()}"
+                message = f"Maui does not know {quoted(text)}: write {text.capitalize()}"
                 problems.append((Check.FIELD_KNOWN_STATE, message))
             if name != "STATE":
                 problems.append((Check.FIELD_NAMES, "Maui finds STATE only under its name"))
@@ -94,9 +101,13 @@ class RecordChecker:
             problems.append((Check.FIELD_NAMES, "Maui takes NAME for the id: use JOBNAME"))
         if len(text) > 1 and text[0] == text[-1] == '"':
             problems.append((Check.FIELD_VALUES, f"the quotes become a part of {name}"))
+        if text in _NO_VALUES:
+            problems.append((Check.FIELD_VALUES, f"{name}={text} is read as text: leave it out"))
+        if _LONE_BACKSLASH.match(text):
+            problems.append((Check.ESCAPE_BACKSLASH, f"{name}={quoted(text)} loses a backslash"))
         if field.format in _AMOUNTS and isinstance(value, int) and value >> 31:
             problems.append((Check.FIELD_VALUES, f"{name}={value} overflows in Maui"))
         if field.format is values.TEXT and field.name not in _COLONS_SEPARATE:
             if split_unescaped(text, ":") != [text]:
-                problems.append((Check.ESCAPE_COLON, f"{name}={excerpt(text)} has a bare colon"))
+                problems.append((Check.ESCAPE_COLON, f"{name}={quoted(text)} has a bare colon"))
         return problems

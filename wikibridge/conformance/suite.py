@@ -6,10 +6,11 @@ from collections.abc import Callable
 import trio
 
 from wikibridge.adapters.base import UnfitManagerError
-from wikibridge.conformance.behaviour.driver import Driver, enlist
+from wikibridge.conformance.behaviour.driver import Driver
 from wikibridge.conformance.behaviour.history import History
 from wikibridge.conformance.behaviour.moves import STARTED
 from wikibridge.conformance.behaviour.observer import Observer, views_of
+from wikibridge.conformance.behaviour.roster import enlist
 from wikibridge.conformance.behaviour.sender import Sender
 from wikibridge.conformance.behaviour.views import Views
 from wikibridge.conformance.checks import Check
@@ -18,10 +19,11 @@ from wikibridge.conformance.cluster import Poll, check_cluster
 from wikibridge.conformance.findings import BreachError, Findings, Report
 from wikibridge.conformance.hazards import recognised
 from wikibridge.conformance.inbound import InboundPeer
-from wikibridge.conformance.listings import ListingChecker
+from wikibridge.conformance.listings import ESCAPES, ListingChecker
 from wikibridge.conformance.options import Options
 from wikibridge.conformance.peer import Answer, Peer
 from wikibridge.conformance.probes import probe
+from wikibridge.conformance.redials import check_redials
 from wikibridge.model import JobState
 from wikibridge.net.acceptor import Acceptor
 from wikibridge.net.addresses import is_loopback
@@ -36,13 +38,21 @@ __all__ = ["DEFAULTS", "Options", "Run", "check_classic", "check_inbound"]
 
 DEFAULTS = Options()
 _NO_JOBS = "it needs jobs: submit four that may be cancelled, and name each with --job"
-_OF_MOVES = tuple(one for one in Check if one.group == "view" and one is not Check.VIEW_AGREE)
+_OF_MOVES = tuple(
+    one
+    for one in Check
+    if one.group == "view" and one not in (Check.VIEW_AGREE, Check.VIEW_DETAILS)
+)
 _OF_PROBES = (
     *(one for one in Check if one.group in ("query", "error")),
-    *(Check.SIGNATURE_EXPIRES, Check.SIGNATURE_VERIFIED, Check.FRAME_PIECES),
-    *(Check.INBOUND_REDIALS, Check.INBOUND_VERIFIES, Check.LIFE_OPTIONAL),
-    *(Check.VIEW_AGREE, Check.VIEW_CHANGES, Check.VIEW_UPDATE_TIME),
+    *(Check.SIGNATURE_EXPIRES, Check.SIGNATURE_VERIFIED, Check.SIGNATURE_REFUSAL),
+    *(Check.SIGNATURE_ACCEPTS, Check.FRAME_PIECES, Check.FRAME_ANY, Check.FRAME_BAD_HEADER),
+    *(Check.INBOUND_REDIALS, Check.INBOUND_VERIFIES, Check.INBOUND_NONCE, Check.INBOUND_OUTLIVED),
+    *(Check.LIFE_OPTIONAL, Check.LIFE_SPELLING),
+    *(Check.VIEW_AGREE, Check.VIEW_DETAILS, Check.VIEW_CHANGES, Check.VIEW_UPDATE_TIME),
 )
+_WATCHES_IN_ALL = 13
+"""After so many, an inbound manager is cut off no more: 52 s by default."""
 
 
 async def check_classic(
@@ -53,7 +63,8 @@ async def check_classic(
     findings.omit(*_group("inbound"), Check.VIEW_PUSHES, Check.VIEW_ALL_PUSHED)
     if key is None:
         findings.skip("it was asked to do without signatures", *_group("signature"))
-    peer = ClassicPeer(host, port, None if key is None else parse_key(key), options.timeout)
+    number = None if key is None else parse_key(key)
+    peer = ClassicPeer(host, port, number, options.timeout, linger=options.timeout / 3)
     run = Run(peer, options, findings)
     await run.check()
     return findings.report(peer.name, run.checker.dialect.name)
@@ -78,6 +89,7 @@ async def check_inbound(
         raise UnfitManagerError(f"listening on {host} needs a TLS certificate")
     findings = Findings()
     findings.omit(*_group("signature"), Check.FRAME_ALONE, Check.FRAME_SIZE)
+    findings.omit(Check.FRAME_CLOSES, Check.ERROR_ABANDONED)
     acceptor = Acceptor.on_port(host, port)
     listening(acceptor.port)
     peer = InboundPeer(acceptor, key, name, tls, options.timeout)
@@ -85,8 +97,16 @@ async def check_inbound(
     async with trio.open_nursery() as nursery:
         try:
             await peer.open(nursery, wait, findings)
-            if await run.check() and options.probes:
-                await peer.check_return(findings, run.check_memory)
+            deadline = trio.current_time() + _WATCHES_IN_ALL * options.watch
+            if (
+                await run.check()
+                and options.probes
+                and not findings.has_failed(Check.INBOUND_REDIALS)
+            ):
+                await check_redials(peer, findings, run.check_memory, deadline)
+            findings.skip(
+                "it did not dial again in time", Check.INBOUND_VERIFIES, Check.INBOUND_NONCE
+            )
             run.check_pushes(peer.pushes)
         except BreachError as breach:
             findings.note(breach)
@@ -99,6 +119,7 @@ class Run:
 
     def __init__(self, peer: Peer, options: Options, findings: Findings) -> None:
         self._peer, self._options, self._findings = peer, options, findings
+        peer.findings = findings
         self.checker = ListingChecker(options.dialect or STANDARD, findings)
         self._feared = self.checker.dialect
         self._latest = Poll({}, {})
@@ -114,7 +135,9 @@ class Run:
         findings.ran(Check.REPLY_NODES)
         if not second.node_listing:
             findings.fail(Check.REPLY_NODES, "it lists no node")
-        findings.skip("nothing is listed", *_group("record", "escape", "field"))
+        findings.skip("nothing is listed", *_group("record", "field"))
+        for character, check in ESCAPES.items():
+            findings.skip(f"no value has a {character}: put one in a job's name", check)
         check_cluster(first, second, findings)
         if isinstance(self._peer, InboundPeer):
             with findings.trying(Check.INBOUND_ORDER):
@@ -123,12 +146,12 @@ class Run:
         views = views_of(self._peer, self.checker, history, self._feared)
         if not options.probes:
             findings.skip("only polls were asked for", *_OF_PROBES)
-        if not options.jobs:
-            findings.skip(_NO_JOBS, *_group("life"), *_OF_MOVES)
+        if not options.named:
+            findings.skip(_NO_JOBS, *_group("life"), *_OF_MOVES, Check.INBOUND_OUTLIVED)
         try:
             if options.probes:
                 await self._query(views, second)
-            if options.jobs and not self._peer.lost:
+            if options.named and not self._peer.lost:
                 await self._drive(views, history)
         except BreachError as breach:
             findings.note(breach)
@@ -137,20 +160,26 @@ class Run:
             findings.skip(reason, *_group("life", "query", "view"))
         findings.skip("it pushed nothing while it was driven", Check.VIEW_PUSHES)
         findings.skip("it does not push what commands do", Check.VIEW_ALL_PUSHED)
-        if options.probes:
-            await probe(self._peer, findings)
+        # A manager that has not come back from a cut has not died of a request.
+        if options.probes and not (self._peer.lost and self._was_cut_off()):
+            await probe(self._peer, findings, slurm=self._feared.slurm)
         return True
+
+    def _was_cut_off(self) -> bool:
+        return self._peer.can_push and self._findings.has_failed(Check.INBOUND_REDIALS)
 
     async def check_memory(self) -> None:
         """A new connection must not find the jobs gone, or begun again. Raises BreachError."""
         before, after = self._latest, await self._poll()
         for name, job in before.jobs.items():
             now = after.jobs.get(name)
-            if name in self._options.jobs or job.state in STARTED:
+            if name in self._options.named or job.state in STARTED:
                 if not (now and now.state in (job.state, JobState.COMPLETED)):
                     state = now.state if now else "gone"
                     message = f"job {name} was {job.state}, and on the next connection is {state}"
-                    raise BreachError(Check.INBOUND_REDIALS, message)
+                    # Somebody may have cancelled a job that was not named, in those seconds.
+                    if name in self._options.named or state is not JobState.REMOVED:
+                        raise BreachError(Check.INBOUND_OUTLIVED, message)
 
     def check_pushes(self, payloads: list[bytes]) -> None:
         for payload in payloads:
@@ -205,6 +234,9 @@ class Run:
                 each.learn_clock(listing)
                 await each.compare(listing, (), thorough=True)
             await views[1].ask_for_unknown_job(poll.job_listing)
+            for each, listing in zip(views, poll.listings, strict=True):
+                if not self._feared.slurm:
+                    await each.ask_by_odd_ids(listing)
         except BreachError as breach:
             if breach.check.group != "connection":
                 raise

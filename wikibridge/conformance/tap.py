@@ -3,12 +3,15 @@
 import contextlib
 import os
 import socket
+import struct
 import sys
 from collections.abc import AsyncIterator
+from itertools import pairwise
 
 import trio
 
 from wikibridge.adapters.base import ManagerError
+from wikibridge.protocol.frames import HEADER_SIZE
 from wikibridge.protocol.limits import MAX_FRAME
 
 _KEPT = 1024
@@ -33,7 +36,11 @@ class Tap(trio.abc.Stream):
         self.owed = False
         """The peer may be about to write a reply."""
         self.in_pieces = False
-        """Cut what is sent inside its header and inside its body, with a pause at each cut."""
+        """Cut what is sent in its header, after that and in its body, and pause at each cut."""
+        self.cut_at = 0
+        """Or cut it once, after this many bytes."""
+        self.held_back = b""
+        """Goes before what is sent next, in the same write."""
         self._start = self._end = b""
 
     @property
@@ -58,18 +65,34 @@ class Tap(trio.abc.Stream):
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
         self.owed = True
+        data, self.held_back = self.held_back + data, b""
+        cuts = [self.cut_at] if self.cut_at else []
         if self.in_pieces:
-            middle = len(data) - 6
-            for piece in (data[:4], data[4:middle]):
-                await self.stream.send_all(piece)
+            # The last cut splits a character, if the request ends with one that is not ASCII.
+            cuts = [4, HEADER_SIZE, len(data) - 6, len(data) - 1]
+        for begin, end in pairwise((0, *cuts, len(data))):
+            if begin:
                 await trio.sleep(_PAUSE)
-            data = data[middle:]
-        await self.stream.send_all(data)
+            await self.stream.send_all(data[begin:end])
 
     async def send_eof(self) -> None:
         if isinstance(self.stream, trio.SocketStream):
             with contextlib.suppress(trio.BrokenResourceError):
                 await self.stream.send_eof()
+
+    async def ends_within(self, seconds: float, unless: bytes | None = None) -> bool:
+        """Read on, and return whether the peer hangs up. It stops early if `unless` comes."""
+        with trio.move_on_after(seconds), contextlib.suppress(trio.BrokenResourceError):
+            while await self.receive_some() and not (unless and unless in self.received):
+                pass
+        return self.ended
+
+    def reset_on_close(self) -> None:
+        """Have the peer see an error when this end closes, as it does when a scheduler dies."""
+        stream = getattr(self.stream, "transport_stream", self.stream)
+        if isinstance(stream, trio.SocketStream):
+            with contextlib.suppress(OSError):
+                stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
     async def wait_send_all_might_not_block(self) -> None:
         await self.stream.wait_send_all_might_not_block()

@@ -37,6 +37,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "commands, on Idle jobs: four, some of two tasks, are best"
     ).add_argument
     add("--job", action="append", default=[], metavar="ID", help="RUN, ALTER AND CANCEL this job")
+    meaning = "RUN a job that ends well after about 5 s, such as `sleep 5`; two are best"
+    add("--short-job", action="append", default=[], metavar="ID", help=meaning)
+    meaning = "RUN one that fails after about 5 s"
+    add("--failing-job", action="append", default=[], metavar="ID", help=meaning)
     add("--node", action="append", default=[], help="where it may run (default: any free node)")
     meaning = "how long a job is watched after a command (default: 4)"
     add("--watch", type=endpoints.seconds, default=DEFAULTS.watch, metavar="SECONDS", help=meaning)
@@ -48,6 +52,8 @@ def run(args: argparse.Namespace) -> int:
     options = Options(
         timeout=args.timeout,
         jobs=tuple(args.job),
+        short_jobs=tuple(args.short_job),
+        failing_jobs=tuple(args.failing_job),
         nodes=tuple(args.node),
         watch=args.watch,
         seconds=args.seconds,
@@ -56,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
         warn=partial(print, file=sys.stderr),
     )
     host, port = manager_address(args)
-    with _interruptible() if args.job else contextlib.nullcontext():
+    with _interruptible() if options.named else contextlib.nullcontext():
         if args.listen is None:
             check = partial(check_classic, host, port, endpoints.signing_key(args), options)
             report = trio.run(check, restrict_keyboard_interrupt_to_checkpoints=True)

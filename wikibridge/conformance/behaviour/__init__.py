@@ -1,7 +1,8 @@
 """Checks what a manager does against a model of what it must now report.
 
-The `driver` takes each job that the caller named along a route of `moves`, and in each state also
-tries the commands that must be refused. After every step it takes a full listing, which three
+The `roster` gives each job that the caller named a route of `moves`, and has the jobs share nodes.
+The `driver` decides whose turn it is, the `mover` sends the command, and `trials` tries in each
+state the commands that must be refused. After every step comes a full listing, which three
 judges compare with what they expect:
 
 - `jobs` knows each named job's record, and what the last command must have made of it;

@@ -1,5 +1,6 @@
 """What no job may do, named or not: vanish, or follow a command that named another."""
 
+import math
 from collections.abc import Callable, Collection
 
 import trio
@@ -11,8 +12,11 @@ from wikibridge.conformance.checks import Check
 from wikibridge.conformance.cluster import ALL_JOBS, ALL_NODES, Poll
 from wikibridge.model import Job, JobState
 
-_Transition = tuple[JobState | None, JobState]
-"""It begins with None for a job that is new."""
+_Transition = tuple[str | None, str]
+"""The states of a job or a node, before and after. The first is None for a job that is new."""
+_INTO_SERVICE = "out of service", "in service"
+_POLL_SECONDS = 60
+"""By then a scheduler has seen a job's end, unless it was down."""
 _KEPT_SECONDS = 290
 """The five minutes for which a finished job must stay, less the time we may take to see its end."""
 _AT_ONCE = " at once; if somebody else did that, run the checks again"
@@ -30,14 +34,17 @@ class BystanderJudge:
         self._ended_at: dict[str, float] = {}
         self._omitted: set[tuple[bytes, str]] = set()
         self._usual: set[_Transition] = set()
-        self._suspects: list[tuple[_Transition, str, Step, bytes]] = []
+        self._suspects: list[tuple[_Transition, str, Blame, bytes]] = []
 
-    def judge(self, poll: Poll, blame: Blame | None) -> None:
+    def judge(self, poll: Poll, blame: Blame | None, clock: int) -> None:
+        """`clock` is the time on the manager's."""
         earlier, self._poll = self._poll, poll
         for name, before in earlier.jobs.items():
             after = poll.jobs.get(name)
             if name not in poll.job_listing:
-                self._judge_absence(before, blame)
+                self._judge_absence(before, blame, clock)
+            elif trio.current_time() >= self._ended_at.get(name, math.inf) + _KEPT_SECONDS:
+                self._history.findings.ran(Check.LIFE_FIVE_MINUTES)
             elif after is not None and after is not before:
                 if after.state.finished and not before.state.finished:
                     self._ended_at[name] = trio.current_time()
@@ -45,7 +52,12 @@ class BystanderJudge:
                 if name not in self._named:
                     self._judge_change(before, after, poll.job_listing[name].raw, blame)
         for name in poll.jobs.keys() - earlier.job_listing.keys():
-            self._judge_arrival(poll.jobs[name], poll.job_listing[name].raw, blame)
+            transition, record = (None, poll.jobs[name].state), poll.job_listing[name].raw
+            self._suspect(transition, f"job {name} appeared", blame, record)
+        for name, node in poll.nodes.items():
+            if (old := earlier.nodes.get(name)) and node.state.usable and not old.state.usable:
+                message = f"node {name} went from {old.state} to {node.state}"
+                self._suspect(_INTO_SERVICE, message, blame, poll.node_listing[name].raw)
         for query, was, now in (
             (ALL_NODES, earlier.node_listing, poll.node_listing),
             (ALL_JOBS, earlier.job_listing, poll.job_listing),
@@ -58,24 +70,32 @@ class BystanderJudge:
         self._history.findings.ran(Check.VIEW_COMPLETE)
 
     def conclude(self) -> None:
-        for transition, message, step, record in self._suspects:
+        for transition, message, blame, record in self._suspects:
             if transition not in self._usual:
                 # A start on an array makes new jobs, so that cannot be forbidden.
                 check = Check.LIFE_OTHERS if transition[0] else Check.LIFE_RECORD
-                self._history.fail(check, message, culprit=step, query=ALL_JOBS, record=record)
+                check = Check.LIFE_NODES if transition is _INTO_SERVICE else check
+                self._history.fail(check, message, culprit=blame.step, record=record)
+        reason = "the run is too short: --seconds 320 shows it"
+        self._history.findings.skip(reason, Check.LIFE_FIVE_MINUTES)
 
-    def _judge_arrival(self, job: Job, record: bytes, blame: Blame | None) -> None:
+    def _suspect(
+        self, transition: _Transition, message: str, blame: Blame | None, record: bytes
+    ) -> None:
         if blame is None:
-            self._usual.add((None, job.state))
+            self._usual.add(transition)
         else:
-            message = f"job {job.id} appeared{_AT_ONCE}"
-            self._suspects.append(((None, job.state), message, blame.step, record))
+            self._suspects.append((transition, message + _AT_ONCE, blame, record))
 
-    def _judge_absence(self, job: Job, blame: Blame | None) -> None:
-        if job.state.finished and job.id not in self._ended_at:
-            return
+    def _judge_absence(self, job: Job, blame: Blame | None, clock: int) -> None:
         since = trio.current_time() - self._ended_at.get(job.id, trio.current_time())
-        if job.state.finished and since >= _KEPT_SECONDS:
+        unseen = job.state.finished and job.id not in self._ended_at
+        if unseen:
+            since = clock - job.completion_time
+        if job.state.finished and (unseen or since >= _POLL_SECONDS):
+            if since < _KEPT_SECONDS:
+                message = f"job {job.id} is gone {since:.0f} s after its end"
+                self._history.fail(Check.LIFE_FIVE_MINUTES, message, job.id, query=ALL_JOBS)
             return
         # Somebody else's waiting job may have been moved to another manager.
         grave = job.id in self._named or (
@@ -98,10 +118,13 @@ class BystanderJudge:
             message = f"job {after.id} got another task list"
         else:
             return
-        if blame is None:
-            self._usual.add(transition)
-        elif blame.move and not before.depends and _could_follow(after, blame.move, blame.step):
-            self._suspects.append((transition, message + _AT_ONCE, blame.step, record))
+        if blame is None or (
+            blame.move and not before.depends and _could_follow(after, blame.move, blame.step)
+        ):
+            self._suspect(transition, message, blame, record)
+        elif blame.check is Check.INBOUND_OUTLIVED and not after.state.finished:
+            if before.state in STARTED:
+                self._history.fail(blame.check, message, culprit=blame.step, record=record)
 
 
 def _could_follow(job: Job, move: Move, step: Step) -> bool:

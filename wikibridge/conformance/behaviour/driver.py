@@ -1,79 +1,32 @@
 """Takes the jobs that the caller named along their routes. It sends commands for no others."""
 
-import itertools
 from collections import deque
 from collections.abc import Sequence
 
 import trio
-from msgspec.structs import astuple
 
 from wikibridge.conformance.behaviour.history import Step
 from wikibridge.conformance.behaviour.jobs import Blame, Subject
-from wikibridge.conformance.behaviour.moves import (
-    HELD,
-    ROUTES,
-    SPARE,
-    SPREAD,
-    TRUSTING,
-    WAITING,
-    WAY_TO,
-    Move,
-)
-from wikibridge.conformance.behaviour.placement import place
-from wikibridge.conformance.behaviour.sender import Sender
+from wikibridge.conformance.behaviour.mover import Mover
+from wikibridge.conformance.behaviour.moves import CUT_SHORT, SPARE, TRUSTING, WAY_TO, WITNESS, Move
+from wikibridge.conformance.behaviour.placement import elsewhere, lacking_room, place
+from wikibridge.conformance.behaviour.roster import DISPLACING, should_wait
+from wikibridge.conformance.behaviour.sender import TIMEOUTS_TO_SETTLE, Sender
 from wikibridge.conformance.behaviour.trials import Trials
 from wikibridge.conformance.checks import Check
-from wikibridge.conformance.cluster import Poll
+from wikibridge.conformance.cluster import holding
 from wikibridge.conformance.evidence import shown_text
-from wikibridge.conformance.findings import BreachError, Findings
-from wikibridge.conformance.options import Options
-from wikibridge.errors import WikibridgeError
-from wikibridge.model import Cancel, Job, JobState, Placement, Request
+from wikibridge.conformance.findings import BreachError
+from wikibridge.conformance.options import SHORT_SECONDS, Options
+from wikibridge.model import Cancel, JobState, Placement
 from wikibridge.protocol.codec import encode
-from wikibridge.protocol.messages import Reply, outcome_of
 
 TICK = 1.05
 """Seconds between moves. Update times are whole seconds, so less could hide one that is stale."""
 _SLOW = 3
 """Seconds after which other jobs no longer wait for a move to show."""
 _COMPARING_SHARE = 0.15
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
-
-
-def enlist(poll: Poll, options: Options, findings: Findings) -> list[Subject]:
-    """Give each named job a route. One that cannot be used is a failure, and is left alone.
-
-    Raises WikibridgeError if there is no room for one, which is no fault of the manager's.
-    """
-    subjects, idle = [], []
-    for name in dict.fromkeys(options.jobs):
-        job = poll.jobs.get(name)
-        if job is None or job.state not in WAITING:
-            absent = "listed, but cannot be read" if name in poll.job_listing else "not listed"
-            state = job.state if job else absent
-            findings.fail(Check.LIFE_START, f"job {name} must be Idle, and is {state}")
-        elif job.state is JobState.HOLD:
-            subjects.append(Subject(job, HELD, deque(HELD.moves)))
-        else:
-            idle.append(job)
-    # The spare job never starts, so it is one that cannot, or else the one that asks for least.
-    idle.sort(key=lambda job: (bool(place(job, poll, options)), *_demands(job)), reverse=True)
-    if len(idle) > 1:
-        idle.insert(ROUTES.index(SPARE), idle.pop())
-    for job, route in zip(idle, itertools.cycle(ROUTES)):
-        if Move.START in route.moves and not place(job, poll, options):
-            raise WikibridgeError(f"no free nodes suit job {job.id}: name another")
-        subjects.append(Subject(job, route, deque(route.moves)))
-    for number, route in enumerate(ROUTES[len(idle) :], len(idle) + 1):
-        reason = f"it needs {number} Idle jobs: submit more, and name each with --job"
-        findings.skip(reason, *route.checks)
-    return subjects
-
-
-def _demands(job: Job) -> tuple[int, int]:
-    """In how many ways a job is more than one plain task, and its tasks."""
-    pairs = zip(astuple(job.requests[0]), astuple(Request()), strict=True)
-    return sum(asked != plain for asked, plain in pairs) + len(job.requests), job.tasks
+_FIRST_PAUSE, _PAUSE_FOR_A_MOVE, _LONGEST_PAUSE = 0.02, 0.15, 0.5
 
 
 class Driver:
@@ -87,9 +40,10 @@ class Driver:
         self._peer, self._observer, self._history = sender.peer, sender.observer, sender.history
         self._findings = sender.history.findings
         self._trials = Trials(sender, options)
+        self._mover = Mover(sender, options)
         self._began = self._next_comparison = trio.current_time()
         self._watched: set[tuple[JobState, Move]] = set()
-        self._shown_at_once: tuple[Check, Step] | None = None
+        self._cut_due = self._peer.can_push and options.probes
         self._retired: set[str] = set()
         self._cancelled: set[str] = set()
         self._spare = next((subject for subject in subjects if subject.route is SPARE), None)
@@ -103,6 +57,8 @@ class Driver:
             with trio.CancelScope(shield=True):
                 await self._clear_up()
         self._observer.conclude()
+        reason = "no suspended job had its processors taken: name jobs that together fill a node"
+        self._findings.skip(reason, Check.LIFE_UNFIT_RESUME)
 
     async def _clear_up(self) -> None:
         """However the run has ended, cancel the jobs that remain, or say which those are."""
@@ -136,83 +92,171 @@ class Driver:
                     if trio.current_time() >= self._began + self._least_seconds():
                         await self._close_account("")
                         return
-            await trio.sleep(pause)
+            rest = self._next_tick() - trio.current_time()
+            if self._awaits_move():
+                rest = _PAUSE_FOR_A_MOVE
+            await trio.sleep(min(pause, rest) if rest > 0 else pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     def _least_seconds(self) -> float:
         """The finished jobs are watched for the rest of this time, to see that they stay."""
         if self._options.seconds is not None:
             return self._options.seconds
-        return 2.5 * self._options.watch * min(len(self._subjects), 4)
+        return 2.875 * self._options.watch * min(len(self._subjects), 4)
+
+    def _next_tick(self) -> float:
+        last = max(self._began, *(subject.changed_at for subject in self._subjects))
+        return last + min(TICK, self._options.watch)
+
+    def _awaits_move(self) -> bool:
+        now = trio.current_time()
+        return any(s.pending and now < s.pending.sent_at + _SLOW for s in self._subjects)
 
     def _at_rest(self) -> bool:
-        now, tick = trio.current_time(), min(TICK, self._options.watch)
-        for subject in self._subjects:
-            if subject.pending and now < subject.pending.sent_at + _SLOW:
-                return False
-            if now < max(self._began, subject.changed_at) + tick:
-                return False
-        return self._observer.nodes.settled
+        ticked = trio.current_time() >= self._next_tick()
+        return ticked and not self._awaits_move() and self._observer.nodes.settled
 
     async def _take_turn(self) -> bool:
         """Have one job take a step, if any can. Those with far to go come first, the spare last."""
         going = [s for s in self._subjects if not (s.lost or s.job.id in self._retired)]
+        going.sort(key=lambda s: (not s.hurried, s is self._spare, -len(s.ahead)))
         others_move = any(s.ahead or s.pending for s in going if s is not self._spare)
-        time_to_spare = False
-        for subject in sorted(going, key=lambda subject: -len(subject.ahead)):
-            # One job ends early, so that there is time to see whether it stays listed.
-            lingers = time_to_spare and subject.route is not TRUSTING
-            watch = 2 * self._options.watch if lingers else subject.watch
+        # One job ends early, so that there is time to see whether it stays listed.
+        may_linger = not any(s.route is TRUSTING and s.ahead for s in going)
+        time_to_spare, ready = False, []
+        for subject in going:
+            lingers = time_to_spare and may_linger and subject.watch > TICK
+            watch = max(2 * self._options.watch * lingers, subject.watch)
             watched = trio.current_time() >= subject.changed_at + watch
-            if watched and not subject.pending and not (subject is self._spare and others_move):
-                if await self._advance(subject):
-                    return True
+            saved = subject is self._spare and others_move and len(subject.ahead) == 1
+            if watched and not subject.pending and not saved:
+                ready.append(subject)
             # While a longer route is being travelled, the others lose nothing by a longer watch.
-            time_to_spare |= not watched and len(subject.ahead) > 1
+            time_to_spare |= not watched and len(subject.ahead) > 1 and not subject.route.short
+        for subject in ready:
+            if not should_wait(subject, going) and await self._advance(subject):
+                return True
+        # If all that could move wait for each other, as on a small cluster, one must go first.
+        if all(s in ready or s is self._spare or not s.ahead for s in going):
+            for subject in ready:
+                if should_wait(subject, going) and await self._advance(subject):
+                    return True
         return False
 
     async def _advance(self, subject: Subject) -> bool:
-        """Take the job's next step. Return False if it must wait for room."""
+        """Take the job's next step. Return False if it must wait for room, or for its end."""
         job = subject.job
-        while subject.ahead and (reason := self._obstacle(subject, subject.ahead[0])):
-            self._skip(subject.ahead.popleft(), reason)
+        if subject.ahead and (reason := self._obstacle(subject, subject.ahead[0])):
+            self._mover.skip(subject, subject.ahead.popleft(), reason)
+            return True
         move = subject.ahead[0] if subject.ahead else None
-        crowded = any(other.active for other in self._subjects if other is not subject)
-        # A job that is spread shows a task list that is cut short. The others fill a node.
-        spread = subject.route is SPREAD or bool(subject.made)
-        tasks = place(job, self._observer.poll, self._options, spread=spread)
-        if move is Move.START and crowded and (subject.wants_room or not tasks):
-            return False
+        if move is Move.END:
+            return self._await_end(subject)
+        others = [other for other in self._subjects if other is not subject and other.active]
+        tasks = self._place(subject)
+        if move is Move.RESUME:
+            nodes = {share.node for share in job.placement}
+            others = [o for o in others if o.pending or nodes & holding(o.job).keys()]
+        if others and move in (Move.START, Move.RESUME):
+            if subject.wants_room or (move is Move.START and not tasks):
+                return False
+        if move is Move.RESUME and (taken := lacking_room(job, self._observer.poll)):
+            holders = {name for node in taken for name in self._observer.poll.holders.get(node, ())}
+            if any(other.job.id in holders for other in others):
+                return await self._trials.resume_without_room(subject, taken)
         await self._trials.run(subject, tasks)
+        if self._spare and not subject.hurried:
+            await self._trials.crowd(self._spare)
         if move is None:
             self._retired.add(job.id)
+            if subject.route is CUT_SHORT and job.state is JobState.REMOVED:
+                self._findings.ran(Check.LIFE_TIMERS)
             return True
         if not self._observer.nodes.settled:
             return True  # A trial may have done that, which the next move would hide.
         if not subject.pending:
             await self._close_account(job.id)
-        if not (subject.pending or subject.lost) and subject.job.state is job.state:
-            await self._make(subject, subject.ahead.popleft(), tasks, crowded)
+        if subject.pending or subject.lost or subject.job.state is not job.state:
+            return True
+        if self._is_time_to_cut(move):
+            await self._cut_off(subject)
+        elif await self._mover.make(subject, subject.ahead.popleft(), tasks, bool(others)):
+            subject.watch = self._watch_after(subject, job.state, move)
         return True
+
+    def _place(self, subject: Subject) -> Placement:
+        job, poll = subject.job, self._observer.poll
+        if subject.made:
+            return elsewhere(job, poll, self._options, subject.last_placement)
+        witness = self._subjects[0]
+        displaces = subject.route in DISPLACING and witness.route is WITNESS and not subject.polite
+        displacing = witness.job.id if displaces and not witness.lost else ""
+        # A job that is spread shows a task list that is cut short. The others fill a node.
+        spread = subject.route is WITNESS
+        return place(job, poll, self._options, spread=spread, displacing=displacing)
+
+    def _watch_after(self, subject: Subject, state: JobState, move: Move) -> float:
+        """Each kind of move is watched in full once, and briefly after that."""
+        watch = self._options.watch
+        if subject.route.short:
+            return 0 if move.after is JobState.RUNNING else 1.5 * watch
+        if subject.route is TRUSTING and move is Move.START:
+            return 2 * watch  # No other job is left alone for so long after its start.
+        # The others wait for the witness to start, and one of them will be watched in its place.
+        followed = any(other.route in DISPLACING for other in self._subjects)
+        if move.modifies or (move is Move.START and subject.route is WITNESS and followed):
+            return 0
+        brief = (state, move) in self._watched
+        self._watched.add((state, move))
+        return min(watch, 2 * TICK) if brief else watch
+
+    def _await_end(self, subject: Subject) -> bool:
+        waited = trio.current_time() - subject.changed_at
+        if waited < SHORT_SECONDS + TIMEOUTS_TO_SETTLE * self._peer.timeout:
+            return False
+        message = f"job {subject.job.id} still runs after {waited:.0f} s, and was named as short"
+        self._history.fail(subject.route.checks[0], message, subject.job.id)
+        subject.lost = True
+        return True
+
+    def _is_time_to_cut(self, move: Move) -> bool:
+        """A manager that does not come back cannot be checked further, so the cut comes late."""
+        long = (s for s in self._subjects if not (s.lost or s.route.short or s.route is SPARE))
+        nearly_over = all(len(subject.ahead) <= 1 for subject in long)
+        started = any(subject.active for subject in self._subjects)
+        return self._cut_due and move.after.finished and nearly_over and started
+
+    async def _cut_off(self, subject: Subject) -> None:
+        """End the connection while jobs run, are suspended and wait. Raises BreachError."""
+        self._cut_due = False
+        step = Step(subject.job.id, b"the scheduler hangs up", None, False, "it dials again")
+        await self._peer.reconnect()
+        self._history.steps.append(step)
+        self._observer.reconnected()
+        await self._sender.look(Blame(step, None, Check.INBOUND_OUTLIVED))
+        self._findings.ran(Check.INBOUND_OUTLIVED)
 
     def _obstacle(self, subject: Subject, move: Move) -> str:
         job = subject.job
         if job.state.finished:
-            return f"job {job.id} ended too soon: name jobs that run for some minutes"
+            length = f"{SHORT_SECONDS} s" if subject.route.short else "some minutes"
+            return f"job {job.id} ended too soon: name jobs that run for {length}"
+        if move is Move.END:
+            return "" if job.state is JobState.RUNNING else f"job {job.id} could not run again"
         if hazard := self._sender.feared.hazard(move.request(job)):
             return hazard
         if job.state not in move.before:
             return "no job came into a state that allows it"
-        if move is Move.MODIFY and not self._options.probes:
+        if move.modifies and not self._options.probes:
             return "only polls were asked for"
+        if self._sender.feared.slurm:
+            # Its plugins escape nothing, and hold a requeued job back for minutes.
+            if move in (Move.EXTEND, Move.REBANK) or (move is Move.REQUEUE and subject.route.short):
+                return "that is not asked of Slurm's plugins"
         if move is Move.START and subject.made:
             if job.blocked or job.start_date > self._peer.clock():
                 return f"job {job.id} may not start again yet"
         return ""
-
-    def _skip(self, move: Move, reason: str) -> None:
-        later = (Check.LIFE_RESUME, Check.LIFE_CANCEL_SUSPENDED) if move is Move.SUSPEND else ()
-        self._findings.skip(reason, move.check, *later)
 
     async def _close_account(self, job: str) -> None:
         """Compare every view now that the last move has had time, and count changes afresh."""
@@ -223,61 +267,19 @@ class Driver:
             self._next_comparison = began + (trio.current_time() - began) / _COMPARING_SHARE
         await self._sender.look()
         if not any(subject.pending for subject in self._subjects):
-            self._observer.mark(self._shown_at_once)
-        self._shown_at_once = None
-
-    async def _make(self, subject: Subject, move: Move, tasks: Placement, crowded: bool) -> None:
-        job, check = subject.job, move.check_in(subject.job.state)
-        if move is Move.START and not tasks:
-            message = f"no free nodes suit job {job.id}, though no other named job is on one"
-            self._history.fail(check, message, job.id)
-            subject.lost = True
-            return
-        earliest = self._observer.earliest()
-        step = await self._sender.send(job.id, move.request(job, tasks), check, True)
-        if step.reply is None:
-            subject.lost = move is not Move.MODIFY
-        elif step.effective:
-            self._sender.expect(subject, move, tasks, earliest)
-            # Each kind of move is watched in full once, and briefly after that.
-            brief = (job.state, move) in self._watched or move is Move.MODIFY
-            subject.watch = min(self._options.watch, 2 * TICK) if brief else self._options.watch
-            self._watched.add((job.state, move))
-            await self._observer.await_push(job.id)
-            await self._sender.look(Blame(step, move, Check.LIFE_OTHERS))
-            self._findings.ran(Check.LIFE_OTHERS)
-            self._shown_at_once = None if subject.pending else (check, step)
-        else:
-            await self._sender.look(Blame(step, move, Check.LIFE_REFUSAL))
-            if not subject.lost and subject.job.state is job.state:
-                self._take_refusal(subject, move, step, step.reply, crowded)
-
-    def _take_refusal(
-        self, subject: Subject, move: Move, step: Step, reply: Reply, crowded: bool
-    ) -> None:
-        job, reason = subject.job, f"it refuses: {reply.text or reply.code}"
-        if move.optional:
-            self._skip(move, reason)
-            if (job.state, move) in subject.made:
-                message = f"it did that before, and now {reason}"
-                self._history.fail(Check.LIFE_OPTIONAL, message, culprit=step)
-        elif move is Move.START and crowded:
-            # The other named jobs may hold more than their records say, such as whole nodes.
-            subject.ahead.appendleft(move)
-            subject.wants_room = True
-            if not outcome_of(reply).passing:
-                message = f"beside other named jobs {reason}; -913 would have it tried later"
-                self._history.fail(Check.LIFE_NODES, message, culprit=step)
-        else:
-            subject.made.append((job.state, move))
-            subject.lost = True
-            self._history.fail(move.check_in(job.state), reason, culprit=step)
+            self._observer.mark(self._mover.shown_at_once)
+        self._mover.shown_at_once = None
 
     def _shorten(self, failed: Subject) -> None:
         """Send the spare job the shortest way to the move at which another has failed."""
-        if self._spare and not self._spare.made and failed.made:
+        unused = self._spare and all(move.modifies for _, move in self._spare.made)
+        if self._spare and unused and failed.made:
             state, move = failed.made[-1]
-            if state in WAY_TO and len(WAY_TO[state]) + 1 < len(failed.made):
+            if (
+                state in WAY_TO
+                and not failed.route.short
+                and len(WAY_TO[state]) + 1 < len(failed.made)
+            ):
                 last = () if move.after.finished else (Move.CANCEL,)
                 self._spare.ahead = deque((*WAY_TO[state], move, *last))
                 self._findings.skip("its job was used to shorten a sequence", *SPARE.checks)

@@ -15,9 +15,13 @@ class Step(NamedTuple):
     """None if none came."""
     effective: bool
     """It was meant to change the job. The others are left out of a sequence, unless to blame."""
+    remark: str = "no proper reply"
+    """What is shown if there is no reply."""
 
     def line(self) -> bytes:
-        return self.request + b"  ->  " + (encode(self.reply) if self.reply else b"no reply")
+        return (
+            self.request + b"  ->  " + (encode(self.reply) if self.reply else self.remark.encode())
+        )
 
 
 class History:

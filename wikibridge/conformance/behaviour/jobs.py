@@ -1,20 +1,25 @@
 """The model of the jobs that the caller named."""
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import trio
 from msgspec.structs import replace
 
-from wikibridge.conformance.behaviour.effects import Change, departures
+from wikibridge.conformance.behaviour.effects import Change, departures, own_ending
 from wikibridge.conformance.behaviour.history import History, Step
-from wikibridge.conformance.behaviour.moves import ACCOUNT, STARTED, Move, Route, longer_limit
+from wikibridge.conformance.behaviour.moves import CUT_SHORT, FAILING, STARTED, Move, Route
 from wikibridge.conformance.checks import MUST, Check
 from wikibridge.conformance.cluster import ALL_JOBS
 from wikibridge.conformance.listings import ListedRecord
+from wikibridge.conformance.records import Problem
 from wikibridge.model import Job, JobState, Placement
 
+_AT_ONCE = 1.5
+_ROUNDING = 1.5
+"""Seconds by which the difference of two whole times can be off, with some to spare."""
 _EVERY_MOVE = Check.LIFE_IDENTITY, Check.LIFE_TIMES, Check.LIFE_RECORD, Check.LIFE_LASTS
 
 
@@ -39,7 +44,7 @@ class Blame(NamedTuple):
     check: Check
 
 
-@dataclass
+@dataclass(eq=False)
 class Subject:
     """A named job."""
 
@@ -56,8 +61,20 @@ class Subject:
     """Seconds for which it is left alone after that."""
     lost: bool = False
     """The model no longer knows it, after a breach or since it is no longer listed."""
+    polite: bool = False
+    """Its start was refused beside other named jobs, so it takes no suspended job's processors."""
     wants_room: bool = False
-    """Its start was refused while other named jobs ran, so it waits for them to end."""
+    """It was refused again, so it waits for the others to end."""
+    last_placement: Placement = ()
+    last_move: Pending | None = None
+    """The one that a listing showed at `changed_at`."""
+    paused_before: int = 0
+    """Its SUSPENDTIME before it was last suspended."""
+
+    @property
+    def hurried(self) -> bool:
+        """Whether it would soon end by itself."""
+        return self.route.short and self.job.state is JobState.RUNNING
 
     @property
     def active(self) -> bool:
@@ -93,23 +110,31 @@ class JobJudge:
         check, waited = move.check_in(before.state), trio.current_time() - pending.sent_at
         if move is Move.START:
             before = replace(before, placement=pending.placement)
-        elif move is Move.MODIFY:
-            before = replace(before, wclimit=longer_limit(before), account=ACCOUNT)
-        if _shows(move, before, job):
+        elif move is Move.SUSPEND:
+            subject.paused_before = before.suspended_for
+        before = move.modified(before)
+        if (
+            subject.route.short
+            and job.state is JobState.COMPLETED
+            and subject.job.state is JobState.RUNNING
+        ):
+            pass  # The command came just as the job ended.
+        elif _shows(move, before, job):
             self._findings.ran(check, *_EVERY_MOVE)
             known = self._tells_time or bool(entry.updated)
             change = Change(before, job, move, pending.earliest, max(now, entry.updated), known)
-            for broken, message in departures(change, slurm=self._slurm):
-                if not pending.mistaken:
-                    self._fail(subject, broken, message, entry)
-            if move is Move.RESUME and b";SUSPENDTIME=" in entry.raw and not job.suspended_for:
-                if pending.sent_at - subject.changed_at > 2:
-                    self._fail(subject, Check.LIFE_RECORD, "has SUSPENDTIME=0", entry)
+            problems = (
+                *departures(change, slurm=self._slurm),
+                *_of_counters(subject, pending, entry, job),
+            )
+            for broken, message in () if pending.mistaken else problems:
+                self._fail(subject, broken, message, entry)
         elif move.after is JobState.RUNNING and job.state.finished and self._may_end(job, now):
             self._findings.ran(check)
+            self._judge_end(subject, pending, entry, job, now)
         elif job.state in (subject.job.state, JobState.RUNNING) and waited < pending.patience:
             return  # A job that is on its way out of a node may show as running.
-        elif move is Move.MODIFY:
+        elif move.modifies:
             message = f"has WCLIMIT={job.wclimit} and ACCOUNT={job.account} {waited:.0f} s later"
             self._fail(subject, check, message, entry)
         else:
@@ -118,6 +143,28 @@ class JobJudge:
                 self._fail(subject, check, message, entry)
             subject.lost = True
         subject.job, subject.pending, subject.changed_at = job, None, trio.current_time()
+        subject.last_move = pending
+
+    def _judge_end(
+        self, subject: Subject, last: Pending, entry: ListedRecord, job: Job, now: int
+    ) -> None:
+        """The job has ended by itself, after the move `last`."""
+        route, known = subject.route, self._tells_time or bool(entry.updated)
+        change = Change(subject.job, job, Move.END, last.earliest, max(now, entry.updated), known)
+        problems = [*own_ending(change, slurm=self._slurm)]
+        if route.short and route is not CUT_SHORT:
+            self._findings.ran(check := route.checks[0])
+            if job.state is not JobState.COMPLETED:
+                mild = Check.LIFE_RECORD if self._slurm else check
+                problems.append((mild, f"ended by itself, and is {job.state}"))
+            elif bool(job.exit_code) != (route is FAILING) and not self._slurm:
+                how = "failing" if route is FAILING else "succeeding"
+                problems.append((check, f"was named as {how}, and has EXITCODE={job.exit_code}"))
+        elif last.move is Move.RESUME and not route.short:
+            if trio.current_time() - last.sent_at < _AT_ONCE:
+                problems.append((Check.LIFE_RECORD, "ended as soon as it was resumed"))
+        for check, message in problems:
+            self._fail(subject, check, message, entry)
 
     def _judge_rest(
         self, subject: Subject, entry: ListedRecord, job: Job, now: int, blame: Blame | None
@@ -127,14 +174,21 @@ class JobJudge:
             problems = [*departures(Change(before, job), slurm=self._slurm)]
         elif before.state is JobState.RUNNING and job.state.finished and self._may_end(job, now):
             problems = []
+            if subject.last_move:
+                self._judge_end(subject, subject.last_move, entry, job, now)
         else:
             since = trio.current_time() - subject.changed_at
             when = f" {since:.0f} s before" if subject.made else ""
-            problems = [(Check.LIFE_LASTS, f"is {job.state}, and was {before.state}{when}")]
+            timer = subject.route is CUT_SHORT and before.state.finished
+            check = Check.LIFE_TIMERS if timer else Check.LIFE_LASTS
+            problems = [(check, f"is {job.state}, and was {before.state}{when}")]
+            if subject.route.short and job.state is JobState.COMPLETED:
+                blame = None
             subject.lost = True
         for check, message in problems:
             if blame and check.level == MUST:
-                mine = blame.step.job == job.id or blame.check.level != MUST
+                of_all = blame.check is Check.INBOUND_OUTLIVED or blame.check.level != MUST
+                mine = blame.step.job == job.id or of_all
                 check = blame.check if mine else Check.LIFE_OTHERS
             self._fail(subject, check, message, entry, blame.step if blame else None)
         # A time that creeps shows only against the first record, so that is kept while it is whole.
@@ -161,7 +215,22 @@ class JobJudge:
         )
 
 
+def _of_counters(
+    subject: Subject, move: Pending, entry: ListedRecord, job: Job
+) -> Iterator[Problem]:
+    """SUSPENDTIME and ATTEMPTS, which a manager need not give."""
+    if move.move is Move.RESUME and b";SUSPENDTIME=" in entry.raw and subject.last_move:
+        least = move.sent_at - subject.changed_at
+        most = trio.current_time() - subject.last_move.sent_at
+        if not least - _ROUNDING <= job.suspended_for - subject.paused_before <= most + _ROUNDING:
+            had = f"had {subject.paused_before} before a pause of {least:.0f} s"
+            yield Check.LIFE_RECORD, f"has SUSPENDTIME={job.suspended_for}, and {had}"
+    if b";ATTEMPTS=" in entry.raw:
+        if job.attempts != subject.job.attempts + (move.move is Move.REQUEUE):
+            yield Check.LIFE_RECORD, f"has ATTEMPTS={job.attempts}, and had {subject.job.attempts}"
+
+
 def _shows(move: Move, due: Job, job: Job) -> bool:
-    if move is Move.MODIFY:
+    if move.modifies:
         return (job.state, job.wclimit, job.account) == (due.state, due.wclimit, due.account)
     return job.state.finished if move.after.finished else job.state is move.after

@@ -3,6 +3,8 @@
 from enum import Enum
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from wikibridge.conformance.checks import Check
 from wikibridge.model import Cancel, Job, JobState, Placement, Requeue, Resume, Start, Suspend
 from wikibridge.protocol.messages import Modify, Request
@@ -10,6 +12,7 @@ from wikibridge.protocol.messages import Modify, Request
 WAITING = (JobState.IDLE, JobState.HOLD)
 STARTED = (JobState.RUNNING, JobState.SUSPENDED)
 ACCOUNT = "conform"
+_ODD_ACCOUNT = "conform; test #1"
 
 
 class Move(Enum):
@@ -26,21 +29,39 @@ class Move(Enum):
     CANCEL = Check.LIFE_CANCEL, WAITING + STARTED, JobState.REMOVED
     EXPIRE = Check.LIFE_CANCEL_WALLCLOCK, WAITING + STARTED, JobState.REMOVED
     MODIFY = Check.LIFE_OPTIONAL, (JobState.IDLE,), JobState.IDLE
+    EXTEND = Check.LIFE_OPTIONAL, (JobState.RUNNING,), JobState.RUNNING
+    """A modify of the limit alone."""
+    REBANK = Check.LIFE_OPTIONAL, WAITING, JobState.IDLE
+    """A modify of the account alone, to a name that needs quotes."""
+    END = Check.LIFE_COMPLETES, (JobState.RUNNING,), JobState.COMPLETED
+    """No command: the job is left to end by itself."""
+
+    @property
+    def modifies(self) -> bool:
+        return self.check is Check.LIFE_OPTIONAL
 
     @property
     def optional(self) -> bool:
         """Whether a manager may refuse it in any state."""
-        return self in (Move.SUSPEND, Move.REQUEUE, Move.MODIFY)
+        return self.modifies or self in (Move.SUSPEND, Move.REQUEUE)
+
+    @property
+    def evicts(self) -> bool:
+        """Whether it takes a started job off its nodes."""
+        return self in (Move.CANCEL, Move.EXPIRE, Move.REQUEUE)
 
     def check_in(self, state: JobState) -> Check:
-        if self.after.finished and state in WAITING:
+        if self.after.finished and state is JobState.HOLD:
+            return Check.LIFE_HELD
+        if self.after.finished and state is JobState.IDLE:
             return Check.LIFE_CANCEL_IDLE
         if self.after.finished and state is JobState.SUSPENDED:
             return Check.LIFE_CANCEL_SUSPENDED
         return self.check
 
     def request(self, job: Job, placement: Placement = ()) -> Request:
-        options = ("TIMELIMIT", str(longer_limit(job) // 60)), ("BANK", ACCOUNT)
+        due = self.modified(job)
+        limit, account = ("TIMELIMIT", str(due.wclimit // 60)), ("BANK", due.account)
         requests: dict[Move, Request] = {
             Move.START: Start(job.id, placement),
             Move.SUSPEND: Suspend(job.id),
@@ -48,14 +69,18 @@ class Move(Enum):
             Move.REQUEUE: Requeue(job.id),
             Move.CANCEL: Cancel(job.id),
             Move.EXPIRE: Cancel(job.id, wallclock=True),
-            Move.MODIFY: Modify(job.id, options),
+            Move.MODIFY: Modify(job.id, (limit, account)),
+            Move.EXTEND: Modify(job.id, (limit,)),
+            Move.REBANK: Modify(job.id, (account,)),
         }
         return requests[self]
 
-
-def longer_limit(job: Job) -> int:
-    """The wallclock limit that `Move.MODIFY` asks for."""
-    return (job.wclimit // 60 + 1) * 60
+    def modified(self, job: Job) -> Job:
+        """The job with the limit and the account that this move asks for."""
+        if self in (Move.MODIFY, Move.EXTEND):
+            job = replace(job, wclimit=(job.wclimit // 60 + 1) * 60)
+        account = {Move.MODIFY: ACCOUNT, Move.REBANK: _ODD_ACCOUNT}.get(self, job.account)
+        return replace(job, account=account)
 
 
 class Route(NamedTuple):
@@ -64,25 +89,47 @@ class Route(NamedTuple):
     moves: tuple[Move, ...]
     checks: tuple[Check, ...]
     """Those that no earlier route decides."""
+    short: bool = False
+    """Its job ends by itself after a few seconds of running."""
 
 
-_RERUN = Move.START, Move.REQUEUE, Move.START, Move.SUSPEND, Move.REQUEUE, Move.START
+_PAUSE = Move.SUSPEND, Move.RESUME
+_RUN_AND_PAUSE = Move.START, Move.SUSPEND
 # A job can be cancelled only once, so each way to cancel needs a route of its own.
-SPREAD = Route((Move.START, Move.SUSPEND, Move.RESUME, Move.CANCEL), ())
-"""Its job is started on two nodes if it can be."""
-SPARE = Route((Move.MODIFY, Move.CANCEL), (Check.LIFE_CANCEL_IDLE,))
+WITNESS = Route((Move.START, *_PAUSE, Move.EXTEND, *_PAUSE, Move.CANCEL), ())
+"""Its job is on two nodes if it can be. The others run beside it, and must leave it unharmed."""
+SPARE = Route((Move.MODIFY, Move.REBANK, Move.CANCEL), (Check.LIFE_CANCEL_IDLE,))
 """Its job waits for all others, and repeats by a shorter way a move at which one has failed."""
 TRUSTING = Route((Move.START, Move.EXPIRE), (Check.LIFE_CANCEL_WALLCLOCK, Check.LIFE_UNFIT_START))
 """Its job first gets the starts that a manager which trusts its scheduler would carry out."""
+RERUN = Route(
+    (
+        Move.START,
+        *_PAUSE,
+        Move.REQUEUE,
+        *_RUN_AND_PAUSE,
+        Move.REQUEUE,
+        *_RUN_AND_PAUSE,
+        Move.CANCEL,
+    ),
+    (Check.LIFE_REQUEUE, Check.LIFE_CANCEL_SUSPENDED),
+)
 ROUTES = (
-    SPREAD,
+    WITNESS,
     SPARE,
     TRUSTING,
-    Route((*_RERUN, Move.SUSPEND, Move.CANCEL), (Check.LIFE_REQUEUE, Check.LIFE_CANCEL_SUSPENDED)),
-    Route((Move.START, Move.SUSPEND, Move.EXPIRE), ()),
+    RERUN,
+    Route((Move.START, Move.REQUEUE, Move.EXPIRE), ()),
+    Route((*_RUN_AND_PAUSE, Move.EXPIRE), ()),
 )
-"""Those of the Idle jobs, in the order in which they were named."""
-HELD = Route((Move.CANCEL,), ())
+"""Those of the Idle jobs."""
+HELD = Route((Move.CANCEL,), (Check.LIFE_HELD,))
+# A short job is kept in each state for longer than it runs, so that a timer left behind fires.
+COMPLETING = Route(
+    (Move.START, Move.REQUEUE, Move.START, *_PAUSE, Move.END), (Check.LIFE_COMPLETES,), short=True
+)
+CUT_SHORT = Route((Move.START, Move.CANCEL), (Check.LIFE_TIMERS,), short=True)
+FAILING = Route((Move.START, Move.END), (Check.LIFE_FAILS,), short=True)
 WAY_TO = {
     JobState.IDLE: (),
     JobState.RUNNING: (Move.START,),

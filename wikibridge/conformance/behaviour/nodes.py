@@ -8,6 +8,7 @@ import trio
 from wikibridge.conformance.behaviour.history import History
 from wikibridge.conformance.behaviour.jobs import Blame, Subject
 from wikibridge.conformance.behaviour.moves import STARTED
+from wikibridge.conformance.behaviour.placement import takes_whole_nodes
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.cluster import ALL_JOBS, ALL_NODES, OF_RUNNING_JOBS, Poll, holding
 from wikibridge.conformance.records import Problem
@@ -43,6 +44,10 @@ class NodeJudge:
     def excuse(self, job: str, placement: Placement) -> None:
         """Judge no more a job that has been started wrongly, nor its nodes."""
         self._excused.update([job, *(share.node for share in placement)])
+
+    def overbook(self, nodes: Collection[str]) -> None:
+        """Allow that a resume which should be refused leaves these nodes with too many tasks."""
+        self._known |= {(Check.CLUSTER_CAPACITY, name) for name in nodes}
 
     def judge(self, poll: Poll, blame: Blame | None) -> None:
         now, since = trio.current_time(), {}
@@ -111,7 +116,7 @@ class NodeJudge:
         if (node.memory, node.features) != (before.memory, before.features):
             yield Check.LIFE_NODES, "has another CMEMORY or FEATURE than it had"
         held = sum((holding(job) for job in jobs), Counter())[node.name]
-        whole = any(job.node_access not in ("", "SHARED") for job in jobs)
+        whole = any(map(takes_whole_nodes, jobs))
         situation = f"named jobs hold {held} processors" if jobs else "no named job is on it"
         if before.free_procs is not None and node.free_procs is not None:
             due = max(0, before.free_procs - held)
@@ -124,6 +129,8 @@ class NodeJudge:
             yield Check.LIFE_NODES if jobs else grave, f"is Busy, though {situation}"
         if node.state is NodeState.RUNNING and before.state is NodeState.IDLE and not jobs:
             yield Check.LIFE_NODES, f"is Running, though {situation}"
+        if user and not jobs and node.free_gres != before.free_gres:
+            yield Check.LIFE_NODES, f"has another ARES than it had: {situation}"
         # Free memory may be measured, so only the loss of all that a job asked for counts.
         if user and not jobs and before.free_memory and node.free_memory is not None:
             if 0 < user.requests[0].memory <= before.free_memory - node.free_memory:

@@ -9,6 +9,7 @@ from wikibridge.conformance.behaviour.history import History, Step
 from wikibridge.conformance.behaviour.jobs import Blame, JobJudge, Subject
 from wikibridge.conformance.behaviour.nodes import NodeJudge
 from wikibridge.conformance.behaviour.pushes import PushJudge
+from wikibridge.conformance.behaviour.stamps import StampJudge
 from wikibridge.conformance.behaviour.views import Views
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.cluster import Poll
@@ -49,6 +50,7 @@ class Observer:
         self._peer, self._take_poll, self._subjects = peer, take_poll, subjects
         self._views, self.polls_only = views, polls_only
         self._pushes = [PushJudge(each, peer, history) for each in views]
+        self._stamps = [] if polls_only else [StampJudge(each.table, history) for each in views]
         self._jobs = JobJudge(history, slurm=slurm, tells_time=peer.tells_time)
         named = {subject.job.id for subject in subjects}
         self._bystanders = BystanderJudge(history, first, named, self._pushes[1].told_of_end)
@@ -63,7 +65,10 @@ class Observer:
         """Take a full listing and judge it. `blame` is the step just taken. Raises BreachError."""
         self._asked_at = self._views[0].earliest(), self._views[1].earliest()
         self._pushes_before = len(self._peer.pushes)
-        poll = self.poll = await self._take_poll()
+        earlier, poll = self.poll, await self._take_poll()
+        self.poll = poll
+        for stamps, old, new in zip(self._stamps, earlier.listings, poll.listings, strict=False):
+            stamps.judge(old, new, blame)
         for views, pushes, listing in zip(self._views, self._pushes, poll.listings, strict=True):
             views.learn_clock(listing)
             pushes.see(listing)
@@ -71,7 +76,7 @@ class Observer:
         for subject in self._subjects:
             if not subject.lost:
                 self._jobs.judge(subject, poll.job_listing.get(subject.job.id), now, blame)
-        self._bystanders.judge(poll, blame)
+        self._bystanders.judge(poll, blame, now)
         self.nodes.judge(poll, blame)
 
     async def compare_views(self, job: str, *, thorough: bool) -> None:
@@ -87,8 +92,11 @@ class Observer:
     def mark(self, move: tuple[Check, Step] | None) -> None:
         """Close the account of the last move, and count changes from the latest listing."""
         tables = zip(self._views, self._pushes, self.poll.listings, self._asked_at, strict=True)
+        moved = [subject for subject in self._subjects if move and subject.job.id == move[1].job]
+        nodes = {share.node for subject in moved for share in subject.last_placement}
         for views, pushes, listing, asked_at in tables:
-            pushes.judge(self._pushes_before, move)
+            touched = {s.job.id for s in moved} if views.table is JOB_FIELDS else nodes
+            pushes.judge(self._pushes_before, move, touched)
             views.mark(listing, asked_at)
 
     async def await_push(self, job: str) -> None:
@@ -97,6 +105,10 @@ class Observer:
         with trio.move_on_after(PUSH_SECONDS if pushes.usual else FIRST_PUSH_SECONDS):
             while self._peer.can_push and not pushes.has(job):
                 await trio.sleep(0.01)
+
+    def reconnected(self) -> None:
+        for pushes in self._pushes:
+            pushes.reconnected()
 
     def conclude(self) -> None:
         self._bystanders.conclude()

@@ -3,10 +3,12 @@
 import operator
 from collections import Counter
 
+from msgspec.structs import replace
+
 from wikibridge.conformance.behaviour.moves import STARTED
-from wikibridge.conformance.cluster import Poll
+from wikibridge.conformance.cluster import Poll, holding
 from wikibridge.conformance.options import Options
-from wikibridge.model import Job, Node, NodeState, Placement, Request, Share
+from wikibridge.model import Job, JobState, Node, NodeState, Placement, Request, Share
 
 _COMPARISONS = {
     ">=": operator.ge,
@@ -18,11 +20,15 @@ _COMPARISONS = {
 }
 
 
-def place(job: Job, poll: Poll, options: Options, *, spread: bool = False) -> Placement:
+def place(
+    job: Job, poll: Poll, options: Options, *, spread: bool = False, displacing: str = ""
+) -> Placement:
     """Put a job on free processors, or return nothing if there are too few.
 
-    It avoids other people's jobs, and otherwise fills the fullest nodes first. With `spread` it
-    uses two nodes if it may. What a suspended job held counts as taken, so that it can resume.
+    It avoids other people's jobs and seeks the named ones, the same owner's first, so that a
+    command which harms its neighbours shows. Otherwise it fills the fullest nodes first. With
+    `spread` it uses two nodes if it may. What a suspended job held counts as taken, so that it
+    can resume, except for the processors of the job `displacing`.
     """
     procs: Counter[str] = Counter()
     memory: Counter[str] = Counter()
@@ -30,7 +36,8 @@ def place(job: Job, poll: Poll, options: Options, *, spread: bool = False) -> Pl
 
     def take(owner: Job, share: Share) -> None:
         request = owner.requests[share.request]
-        procs[share.node] += share.procs or share.tasks * request.procs
+        if owner.id != displacing or owner.state is not JobState.SUSPENDED:
+            procs[share.node] += share.procs or share.tasks * request.procs
         memory[share.node] += share.memory or share.tasks * request.memory + request.node_memory
         for name, each, once in _other_needs(request):
             used[share.node, name] += share.tasks * each + once
@@ -39,12 +46,14 @@ def place(job: Job, poll: Poll, options: Options, *, spread: bool = False) -> Pl
         unheld = node.procs - procs[node.name]
         return unheld if node.free_procs is None else min(unheld, node.free_procs)
 
+    company: Counter[str] = Counter()
     for other in poll.jobs.values():
         for share in other.placement if other.state in STARTED else ():
             take(other, share)
+            company[share.node] = max(company[share.node], 1 + (other.user == job.user))
     nodes, shares = allowed_nodes(poll, options), []
     shared = shared_nodes(poll, options)
-    nodes.sort(key=lambda node: (node.name in shared, free(node)))
+    nodes.sort(key=lambda node: (node.name in shared, -company[node.name], free(node)))
     for index, request in enumerate(job.requests):
         left = request.tasks
         free_to_choose = not (request.nodes or request.more_nodes or request.hosts)
@@ -66,8 +75,29 @@ def place(job: Job, poll: Poll, options: Options, *, spread: bool = False) -> Pl
                 take(job, shares[-1])
                 left -= tasks
         if left:
-            return place(job, poll, options) if spread else ()
+            return place(job, poll, options, displacing=displacing) if spread else ()
     return tuple(shares)
+
+
+def elsewhere(job: Job, poll: Poll, options: Options, earlier: Placement) -> Placement:
+    """Place a job that has run before, in another way than then if there is one."""
+    tasks = place(job, poll, options, spread=True)
+    if tasks and {*tasks} == {*earlier}:
+        others = {node.name for node in allowed_nodes(poll, options)} - {tasks[0].node}
+        if others:
+            return place(job, poll, replace(options, nodes=tuple(others)), spread=True) or tasks
+    return tasks
+
+
+def lacking_room(job: Job, poll: Poll) -> set[str]:
+    """The nodes on which a suspended job's processors are held by others."""
+    needs = holding(replace(job, state=JobState.RUNNING)).items()
+    known = ((name, procs) for name, procs in needs if name in poll.nodes)
+    return {name for name, procs in known if poll.held[name] + procs > poll.nodes[name].procs}
+
+
+def takes_whole_nodes(job: Job) -> bool:
+    return job.node_access not in ("", "SHARED")
 
 
 def allowed_nodes(poll: Poll, options: Options) -> list[Node]:
@@ -76,7 +106,8 @@ def allowed_nodes(poll: Poll, options: Options) -> list[Node]:
 
 def shared_nodes(poll: Poll, options: Options) -> set[str]:
     """Those on which a job that was not named runs, or is suspended."""
-    others = (job for job in poll.jobs.values() if job.id not in options.jobs)
+    named = options.named
+    others = (job for job in poll.jobs.values() if job.id not in named)
     return {share.node for job in others if job.state in STARTED for share in job.placement}
 
 

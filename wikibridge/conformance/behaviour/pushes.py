@@ -2,10 +2,12 @@
 
 import contextlib
 from collections import defaultdict
+from collections.abc import Collection
 from typing import NamedTuple
 
+from wikibridge.conformance.behaviour.differences import details, difference, is_present
 from wikibridge.conformance.behaviour.history import History, Step
-from wikibridge.conformance.behaviour.views import Views, difference, is_present
+from wikibridge.conformance.behaviour.views import Views
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.listings import Listing
 from wikibridge.conformance.peer import Peer
@@ -14,13 +16,17 @@ from wikibridge.protocol.codec import decode_from_manager
 from wikibridge.protocol.errors import RemoteProtocolError
 from wikibridge.protocol.fields import JOB_FIELDS
 from wikibridge.protocol.messages import UpdateJobs, UpdateNodes
-from wikibridge.protocol.records import record_id
+from wikibridge.protocol.records import record_id, update_time
+
+_Kind = tuple[Check, int]
+"""A kind of command, and the number of the connection on which it was sent."""
 
 
 class _Push(NamedTuple):
     number: int
     payload: bytes
     value: Node | Job | None
+    updated: int
 
 
 class PushJudge:
@@ -37,9 +43,11 @@ class PushJudge:
         self._listed_after: dict[str, int] = {}
         """How many pushes had come when a listing first showed each record as it is now."""
         self._ended: set[str] = set()
-        self._pushed: dict[Check, list[bool]] = defaultdict(list)
-        """For each kind of command, whether what it did was pushed, each time."""
-        self._first_step: dict[Check, Step] = {}
+        self._pushed: dict[_Kind, list[bool]] = defaultdict(list)
+        """For each kind of command, whether all that it did was pushed, each time."""
+        self._first_step: dict[_Kind, Step] = {}
+        self._unpushed: dict[_Kind, Step] = {}
+        self._connection = 0
 
     @property
     def usual(self) -> bool:
@@ -54,6 +62,9 @@ class PushJudge:
         self._catch_up()
         return name in self._ended
 
+    def reconnected(self) -> None:
+        self._connection += 1
+
     def see(self, listing: Listing) -> None:
         for name, entry in listing.items() if self._peer.pushes else ():
             earlier = self._listing.get(name)
@@ -61,10 +72,13 @@ class PushJudge:
                 self._listed_after[name] = len(self._peer.pushes)
         self._listing, self._first = listing, self._first or listing
 
-    def judge(self, pushes_before: int, move: tuple[Check, Step] | None) -> None:
+    def judge(
+        self, pushes_before: int, move: tuple[Check, Step] | None, touched: Collection[str]
+    ) -> None:
         """Judge the pushes that came before the last listing was asked for, and start afresh.
 
         `move` is the kind and the step of the one command since the mark, if that showed at once.
+        `touched` are the records that it may have changed.
         """
         self._catch_up()
         marked, kind = self._views.marked, self._views.table.kind
@@ -82,27 +96,46 @@ class PushJudge:
             ):
                 message = f"the last push of {kind} {name} differs from a full listing: {how}"
                 self._history.fail(Check.VIEW_PUSHES, message, name, record=push.payload)
+            elif move and not how and (field := self._stale_detail(name, push)):
+                message = f"the last push of {kind} {name} has another {field} than a full listing"
+                self._history.fail(Check.VIEW_DETAILS, message, name, record=push.payload)
         changed = [
             name
-            for name, entry in self._first.items()
-            if name in marked and difference(entry.value, marked[name].value)
+            for name in touched
+            if name in marked and name in self._first
+            if difference(self._first[name].value, marked[name].value)
         ]
         if move and changed:
-            self._pushed[move[0]].append(any(name in self._last for name in changed))
-            self._first_step.setdefault(*move)
+            sort, whole = (move[0], self._connection), all(name in self._last for name in changed)
+            self._pushed[sort].append(whole)
+            (self._first_step if whole else self._unpushed).setdefault(sort, move[1])
         self._first = {}
         self._last = {n: push for n, push in self._last.items() if push.number >= pushes_before}
 
     def conclude(self) -> None:
-        always = [check for check, times in self._pushed.items() if all(times)]
+        always = [kind for kind, times in self._pushed.items() if all(times)]
         if len(always) > 1:
             self._history.findings.ran(Check.VIEW_ALL_PUSHED)
-            for check, times in self._pushed.items():
-                if not any(times):
-                    kind, step = self._views.table.kind, self._first_step[check]
-                    other = self._first_step[always[0]].request.decode().partition(" ")[0]
-                    message = f"no {kind} is pushed after this command, though one is after {other}"
-                    self._history.fail(Check.VIEW_ALL_PUSHED, message, culprit=step)
+            other = self._first_step[always[0]].request.decode().partition(" ")[0]
+            for kind, times in self._pushed.items():
+                if not all(times):
+                    when = " on the new connection" * (kind[1] > always[-1][1])
+                    what = f"a {self._views.table.kind} that this command changed"
+                    message = f"{what} is not pushed{when}, though that is done after {other}"
+                    self._history.fail(Check.VIEW_ALL_PUSHED, message, culprit=self._unpushed[kind])
+
+    def _stale_detail(self, name: str, push: _Push) -> str:
+        """A field that the push lacks or has as it was before the command, or else nothing."""
+        earlier, entry = self._views.marked.get(name), self._first.get(name)
+        if not (earlier and entry and push.value and difference(entry.value, earlier.value)):
+            return ""
+        if 0 < push.updated <= earlier.updated < entry.updated - 1:
+            return "UPDATETIME"
+        given, old = details(push.value), details(earlier.value)
+        for field, value in details(entry.value).items():
+            if given.get(field) != value and (old.get(field) == value or field == "SUSPENDTIME"):
+                return field
+        return ""
 
     def _misleads(self, name: str, push: _Push, at_once: bool) -> bool:
         """Whether a push that differs from the listing cannot have been true on the way there."""
@@ -125,7 +158,7 @@ class PushJudge:
                 for record in push.records if isinstance(push, self._kind) else ():
                     name = record_id(record)
                     value = self._views.read(record, self._listing.get(name))
-                    self._last[name] = _Push(number, payload, value)
+                    self._last[name] = _Push(number, payload, value, update_time(record))
                     if isinstance(value, Job) and value.state.finished:
                         self._ended.add(name)
         self._read = len(self._peer.pushes)

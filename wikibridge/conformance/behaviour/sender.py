@@ -37,18 +37,20 @@ class Sender:
         self._last: tuple[Step, Check] | None = None
 
     async def send(
-        self, job: str, request: Request, check: Check, effective: bool, *, forged: bool = False
+        self, job: str, request: Request | bytes, check: Check, effective: bool, *, forged: str = ""
     ) -> Step:
         """`check` is broken if no proper reply comes. `effective` if a success changes the job.
 
-        Raises BreachError if the manager cannot be reached.
+        `forged` is one of the peer's `FORGERIES`. Raises BreachError if it cannot connect.
         """
-        payload, breach = encode(request), None
+        payload, breach = request if isinstance(request, bytes) else encode(request), None
         try:
             if self.observer.polls_only:
                 reply = (await self.peer.ask(payload)).reply
+            elif forged:
+                reply = await self.peer.forge(payload, forged)
             else:
-                reply = await (self.peer.forge if forged else self.peer.command)(payload)
+                reply = await self.peer.command(payload)
         except BreachError as error:
             if error.check is Check.CONNECTION_OPENS:
                 raise
@@ -72,6 +74,7 @@ class Sender:
         failed = self.history.findings.has_failed(move.check_in(subject.job.state))
         patience = self.peer.timeout * (1 if failed else timeouts)
         tasks = tasks if move is Move.START else ()
+        subject.last_placement = tasks or subject.last_placement
         subject.pending = Pending(move, tasks, earliest, trio.current_time(), patience, mistaken)
         subject.made.append((subject.job.state, move))
         self.observer.nodes.use(subject.job, tasks)
@@ -87,6 +90,9 @@ class Sender:
     def blame_last_step(self, breach: BreachError) -> None:
         """Report a poll that failed, with the command that came before it."""
         step, asked = self._last or (None, None)
+        if breach.check is Check.INBOUND_REDIALS:
+            self.history.findings.note(breach)
+            return
         gone = breach.check.group == "connection" and asked is Check.LIFE_OPTIONAL
         check = Check.LIFE_OPTIONAL if gone else breach.check
         self.history.fail(

@@ -7,15 +7,27 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from wikibridge.conformance.behaviour.jobs import Blame, Subject
-from wikibridge.conformance.behaviour.moves import SPREAD, TRUSTING, WAITING, Move
-from wikibridge.conformance.behaviour.placement import allowed_nodes, shared_nodes
+from wikibridge.conformance.behaviour.moves import ACCOUNT, SPARE, TRUSTING, WAITING, WITNESS, Move
+from wikibridge.conformance.behaviour.placement import allowed_nodes, place, shared_nodes
 from wikibridge.conformance.behaviour.sender import Sender
 from wikibridge.conformance.behaviour.views import unknown_id
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.cluster import Poll
 from wikibridge.conformance.options import Options
-from wikibridge.model import Job, JobState, Node, Placement, Share, Start
-from wikibridge.protocol.messages import Notify, Request, Signal, WillRun
+from wikibridge.conformance.peer import FORGERIES
+from wikibridge.model import Job, JobState, Node, Placement, Resume, Share, Start, Status
+from wikibridge.protocol.codec import encode
+from wikibridge.protocol.messages import (
+    AddTasks,
+    Modify,
+    Notify,
+    ReleaseTasks,
+    Reply,
+    Request,
+    Signal,
+    WillRun,
+    outcome_of,
+)
 
 NO_SUCH_NODE = "no-such-node"
 
@@ -23,16 +35,18 @@ NO_SUCH_NODE = "no-such-node"
 class Trial(NamedTuple):
     """A command that must leave every job as it is."""
 
-    request: Request
+    request: Request | bytes
     job: str
     move: Move | None
-    """What it would be if it were allowed; None for one that may succeed."""
+    """What it would be if it were allowed; None for an optional command."""
     check: Check
     """What a success breaks."""
     fault: str = ""
-    """Why it cannot be right."""
-    forged: bool = False
-    """It is signed with another key."""
+    """Why it cannot be right; empty if it may succeed."""
+    forged: str = ""
+    """Which of the peer's `FORGERIES` it is."""
+    later: bool | None = None
+    """Whether its refusal should say to try later or elsewhere; None if it may say either."""
 
 
 class Trials:
@@ -44,11 +58,14 @@ class Trials:
         self._visited: set[tuple[str, int]] = set()
         self._wary = False
         """The manager has refused every unfit start of one job, so others can be risked."""
+        self._resumed_without_room = False
+        self._crowded: set[tuple[bool, bool]] = set()
 
     async def run(self, subject: Subject, free: Placement) -> None:
         """`free` is where the job could start now. It stops if the job changes after all."""
         state, visit = subject.job.state, (subject.job.id, len(subject.made))
-        if visit in self._visited:
+        # A short job must make its next move before it ends.
+        if visit in self._visited or subject.hurried:
             return
         self._visited.add(visit)
         for trial in self._due(subject, free):
@@ -57,17 +74,47 @@ class Trials:
             feared = self._sender.feared
             # To Slurm that is a feature: it runs the finished job again.
             revives = feared.slurm and state.finished and trial.move is Move.REQUEUE
-            if not (revives or feared.hazard(trial.request)):
+            risky = (
+                feared.slurm if isinstance(trial.request, bytes) else feared.hazard(trial.request)
+            )
+            if not (revives or risky):
                 await self._try(subject, trial)
         if subject.route is TRUSTING and state is JobState.IDLE:
             self._wary = not self._sender.history.findings.has_failed(Check.LIFE_UNFIT_START)
+
+    async def crowd(self, spare: Subject) -> None:
+        """Try the spare job on nodes that the others have filled, once for each kind of those."""
+        poll, job = self._sender.observer.poll, spare.job
+        if not self._wary or job.state is not JobState.IDLE:
+            return
+        good = place(job, poll, self._options)
+        for kind, trials in crowding(job, good, poll, self._options).items():
+            for trial in () if kind in self._crowded else trials:
+                if not (spare.pending or spare.lost) and spare.job.state is job.state:
+                    await self._try(spare, trial)
+            self._crowded.add(kind)
+
+    async def resume_without_room(self, subject: Subject, nodes: set[str]) -> bool:
+        """Once in a run, resume a job whose processors named jobs hold. Return whether it did."""
+        poll, job = self._sender.observer.poll, subject.job.id
+        if self._resumed_without_room or nodes & shared_nodes(poll, self._options):
+            return False
+        self._resumed_without_room = True
+        fault = f"other jobs have its processors on {min(nodes)}"
+        trial = Trial(Resume(job), job, Move.RESUME, Check.LIFE_UNFIT_RESUME, fault, later=True)
+        self._sender.observer.nodes.overbook(nodes)
+        await self._try(subject, trial)
+        return True
 
     def _due(self, subject: Subject, free: Placement) -> Iterator[Trial]:
         job, poll, probes = subject.job, self._sender.observer.poll, self._options.probes
         if not (tasks := job.placement or free):
             return
+        # Slurm reads loosely, and chooses the nodes itself if it is given none.
+        odd = probes and not self._sender.feared.slurm
         if not self._tried:
-            yield from unknown_job(unknown_id(poll.job_listing), tasks)
+            yield from unknown_job(name := unknown_id(poll.job_listing), tasks)
+            yield from impossible_options(Job(name)) if odd else ()
         if job.state not in self._tried or job.state.finished:
             self._tried.add(job.state)
             yield from wrong_state(job, tasks)
@@ -75,38 +122,66 @@ class Trials:
                 yield from (trial for trial in wrong_state(job, free) if trial.move is Move.START)
             if probes:
                 yield from harmless(job, tasks)
+            if odd and job.state is not JobState.IDLE:
+                yield from impossible_options(job)
         if job.state is not JobState.IDLE:
             return
-        if subject.route in (SPREAD, TRUSTING):
+        if subject.route in (WITNESS, TRUSTING):
             yield from astray(job, tasks, NO_SUCH_NODE, Check.LIFE_BAD_TASK_LIST, "does not exist")
-        if subject.route is TRUSTING or self._wary:
+        if odd and subject.route is SPARE and subject.made:
+            options = ("BANK", f"{ACCOUNT}2"), ("TIMELIMIT", "soon")
+            yield Trial(
+                Modify(job.id, options), job.id, None, Check.LIFE_OPTIONAL, "that is no limit"
+            )
+        if subject.route is TRUSTING or (self._wary and not subject.route.short):
             reason = "the job has one task, and no node is full or out of service"
             self._sender.history.findings.skip(reason, Check.LIFE_UNFIT_START)
             yield from unfit(job, tasks, poll, self._options)
         if subject.route is TRUSTING:
-            # Slurm chooses the nodes then, and so may others.
             if not (self._options.nodes or self._sender.feared.slurm):
                 yield _start(job, (), Check.LIFE_UNFIT_START, "its task list is empty")
-            if probes and self._sender.peer.can_forge:
-                fault = "it is signed with another key"
-                yield _start(job, tasks, Check.SIGNATURE_VERIFIED, fault)._replace(forged=True)
+                bare = encode(Start(job.id, ())).removesuffix(b" TASKLIST=")
+                yield Trial(bare, job.id, Move.START, Check.LIFE_UNFIT_START, "it has no task list")
+            if odd:
+                yield from near_misses(job, tasks, poll)
+            for fault, check in FORGERIES.items() if probes and self._sender.peer.can_forge else ():
+                yield _start(job, tasks, check, f"it is {fault}")._replace(forged=fault)
 
     async def _try(self, subject: Subject, trial: Trial) -> None:
         sender, request = self._sender, trial.request
         history, earliest = sender.history, sender.observer.earliest()
-        starts = isinstance(request, Start) and subject.job.state is JobState.IDLE
-        starts = starts and trial.job == subject.job.id
-        step = await sender.send(trial.job, request, trial.check, starts, forged=trial.forged)
-        if trial.move and step.reply and step.reply.ok:
+        # If such a command is carried out after all, the job goes on along its route.
+        carries_on = isinstance(request, Start | Resume) and trial.job == subject.job.id
+        carries_on = carries_on and bool(trial.move and subject.job.state in trial.move.before)
+        step = await sender.send(trial.job, request, trial.check, carries_on, forged=trial.forged)
+        if trial.fault and step.reply and step.reply.ok:
             history.fail(trial.check, f"it reports success, though {trial.fault}", culprit=step)
-        if step.effective and isinstance(request, Start):
-            # The job goes on along its route, as if this had been its start.
-            self._wary = False
-            sender.observer.nodes.excuse(trial.job, request.placement)
-            sender.expect(subject, Move.START, request.placement, earliest, mistaken=True)
+        elif trial.move and step.reply and not (trial.forged or sender.feared.slurm):
+            history.findings.ran(Check.LIFE_CODES)
+            if problem := _misleading_code(trial, step.reply):
+                history.fail(Check.LIFE_CODES, f"{problem}, though {trial.fault}", culprit=step)
+        if step.effective and trial.move:
+            tasks = request.placement if isinstance(request, Start) else ()
+            if trial.move is Move.START:
+                self._wary = False
+                sender.observer.nodes.excuse(trial.job, tasks)
+            sender.expect(subject, trial.move, tasks, earliest, mistaken=True)
         harm = Check.LIFE_REFUSAL if trial.move else Check.LIFE_OPTIONAL
         await sender.look(Blame(step, trial.move, harm))
         history.findings.ran(trial.check, harm)
+
+
+def _misleading_code(trial: Trial, reply: Reply) -> str:
+    outcome = outcome_of(reply)
+    if outcome.status is not Status.REFUSED:
+        return "its code says that the command was not read, or may have been done"
+    if trial.later is None or trial.later == outcome.passing:
+        return ""
+    return (
+        "its code is a final one, and not such as -913"
+        if trial.later
+        else "its code says to try again"
+    )
 
 
 def wrong_state(job: Job, placement: Placement) -> Iterator[Trial]:
@@ -119,7 +194,8 @@ def wrong_state(job: Job, placement: Placement) -> Iterator[Trial]:
             elif _stage(job.state) is _stage(move.after):
                 check = Check.LIFE_REPEAT
             fault = f"job {job.id} is {job.state}"
-            yield Trial(move.request(job, placement), job.id, move, check, fault)
+            later = False if job.state.finished else None
+            yield Trial(move.request(job, placement), job.id, move, check, fault, later=later)
 
 
 def _stage(state: JobState) -> JobState:
@@ -130,7 +206,32 @@ def _stage(state: JobState) -> JobState:
 def unknown_job(name: str, placement: Placement) -> Iterator[Trial]:
     for move in (Move.START, Move.SUSPEND, Move.RESUME, Move.REQUEUE, Move.CANCEL, Move.EXPIRE):
         request = move.request(Job(name), placement)
-        yield Trial(request, name, move, Check.LIFE_UNKNOWN_JOB, f"there is no job {name}")
+        yield Trial(
+            request, name, move, Check.LIFE_UNKNOWN_JOB, f"there is no job {name}", later=False
+        )
+
+
+def near_misses(job: Job, good: Placement, poll: Poll) -> Iterator[Trial]:
+    """Starts with a name that a lax reader takes for this job's, or for that of its node."""
+    if job.id.isdigit() and (name := f"{job.id}x") not in poll.job_listing:
+        yield Trial(
+            Start(name, good), name, Move.START, Check.LIFE_UNKNOWN_JOB, f"there is no job {name}"
+        )
+    if (name := f"{good[-1].node}x") not in poll.node_listing:
+        tasks = (*good[:-1], replace(good[-1], node=name))
+        yield _start(job, tasks, Check.LIFE_BAD_TASK_LIST, f"node {name} does not exist")
+
+
+def impossible_options(job: Job) -> Iterator[Trial]:
+    """Optional commands that cannot be right for a job that is started, over or unknown."""
+    requests: list[Request] = [AddTasks(job.id, (NO_SUCH_NODE,)), ReleaseTasks(job.id, (999_999,))]
+    fault = "there is no such node or task"
+    if job.state.finished or not job.user:
+        requests += Modify(job.id, (("TIMELIMIT", "77"),)), Signal(job.id, "CONT")
+        fault = (
+            f"job {job.id} is {job.state}" if job.state.finished else f"there is no job {job.id}"
+        )
+    return (Trial(request, job.id, None, Check.LIFE_OPTIONAL, fault) for request in requests)
 
 
 def harmless(job: Job, placement: Placement) -> Iterator[Trial]:
@@ -145,9 +246,10 @@ def harmless(job: Job, placement: Placement) -> Iterator[Trial]:
 
 def astray(job: Job, good: Placement, node: str, check: Check, fault: str) -> Iterator[Trial]:
     """Starts with every task on a node that can take none, and with only the last or the first."""
-    others, one = _one_fewer(good), Share(node, 1)
+    others, one = _one_fewer(good or (Share(node, job.tasks),)), Share(node, 1)
     for tasks in dict.fromkeys(((Share(node, job.tasks),), (*others, one), (one, *others))):
-        yield _start(job, tasks, check, f"node {node} {fault}")
+        later = None if node == NO_SUCH_NODE else True
+        yield _start(job, tasks, check, f"node {node} {fault}")._replace(later=later)
 
 
 def unfit(job: Job, good: Placement, poll: Poll, options: Options) -> Iterator[Trial]:
@@ -163,11 +265,31 @@ def unfit(job: Job, good: Placement, poll: Poll, options: Options) -> Iterator[T
         yield _start(job, longer, check, f"the job has {job.tasks} tasks, not one more")
     for node in {node.state: node for node in nodes if not node.state.usable}.values():
         yield from astray(job, good, node.name, check, f"is {node.state}")
-    # Too small, too full for the job, too full for a task: a manager may test only some of that.
-    crowded = (node for node in usable if _free(node, poll) < job.procs)
-    for node in {(n.procs < job.procs, _free(n, poll) < each): n for n in crowded}.values():
-        trials = astray(job, good, node.name, check, f"has {_free(node, poll)} free processors")
-        yield from islice(trials, None if _free(node, poll) < each else 1)
+    for trials in crowding(job, good, poll, options).values():
+        yield from trials
+
+
+def crowding(
+    job: Job, good: Placement, poll: Poll, options: Options
+) -> dict[tuple[bool, bool], list[Trial]]:
+    """Starts on a node that is too small, too full for the job, and too full for one task.
+
+    A manager may test only some of that.
+    """
+    kinds, shared, each = {}, shared_nodes(poll, options), job.requests[0].procs
+    for node in allowed_nodes(poll, options):
+        free = _free(node, poll)
+        if node.state.usable and node.name not in shared and free < job.procs:
+            kinds[node.procs < job.procs, free < each] = node.name, free
+    check = Check.LIFE_UNFIT_START
+    return {
+        kind: [
+            *islice(
+                astray(job, good, name, check, f"has {free} free processors"), 3 if kind[1] else 1
+            )
+        ]
+        for kind, (name, free) in kinds.items()
+    }
 
 
 def _free(node: Node, poll: Poll) -> int:

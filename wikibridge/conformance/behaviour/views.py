@@ -6,18 +6,17 @@ import math
 from collections.abc import Collection, Iterator
 
 import trio
-from msgspec.structs import replace
 
-from wikibridge.conformance.behaviour.effects import task_list
+from wikibridge.conformance.behaviour.differences import details, difference, is_present
 from wikibridge.conformance.behaviour.history import History
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.findings import BreachError
 from wikibridge.conformance.listings import ListedRecord, Listing, ListingChecker, data_of
 from wikibridge.conformance.peer import Answer, Peer
-from wikibridge.model import Job, Node, NodeState
+from wikibridge.model import Job, Node
 from wikibridge.protocol.codec import encode
 from wikibridge.protocol.errors import RemoteProtocolError
-from wikibridge.protocol.fields import JOB_FIELDS, NODE_FIELDS, Table
+from wikibridge.protocol.fields import JOB_FIELDS, Table
 from wikibridge.protocol.messages import GetJobs, GetNodes
 from wikibridge.protocol.records import merge_records, record_id, update_time
 
@@ -25,36 +24,6 @@ FUTURE = 300
 """Seconds by which an update time may be ahead of the manager's clock, as we know that."""
 _IDS_AT_ONCE = 3
 _DAY = 86400
-
-
-def essence(value: Node | Job | None) -> Node | Job | None:
-    """A node or job without what is measured, or is only for people: that changes all the time."""
-    if isinstance(value, Node):
-        return replace(value, free_memory=0, free_disk=0, free_swap=0, load=0, note="", extra=())
-    if isinstance(value, Job):
-        unused = dict.fromkeys(("used_procs", "used_memory", "used_swap", "used_disk"), 0)
-        placement = tuple(sorted(value.placement, key=lambda share: (share.node, share.request)))
-        job = replace(value, **unused, cpu_seconds=0, suspended_for=0, placement=placement)
-        return replace(job, blocked="", extra=())
-    return None
-
-
-def difference(one: Node | Job | None, other: Node | Job | None, link: str = ", not") -> str:
-    """The first way in which two values of a record differ in essence; empty if they do not."""
-    if one is other or one is None or other is None:
-        return ""
-    pair = essence(one), essence(other)
-    for attribute in one.__struct_fields__ if pair[0] != pair[1] else ():
-        mine, theirs = (getattr(value, attribute) for value in pair)
-        if mine != theirs:
-            if attribute == "requests":
-                return "it asks for other tasks or nodes"
-            if attribute == "placement":
-                return f"TASKLIST={task_list(mine)}{link} {task_list(theirs) or 'none'}"
-            table = JOB_FIELDS if isinstance(one, Job) else NODE_FIELDS
-            name = next((f.name for f in table if f.attribute == attribute), attribute)
-            return f"{name}={mine}{link} {theirs}"
-    return ""
 
 
 def unknown_id(listing: Listing) -> str:
@@ -123,6 +92,7 @@ class Views:
             with self._blaming(check):
                 self._judge_omissions(check, query, answer, records, steady)
                 self._judge_records(check, query, answer, records, steady, listed)
+                self._judge_details(query, answer, records, steady, last)
         self._judge_update_times(steady)
         if thorough and not (self._of_jobs or self._no_ids or self._slurm):
             await self._ask_for_unlisted({n for *_, records in answers for n in records} - listed)
@@ -140,11 +110,33 @@ class Views:
         with self._blaming(Check.QUERY_UNKNOWN_JOB):
             name = unknown_id(listing)
             answer = await self._peer.ask(encode(GetJobs(0, (name,))))
-            if answer.reply.ok and data_of(answer).strip(b"#\0 \r\n") != b"0":
+            if (answer.reply.ok or self._takes_ids) and data_of(answer).strip(b"#\0 \r\n") != b"0":
                 raise answer.breach(
                     Check.REPLY_LISTING, f"there is no job {name}, yet it lists one"
                 )
             self._history.findings.ran(Check.QUERY_UNKNOWN_JOB)
+
+    async def ask_by_odd_ids(self, listing: Listing) -> None:
+        """Name ids that are nearly those of a record, and a record twice or with an escape."""
+        name = next((name for name, entry in listing.items() if is_present(entry.value)), "")
+        if not (name and self._takes_ids):
+            return
+        # The last is a key of every object in JavaScript.
+        near = name[:-1], f"{name}0", f"{name}x", "ALLx", "ALL", "constructor"
+        unknown = tuple(other for other in near if other and other not in listing)
+        wanted = [
+            *((encode(self._query(0, (other,))), set()) for other in unknown),
+            (encode(self._query(0, (*unknown, name, name))), {name}),
+        ]
+        if name.isalnum():
+            wanted.append((encode(self._query(0, (name,))).replace(b"=0:", b"=0:\\"), {name}))
+        for query, due in wanted:
+            with self._blaming(self._by_id):
+                if not self._peer.lost:
+                    answer = await self._peer.ask(query)
+                    if wrong := self._records(answer).keys() ^ due:
+                        text = "is left out" if min(wrong) in due else "was not asked for"
+                        self._fail(self._by_id, min(wrong), text, answer)
 
     def _questions(
         self, listing: Listing, wanted: Collection[str], thorough: bool
@@ -154,7 +146,8 @@ class Views:
         if self._since:
             yield Check.VIEW_CHANGES, self._query(self._since)
         if thorough:
-            for since in dict.fromkeys((1, max(1, newest - 1))):
+            # As text, the first of these is later than the present.
+            for since in dict.fromkeys((9, max(1, newest - 1))):
                 yield Check.QUERY_OLD_TIME, self._query(since)
             for since in dict.fromkeys((int(self._peer.clock()) + _DAY, newest + 1)):
                 yield Check.QUERY_NEW_TIME, self._query(since)
@@ -246,6 +239,24 @@ class Views:
             elif name not in listed and is_present(value):
                 self._fail(Check.VIEW_COMPLETE, name, "is not in a full listing", answer)
 
+    def _judge_details(
+        self,
+        query: GetJobs | GetNodes,
+        answer: Answer,
+        records: dict[str, bytes],
+        steady: Listing,
+        last: Listing,
+    ) -> None:
+        for name, record in records.items():
+            entry = steady.get(name)
+            if entry and entry.raw == last[name].raw and not self._slurm:
+                self._history.findings.ran(Check.VIEW_DETAILS)
+                given = details(self.read(record, entry if query.since else None))
+                for field, value in details(entry.value).items() if given else ():
+                    if given.get(field) != value:
+                        text = f"has another {field} than in a full listing"
+                        self._fail(Check.VIEW_DETAILS, name, text, answer._replace(received=record))
+
     def _is_older(self, entry: ListedRecord, record: bytes, since: int) -> bool:
         # A manager may stamp each record as it writes it.
         updated = max(entry.updated, update_time(record))
@@ -294,10 +305,3 @@ class Views:
             # If it cannot be reached, the query before this one did that.
             if breach.check is not Check.CONNECTION_OPENS:
                 self._history.fail(check, str(breach), query=breach.sent, record=breach.received)
-
-
-def is_present(value: Node | Job | None) -> bool:
-    """Whether a full listing must have it. What is gone may leave a last record in other views."""
-    if isinstance(value, Node):
-        return value.state is not NodeState.DOWN
-    return value is not None and not value.state.finished

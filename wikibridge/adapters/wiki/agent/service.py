@@ -52,6 +52,9 @@ class Service:
         self._jobs_fresh_until = float("-inf")
         self._polled_in_full = False
         self._problem = ""
+        self._commanded: dict[str, JobState] = {}
+        """The jobs whose commands have yet to show, each with its state before."""
+        self._command_shown = False
 
     async def start(self, nursery: trio.Nursery) -> None:
         """Run the adapter in this nursery. Raises UnfitManagerError."""
@@ -94,6 +97,9 @@ class Service:
         self._jobs_fresh_until = float("-inf")
         if not (for_jobs and fresh):
             await self._poll(full=full)
+        # A query spares the push of what it lists, but what a command did is always pushed.
+        if self._command_shown:
+            await self._push()
         if not for_jobs:
             self._jobs_fresh_until = trio.current_time() + SAME_POLL_SECONDS
         if self._problem:
@@ -108,6 +114,10 @@ class Service:
             batch, began = commands[done : done + self._batch.size], trio.current_time()
             outcomes = await self._adapter.execute(batch)
             self._batch.learn(len(batch), trio.current_time() - began)
+            for command, outcome in zip(batch, outcomes, strict=False):
+                job = self._view.jobs.get(command.job)
+                if job and outcome.status is Status.DONE and not isinstance(command, Annotate):
+                    self._commanded[job.id] = job.state
             done += len(batch)
             if outcomes[-1].status is Status.UNSENT:
                 # Later commands must not overtake one that was held back.
@@ -147,7 +157,10 @@ class Service:
         view, now = self._view, self._jobs.now()
         for job in report.jobs:
             self._jobs.put(job.id, format_job(job, now))
+            if self._commanded.get(job.id, job.state) is not job.state:
+                self._command_shown = bool(self._commanded.pop(job.id))
         for last in filter(None, map(view.jobs.get, report.gone_jobs)):
+            self._command_shown |= bool(self._commanded.pop(last.id, None))
             ended = last if last.state.finished else replace(last, state=JobState.REMOVED)
             # The protocol keeps a finished job listed for five minutes, and some managers do not.
             recent = last.state.finished and now - last.completion_time < KEPT_SECONDS
@@ -171,6 +184,7 @@ class Service:
             self._nodes.put(node.name, format_node(replace(node, extra=node.extra + mark), now))
 
     async def _push(self) -> None:
+        self._command_shown = False
         if self.push:
             pushes = UpdateNodes(self._nodes.take_unsent()), UpdateJobs(self._jobs.take_unsent())
             if payloads := [encode(push) for push in pushes if push.records]:

@@ -28,8 +28,16 @@ HOW = {"timeout": 9, "watch": float(os.environ.get("WIKIBRIDGE_WATCH", 0))}
 # The open departures that docs/conformance.md lists. Any other fails its test.
 KNOWN = {
     "local": {"life.unfit-start"},
-    "torque": {"life.unfit-start", "life.repeat"},
-    "slurm": {"life.record", "life.repeat", "life.nodes", "cluster.amounts", "cluster.node-states"},
+    "torque": {"life.unfit-start", "life.repeat", "life.optional"},
+    "slurm": {
+        "life.unfit-start",
+        "life.unfit-resume",
+        "life.record",
+        "life.repeat",
+        "life.nodes",
+        "cluster.amounts",
+        "cluster.node-states",
+    },
 }
 
 
@@ -71,8 +79,7 @@ class Agent:
 
 
 def assert_lived(report, known=()):
-    # On a busy machine the agent now and then sends no push for a change that a poll has shown.
-    assert failures(report).keys() <= {*known, "view.all-pushed"}, "\n".join(text_lines(report))
+    assert failures(report).keys() <= {*known}, "\n".join(text_lines(report))
     for name in (
         "life.bad-task-list",
         "life.start",

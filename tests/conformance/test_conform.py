@@ -181,7 +181,7 @@ async def inbound_failures(converse):
         await (await trio.open_tcp_stream("127.0.0.1", port)).aclose()
         while True:
             async with await trio.open_tcp_stream("127.0.0.1", port) as stream:
-                link = Link(stream)
+                link = Link(stream, 1 << 20)
                 await link.send([ManagerHandshake("rm", KEY).register(await link.receive_one())])
                 with contextlib.suppress(ManagerError):
                     await link.receive_one()

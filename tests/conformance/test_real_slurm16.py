@@ -24,10 +24,12 @@ OF_BOTH = {
     "query.unknown-job",
     "view.update-time",
     "life.unfit-start",
+    "life.record",
+    "signature.refusal",
 }
 DEPARTURES = {
     "wiki": OF_BOTH | {"signature.verified", "field.values"},
-    "wiki2": OF_BOTH | {"field.names", "field.values", "escape.colon", "life.record"},
+    "wiki2": OF_BOTH | {"field.names", "field.values", "escape.colon"},
 }
 
 

@@ -4,6 +4,7 @@ A rule is a MUST if a manager that breaks it would mislead a scheduler. The rest
 """
 
 from enum import Enum
+from functools import cached_property
 from typing import Literal
 
 MUST: Literal["MUST"] = "MUST"
@@ -23,11 +24,11 @@ class Check(Enum):
         """Who lays the rule down: a specification, or the behaviour of a program."""
         self.rule = rule
 
-    @property
+    @cached_property
     def label(self) -> str:
         return self.name.lower().replace("_", ".", 1).replace("_", "-")
 
-    @property
+    @cached_property
     def group(self) -> str:
         return self.label.partition(".")[0]
 

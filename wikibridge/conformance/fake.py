@@ -88,7 +88,7 @@ class FakeManager:
 
         The first entry that matches and has turns left is used.
         """
-        self._script.append((f"CMD={command}", fault, times))
+        self._script.append((command and f"CMD={command}", fault, times))
 
     def dial(self, port: int, name: str = "fake") -> None:
         """Also be an inbound manager of a port on loopback: push changes, and keep dialling."""

@@ -63,6 +63,7 @@ def _endings(peer: InboundPeer, findings: Findings) -> Iterator[Callable[[], Awa
     yield partial(cut_short, "a close in the middle of a frame", reset=False)
     yield partial(peer.hang_up, "a refused registration", encode_frame(REFUSAL))
     yield impostor("a query in place of a proof", ALL_NODES)
+    yield partial(peer.hang_up, "a standby's refusal", encode_frame(b"SC=-140 RESPONSE=a standby"))
     yield partial(cut_short, "a reset", reset=True)
     yield impostor("an empty proof", b"SC=0 PROOF=")
     yield impostor("a welcome with no proof", b"SC=0")

@@ -120,7 +120,8 @@ class Driver:
         """Have one job take a step, if any can. Those with far to go come first, the spare last."""
         going = [s for s in self._subjects if not (s.lost or s.job.id in self._retired)]
         going.sort(key=lambda s: (not s.hurried, s is self._spare, -len(s.ahead)))
-        others_move = any(s.ahead or s.pending for s in going if s is not self._spare)
+        left = (len(s.ahead) + bool(s.pending) for s in going if s is not self._spare)
+        longest = max(left, default=0)
         # One job ends early, so that there is time to see whether it stays listed.
         may_linger = not any(s.route is TRUSTING and s.ahead for s in going)
         time_to_spare, ready = False, []
@@ -128,7 +129,8 @@ class Driver:
             lingers = time_to_spare and may_linger and subject.watch > TICK
             watch = max(2 * self._options.watch * lingers, subject.watch)
             watched = trio.current_time() >= subject.changed_at + watch
-            saved = subject is self._spare and others_move and len(subject.ahead) == 1
+            # It may be modified once it is too late for a shorter way, and is cancelled last.
+            saved = subject is self._spare and longest > (2 if len(subject.ahead) > 1 else 0)
             if watched and not subject.pending and not saved:
                 ready.append(subject)
             # While a longer route is being travelled, the others lose nothing by a longer watch.
@@ -260,12 +262,16 @@ class Driver:
 
     async def _close_account(self, job: str) -> None:
         """Compare every view now that the last move has had time, and count changes afresh."""
+        earlier = self._observer.poll
         # A slow manager gets the many queries of that only now and then.
         if not job or trio.current_time() >= self._next_comparison:
             began = trio.current_time()
             await self._observer.compare_views(job, thorough=True)
             self._next_comparison = began + (trio.current_time() - began) / _COMPARING_SHARE
         await self._sender.look()
+        # What has changed by itself in this instant would be lost in the new count.
+        if self._observer.poll.jobs != earlier.jobs:
+            await self._observer.compare_views(job, thorough=False)
         if not any(subject.pending for subject in self._subjects):
             self._observer.mark(self._mover.shown_at_once)
         self._mover.shown_at_once = None

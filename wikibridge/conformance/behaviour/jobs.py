@@ -171,7 +171,8 @@ class JobJudge:
     ) -> None:
         before = subject.job
         if job.state is before.state:
-            problems = [*departures(Change(before, job), slurm=self._slurm)]
+            trusted = job is not before and not (subject.last_move and subject.last_move.mistaken)
+            problems = [*departures(Change(before, job), slurm=self._slurm)] if trusted else []
         elif before.state is JobState.RUNNING and job.state.finished and self._may_end(job, now):
             problems = []
             if subject.last_move:

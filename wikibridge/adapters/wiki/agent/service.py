@@ -13,7 +13,7 @@ from wikibridge.adapters.batches import BatchSize
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.adapters.wiki import facts
 from wikibridge.adapters.wiki.agent.records import RecordTable
-from wikibridge.model import Annotate, Command, JobState, NodeState, Report, Status
+from wikibridge.model import Annotate, Command, JobState, NodeState, Outcome, Report, Status
 from wikibridge.protocol.codec import decode_request, encode
 from wikibridge.protocol.errors import Code, RemoteProtocolError
 from wikibridge.protocol.jobs import format_job
@@ -114,16 +114,22 @@ class Service:
             batch, began = commands[done : done + self._batch.size], trio.current_time()
             outcomes = await self._adapter.execute(batch)
             self._batch.learn(len(batch), trio.current_time() - began)
-            for command, outcome in zip(batch, outcomes, strict=False):
-                job = self._view.jobs.get(command.job)
-                if job and outcome.status is Status.DONE and not isinstance(command, Annotate):
-                    self._commanded[job.id] = job.state
+            outcomes = [*map(self._note, batch, outcomes)]
             done += len(batch)
             if outcomes[-1].status is Status.UNSENT:
                 # Later commands must not overtake one that was held back.
                 outcomes += outcomes[-1:] * (len(commands) - done)
                 done = len(commands)
             await send([encode(reply_for(outcome)) for outcome in outcomes])
+
+    def _note(self, command: Command, outcome: Outcome) -> Outcome:
+        """Remember a command that is done, and do not have one for a finished job tried again."""
+        job = self._view.jobs.get(command.job)
+        if job and job.state.finished:
+            return replace(outcome, passing=False)
+        if job and outcome.status is Status.DONE and not isinstance(command, Annotate):
+            self._commanded[job.id] = job.state
+        return outcome
 
     async def _follow(self) -> None:
         while True:

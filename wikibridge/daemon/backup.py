@@ -123,7 +123,10 @@ def restore(
                 lease = locks.enter_context(contextlib.closing(shared_backup.take_lease(shared)))
         if lease:
             pending, old = backup.pending_folders(state)
-            shared_backup.replace_state(lease, pending / file, old / REPLACED_DATABASE)
+            queues = [name.parent.name.removeprefix("queue-") for name in _names(source, _QUEUES)]
+            shared_backup.replace_state(
+                lease, pending / file, old / REPLACED_DATABASE, state, queues
+            )
             for suffix in ("", *JOURNALS):
                 with contextlib.suppress(FileNotFoundError):
                     Path(f"{state / file}{suffix}").rename(f"{old / file}{suffix}")

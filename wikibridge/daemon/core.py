@@ -20,6 +20,8 @@ from wikibridge.scheduler import Changes, Notice, PluginCalls, Scheduler
 
 JOB_END_LEVEL = 2
 """The LOGLEVEL from which the end of each job is logged."""
+HISTORY_READERS = 4
+"""Anyone may ask for the history, and must not use up our threads or PostgreSQL's connections."""
 
 
 @dataclass
@@ -32,6 +34,9 @@ class Core:
     plugin_calls: PluginCalls
     listeners: list[Callable[[Changes, list[Notice]], None]] = field(default_factory=list)
     """Each is told what `save` is about to store and log. It must be quick, and never raise."""
+
+    def __post_init__(self) -> None:
+        self._readers = trio.CapacityLimiter(HISTORY_READERS)
 
     @property
     def watching(self) -> bool:
@@ -90,7 +95,12 @@ class Core:
         with contextlib.suppress(StoreError):
             await self.commit()
         return await trio.to_thread.run_sync(
-            query_history, self.store.path, sql, *values, abandon_on_cancel=True
+            query_history,
+            self.store.path,
+            sql,
+            *values,
+            abandon_on_cancel=True,
+            limiter=self._readers,
         )
 
 

@@ -63,6 +63,8 @@ class ManagerLoop:
         self._annotator = Annotator(core, self.name)
         self._vital_until = trio.current_time() + vital_for
         self.adapter: Guard | None = None
+        self.opening = False
+        """The lead is awaited, or has come and the adapter is not yet open."""
         self.acts_abroad = False
         """An adapter is open, on a manager that another host's daemon could reach too."""
         self._pace = Pace()
@@ -157,7 +159,7 @@ class ManagerLoop:
                 began, self._leaving = trio.current_time(), False
                 self.acts_abroad = self._settings.type not in ON_ONE_HOST
                 failure = await self._run_adapter()
-                self.acts_abroad = False
+                self.acts_abroad = self.opening = False
                 if failure is None or self._leaving:
                     self._problem, self._health.state = "it is being reconnected", "starting"
                     self._update_state()
@@ -170,7 +172,7 @@ class ManagerLoop:
             self.stopped.set()
 
     async def _await_the_lead(self) -> None:
-        store = self._core.store
+        store, self.opening = self._core.store, True
         with trio.CancelScope() as self._life:
             while not store.leads:
                 self._problem, self._health.state = store.problem or store.standby, "down"
@@ -191,7 +193,7 @@ class ManagerLoop:
                 nursery.start_soon(adapter.run)
                 try:
                     await adapter.ready.wait()
-                    self.adapter = adapter
+                    self.adapter, self.opening = adapter, False
                     await self._serve(adapter)
                 finally:
                     self.adapter, self._problem = None, self._problem or "its adapter has stopped"

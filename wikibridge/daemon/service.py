@@ -20,7 +20,7 @@ from wikibridge.daemon.database import shared_database
 from wikibridge.daemon.handlers import Caller, Handler, route
 from wikibridge.daemon.health import DaemonHealth, Health
 from wikibridge.daemon.manager import ManagerLoop
-from wikibridge.daemon.one_host import claim_queue, one_host_warnings
+from wikibridge.daemon.one_host import ON_ONE_HOST, one_host_warnings
 from wikibridge.daemon.plugins import plugin_warnings
 from wikibridge.daemon.preflight import MAY_SUSPEND, preflight
 from wikibridge.daemon.remote import serve_commands
@@ -57,7 +57,7 @@ class Daemon:
         self._services, self._standby_services = services, standby_services
         self._open_adapter = open_adapter
         self._listener = Listener.from_settings(core.settings)
-        self._listener.leads = lambda: core.store.leads
+        self._listener.leads = self._expects_agents
         self._routes: dict[str, Route[Any]] = {}
         self._since = core.now()
         self._reload_problem = ""
@@ -211,7 +211,8 @@ class Daemon:
 
     def _open(self, manager: ManagerSettings) -> Adapter:
         context = Context(self.settings, Path(self.settings.server.state_dir), self._listener)
-        claim_queue(self.core.store, manager, context.state)
+        if manager.type in ON_ONE_HOST:
+            self.core.store.claim_queue(manager.name)
         adapter = self._open_adapter(manager, context)
         adapter.held_back = lambda: self.scheduler.questions.held_back(
             manager.name, self.core.now()
@@ -226,6 +227,10 @@ class Daemon:
 
     async def _run_service(self, service: Service, task_status: trio.TaskStatus[None]) -> None:
         await service(self, task_status)
+
+    def _expects_agents(self) -> bool:
+        """Until the adapters have named them, an unknown agent is told to try again."""
+        return self.core.store.leads and not any(each.opening for each in self.managers.values())
 
     def _build_routes(self) -> None:
         """A plugin adds requests by having `handlers`. It cannot replace a built-in one."""

@@ -2,10 +2,12 @@
 
 import contextlib
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from wikibridge.config import ConfigError, load_settings, locate
 from wikibridge.daemon.database import FILE_NAME, SCHEMA, SHARED_SCHEMA, shared_database
+from wikibridge.daemon.shared_store import CLAIM, name_of_daemon
 from wikibridge.daemon.store import copy_state
 from wikibridge.errors import StoreError
 from wikibridge.storage.database import Connection, open_database, reading, reporting, transaction
@@ -56,13 +58,19 @@ def take_lease(database: Postgres) -> Lease:
     return lease
 
 
-def replace_state(lease: Lease, file: Path, keep_as: Path) -> None:
-    """Put a file's state in the database, in one transaction, and what was there in `keep_as`."""
+def replace_state(
+    lease: Lease, file: Path, keep_as: Path, state: Path, queues: Iterable[str]
+) -> None:
+    """Put a file's state in the database, in one transaction, and what was there in `keep_as`.
+
+    The named queues then belong to the daemon of the folder `state`.
+    """
 
     def write(session: Connection) -> None:
         if any(session.execute("SELECT 1 FROM records UNION ALL SELECT 1 FROM finished LIMIT 1")):
             export(session, keep_as)
-        session.execute("TRUNCATE records, finished, queues")
+        session.execute("TRUNCATE records, finished")
+        session.executemany(CLAIM, [(queue, name_of_daemon(state)) for queue in queues])
         with reading(file, SCHEMA) as source:
             copy_state(source, session)
 

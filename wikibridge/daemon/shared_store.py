@@ -29,7 +29,11 @@ WEDGED_AFTER = 60
 CLOSING_PATIENCE = 3
 
 NO_ANSWER_YET = "the database has not answered yet"
-_CLAIM = "INSERT INTO queues VALUES (?, ?) ON CONFLICT (manager) DO UPDATE SET home = excluded.home"
+CLAIM = "INSERT INTO queues VALUES (?, ?) ON CONFLICT (manager) DO UPDATE SET home = excluded.home"
+
+
+def name_of_daemon(folder: Path) -> str:
+    return f"{socket.gethostname()}:{folder.resolve()}"
 
 
 class SharedStore(store.Store):
@@ -37,7 +41,7 @@ class SharedStore(store.Store):
 
     def __init__(self, database: Postgres, folder: Path, seconds: float) -> None:
         super().__init__(database, None)
-        self.name = f"{socket.gethostname()}:{folder}"
+        self.name = name_of_daemon(folder)
         self.lease = Lease(database, SHARED_SCHEMA, self.name, seconds)
         self.won = self.loaded = self.ready = False
         """The steps of a take-over: it has the lease, it has the state, and it may act."""
@@ -100,10 +104,12 @@ class SharedStore(store.Store):
         self._prune_before = before
         return False
 
-    def claim_queue(self, manager: str, *, is_here: bool) -> None:
-        home = self._homes.get(manager, self.name)
-        if home != self.name and not is_here:
-            raise StoreError(f"its queue is on {home}, and runs only while the daemon there leads")
+    def claim_queue(self, manager: str) -> None:
+        if (home := self._homes.get(manager, self.name)) != self.name:
+            raise StoreError(
+                f"its queue is on {home}, and runs only while the daemon there leads. To move it"
+                " here, use `wikibridge backup` and `restore`"
+            )
         with self._mutex:
             self._homes[manager] = self._claims[manager] = self.name
 
@@ -195,7 +201,7 @@ class SharedStore(store.Store):
 
     def _write(self, changes: Changes, claims: dict[str, str], connection: Connection) -> None:
         store.put(connection, changes)
-        connection.executemany(_CLAIM, claims.items())
+        connection.executemany(CLAIM, claims.items())
         if self._prune_before and not store.prune(connection, self._prune_before):
             self._prune_before = 0
 

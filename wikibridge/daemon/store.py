@@ -66,7 +66,7 @@ class Store:
     """Writes `wikibridge.db`. With no connection, as under SERVERMODE TEST, it writes nothing."""
 
     def __init__(self, path: Location, connection: sqlite3.Connection | None) -> None:
-        self.path: Any = path
+        self.path = path
         self._connection = connection
         self._failure = ""
         self._pending = Changes({}, [])
@@ -118,8 +118,8 @@ class Store:
         with self._transaction(self._connection, "prune"):
             return prune(self._connection, before)
 
-    def claim_queue(self, manager: str, *, is_here: bool) -> None:
-        """Note that a local or pilot queue is on this host. Raises StoreError if it is not."""
+    def claim_queue(self, manager: str) -> None:
+        """Note that a local or pilot queue is this daemon's. Raises StoreError if not."""
 
     @contextlib.contextmanager
     def _transaction(

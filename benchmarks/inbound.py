@@ -114,12 +114,12 @@ def connected(cluster, policy="", depth=1):
             daemon.wait()
 
 
-def burst(nodes=1000, jobs=15_000):
+def burst(nodes=1000, jobs=15_000, policy=""):
     """Starts a second, from the answer that lists the jobs to the last STARTJOB."""
     cluster = rmload.Cluster(nodes, seed=1)
     for _ in range(jobs):
         cluster.submit(tasks=1)
-    with connected(cluster) as (manager, _, _):
+    with connected(cluster, policy) as (manager, _, _):
         listed = manager.polled
         while cluster.pending:
             last, _ = manager.answer()
@@ -150,9 +150,9 @@ def time_one_start(manager):
     return 1e3 * taken
 
 
-def latency(nodes=1000, waiting=2000, samples=1000):
+def latency(nodes=1000, waiting=2000, samples=1000, policy=""):
     """The median and the 99th percentile, for a job that backfills past the whole queue."""
-    with connected(crowded(nodes, waiting)) as (manager, _, _):
+    with connected(crowded(nodes, waiting), policy) as (manager, _, _):
         time_one_start(manager)
         times = [time_one_start(manager) for _ in range(samples)]
     return statistics.median(times), statistics.quantiles(times, n=100)[98]

@@ -7,6 +7,8 @@ import signal
 import threading
 import time
 
+import pytest
+
 from tests.support import load
 from tests.support.daemon import DaemonProcess, eventually
 from tests.support.postgres import PASSWORD, Relay
@@ -18,6 +20,9 @@ from wikibridge.errors import WikibridgeError
 
 FAULTS = ("kill", "freeze", "cut", "restart", "crash", "hang")
 """The first three strike the leader, and the others the database."""
+thorough = pytest.mark.skipif(
+    not os.environ.get("WIKIBRIDGE_THOROUGH"), reason="set WIKIBRIDGE_THOROUGH=1"
+)
 
 
 class Member(DaemonProcess):
@@ -37,6 +42,10 @@ class Member(DaemonProcess):
     def __exit__(self, *_):
         self.kill()
         self.relay.__exit__()
+
+    def command(self, name, *words, **options):
+        """The config names no port for the database, so a command needs the relay's too."""
+        return super().command(name, *words, env=self._env, **options)
 
     def role(self):
         """`leader` or `standby`, or None while it is neither in good order."""

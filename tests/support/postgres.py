@@ -79,10 +79,16 @@ class PostgresServer:
             self.process.wait()
 
     def database(self, options=""):
-        """Make an empty database, owned by a role with no other rights."""
-        name = f"state{next(self._names)}"
-        self.sql(f"CREATE DATABASE {name} OWNER maui {options}")
-        return Postgres(f"postgresql://maui@127.0.0.1:{self.port}/{name}", PASSWORD)
+        """Make an empty place for state, owned by a role with no other rights.
+
+        It is a schema, which is quicker to make, unless there are options for CREATE DATABASE.
+        """
+        name, start = f"state{next(self._names)}", f"postgresql://maui@127.0.0.1:{self.port}"
+        if options:
+            self.sql(f"CREATE DATABASE {name} OWNER maui {options}")
+            return Postgres(f"{start}/{name}", PASSWORD)
+        self.sql(f"CREATE SCHEMA {name} AUTHORIZATION maui")
+        return Postgres(f"{start}/postgres?options=-csearch_path%3D{name}", PASSWORD)
 
     def sql(self, statement):
         return sql(Postgres(f"postgresql://postgres@127.0.0.1:{self.port}", PASSWORD), statement)

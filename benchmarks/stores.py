@@ -1,0 +1,27 @@
+"""Times SQLite and a PostgreSQL on this machine: a burst of starts, and single ones.
+
+python -m benchmarks.stores
+"""
+
+import statistics
+
+from benchmarks import inbound
+from tests.support.postgres import PASSWORD, PostgresServer
+
+RUNS = 3
+
+
+def main():
+    with PostgresServer() as server:
+        stores = {
+            "SQLite": lambda: "",
+            "PostgreSQL": lambda: f"STATEDB {server.database()}&password={PASSWORD}\n",
+        }
+        for name, line in stores.items():
+            rate = statistics.median(inbound.burst(policy=line()) for _ in range(RUNS))
+            median, slow = inbound.latency(policy=line())
+            print(f"{name}: {rate:,.0f} starts/s; one start {median:.1f} ms, p99 {slow:.1f} ms")
+
+
+if __name__ == "__main__":
+    main()

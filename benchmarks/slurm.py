@@ -182,7 +182,7 @@ def measure(slurm, name, command):
 
 
 def cost(waiting=3000):
-    with private_cluster() as slurm:
+    with private_cluster(prolog=True) as slurm:
         fill(slurm, waiting)
         if baseline := os.environ.get("BASELINE"):
             measure(slurm, "baseline", [baseline])
@@ -190,7 +190,7 @@ def cost(waiting=3000):
 
 
 def deep():
-    with private_cluster() as slurm:
+    with private_cluster(prolog=True) as slurm:
         fill(slurm, 50_000)
         measure(slurm, "beside 50,000 jobs", WIKIBRIDGE)
     print(f"largest process: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10} MB")
@@ -206,7 +206,7 @@ def read_log(first=8000, count=200):
 
 def replay_under(mode, jobs):
     """Return each job's wait and run time, in the log's seconds."""
-    options = {"gate": mode == "GATE", "cpus": 25, "edits": [BACKFILL]}
+    options = {"gate": mode == "GATE", "prolog": mode == "GATE", "cpus": 25, "edits": [BACKFILL]}
     config = f"RMCFG[x] TYPE=SLURM MODE={mode}\nQUEUEPOLICY RECOMMENDED\n"
     with (
         private_cluster(**options) as slurm,

@@ -1,5 +1,6 @@
 """What the adapter sends to Slurm and when, in virtual time."""
 
+import re
 import time
 import zlib
 
@@ -10,6 +11,7 @@ from tests.slurm.recorded import RecordedSlurm
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.process import NotRunError, TimedOutError
 from wikibridge.adapters.slurm.client import TRIES, Client, Update
+from wikibridge.adapters.slurm.jobs import Translator
 from wikibridge.model import Annotate, Cancel, JobState, Share, Start, Status
 
 
@@ -154,7 +156,7 @@ async def test_starts_go_in_one_process_and_each_error_finds_its_job():
     )
     slurm.answers["change"] = (1, b"", errors.encode())
     slurm.calls.clear()
-    outcomes = await adapter.execute([start(job) for job in jobs])
+    outcomes = await adapter.execute([*map(start, jobs, ["n2", "n2", "n2", "n3"])])
     assert [(each.status, each.passing) for each in outcomes] == [
         (Status.DONE, False),
         (Status.REFUSED, True),
@@ -183,6 +185,7 @@ async def test_text_that_scontrol_would_misread_on_a_line_goes_as_an_argument(te
     [
         ("held", ["n2"], "held"),
         ("plain", ["n4"], "drained"),
+        ("tasks", ["n2"] * 6, "too few free CPUs"),
         ("plain", ["n2", "n3"], "has 1 tasks, not 2"),
         ("nodes", ["n2", "n2"], "does not allow 1 nodes"),
         ("hosts", ["n2", "n3"], "--nodelist"),
@@ -201,6 +204,15 @@ async def test_other_refusals():
     outcomes = await adapter.execute([start(job), start(job), Cancel("77"), Annotate("7", "x")])
     assert [each.status for each in outcomes] == [Status.DONE, *[Status.REFUSED] * 3]
     assert len(slurm.sent) == 1
+
+
+async def test_a_start_needs_cpus_that_are_free_or_about_to_be():
+    slurm, adapter = await polled("plain", "wide", "failed")
+    begin = start(slurm.id("plain"), "n1")
+    outcomes = await adapter.execute([begin, Cancel(slurm.id("wide")), begin])
+    assert [each.status for each in outcomes] == [Status.REFUSED, Status.DONE, Status.DONE]
+    [outcome] = await adapter.execute([Cancel(slurm.id("failed"))])
+    assert outcome.message == "the job has ended"
 
 
 async def test_a_start_names_one_partition_and_never_the_number_of_nodes():
@@ -256,7 +268,7 @@ async def test_a_start_is_undone_in_two_steps(autojump_clock, reason, patience):
     assert (waiting.state, waiting.attempts) == (JobState.IDLE, 1)
     assert "did not start it on n2" in waiting.blocked
     assert slurm.sent[1:] == [
-        f"release {job}",
+        f"update JobId={job} Priority=1 Nice=0",
         f"update JobId={job} Partition=other,main ReqNodeList= AdminComment=",
     ]
     await trio.sleep(2)
@@ -272,7 +284,9 @@ async def test_a_job_that_starts_while_being_undone_is_not_shrunk(autojump_clock
     slurm.records["plain"] |= {"Licenses": "gate", "State": "RUNNING", "NodeList": "n2"}
     [job] = (await adapter.poll()).jobs
     assert (job.state, job.attempts, job.blocked) == (JobState.RUNNING, 0, "")
-    assert slurm.sent == [f"update JobId={job.id} Licenses=gate", f"release {job.id}"]
+    assert slurm.sent == [
+        f"update JobId={job.id} {each}" for each in ("Licenses=gate", "Priority=1 Nice=0")
+    ]
 
 
 async def test_what_the_owner_changed_after_a_start_is_kept():
@@ -454,3 +468,30 @@ async def test_slow_polls_of_a_restless_cluster_take_a_third_of_the_time(autojum
             await adapter.poll()
             polls += 1
     assert 62 <= polls <= 74
+
+
+@pytest.mark.parametrize("reason", ["Priority", "Licenses"])
+async def test_slurms_reason_excuses_a_job_from_a_limit_only_after_a_pass(autojump_clock, reason):
+    slurm = RecordedSlurm().only("tasks")
+    slurm.edit("partition", "MaxTime=UNLIMITED", "MaxTime=00:05:00")
+    slurm.records["tasks"]["Reason"] = reason
+    adapter, slurm.calm = slurm.adapter(), True
+
+    async def after_a_pass():
+        await trio.sleep(1)
+        slurm.texts["sdiag"] = re.sub(r"Total cycles: *", "Total cycles: 9", slurm.texts["sdiag"])
+        return (await adapter.poll()).jobs
+
+    [job] = (await adapter.poll()).jobs
+    assert (job.blocked, job.wclimit) == ("partition main allows a job only 00:05:00", 600)
+    assert not await after_a_pass(), "that pass may have come before the job"
+    [job] = await after_a_pass()
+    assert (job.blocked, job.wclimit) == ("", 600)
+
+
+async def test_a_floating_reservation_changes_no_job(monkeypatch):
+    slurm, adapter = await polled("plain", "reserved")
+    start = re.search(r"=course StartTime=(\d+)", slurm.texts["reservation"])[1]
+    slurm.edit("reservation", f"=course StartTime={start}", f"=course StartTime={int(start) + 1}")
+    monkeypatch.delattr(Translator, "entry")
+    assert [span.start for span in (await adapter.poll()).reservations] == [int(start) + 1]

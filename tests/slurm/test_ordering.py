@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.slurm.recorded import RecordedSlurm
+from wikibridge.adapters.slurm import ordering
 from wikibridge.adapters.slurm.ordering import BY_FACTOR, DIRECT, MOST_RANKED, descending
 
 BANDS = st.sampled_from([BY_FACTOR, DIRECT])
@@ -40,3 +41,15 @@ async def test_a_held_job_is_not_touched_and_the_same_order_costs_nothing(plugin
         await adapter.order(jobs)
     assert [line.split()[1] for line in slurm.sent] == [f"JobId={job}" for job in jobs[::2]]
     assert all(f" {field}=" in line for line in slurm.sent)
+
+
+async def test_a_job_that_falls_behind_gets_its_old_priority_without_a_release(monkeypatch):
+    monkeypatch.setattr(ordering, "MOST_RANKED", 1)
+    slurm = RecordedSlurm().only("plain", "once")
+    slurm.edit("config", "= lua", "= (null)")
+    slurm.edit("config", "priority/multifactor", "priority/basic")
+    adapter, jobs = slurm.adapter(mode="PRIORITY"), [*map(slurm.id, ("once", "plain"))]
+    await adapter.poll()
+    for order in (jobs, jobs[::-1], jobs[::-1]):
+        await adapter.order(order)
+    assert slurm.sent[2:] == [f"update JobId={jobs[0]} Priority=1"]

@@ -10,6 +10,7 @@ from tests.slurm.recorded import RELEASES, RecordedSlurm
 from wikibridge.adapters.slurm.features import UnsupportedError, read_features
 from wikibridge.adapters.slurm.gres import UNCOUNTED, read_gres
 from wikibridge.model import Bound, JobState, NodeState, Quota, Request, Share
+from wikibridge.scheduler.state.job_arrays import MORE_ELEMENTS
 
 X86, FAST = frozenset({"x86"}), frozenset({"fast"})
 REQUESTS = {
@@ -218,7 +219,9 @@ async def test_many_huge_arrays_stay_within_bounds():
     slurm.records["array"]["ArrayTaskID"] = "0-3999999"
     for number in range(101, 700):
         slurm.copy("array", number)
-    assert len((await slurm.adapter().poll()).jobs) == 600 * 10
+    jobs = (await slurm.adapter().poll()).jobs
+    assert len(jobs) == 600 * 10
+    assert {job.id.partition("_")[2] for job in jobs if MORE_ELEMENTS in job.extra} == {"9"}
 
 
 @pytest.mark.parametrize(
@@ -284,14 +287,66 @@ def test_a_constraint_that_would_explode_is_refused(text):
         read_features(text)
 
 
-async def test_a_job_with_very_many_optional_choices_keeps_one_to_wait_for():
-    slurm = RecordedSlurm().only("bare-range")
+def with_switches(slurm, **leaves):
     slurm.texts["config"] += "TopologyPlugin = topology/tree\n"
-    slurm.texts["topology"] = "".join(f"SwitchName=s{n} Nodes=m{n}\n" for n in range(300))
-    slurm.texts["topology"] += "SwitchName=top Nodes=n[1-4] Switches=s[0-299]\n"
-    slurm.records["bare-range"] |= {"ReqSwitch": "1", "Partition": "main,other"}
-    slurm.set_details("bare-range", NumNodes="2-32")
-    assert (await read(slurm))[0]["bare-range"].requests[0].tasks == 2
+    lines = [f"SwitchName={name} Nodes={nodes}\n" for name, nodes in leaves.items()]
+    top = f"SwitchName=top Nodes=n[1-4] Switches={','.join(leaves)}\n"
+    slurm.texts["topology"] = "".join([*lines, top])
+    return slurm
+
+
+async def test_switches_and_preferences_reach_the_scheduler():
+    slurm = with_switches(RecordedSlurm().only("nodes"), a="n[1-2]", b="n[3-4]", c="n[")
+    for record in slurm.records.values():
+        record |= {"ReqSwitch": "1", "Wait4Switch": "00:04:00", "Prefer": "fast|[a|b]"}
+    jobs, nodes = await read(slurm)
+    assert (jobs["nodes"].switches, jobs["nodes"].switch_wait) == (1, 240)
+    assert set(jobs["nodes"].prefer) == {FAST, frozenset("a"), frozenset("b")}
+    assert nodes["n1"].features == {"x86", "switch-a", "switch-top"}
+
+
+@pytest.mark.parametrize(
+    ("wish", "nodes"),
+    [({}, 3), ({"ReqSwitch": "1"}, 2), ({"ReqSwitch": "2"}, 3), ({"Prefer": "switch-a"}, 2)],
+)
+async def test_a_range_of_nodes_gives_way_to_a_wish(wish, nodes):
+    slurm = with_switches(RecordedSlurm().only("bare-range"), a="n[1-2]", b="n[3-4]")
+    slurm.set_node("n1", CPUAlloc=0)
+    slurm.records["bare-range"] |= wish
+    assert (await read(slurm))[0]["bare-range"].tasks == nodes
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new", "blocked"),
+    [
+        ("reservation", "=course StartTime=", "=course StartTime=x", "reserved"),
+        ("reservation", "Nodes=n2", "Nodes=n[2", "reserved"),
+        ("licenses", "=lic Total=", "=lic Total=x", "licence"),
+        ("partition", "State=UP", "", "tasks"),
+    ],
+)
+async def test_an_odd_part_of_the_site_blocks_only_the_jobs_that_name_it(text, old, new, blocked):
+    slurm = RecordedSlurm().only("plain", "reserved", "licence", "tasks")
+    for name, record in slurm.records.items():
+        record["Partition"] = "main" if name == "tasks" else "other"
+    adapter = slurm.adapter()
+    await adapter.poll()
+    slurm.edit(text, old, new, 1)
+    report = await adapter.poll()
+    assert [job.name for job in report.jobs if "cannot be read" in job.blocked] == [blocked]
+    assert report.reservations is None, "its nodes stay reserved"
+
+
+@pytest.mark.parametrize(
+    ("limit", "least", "expected"),
+    [("N/A", "N/A", 300), ("9:00", "2:00", 300), ("9:00", "N/A", 540)],
+)
+async def test_a_partition_cuts_a_time_limit_down_only_if_the_job_allows(limit, least, expected):
+    slurm = RecordedSlurm().only("plain")
+    slurm.edit("partition", "MaxTime=UNLIMITED", "MaxTime=00:05:00")
+    slurm.records["plain"] |= {"TimeLimit": limit, "MinTime": least}
+    job = (await read(slurm))[0]["plain"]
+    assert (job.wclimit, bool(job.blocked)) == (expected, expected > 300)
 
 
 async def test_a_false_record_of_a_job_that_was_not_asked_for_is_not_believed():

@@ -8,9 +8,9 @@ import trio
 
 from tests.support.contract import AdapterContract, Cluster, reach
 from tests.support.daemon import eventually
-from tests.support.slurm import private_cluster
+from tests.support.slurm import THOROUGH, private_cluster
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
-from wikibridge.adapters.slurm import SlurmAdapter, starts
+from wikibridge.adapters.slurm import SlurmAdapter, reader, starts
 from wikibridge.adapters.slurm.client import Client
 from wikibridge.adapters.slurm.gate import Gate
 from wikibridge.model import Cancel, JobState, Quota, Requeue, Resume, Share, Start, Status, Suspend
@@ -82,6 +82,13 @@ class TestContract(AdapterContract):
         return RealCluster(slurm)
 
 
+@THOROUGH
+class TestContractOfALongQueue(TestContract):
+    @pytest.fixture(autouse=True)
+    def long(self, monkeypatch):
+        monkeypatch.setattr(reader, "LONG_QUEUE", 0)
+
+
 async def test_owners_cannot_pass_the_gate(slurm):
     jobs = [slurm.sbatch(*options) for options in [(), ("-L", "gate:0"), ("-L", "lic"), ("-H",)]]
     for change in ("Licenses=", "Licenses=gate:0", "Priority=9", "Reservation=gate"):
@@ -116,24 +123,60 @@ async def test_jobs_that_share_a_node_in_one_batch_all_start(slurm):
         assert [slurm.show(job)["NodeList"] for job in (wide, small)] == ["n[1-2]", "n1"]
 
 
-async def test_a_job_starts_on_a_node_that_it_does_not_prefer(slurm):
+async def test_a_job_starts_against_its_wishes_and_has_them_again_after_a_requeue(slurm):
     async with watching() as watcher:
-        job = await run(slurm, watcher, "--prefer=fast", n1=1)
+        job = await run(slurm, watcher, "-N2", "--prefer=fast", "--switches=1@2", n1=1, n2=1)
         assert slurm.states()[job] == "RUNNING"
         assert await watcher.do(Requeue(job)) == DONE
         await watcher.job(job, IDLE)
-        assert slurm.show(job)["Prefer"] == "fast"
+        shown = slurm.show(job)
+        assert (shown["Prefer"], shown["Switches"]) == ("fast", "1@00:02:00")
+    async with watching() as watcher:
+        seen = await watcher.job(job, IDLE)
+        assert (seen.prefer, seen.switches, seen.switch_wait) == (({"fast"},), 1, 120)
+
+
+async def test_only_our_own_requeue_keeps_a_jobs_place(slurm):
+    async with watching() as watcher:
+        ours, owners = await run(slurm, watcher, n1=1), await run(slurm, watcher, n1=1)
+        queued = {job: watcher.view.jobs[job].queue_time for job in (ours, owners)}
+        await trio.sleep(1.1)
+        assert await watcher.do(Requeue(ours)) == DONE
+        slurm.scontrol(f"requeue {owners}", user="alice")
+        await watcher.job(ours, IDLE)
+    async with watching() as watcher:
+        assert (await watcher.job(ours, IDLE)).queue_time == queued[ours]
+        assert (await watcher.job(owners, IDLE)).queue_time > queued[owners]
+
+
+async def test_a_hold_that_comes_just_before_we_take_back_a_priority_stays(slurm):
+    class Overtaken(Client):
+        async def update(self, updates):
+            if any(update.words[0] == "release" or "Nice=7" in update.words for update in updates):
+                slurm.scontrol(f"hold {job}", user="alice")
+            return await super().update(updates)
+
+    async with reach(SlurmAdapter(Overtaken(30), Gate("gate"), 0), "in-process") as watcher:
+        job = slurm.sbatch("--nice=7")
+        await watcher.job(job, IDLE)
+        assert await watcher.do(start(job, n1=1)) == DONE
+        await confirmed(watcher)
+        slurm.scontrol(f"requeue {job}", user="alice")
+        assert (await watcher.job(job, HOLD)).nice == 7
+        assert slurm.show(job)["Priority"] == "0"
 
 
 async def test_a_start_on_busy_nodes_is_undone_and_holds_up_no_other(slurm, impatient):
     async with watching() as watcher:
-        hog = await run(slurm, watcher, "-n4", n4=4)
+        hog = slurm.sbatch("-n4", "-wn4")
         job = slurm.sbatch("-p", "other,main", "-N1-3", "-n5", "-w", "n3", "-x", "n1", "-L", "lic")
         slurm.run("scontrol", "update", f"JobId={job}", 'AdminComment=the "site\'s" text')
         other = slurm.sbatch()
         await watcher.job(other, IDLE)
         before = request_of(slurm, job)
         request = watcher.view.jobs[job].requests
+        slurm.scontrol(f"update JobId={hog} Licenses=")
+        slurm.wait_for("RUNNING", hog)
 
         assert await watcher.do(start(job, n4=1, n3=4), start(other, n1=1)) == DONE * 2
         waiting = await watcher.job(job, IDLE)
@@ -154,13 +197,13 @@ async def test_a_start_on_busy_nodes_is_undone_and_holds_up_no_other(slurm, impa
 
 
 async def test_a_start_on_too_few_nodes_does_not_leave_the_job_held(slurm, impatient):
-    job = slurm.sbatch("-n6")
+    job = slurm.sbatch("-n2", "--mem-per-cpu=3000")
     async with watching() as watcher:
         await watcher.job(job, IDLE)
-        assert await watcher.do(start(job, n1=6)) == DONE
+        assert await watcher.do(start(job, n1=2)) == DONE
         assert "BadConstraints" in (await watcher.job(job, IDLE)).blocked
         await watcher.until(lambda: not watcher.view.jobs[job].blocked)
-        assert await watcher.do(start(job, n1=4, n2=2)) == DONE
+        assert await watcher.do(start(job, n1=1, n2=1)) == DONE
         slurm.wait_for("RUNNING", job)
 
 

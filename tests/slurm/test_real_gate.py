@@ -13,9 +13,11 @@ from tests.support.contract import reach
 from tests.support.daemon import DaemonProcess, eventually, free_port
 from tests.support.slurm import THOROUGH, USERS, release
 from wikibridge.adapters.slurm import SlurmAdapter
-from wikibridge.adapters.slurm.checks import LOSES_LICENCES
+from wikibridge.adapters.slurm.checks import LOSES_LICENCES, lua_script
 from wikibridge.adapters.slurm.client import Client
 from wikibridge.adapters.slurm.gate import Gate
+from wikibridge.adapters.slurm.handback import hand_back
+from wikibridge.adapters.slurm.listing import Listing
 from wikibridge.model import Annotate, JobState, Requeue
 
 pytestmark = THOROUGH
@@ -169,3 +171,19 @@ async def test_no_update_makes_slurm_count_the_tasks_afresh(slurm, ask):
         # 22.05 itself rounds the tasks up when it allocates.
         assert shown["NumTasks"] == tasks or release() < (23,)
         assert shown["ReqNodeList"] == "(null)" and int(shown["Priority"]) < 1000
+
+
+async def test_a_lua_that_makes_no_release_leaves_the_old_priority_and_the_nice_value(new_slurm):
+    slurm = new_slurm(
+        files={"job_submit.lua": lua_script(Gate("gate")).replace("if lowers", "if false")}
+    )
+    async with watching() as watcher:
+        job = await run(slurm, watcher, "--nice=7", n1=1)
+        assert await watcher.do(Requeue(job)) == DONE
+        await watcher.job(job, IDLE)
+    async with watching() as watcher:
+        assert (await watcher.job(job, IDLE)).nice == 7
+    assert slurm.show(job)["Priority"] == "1"
+    client = Client(30)
+    await hand_back(client, Gate("gate"), Listing(client))
+    assert slurm.show(job)["Nice"] == "7" and not slurm.show(job).get("AdminComment")

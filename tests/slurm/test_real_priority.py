@@ -1,10 +1,17 @@
 """MODE=PRIORITY on a real Slurm that has never heard of the gate."""
 
+import re
+
 import pytest
 
 from tests.support.daemon import DaemonProcess, eventually
 from tests.support.real_cluster import reason
 from tests.support.slurm import THOROUGH
+from wikibridge.adapters.slurm import SlurmAdapter
+from wikibridge.adapters.slurm.client import Client, Update
+from wikibridge.adapters.slurm.gate import Gate
+from wikibridge.adapters.slurm.handback import hand_back
+from wikibridge.adapters.slurm.listing import Listing
 from wikibridge.cli.main import main
 
 pytestmark = THOROUGH
@@ -64,6 +71,9 @@ def test_commands_say_what_they_cannot_know_and_the_order_is_handed_back(
         for words in (["showstart", first], ["sethold", first], ["runjob", first], ["showbf"]):
             done = daemon.command(*words)
             assert "starts jobs itself" in done.stdout + done.stderr, words
+        shown = daemon.command("checkjob", first).stdout
+        assert "number 2 in the order" in shown and not re.search("(?i)start (on|in)|likely", shown)
+        assert not re.search(r"\d\*", daemon.command("diagnose", "-p").stdout)
         listing = daemon.command("showq")
         assert "only orders them" in listing.stdout + listing.stderr
         assert not daemon.events("start")
@@ -71,3 +81,23 @@ def test_commands_say_what_they_cannot_know_and_the_order_is_handed_back(
     shown = slurm.show(second)
     assert shown["Nice"] == "3" and not shown.get("AdminComment")
     assert int(shown["Priority"]) <= int(slurm.show(first)["Priority"])
+
+
+async def test_a_hold_placed_during_the_hand_back_stays(new_slurm):
+    slurm = new_slurm(gate=False, edits=[("multifactor", "basic")])
+    slurm.scontrol("update PartitionName=main State=DOWN")
+    first, second = (slurm.sbatch("--nice=3") for _ in range(2))
+    adapter = SlurmAdapter(Client(30), Gate("gate"), 0, "PRIORITY")
+    await adapter.poll()
+    await adapter.order([first, second])
+
+    class Overtaken(Client):
+        async def update(self, updates):
+            if Update(first) in updates:
+                slurm.scontrol(f"hold {second}", user="alice")
+            return await super().update(updates)
+
+    client = Overtaken(30)
+    await hand_back(client, Gate("gate"), Listing(client))
+    assert (slurm.show(first)["Nice"], slurm.show(second)["Priority"]) == ("3", "0")
+    assert not slurm.show(second).get("AdminComment")

@@ -9,6 +9,7 @@ import pytest
 from tests.support.daemon import DaemonProcess, eventually
 from tests.support.real_cluster import reason, started
 from tests.support.slurm import BACKFILL, THOROUGH, release
+from wikibridge.protocol.hosts import expand_hosts
 
 pytestmark = THOROUGH
 TREE = "SwitchName=s1 Nodes=n[1-2]\nSwitchName=s2 Nodes=n[3-4]\n"
@@ -83,6 +84,19 @@ def test_a_partitions_limits_on_time_and_nodes(own_slurm, serve):
         own_slurm.wait_for("RUNNING", never)
 
 
+def test_a_job_that_an_administrator_lets_past_a_limit_runs_for_all_its_time(new_slurm, serve):
+    slurm = new_slurm(edits=[("bf_interval=-1", "bf_interval=-1,sched_interval=2")])
+    slurm.scontrol("update PartitionName=other MaxTime=10")
+    with serve() as daemon:
+        daemon.until_up()
+        job = [slurm.sbatch("-p", "other", "-t60") for _ in range(5)][-1]
+        reason(daemon, job, "partition other allows a job only 00:10:00")
+        assert "of 1:00:00" in daemon.command("checkjob", job).stdout
+        slurm.scontrol(f"update JobId={job} TimeLimit=70")
+        slurm.wait_for("RUNNING", job)
+        assert started(daemon) == [job] and "of 1:10:00" in daemon.command("checkjob", job).stdout
+
+
 def test_licences_are_planned_ahead(own_slurm, serve):
     first = own_slurm.sbatch("-L", "lic", "-t10")
     with serve() as daemon:
@@ -131,6 +145,38 @@ def test_the_switch_topology(new_slurm, serve, top):
         slurm.run("scancel", hogs[1])
         slurm.wait_for("RUNNING", pair)
         assert slurm.show(pair)["NodeList"] == "n[3-4]"
+
+
+def test_a_job_holds_out_for_its_switches_only_as_long_as_it_says(new_slurm, serve):
+    files = {"topology.conf": TREE + "SwitchName=top Switches=s[1-2]\n"}
+    slurm = new_slurm(lines="TopologyPlugin=topology/tree\n", files=files)
+    hogs = [slurm.sbatch("-w", node, "--exclusive", "-t10") for node in ("n2", "n3")]
+    with serve() as daemon:
+        slurm.wait_for("RUNNING", *hogs)
+        patient, hasty, two = (
+            slurm.sbatch("-N2", "-t10", f"--switches={ask}") for ask in ("1@4", "1@0", "2@4")
+        )
+        slurm.wait_for("RUNNING", hasty, two)
+        reason(daemon, patient, "holds out")
+        slurm.scontrol(f"update JobId={patient} wait-for-switch=1")
+        slurm.wait_for("RUNNING", patient)
+        assert {slurm.show(job)["NodeList"] for job in (patient, hasty, two)} == {"n[1,4]"}
+        ranged = slurm.sbatch("-N1-2", "-t10", "--switches=1@4")
+        slurm.wait_for("RUNNING", ranged)
+        assert slurm.show(ranged)["NumNodes"] == "1"
+
+
+@pytest.mark.parametrize("feature", ["fast", "slow"])
+def test_a_job_gets_the_nodes_that_it_prefers_if_they_have_room(new_slurm, serve, feature):
+    slurm = new_slurm(edits=[("Features=x86\n", "Features=x86,slow\n")])
+    wanted = {"fast": {"n3", "n4"}, "slow": {"n1", "n2"}}[feature]
+    with serve():
+        ranged = slurm.sbatch("-N1-4", "-t9", f"--prefer={feature}")
+        slurm.wait_for("RUNNING", ranged)
+        assert set(expand_hosts(slurm.show(ranged)["NodeList"])) == wanted
+        jobs = [slurm.sbatch("-N1", "-n3", "-t9", f"--prefer={feature}") for _ in range(3)]
+        slurm.wait_for("RUNNING", *jobs)
+        assert [slurm.show(job)["NodeList"] in wanted for job in jobs] == [True, True, False]
 
 
 def test_an_exclusive_job_goes_to_an_idle_node(new_slurm, serve):

@@ -1,9 +1,9 @@
 """Today's Slurm, driven through its commands.
 
-Reading: `watch` tells from sdiag's counters what kind of thing has changed. `listing` then
-fetches the `records` of just the jobs that did, and `cluster` reads the `site`, its `nodes` and
-its `accounting` limits. All of it is text, since Slurm's JSON costs ten times as much and
-changes with each release.
+Reading: `watch` tells from sdiag's counters what kind of thing has changed, and `reader` decides
+how much to read for it. `listing` fetches the `records` of just the jobs that changed, and
+`cluster` reads the `site`, its `nodes` and its `accounting` limits. All of it is text, since
+Slurm's JSON costs ten times as much and changes with each release.
 
 Translating: a record may be run in several ways, such as in either of two partitions. `requests`
 and `choices` list those ways, and `queue` offers the scheduler the one that has room.

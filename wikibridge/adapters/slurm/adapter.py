@@ -13,6 +13,7 @@ from wikibridge.adapters.base import Adapter, ManagerError, UnfitManagerError
 from wikibridge.adapters.process import NotRunError
 from wikibridge.adapters.registry import Context
 from wikibridge.adapters.slurm import checks
+from wikibridge.adapters.slurm.admission import Excuses
 from wikibridge.adapters.slurm.client import Client
 from wikibridge.adapters.slurm.cluster import Cluster
 from wikibridge.adapters.slurm.commenter import Commenter
@@ -22,8 +23,9 @@ from wikibridge.adapters.slurm.gate import Gate
 from wikibridge.adapters.slurm.listing import Listing
 from wikibridge.adapters.slurm.ordering import reorder
 from wikibridge.adapters.slurm.queue import Queue
+from wikibridge.adapters.slurm.reader import Reader
 from wikibridge.adapters.slurm.starts import LONGEST_SILENCE, Starts
-from wikibridge.adapters.slurm.watch import SHARE, News, Watch
+from wikibridge.adapters.slurm.watch import News, Watch
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.config import ManagerSettings
 from wikibridge.model import (
@@ -45,10 +47,6 @@ Mode: TypeAlias = Literal["WATCH", "PRIORITY", "GATE"]
 
 RENEW_WITHIN = 180 * 86400
 """An "infinite" reservation lasts 365 days."""
-READ_ALL_EVERY = 300
-"""Seconds after which everything is read again, in case a change has moved no counter."""
-QUICK_ENOUGH = 0.5
-"""A reading of everything that takes longer than this is paced apart from the other polls."""
 
 log = structlog.get_logger()
 
@@ -69,17 +67,22 @@ class SlurmAdapter(Adapter):
         self.capabilities = Capabilities(starts_jobs=mode == "PRIORITY")
         self._client, self._gate, self._uid, self._mode = client, gate, uid, mode
         self._lock = trio.Lock()
-        self._tracker, self._cluster, self._listing = Tracker(), Cluster(client), Listing(client)
+        self._tracker, self._cluster = Tracker(), Cluster(client)
+        self._listing = Listing(client, follows_priorities=mode == "PRIORITY")
         self._watch = Watch(client, self._lock, self._least_news, self._due)
         self._starts = Starts(gate, self._watch.now, active=mode == "GATE")
-        self._queue = Queue(gate, self._starts, self._tracker, orders=mode == "PRIORITY")
+        excuses = Excuses(lambda: self._watch.last_pass)
+        self._queue = Queue(gate, self._starts, excuses, self._tracker, orders=mode == "PRIORITY")
         self._control = Control(
             client, gate, self._cluster, self._listing, self._queue, self._starts, self._tracker
         )
-        self._commenter = Commenter(client, self._listing, self._lock, self._is_changing)
-        self._read_all_at = self._read_all_after = self._next_renewal = -math.inf
-        self._edits_unread = True
-        self._site_stands_until = math.inf
+        self._reader = Reader(
+            self._cluster, self._listing, self._queue, self._watch, self._check_setup
+        )
+        self._commenter = Commenter(
+            client, self._listing, self._lock, self._is_changing, self._watch.is_eventful
+        )
+        self._next_renewal = -math.inf
 
     async def check(self) -> list[str]:
         """Return warnings, or raise UnfitManagerError, naming all that is missing."""
@@ -104,6 +107,9 @@ class SlurmAdapter(Adapter):
         task_status.started()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._commenter.run)
+            # Without the gate no start waits for us, and a scan would miss our changes of order.
+            if self._mode != "PRIORITY":
+                nursery.start_soon(self._reader.run)
             await self._watch.run()
 
     async def changed(self) -> None:
@@ -123,12 +129,9 @@ class SlurmAdapter(Adapter):
     async def poll(self, *, full: bool = False) -> Report:
         async with self._lock:
             await self._watch.before_poll()
-            try:
-                await self._read(full)
-            except BaseException:
-                self._edits_unread, self._read_all_after = True, -math.inf
-                raise
-            self._watch.news = News.NONE
+            flights = {job: self._queue.entries[job].record for job in self._starts.flights}
+            await self._reader.read(flights, full=full)
+            self._control.leaving.clear()
             self._translate()
             await self._repair()
             await self._renew_gate()
@@ -148,7 +151,7 @@ class SlurmAdapter(Adapter):
                     outcomes += [refusal("without the gate, Slurm itself starts jobs")] * len(run)
                 elif kind is Start:
                     starts = [each for each in run if isinstance(each, Start)]
-                    outcomes += await self._control.start(starts, recheck=self._edits_unread)
+                    outcomes += await self._control.start(starts, recheck=self._reader.unsure)
                 else:
                     moves = [each for each in run if isinstance(each, Suspend | Resume | Requeue)]
                     outcomes += [await self._control.move(each) for each in moves]
@@ -167,26 +170,24 @@ class SlurmAdapter(Adapter):
                 if record.number not in self._listing.stale
             ]
             changes = reorder(waiting, by_factor=self._cluster.config.has_site_factor)
-            updates = [update for change in changes for update in change.updates]
-            outcomes = iter(await self._client.update(updates))
-            for change in changes:
-                if {next(outcomes).status for _ in change.updates} == {Status.DONE}:
+            outcomes = await self._client.update([change.update for change in changes])
+            for change, outcome in zip(changes, outcomes, strict=True):
+                if outcome.status is Status.DONE:
                     fields = {"priority": change.priority, "admin_comment": change.comment}
                     self._listing.amend(change.record, **fields)
                 else:
                     self._listing.stale.add(change.record.number)
 
     def _least_news(self) -> News:
-        expectant = self._queue.unsettled or self._queue.in_transit or self._starts.flights
-        return News.PASS if expectant else News.STATES
+        return News.PASS if self._starts.flights else self._reader.least_news
 
     def _due(self) -> float:
-        return min(self._starts.due, self._read_all_after if self._edits_unread else math.inf)
+        return min(self._starts.due, self._reader.due)
 
     def _is_changing(self, number: int) -> bool:
         flights = map(self._queue.entries.get, self._starts.flights)
         return (
-            self._edits_unread
+            self._reader.unsure
             or number in self._listing.stale
             or any(e and e.record.number == number for e in flights)
         )
@@ -202,36 +203,10 @@ class SlurmAdapter(Adapter):
             lines = "".join(f"\n- {fault}" for fault in faults)
             raise UnfitManagerError(f"Slurm is not ready (see `wikibridge setup slurm`):{lines}")
 
-    async def _read(self, full: bool) -> None:
-        cluster, news, began = self._cluster, self._watch.news, trio.current_time()
-        self._edits_unread |= news is News.EDITS or began >= self._read_all_at
-        # Nodes come last: what a job has freed must not look taken until the next poll.
-        if full or (self._edits_unread and began >= self._read_all_after):
-            await cluster.read_setup()
-            self._check_setup()
-            self._watch.has_prolog = self._mode == "GATE" and checks.has_prolog(cluster.config)
-            await cluster.read_limits()
-            await self._listing.read_all()
-            await cluster.read_nodes()
-            ended = trio.current_time()
-            self._edits_unread, self._read_all_at = False, ended + READ_ALL_EVERY
-            self._read_all_after = began + max(ended - began - QUICK_ENOUGH, 0) / SHARE
-            self._watch.after_poll(min(ended - began, QUICK_ENOUGH))
-            return
-        flights = {job: self._queue.entries[job].record for job in self._starts.flights}
-        if news >= self._least_news() or flights or self._listing.stale:
-            await self._listing.read_changes(flights, reasons=bool(self._queue.unsettled))
-        site_changed = news >= News.STATES or self._watch.now() >= self._site_stands_until
-        await cluster.read_nodes(with_site=site_changed)
-        if site_changed:
-            self._check_setup()
-        self._watch.after_poll(trio.current_time() - began)
-
     def _translate(self) -> None:
         cluster, now = self._cluster, self._watch.now()
         spans = [each.span for each in cluster.site.reservations.values()]
-        # A reservation that recurs moves on when it ends.
-        self._site_stands_until = min((span.end for span in spans), default=math.inf)
+        self._watch.has_prolog = self._mode == "GATE" and checks.has_prolog(cluster.config)
         self._starts.silence = max(LONGEST_SILENCE, 2 * cluster.config.backfill_interval + 15)
         self._starts.only_backfills = checks.only_backfills(cluster.config)
         if self._mode == "PRIORITY":

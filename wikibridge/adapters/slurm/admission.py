@@ -4,14 +4,16 @@ import contextlib
 import grp
 import os
 import pwd
+from collections.abc import Callable
 
+import trio
 from msgspec.structs import replace
 
 from wikibridge.adapters.slurm.accounting import excess
 from wikibridge.adapters.slurm.cluster import Rules
 from wikibridge.adapters.slurm.records import JobRecord
 from wikibridge.adapters.slurm.site import AccessList, Partition
-from wikibridge.adapters.slurm.text import read_tres, words
+from wikibridge.adapters.slurm.text import read_licences, read_tres, words
 from wikibridge.text import format_duration
 
 _LIFTS = {
@@ -31,6 +33,11 @@ class Admission:
         """Say why the job, which needs this many nodes, cannot start in a partition."""
         accounting = self._rules.accounting
         partition = self.partition(record, name)
+        if unreadable := self._rules.site.unreadable:
+            named = [f"reservation {each}" for each in words(record.reservation)]
+            named += [f"licence {each}" for each in read_licences(record.licences)]
+            for subject in filter(unreadable.__contains__, [f"partition {name}", *named]):
+                return f"its {subject} cannot be read from Slurm: {unreadable[subject]}"
         if not partition.starts_jobs:
             return f"its partition {name} is not up"
         if partition.max_time and (record.least_time or record.time_limit) > partition.max_time:
@@ -91,6 +98,44 @@ class Admission:
         if record.user not in self._groups:
             self._groups[record.user] = _groups_of(record.user)
         return groups.admits(self._groups[record.user] | {record.group})
+
+
+class Excuses:
+    """Finds the jobs that an administrator has let past a limit, which only Slurm's reason shows.
+
+    A new or changed job has one of these reasons too, until Slurm's scheduler tests its limits.
+    So the reason counts only once a pass has been made since the job was first seen refused.
+    """
+
+    _ADMITTED = ("Licenses", "Resources", "Priority")
+
+    def __init__(self, last_pass: Callable[[], float]) -> None:
+        """`last_pass` gives a time after which Slurm's scheduler is known to have run."""
+        self._last_pass = last_pass
+        self._refusals: dict[int, tuple[str, float]] = {}
+        self._untested: set[int] = set()
+
+    def excuses(self, record: JobRecord, refusal: str) -> bool:
+        """`refusal` says why, by the limits as we read them, the job cannot start."""
+        if record.reason not in self._ADMITTED:
+            self.forget(record.number)
+            return False
+        known, since = self._refusals.get(record.number, ("", 0))
+        if known != refusal:
+            self._refusals[record.number] = refusal, (since := trio.current_time())
+            self._untested.add(record.number)
+        return since < self._last_pass()
+
+    def take_tested(self) -> set[int]:
+        """Return the jobs that a pass has tested since this was last called."""
+        last_pass = self._last_pass()
+        tested = {number for number in self._untested if self._refusals[number][1] < last_pass}
+        self._untested -= tested
+        return tested
+
+    def forget(self, number: int) -> None:
+        self._refusals.pop(number, None)
+        self._untested.discard(number)
 
 
 def _groups_of(user: str) -> frozenset[str]:

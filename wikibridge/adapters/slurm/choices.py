@@ -1,8 +1,9 @@
 """The ways in which Slurm might run a job, and which of them to offer the scheduler.
 
 The scheduler plans one request in one class. A job of Slurm's may leave much open: its partition,
-its number of nodes, how its GPUs lie, a reservation, a switch, a licence. Each combination is a
-`Choice`. The first that has room now is offered, or else the first that is worth waiting for.
+its number of nodes, how its GPUs lie, a reservation, a licence. Each combination is a `Choice`.
+The one offered is the first that has room now as the job would like it, or else the first that has
+room now at all, or else the first that is worth waiting for.
 """
 
 from collections import Counter
@@ -36,6 +37,7 @@ class Terms(Struct, frozen=True, cache_hash=True):
     licences: str
     length: int
     """Its time limit, if a magnetic reservation must last that long to take it in."""
+    prefer: str
 
 
 class Choice(Struct, frozen=True, cache_hash=True):
@@ -47,8 +49,9 @@ class Choice(Struct, frozen=True, cache_hash=True):
     length: int = 0
     optional: bool = False
     """It is taken only if it has room now."""
-    delay: int = 0
-    """Seconds for which the job holds out for a better choice."""
+    switches: int = 0
+    """This and the next are wishes, as in `Job`."""
+    prefer: tuple[frozenset[str], ...] = ()
     approximate: bool = False
     """The requests only say when its turn has come. Slurm must choose its nodes."""
 
@@ -115,6 +118,11 @@ def _all_choices(terms: Terms, rules: Rules) -> Iterator[Choice]:
         constraints = read_features(ask.features)
     except UnsupportedError:
         constraints, approximate = [()], True
+    try:
+        prefer = tuple(each for way in read_features(terms.prefer) for each in way)
+    except UnsupportedError:
+        prefer, approximate = (), True
+    islands = [frozenset([name]) for name in rules.topology.islands]
     layouts = [each for each in spreads(need) if not (hosts and len(each.requests) > 1)]
     layouts = layouts or list(spreads(need))[:1]
     for reservation, layout, features, licences in product(
@@ -122,7 +130,7 @@ def _all_choices(terms: Terms, rules: Rules) -> Iterator[Choice]:
     ):
         tasks = sum(request.tasks for request in layout.requests)
         most = min(need.most or tasks, tasks)
-        for switch, optional, delay in _switches(need, most, rules):
+        for switch in islands if islands and most > 1 else [frozenset[str]()]:
             wanted = tuple(each | switch for each in features) or ((switch,) if switch else ())
             requests = [
                 replace(r, features=wanted, excluded_hosts=excluded) for r in layout.requests
@@ -137,24 +145,20 @@ def _all_choices(terms: Terms, rules: Rules) -> Iterator[Choice]:
                 reservation,
                 licences,
                 terms.length if reservation else 0,
-                optional or layout.optional,
-                delay,
+                layout.optional,
+                ask.switches,
+                prefer,
                 approximate,
             )
 
 
-def _switches(need: Need, most: int, rules: Rules) -> Iterator[tuple[frozenset[str], bool, int]]:
-    """The switch that must be above all its nodes, whether that is optional, and the delay."""
-    topology, ask = rules.topology, need.ask
-    if most == 1:
-        yield frozenset(), False, 0
-        return
-    leaves = topology.leaves[: MOST_CHOICES // 2] if ask.switches else ()
-    for leaf in leaves:
-        yield frozenset([leaf]), True, 0
-    delay = ask.switch_wait if leaves and ask.switches == 1 else 0
-    for island in [frozenset([name]) for name in topology.islands] or [frozenset()]:
-        yield island, False, delay
+def _under_switches(nodes: list[Node], leaves: frozenset[str], count: int) -> list[list[Node]]:
+    """Group the nodes by leaf switch. For more than one switch, join those with the most room."""
+    by_leaf: dict[frozenset[str], list[Node]] = {}
+    for node in nodes:
+        by_leaf.setdefault(node.features & leaves, []).append(node)
+    groups = sorted(by_leaf.values(), key=lambda group: -sum(n.free_procs or 0 for n in group))
+    return groups if count == 1 else [[node for group in groups[:count] for node in group]]
 
 
 class Chooser:
@@ -169,12 +173,27 @@ class Chooser:
         self._open: dict[tuple[str, str], tuple[list[Node], list[Node]]] = {}
 
     def pick(self, choices: tuple[Choice, ...]) -> Choice:
+        for choice in choices:
+            if (choice.switches or choice.prefer) and self._has_room_as_wished(choice):
+                return choice
         for now in (True, False):
             for choice in choices:
                 if (now or not choice.optional) and self._has_room(choice, now):
                     return choice
         lasting = [each for each in choices if not each.optional]
         return next((each for each in lasting if not each.length), lasting[0])
+
+    def _has_room_as_wished(self, choice: Choice) -> bool:
+        if not self._has_room(choice, now=True):
+            return False
+        _, free = self._nodes_for(choice.partition, choice.reservation)
+        if choice.prefer:
+            free = [node for node in free if any(each <= node.features for each in choice.prefer)]
+        groups = [free]
+        if choice.switches and (leaves := self._rules.topology.leaves):
+            groups = _under_switches(free, frozenset(leaves), choice.switches)
+        whole = choice.access == "SINGLEJOB"
+        return any(fits(choice.requests, nodes, now=True, whole=whole) for nodes in groups)
 
     def _has_room(self, choice: Choice, now: bool) -> bool:
         span = self._active.get(choice.reservation)

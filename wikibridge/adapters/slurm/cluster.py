@@ -4,6 +4,7 @@ import contextlib
 
 import structlog
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.slurm.accounting import (
@@ -41,6 +42,14 @@ class Rules(Struct, frozen=True):
     hardware: dict[str, tuple[Node, ...]] = {}
     """The nodes of each partition, as they would be if all were up and idle."""
 
+    def timeless(self) -> "Rules":
+        """Without the times of reservations, which for a floating one move every second."""
+        reservations = {
+            name: replace(each, span=replace(each.span, start=0, end=0))
+            for name, each in self.site.reservations.items()
+        }
+        return replace(self, site=replace(self.site, reservations=reservations))
+
 
 class Cluster:
     """What was last read. Each reader raises ManagerError."""
@@ -65,7 +74,7 @@ class Cluster:
         text = await self._client.show("config", *_SITE)
         self.config = read_config(text)
         self._client.release = self.config.release
-        self._take_site(read_site(text))
+        self._take_site(read_site(text, self.site))
 
     async def read_limits(self) -> None:
         """Read the topology, and the limits of the accounting database."""
@@ -94,7 +103,7 @@ class Cluster:
     async def read_nodes(self, *, with_site: bool = False) -> None:
         text = await self._client.show(*(_SITE if with_site else ()), "nodes")
         if with_site:
-            self._take_site(read_site(text))
+            self._take_site(read_site(text, self.site))
         self.nodes = self._reader.read(text, self.nodes)
         sizes: list[tuple[object, ...]] = [
             (node.name, node.procs, node.memory, node.disk, node.gres, node.classes, node.features)
@@ -104,6 +113,8 @@ class Cluster:
             self._sizes, self._hardware = sizes, _idle_by_partition(self.nodes)
 
     def _take_site(self, site: Setup) -> None:
+        for subject in site.unreadable.keys() - self.site.unreadable.keys():
+            log.warning(f"cannot read Slurm's {subject}", cause=site.unreadable[subject])
         if site.partitions != self.site.partitions:
             self._reader = NodeReader(site.partitions, self._topology)
         self.site = site

@@ -12,7 +12,12 @@ from wikibridge.adapters.slurm.listing import Listing
 from wikibridge.adapters.slurm.original_request import change
 from wikibridge.model import Status
 
-JOBS_AT_ONCE = 100
+JOBS_AT_ONCE = 20
+"""At most. A start may have to wait for a batch, so they are smaller while Slurm is slow."""
+BURST = 0.5
+"""Seconds of writing between rests. Any update sets off a pass, so they are kept together."""
+LONGEST_YIELD = 5
+"""Seconds for which a backlog of reasons gives way to polls and starts."""
 GATHER = 0.2
 """Seconds for which reasons collect, so that one process serves many."""
 RETRY_AFTER = 5
@@ -22,11 +27,21 @@ log = structlog.get_logger()
 
 class Commenter:
     def __init__(
-        self, client: Client, listing: Listing, lock: trio.Lock, busy: Callable[[int], bool]
+        self,
+        client: Client,
+        listing: Listing,
+        lock: trio.Lock,
+        busy: Callable[[int], bool],
+        eventful: Callable[[], bool],
     ) -> None:
-        """`busy` tells if a record is being changed, so that what is known of it is out of date."""
+        """`busy` tells if a record is being changed, so that what is known of it is out of date.
+
+        `eventful` tells if Slurm is about to be needed for more urgent work.
+        """
+        self._eventful = eventful
         self._client, self._listing, self._lock, self._busy = client, listing, lock, busy
         self._unsent: dict[int, str] = {}
+        self._size = 1
         self._idle = trio.lowlevel.ParkingLot()
 
     def explain(self, number: int, reason: str) -> None:
@@ -38,18 +53,29 @@ class Commenter:
         while True:
             while not self._unsent:
                 await self._idle.park()
-            if len(self._unsent) < JOBS_AT_ONCE or self._busy(next(iter(self._unsent))):
+            if len(self._unsent) < JOBS_AT_ONCE or self._next_is_busy():
                 await trio.sleep(GATHER)
-            async with self._lock:
-                began = trio.current_time()
-                reached = await self._send()
+            with trio.move_on_after(LONGEST_YIELD) as patience:
+                while len(self._unsent) > JOBS_AT_ONCE and self._eventful():
+                    await trio.sleep(GATHER)
+            began, reached = trio.current_time(), True
+            while self._unsent:
+                async with self._lock:
+                    reached = await self._send()
+                overtaken = self._eventful() and not patience.cancelled_caught
+                spent = trio.current_time() > began + BURST
+                if overtaken or spent or not reached or self._next_is_busy():
+                    break
             # slurmctld has better things to do for at least half of the time.
             await trio.sleep(trio.current_time() - began if reached else RETRY_AFTER)
+
+    def _next_is_busy(self) -> bool:
+        return any(map(self._busy, itertools.islice(self._unsent, 1)))
 
     async def _send(self) -> bool:
         """Return False if Slurm did not answer."""
         batch = []
-        for number in list(itertools.islice(self._unsent, JOBS_AT_ONCE)):
+        for number in list(itertools.islice(self._unsent, self._size)):
             reason, record = self._unsent.pop(number), self._listing.records.get(number)
             if record is None or (reason and not record.waits):
                 continue
@@ -61,10 +87,13 @@ class Commenter:
             elif (text := with_reason(record.admin_comment, reason)) != record.admin_comment:
                 batch.append((record, reason, text))
         updates = [change(record, f"AdminComment={text}") for record, _, text in batch]
-        reached = True
-        for (record, reason, text), outcome in zip(
-            batch, await self._client.update(updates), strict=True
-        ):
+        began, reached = trio.current_time(), True
+        outcomes = await self._client.update(updates)
+        if (took := trio.current_time() - began) > BURST:
+            self._size = max(int(len(updates) * BURST / took), 1)
+        elif len(updates) == self._size:
+            self._size = min(2 * self._size, JOBS_AT_ONCE)
+        for (record, reason, text), outcome in zip(batch, outcomes, strict=True):
             if outcome.status is Status.DONE:
                 self._listing.amend(record, admin_comment=text)
             elif outcome.status is Status.UNSENT:

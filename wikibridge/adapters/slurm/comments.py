@@ -1,10 +1,11 @@
 """A job's AdminComment, which users can read but not write, and which survives any crash.
 
-It holds the site's own text, which is kept, and up to four parts of ours:
+It holds the site's own text, which is kept, and up to five parts of ours:
 
     wikibridge:"..."            why the job waits
     wikibridge(...)             its original request, once a start has overwritten that
     wikibridge-licences(a|b)    alternative licences, which Slurm cannot combine with the gate
+    wikibridge-queued(...)      when it was submitted, once we have requeued it
     wikibridge-rank(...)        what has been done to its priority, without a gate
 """
 
@@ -32,6 +33,7 @@ class Part:
 REASON = Part('wikibridge:"', '"')
 ORIGINAL = Part("wikibridge(", ")")
 LICENCES = Part("wikibridge-licences(", ")")
+QUEUED = Part("wikibridge-queued(", ")")
 RANK = Part("wikibridge-rank(", ")")
 
 

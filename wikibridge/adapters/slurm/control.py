@@ -1,5 +1,6 @@
 """Carries out the scheduler's commands. Slurm takes nearly any, so they are checked here."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import trio
@@ -10,8 +11,9 @@ from wikibridge.adapters.slurm.client import Client, Update
 from wikibridge.adapters.slurm.cluster import Cluster
 from wikibridge.adapters.slurm.gate import Destination, Gate
 from wikibridge.adapters.slurm.listing import Listing
-from wikibridge.adapters.slurm.original_request import change, original_request
+from wikibridge.adapters.slurm.original_request import change, keep_queue_time, original_request
 from wikibridge.adapters.slurm.queue import Queue
+from wikibridge.adapters.slurm.records import JobRecord
 from wikibridge.adapters.slurm.starts import REFUSAL_STANDS, Starts
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.model import Job, JobState, Outcome, Requeue, Resume, Start, Status, Suspend
@@ -41,6 +43,8 @@ class Control:
     ) -> None:
         self._client, self._gate, self._cluster, self._listing = client, gate, cluster, listing
         self._queue, self._starts, self._tracker = queue, starts, tracker
+        self.leaving: set[str] = set()
+        """The jobs told to give up their CPUs since the last poll, which clears this."""
 
     async def start(self, starts: Sequence[Start], *, recheck: bool) -> list[Outcome]:
         """`recheck` is for when somebody may have changed a job since it was read."""
@@ -53,10 +57,10 @@ class Control:
         outcomes: dict[int, Outcome] = {}
         updates: dict[int, Update] = {}
         taken: set[str] = set()
+        busy = self._busy_procs()
         for index, start in enumerate(starts):
-            plan = (
-                refusal("it is being started") if start.job in taken else self._plan(start, index)
-            )
+            twice = start.job in taken
+            plan = refusal("it is being started") if twice else self._plan(start, index, busy)
             if isinstance(plan, Update):
                 updates[index] = plan
                 taken.add(start.job)
@@ -84,39 +88,56 @@ class Control:
 
     async def cancel(self, jobs: Sequence[str]) -> list[Outcome]:
         # scancel of an unknown job succeeds, and of a bare number may end a whole array.
-        known = [job for job in dict.fromkeys(jobs) if job in self._queue.entries]
-        outcomes = dict(zip(known, await self._client.cancel(known), strict=True))
+        # That of a job that has ended succeeds too.
+        entries = {job: entry for job in jobs if (entry := self._queue.entries.get(job))}
+        live = [job for job, entry in entries.items() if not entry.job.state.finished]
+        outcomes = dict.fromkeys(entries, refusal("the job has ended"))
+        self.leaving.update(live)
+        outcomes.update(zip(live, await self._client.cancel(live), strict=True))
         return [outcomes.get(job) or refusal(f"Slurm lists no job {job}") for job in jobs]
 
     async def move(self, command: Suspend | Resume | Requeue) -> Outcome:
         if command.job not in self._queue.entries:
             return refusal(f"Slurm lists no job {command.job}")
         try:
-            state = await self._settled_state(command.job)
+            record = await self._settled_record(command.job)
         except ManagerError as error:
             return Outcome(Status.UNSENT, str(error))
         # Slurm would requeue a job that has just ended, and so run it twice.
-        if state not in _MOVES[type(command)]:
+        state = record.state if record else ""
+        if record is None or state not in _MOVES[type(command)]:
             return refusal(f"the job is {state.lower() or 'gone'}", passing=state == "PENDING")
         if isinstance(command, Resume) and (problem := await self._check_room(command.job)):
             return problem
+        if not isinstance(command, Resume):
+            self.leaving.add(command.job)
+        if isinstance(command, Requeue):
+            self._listing.stale.add(record.number)
+            await self._client.update([keep_queue_time(record)])
         outcome = await self._client.control(type(command).__name__.lower(), command.job)
         if isinstance(command, Requeue) and state == "SUSPENDED" and outcome.status is Status.DONE:
             # Suspending it made its priority 0, which would now be a hold.
             await self._client.update([Update(command.job)])
         return outcome
 
-    async def _settled_state(self, job: str) -> str:
-        """Its state now. A job is reported as running up to a second or so before Slurm agrees."""
+    async def _settled_record(self, job: str) -> JobRecord | None:
+        """Read it now. A job is reported as running up to a second or so before Slurm agrees."""
         deadline = trio.current_time() + (REFUSAL_STANDS if job in self._starts.flights else 0)
         while True:
-            rows = await self._client.rows(["JobID", "State"], [job])
-            state = rows[0].decode().rpartition(self._client.separator)[2] if rows else ""
-            if state != "PENDING" or trio.current_time() >= deadline:
-                return state
+            record = await self._listing.peek(job, self._queue.entries[job].record.details)
+            if not (record and record.state == "PENDING") or trio.current_time() >= deadline:
+                return record
             await trio.sleep(0.1)
 
-    def _plan(self, start: Start, rank: int) -> Update | Outcome:
+    def _busy_procs(self) -> Counter[str]:
+        """What the jobs that are to go on running hold of each node."""
+        busy: Counter[str] = Counter()
+        for job_id in {*self._queue.running(), *self._starts.flights} - self.leaving:
+            busy.update(_procs_by_node(self._tracker.jobs[job_id]))
+        return busy
+
+    def _plan(self, start: Start, rank: int, busy: Counter[str]) -> Update | Outcome:
+        """Adds what the job takes to `busy`."""
         job, entry = self._tracker.jobs.get(start.job), self._queue.entries.get(start.job)
         if job is None or entry is None:
             return refusal(f"Slurm lists no job {start.job}")
@@ -145,6 +166,12 @@ class Control:
             return self._gate.start(start.job, record, anywhere, rank)
         if problem := _misfit(job, nodes, own.fewest, own.most):
             return refusal(problem)
+        # Slurm would keep such a start waiting, and make it when the CPUs came free.
+        needs = _procs_by_node(replace(job, placement=start.placement))
+        for name, procs in needs.items():
+            if busy[name] + procs > self._cluster.nodes[name].procs:
+                return refusal(f"node {name} has too few free CPUs", passing=True)
+        busy.update(needs)
         others: list[str] = []
         if len(nodes) < (own.most or job.tasks + bool(record.ask.tres_per_job)):
             chosen = set(nodes)
@@ -159,12 +186,11 @@ class Control:
             await self._cluster.read_nodes()
         except ManagerError as error:
             return Outcome(Status.UNSENT, str(error))
-        free = {node.name: node.free_procs or 0 for node in self._cluster.nodes.values()}
-        for starting, flight in self._starts.flights.items():
-            for name, procs in [] if starting == job_id else _procs_by_node(flight.job):
-                free[name] = free.get(name, 0) - procs
-        for name, procs in _procs_by_node(self._tracker.jobs[job_id]):
-            if free.get(name, 0) < procs:
+        free = Counter({node.name: node.free_procs or 0 for node in self._cluster.nodes.values()})
+        for starting in self._starts.flights.keys() - {job_id}:
+            free.subtract(_procs_by_node(self._starts.flights[starting].job))
+        for name, procs in _procs_by_node(self._tracker.jobs[job_id]).items():
+            if free[name] < procs:
                 return refusal(f"its CPUs on {name} are in use", passing=True)
         return None
 
@@ -178,8 +204,8 @@ def _misfit(job: Job, nodes: list[str], fewest: int, most: int) -> str:
     return ""
 
 
-def _procs_by_node(job: Job) -> list[tuple[str, int]]:
-    return [
-        (share.node, share.procs or share.tasks * job.requests[share.request].procs)
-        for share in job.placement
-    ]
+def _procs_by_node(job: Job) -> Counter[str]:
+    procs: Counter[str] = Counter()
+    for share in job.placement:
+        procs[share.node] += share.procs or share.tasks * job.requests[share.request].procs
+    return procs

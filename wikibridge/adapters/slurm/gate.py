@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from wikibridge.adapters.slurm.client import Update
-from wikibridge.adapters.slurm.comments import LICENCES, ORIGINAL, REASON
+from wikibridge.adapters.slurm.comments import LICENCES, ORIGINAL, QUEUED, REASON
 from wikibridge.adapters.slurm.original_request import (
     Given,
     Note,
@@ -16,14 +16,13 @@ from wikibridge.adapters.slurm.original_request import (
     original_request,
     read_note,
     shown_request,
-    would_be_recounted,
 )
 from wikibridge.adapters.slurm.records import JobRecord
 from wikibridge.adapters.slurm.text import node_names, words
 from wikibridge.protocol.hosts import compress_hosts
 
 RAISED = 4_294_910_000
-"""Starts get priorities above this, which is above any that Slurm's own plugins give."""
+"""Starts get priorities above this, which Slurm's own plugins never give. The Lua has it too."""
 _RANKS = 18_000
 _REQUEUE_WAIT = 130
 """A requeued job gets a begin time two minutes off. A later one is its owner's doing."""
@@ -79,7 +78,7 @@ class Gate:
     def remove(self, record: JobRecord) -> Update:
         """Give the job to Slurm for good."""
         licences = self.own_licences(record) if record.waits else self.held_licences(record)
-        comment = REASON.write(record.admin_comment, "")
+        comment = QUEUED.write(REASON.write(record.admin_comment, ""), "")
         comment = LICENCES.write(comment, "") if record.waits else comment
         return change(record, f"Licenses={licences}", f"AdminComment={comment}")
 
@@ -106,8 +105,8 @@ class Gate:
             *_changes("ExcNodeList", shown.excluded, excluded),
             # On a node that it does not prefer, it would never start, nor let others start there.
             *_changes("Prefer", shown.prefer, "" if where.nodes else own.prefer),
-            # It has done its waiting for one switch already.
-            *[f"Switches={record.ask.switches}@0"] * bool(record.ask.switch_wait),
+            # It has done its waiting for few switches already.
+            *_changes("wait-for-switch", shown.switch_wait, 0),
             f"AdminComment={ORIGINAL.write(REASON.write(record.admin_comment, ''), str(note))}",
             # This also makes the update fail, with the gate still on, if the job has been held.
             f"Priority={RAISED + _RANKS * tier - min(rank, _RANKS - 1)}",
@@ -116,22 +115,20 @@ class Gate:
         return change(record, *fields, job=job)
 
 
-def _changes(field: str, old: str, new: str) -> list[str]:
+def _changes(field: str, old: object, new: object) -> list[str]:
     return [f"{field}={new}"] if new != old else []
 
 
 def lower(record: JobRecord) -> list[Update]:
-    """Take back the priority that a start raised."""
-    note = read_note(record) if record.priority > RAISED else None
-    return reset_priority(record, note.nice, min(note.priority, RAISED)) if note else []
+    """Take back the priority that a start raised. It fails if the job has just been held.
 
-
-def reset_priority(record: JobRecord, nice: int, otherwise: int) -> list[Update]:
-    """Have Slurm calculate the priority again, with the --nice that setting it wiped."""
-    if would_be_recounted(record):
-        # A release cannot name the number of tasks.
-        return [change(record, f"Priority={max(otherwise, 1)}")]
-    return [Update(record.id), *[change(record, f"Nice={nice}")] * bool(nice)]
+    job_submit.lua turns this update into a release, so that Slurm calculates the priority again.
+    A release of our own would end such a hold.
+    """
+    if not (record.priority > RAISED and (note := read_note(record))):
+        return []
+    priority = max(min(note.priority, RAISED), 1)
+    return [change(record, f"Priority={priority}", f"Nice={note.nice}")]
 
 
 def restore(record: JobRecord, note: Note, *, for_good: bool = False) -> Update:
@@ -141,15 +138,16 @@ def restore(record: JobRecord, note: Note, *, for_good: bool = False) -> Update:
     """
     own, shown = original_request(record), shown_request(record)
     # If Slurm no longer shows the maximum of nodes, the note must go on saying it.
-    # Nor can its --nice be put back while it is held, or if its priority must stay fixed.
-    nice_is_lost = note.nice and (not record.priority or would_be_recounted(record))
-    keep = ((own.most and not shown.most) or nice_is_lost) and not for_good
-    spent = str(Note(own, note.priority, note.nice, record.restarts, None)) if keep else ""
+    # Likewise its --nice, which Slurm does not take back while the priority is fixed.
+    nice = 0 if record.nice else note.nice
+    keep = ((own.most and not shown.most) or nice) and not for_good
+    spent = str(Note(own, note.priority, nice, record.restarts, None)) if keep else ""
     fields = [
         *_changes("Partition", shown.partition, own.partition),
         *_changes("ReqNodeList", shown.nodes, own.nodes),
         *_changes("ExcNodeList", shown.excluded, own.excluded),
         *_changes("Prefer", shown.prefer, own.prefer),
+        *_changes("wait-for-switch", shown.switch_wait, own.switch_wait),
         f"AdminComment={ORIGINAL.write(record.admin_comment, spent)}",
     ]
     # A maximum cannot be taken away again, but one node for each task comes to the same.

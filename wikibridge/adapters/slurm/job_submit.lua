@@ -9,6 +9,8 @@ local status = io.open("/proc/self/status")
 local SLURM_UID = status and tonumber(status:read("*a"):match("\nUid:%s*(%d+)")) or 0
 if status then status:close() end
 
+local RAISED, UNSET, RELEASE = 4294910000, 4294967294, 4294967295
+
 local function governed(asked, partitions)
   if PARTITIONS == "" then return true end
   if asked == nil or asked == "" then
@@ -62,7 +64,13 @@ end
 -- Without this function an owner could take the licence off. Any change by an ordinary
 -- user to a pending job puts it (back) on; a started job's licences are not theirs to change.
 function slurm_job_modify(job, record, partitions, uid)
-  if uid == 0 or uid == SLURM_UID then return slurm.SUCCESS end
+  if uid == 0 or uid == SLURM_UID then
+    -- The scheduler takes back a start's raised priority by naming a lower one and a nice value.
+    -- Made a release here, that lets Slurm calculate the priority, and can end nobody's hold.
+    local lowers = record.priority > RAISED and job.priority > 0 and job.priority <= RAISED
+    if lowers and job.nice ~= UNSET then job.priority = RELEASE end
+    return slurm.SUCCESS
+  end
   if not governed(job.partition or record.partition, partitions) then return slurm.SUCCESS end
   -- A later component of a heterogeneous job waits with the first, and holds no licences.
   local offset = record.het_job_offset

@@ -13,7 +13,7 @@ from wikibridge.adapters.slurm.choices import Access, Choice, Terms, list_choice
 from wikibridge.adapters.slurm.cluster import Rules
 from wikibridge.adapters.slurm.gate import Gate
 from wikibridge.adapters.slurm.ordering import own_nice
-from wikibridge.adapters.slurm.original_request import OriginalRequest, original_request
+from wikibridge.adapters.slurm.original_request import OriginalRequest, original_request, queue_time
 from wikibridge.adapters.slurm.records import JobRecord
 from wikibridge.adapters.slurm.requests import Need, count_tasks, spreads
 from wikibridge.adapters.slurm.text import read_licences, read_tres, words
@@ -25,8 +25,6 @@ _HOLDS = {
     "JobHeldUser": "its owner has held it in Slurm",
     "JobHeldAdmin": "an administrator has held it in Slurm",
 }
-_ADMITTED = ("Licenses", "Resources", "Priority")
-"""Slurm's reasons for a job that only the gate keeps back."""
 _BLOCKER = re.compile(r"Assoc|QOS|Max|Invalid|Account|BadConstraints|FrontEnd|Fed")
 _PLANNED = re.compile(
     r"(Grp|Max)(Jobs|Cpu|Mem|Memory|GRES|License|Billing)(Per(User|Account))?(Limit)?$"
@@ -61,8 +59,13 @@ class Translator:
         self._admission = Admission(rules)
         self._choices: dict[tuple[Terms, ...], tuple[Choice, ...]] = {}
 
-    def entry(self, record: JobRecord, followers: Sequence[JobRecord] = ()) -> ListedJob:
-        """`followers` are the other components of a heterogeneous job that waits."""
+    def entry(
+        self, record: JobRecord, followers: Sequence[JobRecord] = (), *, excused: bool = False
+    ) -> ListedJob:
+        """`followers` are the other components of a heterogeneous job that waits.
+
+        An `excused` job is one that Slurm has let past its partition's limits.
+        """
         own, state = original_request(record), record.phase
         job = Job(
             id=record.id,
@@ -70,7 +73,7 @@ class Translator:
             user=record.user,
             group=record.group,
             wclimit=record.time_limit,
-            queue_time=record.submit_time,
+            queue_time=queue_time(record),
             account=record.account,
             qos=record.qos,
             name=record.name,
@@ -84,7 +87,7 @@ class Translator:
         if not record.waits:
             return ListedJob(record, self._started(record, own, job))
         try:
-            choices, refusal = self._list_choices(record, own)
+            choices, refusal = self._list_choices(record, own, excused)
             if followers:
                 choices = (self._join(choices[0], followers),)
         except RemoteProtocolError as error:
@@ -99,19 +102,24 @@ class Translator:
     def offer(self, entry: ListedJob, choice: Choice) -> Job:
         """The waiting job, as it would run under a choice."""
         record, job = entry.record, entry.job
-        longest = self._admission.partition(record, choice.partition).max_time
+        wclimit, longest = job.wclimit, self._admission.partition(record, choice.partition).max_time
+        # Slurm cuts a limit down only if --time-min lets it.
+        if longest and (not wclimit or 0 < record.least_time <= longest < wclimit):
+            wclimit = longest
         procs = sum(request.tasks * request.procs for request in choice.requests)
         tres = read_tres(record.ask.tres) if self.rules.accounting.associations else {}
         tres["cpu"] = max(tres.get("cpu", 0), procs)
         return replace(
             job,
             requests=choice.requests,
-            wclimit=min(job.wclimit or longest, longest or job.wclimit),
+            wclimit=wclimit,
             job_class=choice.partition,
             class_slots=choice.requests[0].procs,
             reservation=choice.reservation,
             node_access=choice.access,
-            start_date=record.eligible_time + choice.delay if choice.delay else job.start_date,
+            switches=choice.switches,
+            switch_wait=original_request(record).switch_wait if choice.switches else 0,
+            prefer=choice.prefer,
             quotas=self._quotas(record, choice.partition, choice.licences, tres),
         )
 
@@ -144,7 +152,7 @@ class Translator:
         )
 
     def _list_choices(
-        self, record: JobRecord, own: OriginalRequest
+        self, record: JobRecord, own: OriginalRequest, excused: bool = False
     ) -> tuple[tuple[Choice, ...], str]:
         """Return its choices, and why Slurm would take none of them, if so."""
         names = words(own.partition) or ("",)
@@ -152,11 +160,10 @@ class Translator:
         admitted = [name for name in names if not refusals[name]]
         refusal = ""
         if not admitted:
-            # An administrator may have let the job past a limit, which only Slurm's reason shows.
             up = [name for name in names if self._admission.partition(record, name).starts_jobs]
             admitted = up[:1] or [names[0]]
             refusal = refusals[admitted[0]]
-            if up and record.reason in _ADMITTED:
+            if up and excused:
                 # Slurm tests a job's TRES only once it has nodes, so of those it has said nothing.
                 refusal = self._admission.excess(replace(record, time_limit=0, least_time=0), up[0])
         elif len(admitted) == len(names):
@@ -210,6 +217,7 @@ class Translator:
             reservations,
             self._gate.own_licences(record),
             (record.time_limit or MAX_DURATION) if magnetic else 0,
+            own.prefer,
         )
 
     def _access(self, record: JobRecord, partition: str) -> Access:

@@ -1,11 +1,13 @@
 """Keeps a copy of Slurm's job records, and fetches only those that have changed."""
 
 from collections.abc import Collection, Iterable, Mapping
+from typing import TypeAlias
 
 import trio
 from msgspec.structs import replace
 
 from wikibridge.adapters.slurm.client import Client
+from wikibridge.adapters.slurm.gate import RAISED
 from wikibridge.adapters.slurm.original_request import digest
 from wikibridge.adapters.slurm.records import (
     BRIEF_COLUMNS,
@@ -28,6 +30,12 @@ LISTS_STATES = (24, 5)
 RECOUNTS = ((23, 2), (25, 11))
 """From the first of these releases until the second, any update counts a job's tasks afresh."""
 _SLICE = 2000
+_NUMBERS_SKIPPED = 2
+"""How many unused numbers are tried in looking for new jobs. A refused job uses one up."""
+_PRIORITY, _COMMENT = COLUMNS.index("PriorityLong"), COLUMNS.index("admin_comment")
+
+Scan: TypeAlias = tuple[dict[int, bytes], dict[int, str]]
+"""Every job's whole row, and the nodes that each excludes."""
 
 
 class Listing:
@@ -37,8 +45,12 @@ class Listing:
     Such merged tasks are found in scontrol's list of the array, and then asked for by number.
     """
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, *, follows_priorities: bool = True) -> None:
+        """Slurm ages every priority. Unless it `follows_priorities`, that alone is no change."""
+        self._client, self._follows_priorities = client, follows_priorities
+        self._newest = 0
+        self._fetched: set[int] = set()
+        """The jobs of which more is known than the last scan shows."""
         self.records: dict[int, JobRecord] = {}
         self.unreadable: dict[int, str] = {}
         """What is wrong with each row that makes no sense."""
@@ -53,13 +65,55 @@ class Listing:
 
     async def read_all(self) -> None:
         """See every change, including those that people make to waiting jobs."""
-        rows = self._by_number(await self._client.rows(COLUMNS))
-        exclusions = await self._client.exclusions()
+        rows, exclusions = await self._read_columns()
+        self._doubt_details(exclusions)
+        await self._take(rows, self._note_missing(rows))
+
+    async def scan(self) -> Scan:
+        """Do the slow part of `read_all`. The other methods may be used meanwhile."""
+        self._fetched = set()
+        return await self._read_columns()
+
+    async def take_scan(self, scan: Scan) -> None:
+        """The jobs that are `stale` stay so, since the scan may be from before they changed."""
+        rows, exclusions = scan
+        self._doubt_details(exclusions)
+        newer = self._fetched | self.stale
+        missing = self._note_missing(rows.keys() | newer)
+        stale, self.stale = self.stale, set()
+        await self._take({n: row for n, row in rows.items() if n not in newer}, missing)
+        self.stale = stale
+
+    async def read_new(self, count: int) -> int:
+        """Look for that many new jobs by the next numbers. Return how many were found."""
+        rows: dict[int, bytes] = {}
+        number, misses = self._newest, 0 if self._are_few(count) else _NUMBERS_SKIPPED + 1
+        while len(rows) < count and misses <= _NUMBERS_SKIPPED:
+            number = max([number, *rows]) + 1
+            found = self._by_number(await self._client.rows(COLUMNS, [number]))
+            rows, misses = rows | found, misses + (not found)
+        if rows:
+            stale, self.stale = self.stale, set()
+            await self._take(rows, set())
+            self.stale = stale
+        # A task that is split from its array gets a number too.
+        records = filter(None, map(self.records.get, rows))
+        return sum(record.array == record.number for record in records)
+
+    async def read_some(self, numbers: Iterable[int]) -> None:
+        """Fetch these jobs and the stale ones, without looking for any that have gone."""
+        self.stale.update(numbers)
+        if self.stale:
+            await self._fetch_stale(self._briefs.keys(), set())
+
+    async def _read_columns(self) -> Scan:
+        return self._by_number(await self._client.rows(COLUMNS)), await self._client.exclusions()
+
+    def _doubt_details(self, exclusions: dict[int, str]) -> None:
         for number, record in self.records.items():
             excluded, known = exclusions.get(number, ""), record.details.excluded_nodes
-            if record.is_array or (record.waits and digest(excluded) != digest(known)):
-                self.stale.add(number)
-        await self._take(rows, self._note_missing(rows))
+            if record.is_array or ((excluded or known) and digest(excluded) != digest(known)):
+                self.stale.update([number] if record.waits or record.is_array else ())
 
     async def read_changes(self, starting: Mapping[str, JobRecord], *, reasons: bool) -> None:
         """See what Slurm changes by itself: jobs that come, go, or change their state.
@@ -96,22 +150,32 @@ class Listing:
         # A task that is merged into its array's row can be found only by way of the array.
         merged = [self.records[n] for n in self.stale if n not in listed and n in self.records]
         self.stale.update(record.array for record in merged)
-        named = sorted(self.stale.intersection(listed))
+        await self._take(await self._rows_of(self.stale.intersection(listed)), missing)
+
+    async def _rows_of(self, numbers: Collection[int]) -> dict[int, bytes]:
+        """The whole rows of these jobs, and perhaps of others."""
+        named = sorted(numbers)
         # squeue asks slurmctld for one job if it is given one, and otherwise for them all.
-        if len(named) <= max(len(listed) // JOBS_FOR_A_COMMAND, 1):
+        if self._are_few(len(named)):
             rows = [row for number in named for row in await self._client.rows(COLUMNS, [number])]
         else:
             rows = await self._client.rows(COLUMNS, named if len(named) <= MOST_NAMED else ())
-        await self._take(self._by_number(rows), missing)
+        return self._by_number(rows)
+
+    def _are_few(self, jobs: int) -> bool:
+        return jobs <= max(len(self._briefs) // JOBS_FOR_A_COMMAND, 1)
 
     async def doubt(self, numbers: Collection[int]) -> None:
         """Look at these jobs afresh, and put those that have been changed in `edited`."""
-        rows = await self._client.rows(COLUMNS, numbers if len(numbers) <= MOST_NAMED else ())
-        records, _ = await self._read_rows(
-            {n: r for n, r in self._by_number(rows).items() if n in numbers}
-        )
+        rows = await self._rows_of(numbers)
+        records, _ = await self._read_rows({n: row for n, row in rows.items() if n in numbers})
         self.edited = {n for n, new in records.items() if not new.is_array and self._differs(new)}
         self.stale |= self.edited
+
+    async def peek(self, job: str, details: Details) -> JobRecord | None:
+        """Read one job's row afresh, and keep nothing. None if it has no row that makes sense."""
+        records, _ = await self._read_rows(self._by_number(await self._client.rows(COLUMNS, [job])))
+        return next((replace(record, details=details) for record in records.values()), None)
 
     def amend(self, record: JobRecord, **fields: object) -> None:
         """Note what an update has changed, where that is not worth a fetch."""
@@ -158,9 +222,7 @@ class Listing:
     async def _take(self, rows: dict[int, bytes], missing: set[int]) -> None:
         """Fetch the details of the rows that call for it. Nothing changes until all is here."""
         stale = self.stale
-        news = {
-            n: row for n, row in rows.items() if n in stale or self._digests.get(n) != hash(row)
-        }
+        news = {n: row for n, row in rows.items() if n in stale or not self._is_known(n, row)}
         records, problems = await self._read_rows(news)
         wanted = [n for n, record in records.items() if n in stale or self._differs(record)]
         details = await self._details(wanted)
@@ -177,9 +239,11 @@ class Listing:
                         record, array_tasks=own.array_tasks, reason=own.reason
                     )
         self._drop(missing.difference(merged))
+        self._fetched.update(rows, merged)
+        self._newest = max([self._newest, *news])
         separator = self._client.separator.encode()
         for number, row in news.items():
-            self._digests[number] = hash(row)
+            self._digests[number] = self._digest(row)[0]
             self._briefs[number] = separator.join(row.split(separator)[: len(BRIEF_COLUMNS)])
         for number, record in merged.items():
             self._briefs.pop(number, None)
@@ -192,6 +256,22 @@ class Listing:
             self._put(
                 replace(record, details=details.get(number, old.details if old else Details()))
             )
+
+    def _is_known(self, number: int, row: bytes) -> bool:
+        (digest, comment), record = self._digest(row), self.records.get(number)
+        same = self._digests.get(number) == digest
+        return same and (record is None or record.admin_comment == comment)
+
+    def _digest(self, row: bytes) -> tuple[int, str]:
+        """Return a hash of the row but for its comment, which we keep changing, and the comment."""
+        values = row.split(self._client.separator.encode(), _COMMENT + 1)
+        if len(values) <= _COMMENT:
+            return hash(row), ""
+        comment = plain(values.pop(_COMMENT).decode(errors="replace"))
+        # What matters of a priority is that it is not 0, nor as long as one that we have raised.
+        if not self._follows_priorities and len(values[_PRIORITY]) < len(str(RAISED)):
+            values[_PRIORITY] = min(values[_PRIORITY], b"1")
+        return hash(tuple(values)), comment
 
     async def _read_rows(
         self, rows: dict[int, bytes]
@@ -266,3 +346,4 @@ class Listing:
             for table in (self.records, self.unreadable, self._briefs, self._digests, self._merged):
                 table.pop(number, None)
             self.changed.add(number)
+            self._fetched.add(number)

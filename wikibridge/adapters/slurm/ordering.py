@@ -12,8 +12,7 @@ from msgspec import Struct
 
 from wikibridge.adapters.slurm.client import Update
 from wikibridge.adapters.slurm.comments import RANK
-from wikibridge.adapters.slurm.gate import reset_priority
-from wikibridge.adapters.slurm.original_request import change, read_note
+from wikibridge.adapters.slurm.original_request import change, read_note, release
 from wikibridge.adapters.slurm.records import JobRecord
 
 MOST_RANKED = 5000
@@ -41,7 +40,7 @@ class Change(Struct, frozen=True):
     record: JobRecord
     priority: int
     comment: str
-    updates: list[Update]
+    update: Update
 
 
 def own_nice(record: JobRecord) -> int:
@@ -62,22 +61,31 @@ def reorder(records: Sequence[JobRecord], *, by_factor: bool) -> list[Change]:
         for record, old, new in zip(ranked, now, descending(now, band), strict=True)
         if new != old
     ]
-    return changes + [
-        unrank(each) for each in records[MOST_RANKED:] if RANK.read(each.admin_comment)
-    ]
+    behind = (each for each in records[MOST_RANKED:] if RANK.read(each.admin_comment))
+    return changes + [_unrank(each) for each in behind if by_factor or each.priority > DIRECT.low]
 
 
-def unrank(record: JobRecord) -> Change:
-    """Give a job's priority back to Slurm."""
-    comment = RANK.write(record.admin_comment, "")
-    clean = f"AdminComment={comment}"
-    if RANK.read(record.admin_comment).startswith("factor="):
-        return Change(record, 1, comment, [change(record, "SiteFactor=0", clean)])
-    updates = []
+def _unrank(record: JobRecord) -> Change:
+    """Give a job its old priority. Not by a release, which would end a hold placed just now."""
+    marks = _marks(record)
+    if "factor" in marks:
+        comment = RANK.write(record.admin_comment, "")
+        return Change(record, 1, comment, change(record, "SiteFactor=0", f"AdminComment={comment}"))
+    # The mark stays, since it has the job's --nice.
+    was = max(min(marks.get("was", 1), DIRECT.low), 1)
+    return Change(record, was, record.admin_comment, change(record, f"Priority={was}"))
+
+
+def give_back(record: JobRecord) -> list[Update]:
+    """Leave a ranked job's priority to Slurm for good."""
+    marks = _marks(record)
+    if "factor" in marks:
+        return [_unrank(record).update]
+    was = marks.get("was", 1)
     # Any other priority is a hold, or an administrator's doing.
-    if record.priority > DIRECT.low:
-        updates = reset_priority(record, own_nice(record), _marks(record).get("was", 1))
-    return Change(record, 1, comment, [*updates, change(record, clean)])
+    ours = record.priority > DIRECT.low or record.priority == min(was, DIRECT.low)
+    clean = change(record, f"AdminComment={RANK.write(record.admin_comment, '')}")
+    return [*(release(record, own_nice(record), was) if ours else ()), clean]
 
 
 def descending(old: Sequence[int], band: Band) -> list[int]:
@@ -126,7 +134,7 @@ def _set_priority(record: JobRecord, priority: int, by_factor: bool) -> Change:
         was = _marks(record).get("was", record.priority)
         field, mark = f"Priority={priority}", f"nice={own_nice(record)};was={was}"
     comment = RANK.write(record.admin_comment, mark)
-    return Change(record, priority, comment, [change(record, f"AdminComment={comment}", field)])
+    return Change(record, priority, comment, change(record, f"AdminComment={comment}", field))
 
 
 def _marks(record: JobRecord) -> dict[str, int]:

@@ -12,14 +12,14 @@ from urllib.parse import quote, unquote
 from msgspec import Struct
 
 from wikibridge.adapters.slurm.client import Update
-from wikibridge.adapters.slurm.comments import ORIGINAL
+from wikibridge.adapters.slurm.comments import ORIGINAL, QUEUED
 from wikibridge.adapters.slurm.records import JobRecord
-from wikibridge.adapters.slurm.text import node_names
+from wikibridge.adapters.slurm.text import node_names, number
 from wikibridge.protocol.errors import RemoteProtocolError
 
 _NOTE = re.compile(
     r"partition=([^;]*);nodes=([^;]*);count=(\d+)-(\d+);prefer=([^;]*);"
-    r"priority=(\d+)(?:;exclude=([^;]*);nice=(-?\d+))?;restarts=(\d+);"
+    r"priority=(\d+)(?:;exclude=([^;]*);nice=(-?\d+))?(?:;wait=(\d+))?;restarts=(\d+);"
     r"given=(?:([^;]*);([0-9a-f]+);(?:(\d+)|x([0-9a-f]+)))?"
 )
 _FEWEST_NODES = re.compile(r"\bnode=(\d{1,9})([KM]?)")
@@ -33,6 +33,7 @@ class OriginalRequest(Struct, frozen=True, gc=False):
     """0 for any number of nodes."""
     prefer: str
     excluded: str
+    switch_wait: int
 
 
 class Given(Struct, frozen=True, gc=False):
@@ -56,11 +57,12 @@ class Note(Struct, frozen=True, gc=False):
     def __str__(self) -> str:
         own, given = self.original, self.given
         start = f"{_quote(given.partition)};{given.nodes};x{given.excluded}" if given else ""
+        wait = f"wait={own.switch_wait};" if own.switch_wait else ""
         return (
             f"partition={_quote(own.partition)};nodes={_quote(own.nodes)};"
             f"count={own.fewest}-{own.most};prefer={_quote(own.prefer)};"
             f"priority={self.priority};exclude={_quote(own.excluded)};nice={self.nice};"
-            f"restarts={self.restarts};given={start}"
+            f"{wait}restarts={self.restarts};given={start}"
         )
 
 
@@ -79,10 +81,12 @@ def digest(nodes: str) -> str:
 def read_note(record: JobRecord) -> Note | None:
     if not (found := _NOTE.fullmatch(ORIGINAL.read(record.admin_comment))):
         return None
-    partition, nodes, fewest, most, prefer, priority, excluded, nice, restarts, *start = map(
+    partition, nodes, fewest, most, prefer, priority, excluded, nice, wait, restarts, *start = map(
         unquote, found.groups("")
     )
-    original = OriginalRequest(partition, nodes, int(fewest), int(most), prefer, excluded)
+    original = OriginalRequest(
+        partition, nodes, int(fewest), int(most), prefer, excluded, int(wait or 0)
+    )
     given = Given(start[0], start[1], start[3], int(start[2] or 0)) if start[1] else None
     return Note(original, int(priority), int(nice or 0), int(restarts), given)
 
@@ -99,6 +103,7 @@ def shown_request(record: JobRecord) -> OriginalRequest:
         details.most_nodes,
         record.prefer,
         details.excluded_nodes,
+        record.ask.switch_wait,
     )
 
 
@@ -121,7 +126,20 @@ def original_request(record: JobRecord) -> OriginalRequest:
         count.most,
         shown.prefer or (saved.prefer if note.given else ""),
         saved.excluded if digest(shown.excluded) == given.excluded else shown.excluded,
+        shown.switch_wait or (saved.switch_wait if note.given else 0),
     )
+
+
+def queue_time(record: JobRecord) -> int:
+    """Slurm renews a job's submission time at any requeue. Ours must not cost it its place."""
+    time, _, restarts = QUEUED.read(record.admin_comment).partition(";")
+    return number(time) if time and record.restarts <= number(restarts) else record.submit_time
+
+
+def keep_queue_time(record: JobRecord) -> Update:
+    """To be sent just before we requeue the job."""
+    mark = f"{queue_time(record)};{record.restarts + 1}"
+    return change(record, f"AdminComment={QUEUED.write(record.admin_comment, mark)}")
 
 
 def would_be_recounted(record: JobRecord) -> bool:
@@ -137,3 +155,14 @@ def change(record: JobRecord, *fields: str, job: str = "") -> Update:
     """An update that changes only these fields. `job` may name one task of the array."""
     keep = [f"NumTasks={record.ask.tasks}"] if would_be_recounted(record) else []
     return Update(job or record.id, (*fields, *keep))
+
+
+def release(record: JobRecord, nice: int, otherwise: int) -> list[Update]:
+    """Have Slurm calculate the priority again, with the --nice that setting it wiped.
+
+    This ends any hold, so the record must be fresh.
+    """
+    if would_be_recounted(record):
+        # A release cannot name the number of tasks.
+        return [change(record, f"Priority={max(otherwise, 1)}")]
+    return [Update(record.id), *[change(record, f"Nice={nice}")] * bool(nice)]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
+from wikibridge.adapters.slurm.admission import Excuses
 from wikibridge.adapters.slurm.arrays import first_tasks, window
 from wikibridge.adapters.slurm.choices import Choice, Chooser, widen
 from wikibridge.adapters.slurm.cluster import Rules
@@ -24,9 +25,11 @@ _STRANDED = "it is still behind the gate: `wikibridge setup slurm --hand-back` f
 class Queue:
     """Its work at each poll grows with what has changed, and not with the length of the queue."""
 
-    def __init__(self, gate: Gate, starts: Starts, tracker: Tracker, *, orders: bool) -> None:
+    def __init__(
+        self, gate: Gate, starts: Starts, excuses: Excuses, tracker: Tracker, *, orders: bool
+    ) -> None:
         self._gate_is_unmanned = orders
-        self._gate, self._starts, self._tracker = gate, starts, tracker
+        self._gate, self._starts, self._excuses, self._tracker = gate, starts, excuses, tracker
         self._translator = Translator(Rules(), gate)
         self.entries: dict[str, ListedJob] = {}
         """By job id. The waiting tasks of an array share one."""
@@ -37,6 +40,7 @@ class Queue:
         self._by_number: dict[int, ListedJob] = {}
         self._ids: dict[int, list[str]] = {}
         self._arrays: set[int] = set()
+        self._running: set[int] = set()
         self._window = window(0)
         self._throttles: dict[int, Quota] = {}
         self._licensed: dict[int, dict[str, int]] = {}
@@ -46,16 +50,17 @@ class Queue:
         self._picked: dict[tuple[Choice, ...], Choice] = {}
 
     def update(self, listing: Listing, rules: Rules, nodes: Mapping[str, Node], now: float) -> None:
-        changed, listing.changed = listing.changed, set()
-        if rules != self._translator.rules:
+        changed, listing.changed = listing.changed | self._excuses.take_tested(), set()
+        if rules.timeless() != self._translator.rules.timeless():
             self._translator = Translator(rules, self._gate)
             changed.update(listing.records)
+        self._translator.rules = rules
         for record in filter(None, map(listing.records.get, list(changed))):
             if record.follows:
                 self._followers.setdefault(record.leader, set()).add(record.number)
                 changed.add(record.leader)
         for number in changed:
-            self._translate(number, listing)
+            self._translate(number, listing, now)
         if self._window != window(len(self._arrays)):
             self._window = window(len(self._arrays))
             changed |= self._arrays
@@ -82,6 +87,9 @@ class Queue:
     def first_id(self, number: int) -> str:
         return self._ids[number][0]
 
+    def running(self) -> Iterator[str]:
+        return (job for number in self._running for job in self._ids.get(number, ()))
+
     def choice(self, job_id: str) -> Choice | None:
         """The choice under which a waiting job is on offer."""
         entry = self.entries[job_id]
@@ -94,26 +102,38 @@ class Queue:
         # Slurm knows something that we do not.
         return replace(choice, approximate=True) if misjudged or misses >= 2 else choice
 
-    def _translate(self, number: int, listing: Listing) -> None:
+    def _translate(self, number: int, listing: Listing, now: float) -> None:
         old, record = self._by_number.pop(number, None), listing.records.get(number)
         if old and (group := self._undecided.get(old.choices)):
             group.discard(number)
         self._arrays.discard(number)
+        self._running.discard(number)
         self.unsettled.discard(number)
         self.in_transit.discard(number)
         self._throttles.pop(number, None)
         self._licensed.pop(number, None)
         if record is None:
             self._followers.pop(number, None)
+            self._excuses.forget(number)
             return
         if old and old.job.state in _ACTIVE and record.state == "COMPLETING":
             # Slurm has begun to take the record apart, but the nodes are not free yet.
             entry = replace(old, record=record)
         else:
             followers = map(listing.records.get, sorted(self._followers.get(number, ())))
-            entry = self._translator.entry(record, [each for each in followers if each])
+            entry = self._read(record, [each for each in followers if each])
+        if old and entry.job.state.finished and old.record.restarts == record.restarts:
+            entry.job = _with_true_end(entry.job, old.job, now)
         self._by_number[number] = entry
         self._index(record, entry)
+
+    def _read(self, record: JobRecord, followers: list[JobRecord]) -> ListedJob:
+        entry = self._translator.entry(record, followers)
+        if not (entry.job.blocked and entry.job.state is JobState.IDLE):
+            self._excuses.forget(record.number)
+        elif self._excuses.excuses(record, entry.job.blocked):
+            return self._translator.entry(record, followers, excused=True)
+        return entry
 
     def _index(self, record: JobRecord, entry: ListedJob) -> None:
         number = record.number
@@ -126,6 +146,8 @@ class Queue:
         # Only a person ends a hold, and the counters show that.
         if record.waits and record.priority and entry.job.blocked:
             self.unsettled.add(number)
+        if record.state == "RUNNING":
+            self._running.add(number)
         if record.state in ("COMPLETING", "CONFIGURING", "STAGE_OUT"):
             self.in_transit.add(number)
         if entry.job.state in _ACTIVE and (held := self._gate.held_licences(record)):
@@ -197,3 +219,12 @@ class Queue:
                 yield Quota(licence_quota(name, reservation), size, "licence", planned=True)
         yield from {quota.name: quota for quota in self._throttles.values()}.values()
         yield from self._translator.quotas.values()
+
+
+def _with_true_end(job: Job, before: Job, now: float) -> Job:
+    """To Slurm, a job that is cancelled while suspended ended when it last ran."""
+    ended = int(now) if before.state is JobState.SUSPENDED else before.completion_time
+    late = ended - job.completion_time
+    if late <= 0 or job.state is not JobState.REMOVED:
+        return job
+    return replace(job, completion_time=ended, suspended_for=job.suspended_for + late)

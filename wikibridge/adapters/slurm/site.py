@@ -89,6 +89,8 @@ class Setup(Struct, frozen=True):
     reservations: dict[str, Reservation] = {}
     licences: dict[str, int] = {}
     """How many there are of each, less those in use outside the cluster."""
+    unreadable: dict[str, str] = {}
+    """What is wrong with each record that makes no sense, by a name such as `reservation x`."""
 
     def holders(self, licence: str, now: float) -> list[Reservation]:
         """The reservations that keep units of a licence now."""
@@ -141,11 +143,16 @@ def _is_set(plugin: str) -> bool:
     return bool(plugin) and not plugin.endswith("none")
 
 
-def read_site(text: str) -> Setup:
-    """Read partitions, reservations and licences, one on each line."""
-    site = Setup()
-    for line in _RECORD.finditer(text):
-        fields, kind = read_fields(line[1]), line[2]
+def read_site(text: str, before: Setup) -> Setup:
+    """Read partitions, reservations and licences, one on each line.
+
+    A reservation that makes no sense keeps what it had `before`, since Slurm still enforces it.
+    """
+    site, lines = Setup(), _RECORD.findall(text)
+    if not any(kind == "Partition" for _, kind in lines):
+        raise ManagerError("scontrol showed no partitions")
+    for line, kind in lines:
+        fields = read_fields(line)
         name = fields[f"{kind}Name"]
         try:
             if kind == "Partition":
@@ -157,9 +164,10 @@ def read_site(text: str) -> Setup:
             else:
                 site.reservations[name] = _read_reservation(name, fields)
         except (KeyError, ValueError, RemoteProtocolError) as error:
-            raise ManagerError(f"cannot read scontrol's {kind.lower()} {name}: {error}") from None
-    if not site.partitions:
-        raise ManagerError("scontrol showed no partitions")
+            problem = f"it has no {error.args[0]}" if isinstance(error, KeyError) else str(error)
+            site.unreadable[f"{kind.lower().replace('license', 'licence')} {name}"] = problem
+            if kind == "Reservation" and name in before.reservations:
+                site.reservations[name] = before.reservations[name]
     return site
 
 
@@ -211,10 +219,10 @@ def read_topology(text: str) -> Topology:
         kind = "switch" if "SwitchName" in fields else "block"
         name = f"{kind}-{fields[f'{kind.title()}Name']}"
         try:
-            nodes[name] = tuple(expand_hosts(fields.get("Nodes", "")))
             children = expand_hosts(fields.get("Switches", ""))
-        except RemoteProtocolError as error:
-            raise ManagerError(f"cannot read scontrol's {name}: {error}") from None
+            nodes[name] = tuple(expand_hosts(fields.get("Nodes", "")))
+        except RemoteProtocolError:
+            continue  # Its nodes still run jobs, as if under no switch.
         below.update(f"switch-{child}" for child in children)
         if kind == "switch":
             tops.append(name)

@@ -190,7 +190,7 @@ class Starts:
         ):
             updates.append(self._gate.close(record))
             self._regated[job.id] = record.restarts
-        if note and note.given:
+        if note and (note.given or (note.nice and record.nice)):
             updates += [*lower(record), restore(record, note)]
         if not (setbacks := self._setbacks.get(job.id)):
             return job, updates

@@ -34,9 +34,11 @@ class News(IntEnum):
     NONE = 0
     PASS = 1
     """Slurm's scheduler has run, which may clear a dependency or change a reason."""
-    STATES = 2
-    """Jobs have come, gone or changed their state, or the nodes or the site have changed."""
-    EDITS = 3
+    ARRIVALS = 2
+    """Jobs have been submitted or started."""
+    STATES = 3
+    """Jobs have ended or been suspended, or the nodes or the site have changed."""
+    EDITS = 4
     """Somebody has changed a job or the limits, or there is no telling what has changed."""
 
 
@@ -45,12 +47,28 @@ _COUNTER = re.compile(
 )
 _CLOCK = re.compile(r"^sdiag output at .*\((\d+)\)$", re.MULTILINE)
 _UPDATES = "REQUEST_UPDATE_JOB"
+SUBMITTED, STARTED = "Jobs submitted", "Jobs started"
+_PASSES = "Total cycles"
 _KINDS = (
     (News.EDITS, re.compile(r"UPDATE_JOB|TOP_JOB|REQUEUE|CRONTAB|RECONFIGURE|ACCOUNTING_UPDATE")),
-    (News.STATES, re.compile(r"Jobs (submitted|started|completed|canceled|failed)")),
+    (News.STATES, re.compile(r"Jobs (completed|canceled|failed)")),
     (News.STATES, re.compile(r"UPDATE|CREATE|DELETE|SUSPEND|KILL_JOB|COMPLETE|REBOOT|NODE_REG")),
-    (News.PASS, re.compile("Total cycles")),
+    (News.ARRIVALS, re.compile(f"{SUBMITTED}|{STARTED}")),
+    (News.PASS, re.compile(_PASSES)),
 )
+_WITHIN_A_JOB = re.compile("STEP_CREATE|STEP_COMPLETE|COMPLETE_PROLOG")
+
+
+class Pace:
+    """Keeps some work to its share of the time."""
+
+    def __init__(self) -> None:
+        self.until = -math.inf
+        """When it may next be done."""
+
+    def spend(self, took: float) -> None:
+        began = trio.current_time() - took
+        self.until = min(max(self.until, began - CREDIT), began) + took / SHARE
 
 
 class Watch:
@@ -66,11 +84,15 @@ class Watch:
         """`least` gives the least news worth a poll, and `due` when one is needed without any."""
         self._client, self._lock, self._least, self._due = client, lock, least, due
         self.news = News.EDITS
-        """The most that has happened since its reader last reset it."""
+        """The most that has happened since it was last taken."""
+        self._rises: Counter[str] = Counter()
+        self.polls = Pace()
+        self.last_pass = -math.inf
+        """Slurm's scheduler has made a pass since this time."""
         self._announced = trio.Event()
         self._counters: Counter[str] = Counter()
         self._updates_sent = 0
-        self._looked = self._stirred = self._quiet_until = -math.inf
+        self._asked = self._looked = self._stirred = -math.inf
         self._nap = trio.CancelScope()
         self.has_prolog = False
         self._prologs_owed, self._prologs_by = 0, -math.inf
@@ -109,23 +131,30 @@ class Watch:
 
     async def changed(self) -> None:
         await self._announced.wait()
-        await trio.sleep_until(self._quiet_until)
+        await trio.sleep_until(self.polls.until)
 
     async def before_poll(self) -> None:
         """Bring `news` up to date. The caller holds the lock."""
         if self._announced.is_set():
             self._announced = trio.Event()
-            if self.news >= News.STATES and trio.current_time() - self._looked < EAGER / 10:
+            if self.news >= News.ARRIVALS and trio.current_time() - self._looked < EAGER / 10:
                 return
         await self._look()
 
-    def after_poll(self, took: float) -> None:
-        began = trio.current_time() - took
-        self._quiet_until = min(max(self._quiet_until, began - CREDIT), began) + took / SHARE
+    def take_news(self) -> tuple[News, Counter[str]]:
+        """Return what has happened since the last call, and how far each counter has risen."""
+        taken = self.news, self._rises
+        self.news, self._rises = News.NONE, Counter()
+        return taken
+
+    def is_eventful(self) -> bool:
+        """Whether a poll or a start is likely to need Slurm within moments."""
+        return self._announced.is_set() or trio.current_time() < self._stirred + CALM
 
     async def _look(self) -> None:
         sent, self._updates_sent = self._updates_sent, self._client.updates_sent
         expected, self._counters = self._counters, Counter()
+        last_asked, self._asked = self._asked, trio.current_time()
         expected[_UPDATES] += self._updates_sent - sent
         try:
             text = await self._client.read("sdiag")
@@ -137,17 +166,20 @@ class Watch:
             self._counters.setdefault(name, int(count))
         if clock := _CLOCK.search(text):
             self._clock_offset = int(clock[1]) + 0.5 - self._looked
+        if _PASSES in expected and self._counters[_PASSES] > expected[_PASSES]:
+            self.last_pass = last_asked
         if self.has_prolog:
             self._excuse_prologs(expected)
         news = _compare(expected, self._counters)
         self.news = max(self.news, news)
-        if news >= News.STATES and text:
+        self._rises += self._counters - expected
+        if news >= News.ARRIVALS and text:
             self._stirred = self._looked
 
     def _excuse_prologs(self, expected: Counter[str]) -> None:
         """Our prolog updates each job just after it starts, which is no edit by a person."""
         now, seen = trio.current_time(), self._counters
-        if (started := seen["Jobs started"] - expected["Jobs started"]) > 0:
+        if (started := seen[STARTED] - expected[STARTED]) > 0:
             owed = self._prologs_owed if now < self._prologs_by else 0
             self._prologs_owed, self._prologs_by = owed + started, now + PROLOG_TAKES
         if now < self._prologs_by:
@@ -164,4 +196,5 @@ def _compare(expected: Counter[str], seen: Counter[str]) -> News:
     ):
         return News.EDITS
     moved = [name for name in expected.keys() | seen.keys() if expected[name] != seen[name]]
+    moved = [name for name in moved if not _WITHIN_A_JOB.search(name)]
     return next((news for news, names in _KINDS if any(map(names.search, moved))), News.NONE)

@@ -1,0 +1,131 @@
+"""In a long queue, what is slow keeps no new job waiting. Recordings, in virtual time."""
+
+import pytest
+import trio
+
+from tests.slurm.recorded import RecordedSlurm
+from tests.slurm.test_commands import accept, start
+from wikibridge.adapters.base import ManagerError
+from wikibridge.adapters.slurm import reader
+from wikibridge.model import Annotate, JobState
+
+
+class Slow(RecordedSlurm):
+    """A listing of all jobs takes 1 s, or 5 s with every column, and an update `lag` seconds."""
+
+    lag = 0
+    listings = 0
+
+    async def run(self, argv, stdin, timeout, **env):
+        done = await super().run(argv, stdin, timeout, **env)
+        if "SQUEUE_FORMAT2" in env and not any("--jobs" in word for word in argv):
+            self.listings += 1
+            await trio.sleep(5 if "Name:" in env["SQUEUE_FORMAT2"] else 1)
+        await trio.sleep(self.lag * stdin.count("update"))
+        return done
+
+    def count(self, name):
+        self.counters[name] = self.counters.get(name, 0) + 1
+
+    def submit(self, number):
+        self.count("Jobs submitted")
+        return self.copy("plain", number)
+
+    def _print(self, argv, stdin, env):
+        return super()._print(argv, stdin, env).replace(" ( 1) count:", ": ")
+
+
+@pytest.fixture
+async def long(nursery, monkeypatch):
+    monkeypatch.setattr(reader, "LONG_QUEUE", 50)
+    slurm = Slow().only("plain")
+    slurm.counters |= {"Jobs submitted": 0, "Jobs started": 0, "Jobs canceled": 0}
+    for number in range(100, 200):
+        slurm.copy("plain", number)
+    adapter, slurm.calm = slurm.adapter(), True
+    await nursery.start(adapter.run)
+    await adapter.poll()
+    await trio.sleep(60)
+    slurm.listings = 0
+    return slurm, adapter
+
+
+async def next_jobs(adapter, within):
+    with trio.fail_after(within):
+        while True:
+            await adapter.changed()
+            report = await adapter.poll()
+            if report.jobs or report.gone_jobs:
+                return {job.id: job for job in report.jobs} | dict.fromkeys(report.gone_jobs)
+
+
+@pytest.mark.parametrize(("number", "listings"), [(200, 0), (202, 0), (900, 1), (3, 1)])
+async def test_a_new_job_is_looked_for_by_the_next_numbers(autojump_clock, long, number, listings):
+    slurm, adapter = long
+    slurm.submit(number)
+    assert list(await next_jobs(adapter, 3)) == [str(number)]
+    assert slurm.listings == listings
+
+
+async def test_only_a_start_that_is_not_ours_takes_a_listing(autojump_clock, long):
+    slurm, adapter = long
+    running = {"State": "RUNNING", "NodeList": "n2"}
+    await adapter.execute([start("150")])
+    accept(slurm, "150", **running)
+    slurm.count("Jobs started")
+    await adapter.poll()
+    assert (adapter.details()["unconfirmed starts"], slurm.listings) == (0, 0)
+    slurm.records["160"] |= running
+    slurm.count("Jobs started")
+    assert (await next_jobs(adapter, 3))["160"].state is JobState.RUNNING
+
+
+async def test_endless_submissions_do_not_hide_an_end(autojump_clock, long):
+    slurm, adapter = long
+    del slurm.records["150"]
+    slurm.count("Jobs canceled")
+    gone = []
+    for number in (200, 201):
+        slurm.submit(number)
+        gone += (await adapter.poll()).gone_jobs
+    assert gone == ["150"]
+
+
+async def test_a_scan_holds_up_no_job_and_undoes_no_later_news(autojump_clock, long):
+    slurm, adapter = long
+    slurm.records["110"]["TimeLimit"] = "7:00"
+    slurm.count("REQUEST_UPDATE_JOB")
+    assert not (await adapter.poll()).jobs
+    await trio.sleep(0.1)
+    slurm.submit(200)
+    assert list(await next_jobs(adapter, 1.5)) == ["200"]
+    del slurm.records["120"]
+    slurm.count("Jobs canceled")
+    assert (await adapter.poll()).gone_jobs == ("120",)
+    await adapter.execute([start("150")])
+    accept(slurm, "150")
+    assert (await adapter.poll()).jobs[0].state is JobState.RUNNING
+    [(number, edited)] = (await next_jobs(adapter, 6)).items()
+    assert (number, edited.wclimit, adapter.details()["unconfirmed starts"]) == ("110", 420, 1)
+
+
+async def test_a_scan_that_fails_is_a_failed_poll(autojump_clock, long):
+    slurm, adapter = long
+    slurm.records["110"]["TimeLimit"] = "7:00"
+    slurm.count("REQUEST_UPDATE_JOB")
+    slurm.answers["squeue"] = (1, b"", b"Socket timed out")
+    with pytest.raises(ManagerError):
+        await next_jobs(adapter, 20)
+    slurm.answers.clear()
+    assert list(await next_jobs(adapter, 20)) == ["110"]
+
+
+async def test_reasons_give_way_to_starts_while_slurm_is_slow(autojump_clock, long):
+    slurm, adapter = long
+    slurm.lag = 0.4
+    await adapter.execute([Annotate(str(number), "it waits") for number in range(100, 190)])
+    await trio.sleep(10)
+    with trio.fail_after(1.3):
+        await adapter.execute([start("199")])
+    await trio.sleep(200)
+    assert sum("it waits" in line for line in slurm.sent) == 90

@@ -40,6 +40,8 @@ JOBS = [
     office.waiting(214, "heidi", 2, 600, 60, STATE="Hold", GNAME="atlas", ACCOUNT="physics"),
 ]
 """Maui lists 206 and 211, which can never run, as idle until they reach the top of the queue."""
+ENDING = office.waiting(7, "bob", 10, 600, 60, ACCOUNT="physics", DMEM=100, RFEATURES="gpu")
+ENDING_POLICY = "USERCFG[bob] QDEF=high\nQOSCFG[high] PRIORITY=5\n"
 SETRES = "setres -n maint -u ops1 -s +2:00:00:00 -d 1:00:00 n4"
 COMMANDS = f"""
     {SETRES}; showq; showq -r; showq -i; showq -b; showq -u carol
@@ -78,6 +80,21 @@ def real_maui(programs, home, manager, policy):
             daemon.kill()
 
 
+def record_ending(programs):
+    """Return the workload line of ENDING, and the arguments that FEEDBACKPROGRAM gets for it."""
+    with tempfile.TemporaryDirectory() as folder, ScriptedManager(NODES, [ENDING]) as manager:
+        home, calls = Path(folder), Path(folder, "calls")
+        (home / "feedback").write_text(f'#!/bin/sh\necho "$@" >{calls}\n')
+        (home / "feedback").chmod(0o755)
+        with real_maui(
+            programs, home, manager, f"{ENDING_POLICY}FEEDBACKPROGRAM {home}/feedback\n"
+        ):
+            manager.finish("7")
+            arguments = eventually(lambda: calls.exists() and calls.read_text())
+        line = next((home / "stats").glob("???_*")).read_text().splitlines()[-1]
+    return {"line": line, "arguments": arguments.split()}
+
+
 def record(programs):
     recorded = {}
     with (
@@ -89,6 +106,7 @@ def record(programs):
             done = run(line)
             out, err = done.stdout.split("\n"), done.stderr.split("\n")
             recorded[line] = {"status": done.returncode, "out": out, "err": err}
+    recorded["an ending"] = record_ending(programs)
     RECORDING.write_text(json.dumps(recorded, indent=1).replace(folder, "/var/maui") + "\n")
 
 

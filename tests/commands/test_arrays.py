@@ -67,6 +67,15 @@ def test_elements_that_are_not_listed_yet_are_owned_up_to(tmp_path):
         office.out("sethold", "15_[1-2]")
         assert "elements after 15_2" in office.refusal("setspri", 5, "15")
         assert "elements after 15_2" in office.run("checkjob", "15").err
+        assert "elements after 15_2" in office.refusal("releasehold", "ALL")
+
+
+def test_showres_takes_an_array(tmp_path):
+    with open_office(
+        tmp_path, "", ["n1:STATE=Idle;CPROC=4;"], map(job, ["15_1", "15_2", "151"])
+    ) as office:
+        office.until_state("151", "Running")
+        assert {row["id"] for row in office.json("showres", "15")} == {"15_1", "15_2"}
 
 
 def test_a_sweeps_tasks_are_named_by_their_indices(tmp_path):

@@ -272,3 +272,13 @@ def test_mjobctl_changes_jobs(office):
         ["104"],
     )
     assert "-m takes" in office.refusal("mjobctl", "-m", "walltime=5", 202)
+
+
+def test_json_commands_no_terminal(tmp_path):
+    name = "é\x7f\x9b2J\u202egpj\U000e0001"
+    with open_office(tmp_path, "", ["n1:STATE=Down;"], [job(1, NAME=name)]) as office:
+        for words in (["showq"], ["checkjob", 1]):
+            text = office.out(*words, "--json")
+            assert text[:-1].isprintable()
+            assert "é" in text
+        assert office.json("checkjob", 1)["name"] == office.jobs()["1"]["name"] == name

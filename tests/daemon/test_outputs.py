@@ -13,6 +13,7 @@ import pytest
 import trio
 from msgspec.structs import replace
 
+from tests.commands import maui_site
 from tests.commands.maui_site import ISOLATED, real_maui
 from tests.support.daemon import PATIENCE, WIKIBRIDGE, ScriptedManager, eventually, job
 from tests.support.office import open_office
@@ -61,6 +62,18 @@ def test_a_job_has_one_line_that_the_simulator_reads(tmp_path):
     )
     argv = [*WIKIBRIDGE, "simulate", trace, "--procs", "8", "--policy", "easy", "--json"]
     assert json.loads(subprocess.check_output(argv))["jobs"] == 1
+
+
+def test_the_line_and_the_arguments_are_those_that_maui_gave(tmp_path):
+    def timeless(fields):
+        return [re.sub(r"^\d{10}$|^\d+\.\d+$", "varies", field) for field in fields]
+
+    mauis, calls = json.loads(maui_site.RECORDING.read_text())["an ending"], recorder(tmp_path, "f")
+    config = maui_site.ENDING_POLICY + "STATDIR stats\nFEEDBACKPROGRAM f\n"
+    with open_office(tmp_path, config, maui_site.NODES, [maui_site.ENDING]) as office:
+        finish(office, 7)
+        assert timeless(eventually(calls)[0]) == timeless(mauis["arguments"])
+    assert timeless(rows(tmp_path / "stats")[0]) == timeless(mauis["line"].split())
 
 
 @pytest.mark.parametrize(

@@ -129,11 +129,12 @@ def nodes(rows: Iterable[NodeRow]) -> Iterator[str]:
         sizes = {name: (each.available, each.configured) for name, each in node.resources.items()}
         totals = {n: (free + sizes[n][0], size + sizes[n][1]) for n, (free, size) in totals.items()}
         states[node.state] += 1
+        state = node.state.replace("Draining", "Drain")
         slots = bracketed(
             f"{n}_{each.available}:{each.configured}" for n, each in node.classes.items()
         )
         yield (
-            f"{node.name:<20} {node.state:>8} {_sizes(sizes)} {node.speed:>5.2f}"
+            f"{node.name:<20} {state:>8} {_sizes(sizes)} {node.speed:>5.2f}"
             f" {field(node.os, NONE):>6} {field(node.arch, NONE):>6} {node.partition[:3]:>3}"
             f" {node.load:>6.2f} {node.reservations:03} {slots:<30}"
             f" {bracketed(node.networks):<30} {bracketed(node.features)}"

@@ -42,11 +42,23 @@ async def select(words: Iterable[str], caller: Caller, *, patterns: bool) -> Sel
                 selected.jobs |= dict.fromkeys(array.jobs)
                 selected.unlisted |= {word: array.listed_until} if array.listed_until else {}
             else:
-                selected.jobs |= dict.fromkeys(_named(word, caller, patterns))
+                jobs = _named(word, caller, patterns)
+                selected.jobs |= dict.fromkeys(jobs)
+                selected.unlisted |= _partly_listed(jobs, caller) if word == "ALL" else {}
         except SchedulerError as error:
             selected.failures.append(Result(word, False, str(error)))
         await trio.lowlevel.checkpoint()
     return selected
+
+
+def _partly_listed(jobs: list[JobName], caller: Caller) -> dict[str, str]:
+    """The arrays that go on, unlisted, after one of the jobs. Only Slurm's ever do."""
+    questions = caller.daemon.scheduler.questions
+    return {
+        f"{job.id.partition('_')[0]}_*@{job.manager}": job.id
+        for job in jobs
+        if questions.is_last_listed(job)
+    }
 
 
 def _named(word: str, caller: Caller, patterns: bool) -> list[JobName]:

@@ -38,34 +38,34 @@ def _request(job: FinishedJob, seen: LastSeen) -> Request:
     return Request(tasks=job.procs, memory=job.memory // max(job.procs, 1))
 
 
-def _bound(request: Request, resource: str) -> str:
+def _bound(request: Request, resource: str, width: int) -> str:
     bound = next((bound for bound in request.bounds if bound.resource == resource), None)
-    return f"{bound.comparison} {bound.amount:>4}M" if bound else ">=    0M"
+    comparison, amount = (bound.comparison, bound.amount) if bound else (">=", 0)
+    return f"{comparison:<2} {amount:>{width}}M"
 
 
-def workload_line(job: FinishedJob, seen: LastSeen | None) -> str:
+def workload_line(job: FinishedJob, seen: LastSeen | None = None, partition: str = "") -> str:
     """Version 230 of Maui's workload trace, which has 44 fields."""
     seen = seen or _UNSEEN
     asked, request = seen.job, _request(job, seen)
     job_class = f"[{word(job.job_class)}:1]" if job.job_class else NONE
     hosts = ":".join({share.node: None for share in seen.placement})
-    partition = asked.partitions[0] if len(asked.partitions) == 1 else "ALL"
     fields = (
         f"{word(job.id):<20} {request.nodes:>3} {request.tasks:>3} {word(job.user):>8}",
         f"{word(job.group):>9} {job.wclimit:>7} {job.state:>9} {job_class:>11}",
         f"{job.queue_time:>9} {job.start:>9} {job.start:>9} {job.end:>9}",
         f"{word(request.network):>9} {word(request.arch):>6} {word(request.os):>6}",
-        f"{_bound(request, 'memory')} {_bound(request, 'disk')}",
+        f"{_bound(request, 'memory', 4)} {_bound(request, 'disk', 6)}",
         f"{_bracketed(request.features[0] if request.features else ()):>10}",
         f"{job.queue_time:>9} {request.tasks if job.start else 0:>3} {request.tasks_per_node:>4}",
         f"{word(asked.qos)}:{word(job.qos)}",
         _bracketed(asked.flags | {"BACKFILL"} if job.backfilled else asked.flags),
         f"{word(job.account):>9} {word(dict(asked.extra).get('EXEC', '')):>15} {NONE}   0",
-        f"{_cpu_seconds(job, seen):7.2f} {word(partition)}",
+        f"{_cpu_seconds(job, seen):7.2f} {word(partition or 'ALL')}",
         f"{request.procs:>6} {request.memory:>6}M {request.disk:>6}M {request.swap:>6}M",
         f"{asked.start_date:>9} {asked.end_date or _NO_END_DATE:>9}",
         f"{word(hosts)} {word(job.manager)} {word(':'.join(name for name, _ in request.hosts))}",
-        f"{word(asked.reservation)} {NONE} {NONE} {NONE}",
+        f"{word(asked.reservation)} [DEFAULT] {NONE} {NONE}",
     )
     return " ".join(fields) + "\n"
 

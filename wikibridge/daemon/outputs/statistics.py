@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import structlog
 import trio
@@ -24,6 +24,9 @@ LAST_WRITE_WITHIN = 5
 MOST_WAITING = 100_000
 """Jobs kept in memory while the folder cannot be written."""
 
+_Ended: TypeAlias = tuple[FinishedJob, LastSeen | None, str]
+"""With the partition in which it ran."""
+
 
 def fairshare_text(window: FairshareWindow, interval: int) -> str:
     began = time.ctime(window.start).rpartition(" ")[0]
@@ -41,7 +44,7 @@ class _Keeper:
         self._history: Sequence[FinishedJob] | None = core.scheduler.questions.history()
         """As it was at the start, until it has been compared with the files."""
         self._missed: list[str] = []
-        self._ended: list[tuple[FinishedJob, LastSeen | None]] = []
+        self._ended: list[_Ended] = []
         self._retracted: list[FinishedJob] = []
         self._shares: dict[int, str] = {}
         """What each FS file was last given."""
@@ -60,7 +63,12 @@ class _Keeper:
             self._retracted += untrue.values()
         room = max(MOST_WAITING - len(self._ended), 0)
         self._lost += len(ended[room:])
-        self._ended += [(j, changes.last_seen.get((j.manager, j.id))) for j in ended[:room]]
+        for job in ended[:room]:
+            seen = changes.last_seen.get((job.manager, job.id))
+            nodes = [share.node for share in seen.placement[:1]] if seen else []
+            self._ended.append(
+                (job, seen, self._core.scheduler.questions.partition(job.manager, nodes))
+            )
 
     async def write(self, *, last: bool = False) -> None:
         """Nothing is written that the store has not taken: another daemon may lead by now."""
@@ -91,7 +99,7 @@ class _Keeper:
 
     def _write(
         self,
-        ended: list[tuple[FinishedJob, LastSeen | None]],
+        ended: list[_Ended],
         retracted: list[FinishedJob],
         windows: list[FairshareWindow],
         now: int,
@@ -100,7 +108,7 @@ class _Keeper:
         if self._history is not None:
             self._missed, self._history = self._files.resume(self._history, now), None
         if retracted:
-            self._files.strike_out([workload_line(job, None) for job in retracted], now)
+            self._files.strike_out([workload_line(job) for job in retracted], now)
         if ended or self._day != file_name(now):
             self._files.append(self._missed + [workload_line(*each) for each in ended], now)
             self._missed, self._day = [], file_name(now)
@@ -122,7 +130,7 @@ class _Keeper:
 
 
 def _identity(job: FinishedJob) -> str:
-    return identity(workload_line(job, None))
+    return identity(workload_line(job))
 
 
 async def keep_statistics(daemon: "Daemon", task_status: trio.TaskStatus[None]) -> None:

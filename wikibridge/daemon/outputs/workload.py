@@ -48,7 +48,7 @@ class WorkloadFiles:
 
     def resume(self, history: Sequence[FinishedJob], now: int) -> list[str]:
         """Return the lines that the last daemon may have left unwritten. Call this first."""
-        lines = [workload_line(job, None) for job in history if has_left(job)]
+        lines = [workload_line(job) for job in history if has_left(job)]
         names = list(map(identity, lines))
         try:
             mark = msgspec.json.decode((self._folder / BOOKMARK).read_bytes(), type=Bookmark)

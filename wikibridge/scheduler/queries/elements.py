@@ -26,15 +26,16 @@ class Selection(NamedTuple):
 def select(
     clusters: Mapping[str, Cluster], word: str, history: Iterable[FinishedJob] | None
 ) -> Selection | None:
-    """None if the word names no array. The jobs in `history` count as well.
+    """None leaves the word to be tried as an id or a pattern. Jobs in `history` count as well.
 
     Raises SchedulerError if it is ambiguous, or can only mean an array and names no element.
     """
     if not (elements := read_elements(word)):
         return None
-    plain = _plain(clusters, word)
-    if plain and (elements.marked or len(clusters) == 1):
-        return None
+    job = _plain(clusters, word)
+    if job and (elements.marked or len(clusters) == 1):
+        return Selection([job], is_one=True)
+    plain = job.manager if job else ""
     ended = [j for j in history or () if j.id.startswith(elements.array)] if not plain else []
     found = {
         name: selection
@@ -61,11 +62,12 @@ def _is_known(clusters: Mapping[str, Cluster], elements: Elements) -> bool:
     )
 
 
-def _plain(clusters: Mapping[str, Cluster], word: str) -> str:
-    """The manager that has a job with this very id, or short id."""
+def _plain(clusters: Mapping[str, Cluster], word: str) -> JobName | None:
+    """The job with this very id, or short id."""
     with contextlib.suppress(NoSuchJobError):
-        return find_job(clusters, word)[0].name
-    return ""
+        cluster, record = find_job(clusters, word)
+        return JobName(cluster.name, record.job.id, record.reported.user)
+    return None
 
 
 def _within(cluster: Cluster, elements: Elements, ended: list[FinishedJob]) -> Selection:

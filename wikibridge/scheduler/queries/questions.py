@@ -20,8 +20,9 @@ from wikibridge.scheduler.queries.job_detail import job_detail
 from wikibridge.scheduler.queries.queue_order import only_orders
 from wikibridge.scheduler.queries.replica import NewScheduler
 from wikibridge.scheduler.queries.rough_starts import RoughStarts
-from wikibridge.scheduler.results import Glance, Refusal, SchedulerError
+from wikibridge.scheduler.results import Glance, JobName, Refusal, SchedulerError
 from wikibridge.scheduler.site import Site
+from wikibridge.scheduler.state.job_arrays import MORE_ELEMENTS
 from wikibridge.scheduler.state.stored import (
     AdminReservation,
     Balance,
@@ -125,6 +126,15 @@ class Questions:
 
     def credentials(self, query: requests.ShowCredentials) -> Iterator[views.CredentialRow]:
         return credentials.credential_rows(self.dry_runs, query)
+
+    def is_last_listed(self, job: JobName) -> bool:
+        """Whether later elements of its array wait, which its manager does not list yet."""
+        return MORE_ELEMENTS in self._clusters[job.manager].jobs[job.id].reported.extra
+
+    def partition(self, manager: str, nodes: Sequence[str]) -> str:
+        """That of the first node; empty if it is unknown."""
+        cluster = self._clusters.get(manager)
+        return listing.partition_of(cluster, nodes) if cluster else ""
 
     def node_sizes(self, manager: str) -> list[tuple[str, int, bool]]:
         return nodes.node_sizes(self._clusters[manager]) if manager in self._clusters else []

@@ -13,6 +13,7 @@ from wikibridge.scheduler.planner.windows import ReservationWindow
 from wikibridge.scheduler.queries.dry_run import DryRuns
 from wikibridge.scheduler.queries.listing import partition_of, state_of
 from wikibridge.scheduler.results import SchedulerError
+from wikibridge.scheduler.state.job_arrays import read_elements
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.reservations import Terms
 from wikibridge.scheduler.state.stored import AdminReservation
@@ -25,7 +26,7 @@ def reservation_rows(
     dry_runs: DryRuns, query: ShowReservations, now: int
 ) -> Iterator[ReservationRow]:
     """The scheduler may be used between one row and the next."""
-    found = False
+    found, array = False, read_elements(query.name)
     plans = [
         (cluster, _bookings(dry_runs, cluster, now), list(_window_rows(cluster)))
         for cluster in dry_runs.clusters.values()
@@ -35,6 +36,7 @@ def reservation_rows(
         for rows in (jobs, reserved):
             for row in rows:
                 named = not query.name or f"{row.id}.".startswith(f"{query.name}.")
+                named = named or bool(array and row.kind == "job" and array.includes(row.id))
                 if named and (not query.node or query.node in row.procs):
                     found = True
                     yield row

@@ -90,12 +90,13 @@ def accounting_log(jobs):
     def date(seconds):
         return strftime("%Y-%m-%dT%H:%M:%S", gmtime(BEGINNING + seconds))
 
-    yield "JobID|User|Submit|Start|End|Timelimit|State|AllocTRES\n"
+    yield "JobID|User|Partition|Submit|Start|End|Timelimit|State|AllocTRES\n"
     for number, job in enumerate(jobs, 1):
         held = f"cpu={job.cores},mem={job.memory}M,node={job.nodes}"
         held += f",gres/gpu={job.gpus}" if job.gpus else ""
         times = "|".join(map(date, (job.submit, job.submit, job.submit + job.runtime)))
-        yield f"{number}|{job.user}|{times}|{job.limit // 3600}:00:00|COMPLETED|{held}\n"
+        owner = f"{job.user}|{'gpu' if job.gpus else 'cpu'}"
+        yield f"{number}|{owner}|{times}|{job.limit // 3600}:00:00|COMPLETED|{held}\n"
 
 
 def idle_gpu_hours(rows):

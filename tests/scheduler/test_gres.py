@@ -151,6 +151,13 @@ def test_naming_no_type_is_no_way_round_a_limit_on_one():
     assert "MAXGRES gpu:a100 for user alice is 1" in bench.reason("g6").text
 
 
+def test_where_there_is_one_type_its_limit_is_known_beforehand():
+    bench = Bench("USERCFG[DEFAULT] MAXGRES=gpu:a100:1", [A100], [job("a", gres=gpus(2))])
+    assert bench.reason("a").never
+    bench.report(nodes=[Node("plain", gres=gpus(2))])
+    assert bench.starts() == {"a": {"plain": 1}}
+
+
 def test_a_limit_counts_what_a_job_takes_on_each_of_its_nodes():
     cluster = [*nodes(4, 2, gres=gpus(1)), Node("big", procs=6, gres=gpus(1))]
     config = "USERCFG[DEFAULT] MAXGRES=gpu:2\nNODEALLOCATIONPOLICY FIRSTAVAILABLE"

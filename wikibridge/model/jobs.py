@@ -202,7 +202,7 @@ class Job(Struct, frozen=True, gc=False):
     switches: int = 0
     """The most leaf switches that its nodes should lie under; 0 for any number."""
     switch_wait: int = 0
-    """Seconds after it became eligible for which it holds out for that; 0 for not at all."""
+    """Seconds from its queue time or start date for which it holds out for that; 0 for none."""
     prefer: tuple[frozenset[str], ...] = ()
     """Alternatives, like `Request.features`. It takes only such nodes if they have room now."""
     eligible_time: int = 0

@@ -13,7 +13,7 @@ from wikibridge.scheduler.placement.compaction import compacted
 from wikibridge.scheduler.placement.layouts import Search, tasks_that_fit, within_window
 from wikibridge.scheduler.placement.ranking import Ranker, busy_first
 from wikibridge.scheduler.placement.stranding import Offer, Scarce, stranded_by
-from wikibridge.scheduler.placement.zones import Zone, zones_of
+from wikibridge.scheduler.placement.zones import Zone, is_first_choice, zones_of
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.planner import Booking, Vacancy
 from wikibridge.scheduler.policy.distribution import choose, fill
@@ -160,7 +160,7 @@ class Placer:
             in_time = zone.not_before <= attempt.start and end <= zone.end_by
             if in_time and zone.partition not in closed:
                 if allocation := self.place_in(attempt, zone):
-                    if len(zones) == 1 or (not best and _is_first_choice(zone, record)):
+                    if len(zones) == 1 or (not best and is_first_choice(zone, record)):
                         return allocation
                     # Another zone may have room where it strands less.
                     if not (harm := stranded_by(allocation, shape, attempt.level, self.table)):
@@ -399,11 +399,3 @@ class Placer:
             start = max(zone.not_before, self.planner.now)
             if not zone.preferred and start + record.wclimit <= zone.end_by:
                 yield zone
-
-
-def _is_first_choice(zone: Zone, record: JobRecord) -> bool:
-    """Whether the site or the job has said that it belongs there if there is room."""
-    node_set = record.shape.node_set
-    first_set = node_set is not None and node_set.policy == "FIRSTOF"
-    home = zone.partition == record.context.queue_class.first_partition != ""
-    return zone.preferred or first_set or (home and node_set is None)

@@ -89,3 +89,11 @@ def _node_sets(wanted: NodeSet, table: NodeTable) -> list[Mask]:
     # Where nothing else tells the sets apart, Maui takes the last that fits.
     by_size = settings.set_priority in ("BESTFIT", "WORSTFIT")
     return sets if wanted.policy == "FIRSTOF" or by_size else sets[::-1]
+
+
+def is_first_choice(zone: Zone, record: JobRecord) -> bool:
+    """Whether the site or the job has said that it belongs there if there is room."""
+    node_set = record.shape.node_set
+    first_set = node_set is not None and node_set.policy == "FIRSTOF"
+    home = zone.partition == record.context.queue_class.first_partition != ""
+    return zone.preferred or first_set or (home and node_set is None)

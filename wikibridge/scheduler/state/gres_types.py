@@ -2,7 +2,6 @@
 
 from typing import TypeAlias
 
-from wikibridge.model.gres import family_of
 from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.planner.planner import Pieces, Planner
 from wikibridge.scheduler.state.nodes import NodeTable
@@ -11,14 +10,26 @@ TypedRows: TypeAlias = tuple[tuple[int, tuple[int, ...]], ...]
 """The planner's row for each of some resources, with the rows of its types."""
 
 
+def _types(family: str, table: NodeTable) -> list[str]:
+    names = (name for name in table.vocabulary.counted if name.startswith(f"gres:{family}:"))
+    return sorted(name.removeprefix("gres:") for name in names)
+
+
 def typed_rows(families: frozenset[str], table: NodeTable) -> TypedRows:
     """For those of the resources that have types on some node."""
-    types: dict[str, list[int]] = {}
-    for resource in sorted(table.vocabulary.counted) if families else ():
-        kind, _, name = resource.partition(":")
-        if kind == "gres" and ":" in name and family_of(name) in families:
-            types.setdefault(family_of(name), []).append(table.row(resource))
-    return tuple((table.row(f"gres:{family}"), tuple(rows)) for family, rows in types.items())
+    return tuple(
+        (table.row(f"gres:{family}"), tuple(table.row(f"gres:{name}") for name in types))
+        for family in sorted(families)
+        if (types := _types(family, table))
+    )
+
+
+def with_sole_types(counts: dict[str, int], table: NodeTable) -> dict[str, int]:
+    """Where all of a resource is of one type, a job is sure to get that, and limits can know it."""
+    for family in counts.keys() - table.vocabulary.untyped:
+        if len(types := _types(family, table)) == 1:
+            counts = counts | {types[0]: counts[family]}
+    return counts
 
 
 def add_types(pieces: Pieces, rows: TypedRows, planner: Planner, start: int) -> None:

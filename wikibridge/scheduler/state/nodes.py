@@ -32,6 +32,8 @@ class Vocabulary(Struct, frozen=True):
     counted: frozenset[str] = frozenset(SIZES)
     classes: bool = False
     by_user: bool = False
+    untyped: frozenset[str] = frozenset()
+    """The generic resources of which some node has units that have no type."""
     speeds: frozenset[Hashable] = frozenset()
     """Under USEMACHINESPEED, the nodes, since waiting jobs' limits depend on them."""
 
@@ -50,6 +52,11 @@ def _free_totals(node: Node) -> dict[str, int]:
     free = dict(node.free_gres)
     unknown = {family_of(name) for name, _ in node.gres if name not in free}
     return {n: count for n, count in with_totals(node.free_gres).items() if n not in unknown} | free
+
+
+def _untyped(node: Node) -> list[str]:
+    typed = with_totals(pair for pair in node.gres if ":" in pair[0])
+    return [name for name, count in node.gres if count > typed.get(name, 0)]
 
 
 class NodeTable:
@@ -153,11 +160,13 @@ class NodeTable:
 
     def _reshape(self, nodes: Sequence[tuple[int, Node]]) -> None:
         counted, by_user = set(self.vocabulary.counted), self.vocabulary.by_user
+        untyped = set(self.vocabulary.untyped)
         for index, reported in nodes:
             config = self.configs[index] = self.settings.nodes.get(reported.name)
             self._store(index, reported)
             node = self.nodes[index]
             counted.update(f"gres:{name}" for name, _ in node.gres)
+            untyped.update(_untyped(node) if node.gres else ())
             counted.update(f"class:{name}" for name, _ in node.classes)
             counted.update(name for name in ("jobs", "tasks") if self._size(index, name) < PLENTY)
             # A task on a host may need no processor, so only this shows that it is there.
@@ -166,7 +175,9 @@ class NodeTable:
             by_user |= bool(config.max_jobs_per_user or config.max_procs_per_user)
             self._capacities[index] = [self._size(index, name) for name in self.resources]
         classes = any(name.startswith("class:") for name in counted)
-        self.vocabulary = Vocabulary(frozenset(counted), classes, by_user, self._speeds())
+        self.vocabulary = Vocabulary(
+            frozenset(counted), classes, by_user, frozenset(untyped), self._speeds()
+        )
         self.planner.resize(len(self.resources), len(self.nodes))
         self.planner.one_user = np.array([c.access == "SINGLEUSER" for c in self.configs], np.bool_)
         self._memo = {}

@@ -17,7 +17,7 @@ from wikibridge.model.gres import common_name, family_of
 from wikibridge.scheduler.arrays import PLENTY, Mask
 from wikibridge.scheduler.planner.demand import PROCS, Demand
 from wikibridge.scheduler.planner.planner import Pieces
-from wikibridge.scheduler.state.gres_types import TypedRows, add_types, typed_rows
+from wikibridge.scheduler.state.gres_types import TypedRows, add_types, typed_rows, with_sole_types
 from wikibridge.scheduler.state.hosts import add_exclusion, is_divisible
 from wikibridge.scheduler.state.nodes import NodeTable
 
@@ -325,7 +325,7 @@ class Shapes:
             if layout.groups or not asked[0].procs or len(asked) > 1:
                 several = tuple(asked)
         floating = _floating(job.requests, self._floating)
-        gres = Counter(Job("", requests=tuple(requests)).gres()) + floating
+        gres = with_sole_types(Job("", requests=tuple(requests)).gres(), self._table) | floating
         alike = (rest, several, job.job_class, job.class_slots, access, node_set, layout)
         return Shape(
             needs=needs,

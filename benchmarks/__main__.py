@@ -15,7 +15,7 @@ import subprocess
 import sys
 import time
 
-from benchmarks import history, inbound, policies, rmload, status
+from benchmarks import forecasts, history, inbound, policies, rmload, status
 
 INSIDE = "WIKIBRIDGE_BENCHMARK_NAMESPACE"
 OURS = f"{shlex.quote(inbound.WIKIBRIDGE)} serve --config {{config}}"
@@ -94,7 +94,17 @@ def soak(args):
 
 PARTS = {
     part.__name__: part
-    for part in (classic, large, channel, commands, status.status_page, scaling, restart, soak)
+    for part in (
+        classic,
+        large,
+        channel,
+        commands,
+        forecasts.forecasts,
+        status.status_page,
+        scaling,
+        restart,
+        soak,
+    )
 }
 
 

@@ -93,6 +93,20 @@ def test_showstart_says_why_it_cannot_know(recorded, job, words):
     assert words in recorded.refusal("showstart", job)
 
 
+def test_showstart_takes_processors_and_a_duration(recorded):
+    lines = recorded.out("showstart", "4@10:00").splitlines()
+    assert lines[0] == "job 4@10:00 requires 4 procs for 00:10:00"
+    assert lines[1].startswith("Earliest start in ")
+    assert lines[3] == "Best Partition: DEFAULT"
+    assert (
+        recorded.json("showstart", "40@3600")["start"] > recorded.json("showstart", "4@")["start"]
+    )
+    assert "9999" in recorded.refusal("showstart", "9999@1")
+    assert "no processors" in recorded.refusal("showstart", "0@1")
+    assert "PROCS@DURATION" in recorded.refusal("showstart", "4@1:2:3:4:5")
+    assert "no unfinished job" in recorded.refusal("showstart", "4@elsewhere")
+
+
 def test_showbf_agrees_with_itself(recorded):
     def windows(*words):
         (offer,) = recorded.json("showbf", "-A", *words)

@@ -270,6 +270,21 @@ async def test_a_note_gives_dates_and_is_left_alone_while_they_hold(clock, run, 
     assert third.endswith(f"expected to start by {dates[1]}")
 
 
+async def test_a_note_gives_the_likely_start_once_there_is_a_history(clock, run, a):
+    a.annotates = a.pushes = True
+    async with run():
+        for number in range(50):
+            a.add(f"old{number}", tasks=2, wclimit=7200)
+            await trio.sleep(600)
+            await a.finish(f"old{number}")
+        for job in "12":
+            a.add(job, tasks=2, wclimit=7200)
+        await trio.sleep(100)
+    note = [command.text for _, command in a.sent if isinstance(command, Annotate)][-1]
+    dates = [time.strftime("%Y-%m-%dT%H:%M", time.localtime(EPOCH + n)) for n in (37200, 30600)]
+    assert note.endswith("expected to start by {}, likely about {}".format(*dates))
+
+
 async def test_a_note_follows_a_reservation_that_has_moved(clock, run, a):
     a.annotates = True
     for job in "12":

@@ -1,5 +1,6 @@
 """The start on limits is the true one, and the likely start follows the cluster's history."""
 
+import itertools
 import random
 
 import pytest
@@ -7,9 +8,10 @@ from msgspec.structs import replace
 
 from tests.support.bench import HOUR, MANAGER, NOON, Bench, finished, job, nodes
 from tests.support.invariants import check_invariants
-from wikibridge.control.requests import ShowQueue
+from wikibridge.control.requests import ShowQueue, ShowStart
 from wikibridge.model import Capabilities, Dependency, JobState, Quota
-from wikibridge.scheduler.queries import forecast
+from wikibridge.scheduler import Effort
+from wikibridge.scheduler.queries import effort, forecast
 
 DAY = 24 * HOUR
 BUSY = job("busy", 4, on={"n1": 4})
@@ -27,6 +29,22 @@ def live_out(bench):
         done = [each for each in running if each.start_time + each.wclimit == bench.now]
         ending = {"state": JobState.COMPLETED, "completion_time": bench.now, "exit_code": 0}
         bench.report(jobs=[replace(each, **ending) for each in done])
+
+
+def listing(bench, effort):
+    rows = [row for page in bench.questions.queue(ShowQueue(), bench.now) for row in page]
+    finished(bench.questions.forecasts.survey(effort).fill(rows))
+    return {row.id: row for row in rows}
+
+
+def if_submitted(bench, procs, seconds, user="alice"):
+    query = ShowStart(f"{procs}@{seconds}", procs, seconds, user)
+    return finished(bench.questions.forecasts.start(query, bench.now, Effort()))
+
+
+@pytest.fixture
+def no_plays(monkeypatch):
+    monkeypatch.setattr(forecast, "MOST_RUNNING", -1)
 
 
 def with_history(count=60, policy="", plugins=()):
@@ -65,13 +83,23 @@ def test_the_start_on_limits_is_what_then_happens(policy, seed):
     assert foretold == live_out(bench)
 
 
-def test_jobs_that_will_not_run_are_not_counted_and_dependents_are():
+@pytest.mark.parametrize("most_running", [-1, 9])
+def test_jobs_that_will_not_run_are_not_counted_and_dependents_are(monkeypatch, most_running):
+    monkeypatch.setattr(forecast, "MOST_RUNNING", most_running)
     others = [
         job("huge", 99, DAY, waited=900),
+        job("over its limit", 4, DAY, waited=900, user="bob"),
+        job("over a quota", 4, DAY, waited=900, quotas=(("lic", 2),)),
+        job("too late", 4, DAY, waited=900, end_date=NOON + HOUR),
+        job("after huge", 4, DAY, waited=900, depends=(Dependency("afterany", "huge"),)),
+        job("after held", 4, DAY, waited=900, depends=(Dependency("afterany", "held"),)),
+        job("next week", 4, DAY, waited=900, start_date=NOON + 7 * DAY),
         job("held", 4, DAY, waited=800, state=JobState.HOLD),
         job("next", 4, waited=7000, depends=(Dependency("afterok", "busy"),)),
     ]
-    bench = Bench("JOBPRIOACCRUALPOLICY ALWAYS", nodes(1), [BUSY, *others, job("a", 4)])
+    bench = Bench("JOBPRIOACCRUALPOLICY ALWAYS\nUSERCFG[bob] MAXPROC=2", nodes(1))
+    bench.report(jobs=[BUSY, *others, job("a", 4)], quotas=[Quota("lic", 1)])
+    assert bench.forecast("a").jobs_ahead <= 2
     assert bench.forecast("a").start == NOON + 2 * HOUR
 
 
@@ -122,10 +150,9 @@ def test_a_start_date_holds_in_every_future():
 def test_a_listing_shares_the_forecast_and_gives_the_same_answers():
     bench = with_history()
     answer = bench.forecast("b")
-    steps = list(bench.questions.forecasts.annotate(bench.questions.queue(ShowQueue(), NOON)))
-    row = next(row for page in filter(None, steps) for row in page if row.id == "b")
+    row = listing(bench, Effort(seconds=0))["b"]
     assert (row.limit_start, row.likely) == (answer.start, answer.likely)
-    assert steps.count(None) == 1
+    assert row.limit_basis == answer.basis
 
 
 @pytest.mark.parametrize("bound", ["MOST_WAITING", "MOST_RUNNING", "MOST_CYCLES"])
@@ -156,7 +183,8 @@ def test_a_forecast_leaves_no_trace_and_survives_changes_between_its_steps():
     assert not (spy.told or changes.records or changes.finished)
     bench.step(1)
     steps = bench.questions.start("j4", bench.now)
-    next(steps), next(steps)
+    for _ in range(6):
+        next(steps)
     bench.finish("busy")
     bench.report(nodes(3))
     bench.step()
@@ -195,12 +223,10 @@ def test_a_plugin_that_fails_on_an_invented_job_is_not_reported():
     assert bench.scheduler.take_notices() == []
 
 
+@pytest.mark.usefixtures("no_plays")
 def test_a_rough_start_counts_the_whole_nodes_of_the_jobs_ahead():
     bench = Bench("NODEACCESSPOLICY SINGLEJOB", nodes(1), [BUSY, job("a"), job("b")])
-    starts = bench.questions.rough_starts(MANAGER, NOON)
-    while (start := starts.of("b", bench.reason("b"))) is None:
-        pass
-    assert start == NOON + 2 * HOUR
+    assert bench.forecast("b").start == NOON + 2 * HOUR
 
 
 def test_jobs_that_are_alike_have_their_own_places_where_the_manager_starts_them():
@@ -208,3 +234,85 @@ def test_jobs_that_are_alike_have_their_own_places_where_the_manager_starts_them
     bench.scheduler.declare(MANAGER, Capabilities(starts_jobs=True))
     rows = [row for page in bench.questions.queue(ShowQueue(), NOON) for row in page]
     assert [row.reason.split()[3] for row in rows if row.rule == "order"] == ["1", "2", "3"]
+
+
+@pytest.mark.usefixtures("no_plays")
+def test_in_a_rough_count_jobs_at_their_limit_leave_the_nodes_to_others():
+    sweep = [job(f"s{n}", 2, waited=900, user="bob") for n in range(20)]
+    bench = Bench("USERCFG[bob] MAXJOB=1", nodes(1), [BUSY, *sweep, job("a", 2)])
+    assert bench.forecast("a").start == NOON + HOUR
+    assert bench.forecast("s19").start == NOON + 20 * HOUR
+
+
+@pytest.mark.usefixtures("no_plays")
+@pytest.mark.parametrize("policy", ["", "NODEACCESSPOLICY SINGLEJOB"])
+def test_a_rough_count_takes_any_number_of_kinds(policy):
+    jobs = [job(f"j{n}", 1 if policy else 4, waited=900 - n, memory=n + 1) for n in range(100)]
+    bench = Bench(policy, nodes(1, memory=1000), [BUSY, *jobs])
+    assert bench.forecast("j99").start == NOON + 100 * HOUR
+
+
+def test_with_little_effort_the_answer_is_rough_and_says_so_until_others_have_played_on(
+    monkeypatch,
+):
+    bench = with_history()
+    bench.report(jobs=[job(f"j{n}", 4) for n in range(598)])
+    monkeypatch.setattr(effort, "CYCLES", 8)
+    rough = bench.forecast("j597")
+    assert "drawn out from the first" in rough.basis
+    assert rough.start == pytest.approx(NOON + 600 * HOUR, abs=5 * HOUR)
+    assert rough.likely.rough
+    assert rough.likely.low < NOON + 600 * 600 < rough.likely.high
+    monkeypatch.setattr(effort, "CYCLES", 500)
+    assert "rough" in bench.forecast("j597").basis
+    played = bench.forecast("j597")
+    assert (played.start, "rough" in played.basis) == (NOON + 600 * HOUR, False)
+
+
+def test_a_slow_machine_takes_fewer_steps():
+    bench = Bench("", nodes(1), [BUSY, *(job(f"j{n}", 4) for n in range(50))])
+    rows = listing(bench, Effort(seconds=30, clock=itertools.count().__next__))
+    assert "played" in rows["j0"].limit_basis
+    assert "rough" in rows["j49"].limit_basis
+    assert [rows[f"j{n}"].limit_start for n in range(50)] == [NOON + n * HOUR for n in range(1, 51)]
+
+
+def test_a_kept_forecast_does_not_answer_for_a_job_that_has_come_since():
+    bench = with_history()
+    bench.report(jobs=[job(f"j{n}", 4) for n in range(100)])
+    bench.forecast("j99")
+    bench.step(1)
+    bench.report(jobs=[job("first", 4, waited=DAY)])
+    assert listing(bench, Effort(thrifty=True))["first"].limit_start == NOON + HOUR
+
+
+def test_a_job_that_might_be_submitted_is_played_with_the_rest():
+    bench = Bench("", nodes(2), [BUSY, job("wide", 8, waited=60)])
+    assert if_submitted(bench, 4, HOUR).start == NOON
+    assert if_submitted(bench, 4, HOUR + 1).start == NOON + 2 * HOUR
+    assert if_submitted(bench, 5, 60, "newcomer").start == NOON + 2 * HOUR
+    assert if_submitted(with_history(), 4, HOUR).likely.start < NOON + HOUR
+    assert bench.scheduler.known(MANAGER)[1] == ["busy", "wide"]
+    assert "newcomer" not in bench.cluster.site.user_numbers
+    check_invariants(bench.scheduler)
+
+
+@pytest.mark.usefixtures("no_plays")
+def test_a_job_that_might_be_submitted_is_counted_at_the_back():
+    assert if_submitted(Bench("", nodes(2), [BUSY]), 4, HOUR).start == NOON
+    bench = Bench("", nodes(1), [BUSY, *(job(f"j{n}", 4) for n in range(9))])
+    assert if_submitted(bench, 4, HOUR).start == NOON + 10 * HOUR
+
+
+@pytest.mark.parametrize(
+    ("policy", "procs", "cause"),
+    [
+        ("", 9, "9"),
+        ("USERCFG[alice] MAXPROC=2", 3, "MAXPROC"),
+        ("SYSTEMMAXJOBWALLTIME 60", 1, "SYSTEMMAXJOBWALLTIME"),
+    ],
+)
+def test_a_job_that_could_never_run_if_submitted_is_told_why(policy, procs, cause):
+    answer = if_submitted(Bench(policy, nodes(2), [BUSY]), procs, HOUR)
+    assert answer.start is None
+    assert cause in answer.basis

@@ -1,5 +1,8 @@
 """The page in headless Chromium, against live daemons."""
 
+import json
+import re
+
 import pytest
 from selenium.common.exceptions import StaleElementReferenceException
 from selenium.webdriver.common.by import By
@@ -88,6 +91,38 @@ def test_utilisation_is_plotted_once_it_has_a_history(reader, site):
         return [tiles.querySelector("small").textContent, points.length];
     """
     assert reader.browser.execute_script(script, overview) == ["last 1h 30m", 6]
+
+
+def test_the_queue_gives_the_start_that_showstart_does(reader, site):
+    reader.open(site.port)
+    column = reader.texts("#jobs th").index("Start on limits") + 1
+    wide, huge = reader.texts(f"#jobs td:nth-child({column})")[:2]
+    assert (wide.startswith(("in 5", "in 1h")), huge) == (True, "")
+    told = json.loads(site.daemon.command("showstart", "wide", "--json").stdout)
+    assert site.port.api("jobs", search="wide")["rows"][0]["limit_start"] == told["start"]
+
+
+def test_the_likely_start_is_shown_with_its_range(reader, tmp_path):
+    times = {"QUEUETIME": "{now-900}", "STARTTIME": "{now-800}", "COMPLETETIME": "{now-200}"}
+    jobs = [job(name, TASKS=4, WCLIMIT=7200) for name in "ab"]
+    past, port = (
+        [
+            job(f"old{n}", TASKS=4, WCLIMIT=7200, STATE="Hold", QUEUETIME="{now-900}")
+            for n in range(60)
+        ],
+        StatusPort(),
+    )
+    with (
+        ScriptedManager(["n1:STATE=Idle;CPROC=4;"], [*jobs, *past]) as manager,
+        manager.daemon(tmp_path, port.config) as daemon,
+    ):
+        daemon.until(lambda: "a" in manager.started)
+        done = {"STATE": "Completed", "TASKS": 4, "WCLIMIT": 7200, "TASKLIST": "n1", **times}
+        manager.add(*(job(f"old{n}", **done) for n in range(60)))
+        reader.open(port)
+        reader.sees("#jobs th", "Likely start")
+        assert re.fullmatch(r"in \d+m.* to .*", reader.texts("#jobs td [title]")[0])
+        assert "On limits: in " in reader.each("#jobs td [title]", "e.title")[0]
 
 
 def test_job_names_stay_text(reader, site):

@@ -3,15 +3,17 @@
 import math
 import re
 import time
-from collections import deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
+import structlog
 import trio
 
 from wikibridge.daemon.core import Core
+from wikibridge.daemon.forecasting import brief
 from wikibridge.daemon.guard import Guard
 from wikibridge.model import Annotate, JobState, Report, Status
-from wikibridge.scheduler import FOREVER, RoughStarts
+from wikibridge.scheduler import FOREVER, Outlook, Refusal, Steps, Survey
 from wikibridge.text import parse_duration
 
 SETTLE_SECONDS = 1
@@ -54,6 +56,10 @@ def _time_in(text: str, now: int) -> int:
     return now + parse_duration(at[2]) if (at := _FROM_NOW.search(text)) else 0
 
 
+def _gist(reason: Refusal) -> tuple[str, str]:
+    return reason.rule, without_figures(reason.text)
+
+
 def _near(moment: int, before: int, now: int) -> bool:
     return abs(moment - before) <= max(DRIFT * (moment - now), _MINUTE)
 
@@ -65,15 +71,20 @@ class _Note(NamedTuple):
     gist: tuple[str, str]
     named_time: int
     start: int
+    """On limits. It and the next are 0 if they cannot be known."""
+    likely: int
     written: float
 
     @property
     def text(self) -> str:
-        return (
-            f"{self.reason}; expected to start by {_date(self.start)}"
-            if self.start
-            else self.reason
-        )
+        if not self.start:
+            return self.reason
+        if not self.likely or _date(self.likely) == _date(self.start):
+            return f"{self.reason}; expected to start by {_date(self.start)}"
+        if self.likely > self.start:
+            return f"{self.reason}; expected to start about {_date(self.likely)}"
+        expected = f"expected to start by {_date(self.start)}, likely about {_date(self.likely)}"
+        return f"{self.reason}; {expected}"
 
 
 class Annotator:
@@ -83,8 +94,7 @@ class Annotator:
         self.due = math.inf
         self._core, self._name = core, name
         self._notes: dict[str, _Note | None] = {}
-        self._unswept: deque[str] = deque()
-        self._starts: RoughStarts | None = None
+        self._sweeping: Iterator[tuple[str, _Note] | None] | None = None
         self._reported: set[str] = set()
         self._stale = False
         self._rested = self._whole_at = -math.inf
@@ -102,69 +112,98 @@ class Annotator:
     def cycle_ran(self) -> None:
         """Reasons may have changed."""
         self._stale = bool(self._notes)
-        if self._stale and not self._unswept:
+        if self._stale and not self._sweeping:
             self.due = min(self.due, max(trio.current_time() + SETTLE_SECONDS, self._rested))
 
     async def step(self, adapter: Guard) -> None:
         if not adapter.annotates:
             self._notes.clear()
-        if not self._unswept:
-            self._begin_sweep()
+        self._sweeping = self._sweeping or self._sweep(self._jobs_to_sweep())
         began = trio.current_time()
-        if notes := self._next_slice(began):
+        if notes := self._next_slice(self._sweeping):
             outcomes = await adapter.execute([Annotate(job, notes[job].text) for job in notes])
             for (job, note), outcome in zip(notes.items(), outcomes, strict=True):
                 # A refused note is not tried again: the manager would only refuse it again.
                 if outcome.status is Status.DONE or outcome.status is Status.REFUSED:
                     self._notes[job] = note
                 else:
-                    self._unswept.clear()
+                    self._sweeping = None
         ended = trio.current_time()
         self.due = ended + max((ended - began) * IDLE_FACTOR, SLICE_SECONDS)
-        if not self._unswept:
+        if not self._sweeping:
             self._rested = max(self.due, ended + SWEEP_GAP)
             self.due = self._rested if self._stale else math.inf
             if not self._reported:
                 self.due = max(self.due, self._whole_at)
 
-    def _begin_sweep(self) -> None:
+    def _jobs_to_sweep(self) -> list[str]:
         jobs, now = self._reported.intersection(self._notes), trio.current_time()
-        self._reported, self._starts = set(), None
+        self._reported = set()
         if now < self._whole_at:
-            self._unswept.extend(sorted(jobs))
-            return
-        # Jobs that have no note yet go first.
-        self._unswept.extend(sorted(self._notes, key=lambda job: bool(self._notes[job])))
+            return sorted(jobs)
         self._stale = False
         self._whole_at = now + min(len(self._notes) / JOBS_A_SECOND, LONGEST_GAP)
+        # Jobs that have no note yet go first.
+        return sorted(self._notes, key=lambda job: bool(self._notes[job]))
 
-    def _next_slice(self, moment: float) -> dict[str, _Note]:
+    def _next_slice(self, sweeping: Iterator[tuple[str, _Note] | None]) -> dict[str, _Note]:
         notes: dict[str, _Note] = {}
-        questions = self._core.scheduler.questions
-        now, deadline = self._core.now(), time.perf_counter() + SLICE_SECONDS
-        while self._unswept and len(notes) < SLICE_COMMANDS and time.perf_counter() < deadline:
-            job = self._unswept.popleft()
-            glance = questions.glance(self._name, job)
-            if job not in self._notes or not glance or glance.started:
+        deadline = time.perf_counter() + SLICE_SECONDS
+        for new in sweeping:
+            notes.update([new] if new else [])
+            if len(notes) == SLICE_COMMANDS or time.perf_counter() > deadline:
+                return notes
+        self._sweeping = None
+        return notes
+
+    def _sweep(self, jobs: list[str]) -> Iterator[tuple[str, _Note] | None]:
+        """Each job with a note that must be written, and None for each pause."""
+        survey = self._core.scheduler.questions.forecasts.survey(brief(len(jobs)))
+        for job in jobs:
+            if not (reason := self._news(job)):
+                yield None
                 continue
-            reason, old = questions.reason(self._name, job, now), self._notes[job]
-            fresh = old and moment - old.written < REFRESH_SECONDS
-            if not reason or (old and fresh and old.said == reason.text):
+            note = yield from self._note(job, reason, survey)
+            if not self._waits(job):
                 continue
-            gist = (reason.rule, without_figures(reason.text))
-            named_time = _time_in(reason.text, now)
-            if old and fresh and old.gist == gist and _near(named_time, old.named_time, now):
-                self._notes[job] = old._replace(said=reason.text)
-                continue
-            self._starts = self._starts or questions.rough_starts(self._name, now)
-            if (start := self._starts.of(job, reason)) is None:
-                self._unswept.appendleft(job)
-                continue
-            if old and start and _near(start, old.start, now):
-                start = old.start
-            note = _Note(reason.text, _dated(reason.text, now), gist, named_time, start, moment)
-            if old and old.text == note.text:
+            if (old := self._notes[job]) and old.text == note.text:
                 self._notes[job] = note
             else:
-                notes[job] = note
-        return notes
+                yield job, note
+
+    def _waits(self, job: str) -> bool:
+        glance = self._core.scheduler.questions.glance(self._name, job)
+        return bool(job in self._notes and glance and not glance.started)
+
+    def _news(self, job: str) -> Refusal | None:
+        """Why the job waits, unless its note says so well enough."""
+        if not self._waits(job):
+            return None
+        now, old = self._core.now(), self._notes[job]
+        reason = self._core.scheduler.questions.reason(self._name, job, now)
+        if not reason or not old or trio.current_time() - old.written >= REFRESH_SECONDS:
+            return reason
+        if old.said == reason.text:
+            return None
+        if old.gist != _gist(reason) or not _near(_time_in(reason.text, now), old.named_time, now):
+            return reason
+        self._notes[job] = old._replace(said=reason.text)
+        return None
+
+    def _note(self, job: str, reason: Refusal, survey: Survey) -> Steps[_Note]:
+        now, text, old = self._core.now(), reason.text, self._notes[job]
+        try:
+            found = yield from survey.of(self._name, job, reason.rule, text, reason.never)
+        except Exception:
+            # The fault is a replica's, and no cause to rebuild the live cluster.
+            structlog.get_logger().exception("forecast failed", manager=self._name, job=job)
+            found = Outlook(None, "")
+        start = found.start if found.start and found.start > now else 0
+        likely = found.likely.start if start and found.likely else 0
+        if old and start and _near(start, old.start, now):
+            start = old.start
+        # A likely start is redrawn each time, and stands while it is within the new range.
+        if old and likely and found.likely and found.likely.low <= old.likely <= found.likely.high:
+            likely = old.likely
+        named_time, written = _time_in(text, now), trio.current_time()
+        return _Note(text, _dated(text, now), _gist(reason), named_time, start, likely, written)

@@ -25,9 +25,11 @@ from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.operations import Operations
 from wikibridge.scheduler.policy.plugins import FAILED as PLUGIN_FAILED
 from wikibridge.scheduler.policy.plugins import PluginCalls, PluginInterrupted, plugin_name
+from wikibridge.scheduler.queries.effort import Effort, Steps
+from wikibridge.scheduler.queries.forecast import Outlook
 from wikibridge.scheduler.queries.playback import Playback
 from wikibridge.scheduler.queries.questions import Questions
-from wikibridge.scheduler.queries.rough_starts import RoughStarts
+from wikibridge.scheduler.queries.starts import Survey
 from wikibridge.scheduler.results import (
     Decision,
     JobName,
@@ -56,6 +58,7 @@ __all__ = [
     "Changes",
     "ClockReading",
     "Decision",
+    "Effort",
     "FairshareWindow",
     "FinishedJob",
     "JobName",
@@ -63,16 +66,18 @@ __all__ = [
     "NoSuchJobError",
     "Notice",
     "Operations",
+    "Outlook",
     "Playback",
     "PluginCalls",
     "PluginInterrupted",
     "Questions",
     "Record",
     "Refusal",
-    "RoughStarts",
     "Saved",
     "Scheduler",
     "SchedulerError",
+    "Steps",
     "StoredRun",
+    "Survey",
     "plugin_name",
 ]

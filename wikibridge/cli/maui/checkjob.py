@@ -120,6 +120,7 @@ def _unfinished(job: JobDetail) -> Iterator[str]:
     if job.limit_start:
         wait = duration(max(job.limit_start - now, 0))
         yield f"Start on limits in     {wait:>11} on {date(job.limit_start)}"
+        yield f"Basis: {job.limit_basis}"
     yield from likely_lines(job, now)
     if job.reason:
         verdict = "can never run" if job.never else "is not running" if job.start_time else "waits"

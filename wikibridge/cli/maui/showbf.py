@@ -41,9 +41,9 @@ def _bound(text: str) -> tuple[str, int]:
     return {"": ">=", "=": "=="}.get(found[1], found[1]), arguments.count(found[2])
 
 
-def _identity(args: argparse.Namespace) -> tuple[str, str]:
-    user, group = args.user, args.group
-    if not args.anyone:
+def identity(user: str = "", group: str = "", anyone: bool = False) -> tuple[str, str]:
+    """The user and group to ask for: by default the caller's own."""
+    if not anyone:
         with contextlib.suppress(KeyError):
             account = pwd.getpwnam(user) if user else pwd.getpwuid(os.getuid())
             user = account.pw_name
@@ -54,7 +54,7 @@ def _identity(args: argparse.Namespace) -> tuple[str, str]:
 def run(args: argparse.Namespace) -> int:
     server = client.find_daemon(args)
     request = ShowBackfill(
-        *_identity(args),
+        *identity(args.user, args.group, args.anyone),
         account=args.account,
         job_class=args.job_class,
         qos=args.qos,

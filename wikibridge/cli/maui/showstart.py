@@ -1,10 +1,12 @@
 """`showstart`: when a job should start, or why that cannot be known."""
 
 import argparse
+import re
 from collections.abc import Iterator
 
-from wikibridge.cli import client, display
+from wikibridge.cli import arguments, client, display
 from wikibridge.cli.display import date, duration
+from wikibridge.cli.maui.showbf import identity
 from wikibridge.control.requests import ShowStart
 from wikibridge.control.views import Estimate, JobRow
 from wikibridge.errors import WikibridgeError
@@ -12,12 +14,26 @@ from wikibridge.text import counted, printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("job", metavar="JOB")
+    parser.add_argument(
+        "job", metavar="JOB", help="an id, or PROCS@DURATION for a job that you might submit"
+    )
     client.add_options(parser)
 
 
+def _request(job: str) -> ShowStart:
+    if not (size := re.fullmatch(r"([0-9]+)@([0-9:]*)", job)):
+        return ShowStart(job)
+    try:
+        procs, seconds = arguments.count(size[1]), arguments.duration(size[2] or "1")
+    except argparse.ArgumentTypeError as error:
+        raise WikibridgeError(f"{job} is not PROCS@DURATION: {error}") from None
+    if not procs:
+        raise WikibridgeError(f"{job} asks for no processors")
+    return ShowStart(job, procs, seconds, *identity())
+
+
 def run(args: argparse.Namespace) -> int:
-    estimate = client.ask(client.find_daemon(args), ShowStart(args.job), Estimate)
+    estimate = client.ask(client.find_daemon(args), _request(args.job), Estimate)
     if args.json:
         client.print_json(estimate)
     elif estimate.start is not None:
@@ -45,6 +61,7 @@ def likely_lines(job: Estimate | JobRow, now: int) -> Iterator[str]:
             duration(max(t - now, 0)) for t in (likely.start, likely.low, likely.high)
         )
         yield f"Likely start in        {wait:>11} on {date(likely.start)}"
-        yield f"Likely range: {low} to {high}, 4 times in 5 ({job.likely_basis})"
+        odds = "" if likely.rough else ", 4 times in 5"
+        yield f"Likely range: {low} to {high}{odds} ({job.likely_basis})"
     elif job.likely_basis:
         yield f"No likely start ({job.likely_basis})"

@@ -1,19 +1,15 @@
 """Jobs and their starts, as `checkjob`, `showstart` and `showq` describe them."""
 
-import time
-
 import msgspec
-import trio
 
 from wikibridge.control.requests import CheckJob, ShowQueue, ShowStart
 from wikibridge.control.views import EndedJob, Estimate, JobDetail
 from wikibridge.daemon.core import Core
 from wikibridge.daemon.database import FINISHED_COLUMNS
+from wikibridge.daemon.forecasting import brief, in_slices, thorough
 from wikibridge.daemon.handlers import Authority, Caller
 from wikibridge.scheduler import FinishedJob, NoSuchJobError
 from wikibridge.text import format_duration
-
-_SLICE, _REST = 0.004, 0.001
 
 
 async def check_job(request: CheckJob, caller: Caller) -> JobDetail | EndedJob:
@@ -26,9 +22,7 @@ async def check_job(request: CheckJob, caller: Caller) -> JobDetail | EndedJob:
         raise NoSuchJobError(f"there is no job {request.job}") from None
     if caller.user != detail.user and caller.authority < Authority.ADMIN3:
         detail.extra = {}
-    forecasts, pacer = daemon.scheduler.questions.forecasts, _Pacer()
-    for _ in forecasts.annotate([[detail]]) if forecasts.is_quick(detail.manager) else ():
-        await pacer.pause()
+    await in_slices(daemon.scheduler.questions.forecasts.survey(brief()).fill([detail]))
     return detail
 
 
@@ -64,31 +58,14 @@ def _ending(job: EndedJob) -> str:
 
 
 async def show_start(request: ShowStart, caller: Caller) -> Estimate:
-    steps = caller.daemon.scheduler.questions.start(request.job, caller.daemon.core.now())
-    pacer = _Pacer()
-    while True:
-        try:
-            next(steps)
-        except StopIteration as done:
-            estimate: Estimate = done.value
-            return estimate
-        await pacer.pause()
+    forecasts, now = caller.daemon.scheduler.questions.forecasts, caller.daemon.core.now()
+    return await in_slices(forecasts.start(request, now, thorough()))
 
 
 async def show_queue(request: ShowQueue, caller: Caller) -> None:
-    questions, pacer = caller.daemon.scheduler.questions, _Pacer()
-    pages = questions.queue(request, caller.daemon.core.now())
-    for page in questions.forecasts.annotate(pages) if request.forecast else pages:
-        await (pacer.pause() if page is None else caller.send(page))
-
-
-class _Pacer:
-    """A start passes many checkpoints, so a forecast must not take a step at each of them."""
-
-    def __init__(self) -> None:
-        self._resumed = time.monotonic()
-
-    async def pause(self) -> None:
-        if time.monotonic() - self._resumed > _SLICE:
-            await trio.sleep(_REST)
-            self._resumed = time.monotonic()
+    questions = caller.daemon.scheduler.questions
+    survey = questions.forecasts.survey(brief(questions.job_counts()[1]))
+    for page in questions.queue(request, caller.daemon.core.now()):
+        if request.forecast:
+            await in_slices(survey.fill(page))
+        await caller.send(page)

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from copy import copy
 
 from msgspec import Struct
 
 from wikibridge.control.requests import ShowQueue
 from wikibridge.control.views import JobRow, NodeRow, Share
+from wikibridge.daemon.forecasting import brief
 from wikibridge.daemon.status.pacing import Steps
-from wikibridge.daemon.status.paging import Table
+from wikibridge.daemon.status.paging import Page, Selection, Table
 from wikibridge.scheduler import Scheduler
 
 RULE = "rule:"
@@ -20,6 +22,20 @@ _NAMED = 6
 """Of a job's nodes, and of a node's jobs."""
 
 
+class _JobTable(Table[JobRow]):
+    """Starts are forecast only for the rows that someone looks at."""
+
+    def __init__(self, scheduler: Scheduler, now: int) -> None:
+        super().__init__(now, _job_text)
+        self._forecasts = scheduler.questions.forecasts
+
+    def page(self, selection: Selection) -> Steps[Page[JobRow]]:
+        page = yield from super().page(selection)
+        page.rows = list(map(copy, page.rows))
+        yield from self._forecasts.survey(brief()).fill(page.rows)
+        return page
+
+
 class Queue(Struct):
     table: Table[JobRow]
     counts: Counter[tuple[str, str]]
@@ -29,7 +45,7 @@ class Queue(Struct):
 
 
 def read_queue(scheduler: Scheduler, now: int) -> Steps[Queue]:
-    queue = Queue(Table(now, _job_text), Counter(), 0)
+    queue = Queue(_JobTable(scheduler, now), Counter(), 0)
     groups: dict[str, str] = {}
     for page in scheduler.questions.queue(ShowQueue(), now):
         for row in page:

@@ -1,51 +1,39 @@
 """When waiting jobs will start: on limits, and in all likelihood.
 
 The cluster is copied into a `replica`, which is played forward by the real scheduler. In one play
-every job runs to its limit and none arrives. In nine more, run times and arrivals are drawn from
-the history (`futures`), and the mean of the middle five is the likely start. What is too far off
-to be played is estimated by `turns`.
+every job runs to its limit and none arrives. In up to nine more, run times and arrivals are drawn
+from the history (`futures`), and the mean of the middle ones is the likely start. What is too far
+off for the asker's `effort` is estimated by `turns`.
 
 A `Forecast` serves all who ask. Its plays go only as far as someone has needed, one cycle a step.
 """
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
-from typing import NamedTuple, TypeAlias, TypeVar
+from itertools import count
+from typing import NamedTuple
 
-from wikibridge.control.views import JobRow, LikelyStart
-from wikibridge.model import Job, JobState
+from wikibridge.control.views import LikelyStart
+from wikibridge.model import Job
 from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.eligibility import priorities
-from wikibridge.scheduler.queries.dry_run import DryRuns
+from wikibridge.scheduler.queries.dry_run import catch_up
+from wikibridge.scheduler.queries.effort import Budget, Effort, Steps
 from wikibridge.scheduler.queries.futures import FUTURES, LEAST_HISTORY, Futures
 from wikibridge.scheduler.queries.playback import Playback
 from wikibridge.scheduler.queries.replica import NewScheduler, Original
-from wikibridge.scheduler.queries.turns import Turns
+from wikibridge.scheduler.queries.turns import Turns, in_steps
 from wikibridge.scheduler.state.jobs import JobRecord
-
-T = TypeVar("T")
-Steps: TypeAlias = Generator[None, None, T]
-"""Work that pauses often, so that it holds up nothing else, and then returns a T."""
 
 MOST_RUNNING = 2000
 MOST_WAITING = 1000
 MOST_CYCLES = 3000
 """With the two above, the bounds of one play."""
-THOROUGH = FOREVER
-BRIEF = 1500
-"""The cycles that a listing may spend on plays, after which it makes do with turns."""
-FEW_JOBS = 500
 
-_ENDINGS_PER_STEP = 100
-_CYCLES_PER_SECOND_KEPT = 1000
-_WIDENING = 1.15
-"""The real future strays further than those drawn from the past."""
-_OPEN_ENDED = (
-    *("bank", "FSTARGET", "REJECTNEGPRIOJOBS", "paused", "unreachable", "settling", "suspended"),
-)
-"""Rules that lift at no known time."""
+_CHANGES_PER_STEP, _JOBS_PER_STEP = 50, 10_000
+_WIDENING = 3.5
+"""The real future strays from one drawn future by this factor, and from n by its nth root."""
 
 
 class Outlook(NamedTuple):
@@ -72,7 +60,7 @@ class _Play:
     ) -> Iterator[int]:
         playback = self.playback = yield from building
         for _ in range(MOST_CYCLES):
-            playback.step(_ENDINGS_PER_STEP)
+            yield from playback.step_in_parts(_CHANGES_PER_STEP)
             if playback.arrived == len(playback.jobs) and (arrival := next(arrivals, None)):
                 playback.add(*arrival)
             if not playback.advance():
@@ -84,37 +72,81 @@ class _Play:
         """0 until the job has started or resumed."""
         return self.playback.starts[self.playback.index[job]] if self.playback else 0
 
+    def nodes(self, job: str) -> tuple[str, ...]:
+        assert self.playback
+        return tuple(share.node for share in self.playback.jobs[self.playback.index[job]].placement)
+
+    @property
+    def reached(self) -> int:
+        return self.playback.now if self.playback else 0
+
 
 class Forecast:
-    """For one cluster, as it stood at one moment."""
+    """For one cluster, as it stood at one moment. `newcomer` is a job that might be submitted."""
 
-    def __init__(self, cluster: Cluster, new: NewScheduler) -> None:
+    def __init__(
+        self, cluster: Cluster, new: NewScheduler, newcomer: JobRecord | None = None
+    ) -> None:
         self.cluster, self.now, self.spent, self._new = cluster, cluster.now, 0, new
         self.changes, self.policy = cluster.changes, cluster.policy
-        ordered = in_order(cluster)
-        front = list(islice(filter(competes, ordered), MOST_WAITING))
-        self._places = {record.job.id: place for place, record in enumerate(front)}
-        self._turns = Turns(cluster, filter(competes, ordered))
-        self._history = list(cluster.site.recent)
-        self._original, self._played, self._likely = None, set[str](), list[_Play]()
-        if len(cluster.started) <= MOST_RUNNING:
-            front.sort(key=lambda record: record.row)
-            original = self._original = Original(cluster, front)
-            self._played = {each.job.id for each in original.jobs}
-            limits = [each.wclimit for each in original.jobs]
-            self._on_limits = _Play(original.replica(new, limits), iter(()))
-            self._drawing = self._draw_futures(original)
+        self._newcomer, self._ordered = newcomer, list[JobRecord]()
+        """Every job in the queue, barred or not, by priority."""
+        self._places: dict[JobRecord, int] = {}
+        self._ordering, self._placing = self._order(), self._note_places()
+        self._turns = Turns(cluster, self._ordered)
+        self._played: dict[str, int] = {}
+        """The jobs in the plays, each with how many are ahead of it."""
+        self._on_limits: _Play | None = None
+        self._likely: list[_Play] = []
+        self._drawing: Iterator[int] = iter(())
+        self._copying = self._copy([newcomer] if newcomer else [])
 
-    def covers(self, record: JobRecord) -> bool:
-        return record.job.id in self._played or record.job.id in self._turns.starts
+    def _order(self) -> Iterator[None]:
+        cluster = catch_up(self.cluster, self.cluster.now)
+        jobs, records = cluster.ready_jobs(FOREVER), cluster.queue.records.copy()
+        priority = priorities(cluster, jobs)[1]
+        yield
+        rows = jobs.rows[(-priority).argsort(kind="stable")]
+        for first in range(0, len(rows), _JOBS_PER_STEP):
+            yield
+            some = rows[first : first + _JOBS_PER_STEP].tolist()
+            self._ordered += filter(None, map(records.__getitem__, some))
+
+    def _note_places(self) -> Iterator[None]:
+        for first in range(0, len(self._ordered), _JOBS_PER_STEP):
+            some = self._ordered[first : first + _JOBS_PER_STEP]
+            self._places.update(zip(some, count(first)))
+            yield
 
     @cached_property
     def _futures(self) -> Futures:
-        return Futures(self._history, self.cluster.name, self.now)
+        return Futures(self.cluster.site.recent, self.cluster.name, self.now)
 
-    @cached_property
-    def _paces(self) -> list[float]:
-        return self._futures.paces()
+    def covers(self, record: JobRecord) -> bool:
+        """False for a job that has arrived, or been released, since."""
+        if record.job.id in self._played or record.job.id in self._turns.starts:
+            return True
+        return self._places.get(record, -1) >= max(self._turns.passed, len(self._played))
+
+    def _copy(self, newcomers: Sequence[JobRecord]) -> Iterator[int]:
+        cluster, front = self.cluster, list[JobRecord]()
+        if len(cluster.started) > MOST_RUNNING:
+            return
+        for _, lot in in_steps(cluster, self._ordered):
+            front += lot
+            yield 1
+            if len(front) >= MOST_WAITING:
+                break
+        front = [record for record in front[:MOST_WAITING] if record.row >= 0 and not record.run]
+        self._played, ahead = dict.fromkeys(cluster.started, 0), 0
+        for record in (*front, *newcomers):
+            self._played[record.job.id] = ahead
+            ahead += not record.barrier
+        original = Original(cluster, [*sorted(front, key=lambda record: record.row), *newcomers])
+        limits = [each.wclimit for each in original.jobs]
+        self._on_limits = _Play(original.replica(self._new, limits), iter(()))
+        self._drawing = self._draw_futures(original)
+        yield 1 + len(limits) // 100
 
     def _draw_futures(self, original: Original) -> Iterator[int]:
         futures = yield from self._futures.runtimes(original.jobs)
@@ -126,150 +158,108 @@ class Forecast:
             for number, runtimes in enumerate(futures)
         ]
 
-    def _spend(self, steps: Iterator[int], until: int) -> bool:
-        """Take one step, unless there is none or the cycles spent have reached `until`."""
-        cost = next(steps, 0) if self.spent < until else 0
+    def _spend(self, steps: Iterator[int], budget: Budget) -> bool:
+        cost = budget.take(steps)
         self.spent += cost
         return bool(cost)
 
-    def _play(self, play: _Play, job: str, until: int) -> Steps[int]:
-        while not play.start(job) and self._spend(play.steps, until):
+    def _play(self, play: _Play, job: str, effort: Effort) -> Steps[int]:
+        while not play.start(job) and self._spend(play.steps, effort.playing):
             yield
         return play.start(job)
 
-    def _turn(self, record: JobRecord) -> Steps[int | None]:
-        turns = self._turns
-        while record.job.id not in turns.starts:
-            if next(turns.steps, True):
+    def outlook(
+        self, record: JobRecord, reason: str, effort: Effort, not_before: int = 0
+    ) -> Steps[Outlook]:
+        """`reason` is why it waits now, which is all there is to say if it never starts."""
+        job = record.job.id
+        # Not `yield from`, by which one who gives up would close it for all.
+        for _ in self._ordering:
+            yield
+        while not self._on_limits and self._spend(self._copying, effort.playing):
+            yield
+        play = self._on_limits if job in self._played else None
+        if play and (start := (yield from self._play(play, job, effort))):
+            basis = "the queue played forward, with every job running to its limit"
+            found = Outlook(
+                start, reason if record.run else basis, self._played[job], play.nodes(job)
+            )
+        elif record.run or (play and play.ran_out):
+            return Outlook(None, reason)
+        else:
+            found = yield from self._count(record, reason, effort)
+            if found.start is None:
+                return found
+            start = max(found.start, play.reached if play else 0, not_before)
+        # An older forecast, or a count, may name a time that has come though the job still waits.
+        start = max(start, self.cluster.now)
+        likely, likely_basis = yield from self._guess(record, start, effort)
+        return Outlook(start, found.basis, found.jobs_ahead, found.nodes, likely, likely_basis)
+
+    def _count(self, record: JobRecord, reason: str, effort: Effort) -> Steps[Outlook]:
+        turns, cluster, job = self._turns, self.cluster, record.job
+        for _ in self._placing:
+            yield
+        place = self._places.get(record, len(self._ordered))
+        while job.id not in turns.starts and turns.passed <= place:
+            if not self._spend(turns.steps, effort.counting):
                 break
             yield
-        cluster = self.cluster
         # Turns know nothing of a plugin's rule.
-        if cluster.policy.plugins.check(record.job, cluster.now, cluster.accounting.running):
-            return None
-        return turns.starts.get(record.job.id)
-
-    def outlook(self, record: JobRecord, reason: str, until: int) -> Steps[Outlook]:
-        """`reason` is why it waits now, which is all there is to say if it never starts."""
-        job, ahead, start = record.job.id, self._places.get(record.job.id, 0), None
-        nodes: tuple[str, ...] = ()
-        played = job in self._played
-        if played and (start := (yield from self._play(self._on_limits, job, until))):
-            playback = self._on_limits.playback
-            assert playback
-            nodes = tuple(share.node for share in playback.jobs[playback.index[job]].placement)
-            basis = "the queue played forward, with every job running to its limit"
-            basis = reason if record.run else basis
-        elif (played and self._on_limits.ran_out) or not (start := (yield from self._turn(record))):
-            return Outlook(None, reason, ahead)
+        plugins = cluster.policy.plugins
+        if plugins.rules and plugins.check(job, cluster.now, cluster.accounting.running):
+            return Outlook(None, reason)
+        if job.id in turns.starts:
+            start, ahead = turns.starts[job.id], turns.ahead[job.id]
+        elif record is self._newcomer and turns.passed == place:
+            return Outlook(turns.at_the_back(record), _rough(len(turns.starts)), len(turns.starts))
+        elif turns.passed > place:
+            return Outlook(None, reason)
         else:
-            ahead = self._turns.places[job]
-            start = max(start, self._reached(self._on_limits) if played else 0)
-            basis = f"a rough count of running jobs, limits and the {ahead} waiting ahead of it"
-        return Outlook(start, basis, ahead, nodes, *(yield from self._guess(record, start, until)))
-
-    def _reached(self, play: _Play) -> int:
-        return play.playback.now if play.playback else self.now
+            start = max(turns.beyond(record, place), job.start_date)
+            ahead = len(turns.starts) + place - turns.passed
+        basis = _rough(ahead)
+        if turns.passed < place and job.id not in turns.starts:
+            basis += f", drawn out from the first {len(turns.starts)}"
+        # A count may not see what keeps the job waiting, but nothing will change before this.
+        if start <= cluster.now and (start := cluster.accounting.next_deadline) >= FOREVER:
+            return Outlook(None, reason)
+        return Outlook(start, basis, ahead)
 
     def _guess(
-        self, record: JobRecord, on_limits: int, until: int
+        self, record: JobRecord, on_limits: int, effort: Effort
     ) -> Steps[tuple[LikelyStart | None, str]]:
-        job, now, known = record.job.id, self.now, self._futures.known
+        job, known = record.job.id, self._futures.known
         if known < LEAST_HISTORY:
             return None, f"too little history: {known} finished jobs, and it takes {LEAST_HISTORY}"
-        while job in self._played and self._spend(self._drawing, until):
-            yield
         # Nothing that ends early brings a start date forward.
-        ready, starts, rough = max(now, record.job.start_date), [], False
-        for number in range(FUTURES):
-            play = self._likely[number] if self._likely and job in self._played else None
-            if not (play and (start := (yield from self._play(play, job, until)))):
-                paced = now + int((on_limits - now) * self._paces[number])
-                start, rough = max(paced, self._reached(play) if play else now, ready), True
-            starts.append(start)
-        low, _, *central, _, high = sorted(starts)
-        middle = sum(central) // len(central)
-        low = low if low <= ready else ready + int((low - ready) / _WIDENING)
-        wider = max(high, ready + int((high - ready) * _WIDENING))
-        high = min(wider, on_limits) if high <= on_limits else wider
-        how = "roughly, from" if rough else "from"
-        return LikelyStart(middle, low, high), f"{how} the last {known:,} finished jobs"
+        ready, starts, not_by = max(self.cluster.now, record.job.start_date), [], 0
+        if job in self._played:
+            while self._spend(self._drawing, effort.playing):
+                yield
+            for play in self._likely:
+                if start := (yield from self._play(play, job, effort)):
+                    starts.append(max(start, ready))
+                else:
+                    not_by = max(not_by, play.reached)
+        rough = len(starts) < FUTURES
+        basis = f"{'roughly, from' if rough else 'from'} the last {known:,} finished jobs"
+        starts = starts or [max(ready + int((on_limits - ready) * self._futures.pace), not_by)]
+        middle, low, high = _spread([start - ready for start in starts])
+        high = max(ready + high, not_by)
+        # Where no future is later than the start on limits, nothing suggests that one could be.
+        if not rough and max(starts) <= on_limits:
+            high = min(high, on_limits)
+        return LikelyStart(ready + middle, ready + low, high, rough), basis
 
 
-def in_order(cluster: Cluster) -> list[JobRecord]:
-    """Every job in the queue, barred or not, by priority."""
-    jobs = cluster.ready_jobs(FOREVER)
-    rows = jobs.rows[(-priorities(cluster, jobs)[1]).argsort(kind="stable")].tolist()
-    return list(filter(None, map(cluster.queue.records.__getitem__, rows)))
+def _rough(ahead: int) -> str:
+    return f"a rough count of running jobs, limits and the {ahead} waiting ahead of it"
 
 
-def competes(record: JobRecord) -> bool:
-    """Whether the job will want nodes without anyone's doing anything."""
-    barrier = record.barrier
-    if barrier and (barrier.never or barrier.rule != "dependency"):
-        return False
-    return not record.run and record.job.state is JobState.IDLE
-
-
-class Forecasts:
-    """The latest forecast for each cluster. One that was dear serves for a few seconds more."""
-
-    def __init__(self, dry_runs: DryRuns, new: NewScheduler) -> None:
-        self._dry_runs, self._new = dry_runs, new
-        self._latest: dict[str, Forecast] = {}
-
-    def _current(self, cluster: Cluster, record: JobRecord) -> Forecast:
-        last = self._latest.get(cluster.name)
-        if last and last.cluster is cluster and last.policy is cluster.policy:
-            young = 0 <= cluster.now - last.now < last.spent // _CYCLES_PER_SECOND_KEPT
-            if last.changes == cluster.changes or (young and last.covers(record)):
-                return last
-        self._latest = {n: f for n, f in self._latest.items() if n in self._dry_runs.clusters}
-        self._latest[cluster.name] = Forecast(cluster, self._new)
-        return self._latest[cluster.name]
-
-    def outlook(self, cluster: Cluster, record: JobRecord, now: int) -> Steps[Outlook]:
-        explainer = self._dry_runs.of(cluster, now)
-        reason, run = explainer.explain(record), record.run
-        if run and not run.stored.suspended_since:
-            nodes = tuple(share.node for share in run.stored.placement)
-            return Outlook(run.stored.start, reason.text if reason else "it is running", 0, nodes)
-        assert reason
-        if not knowable(record, reason.rule, reason.never):
-            return Outlook(None, reason.text)
-        if record in explainer.dry_run.started or record in explainer.dry_run.preemptions.claims:
-            return Outlook(explainer.now, reason.text)
-        yield
-        if cluster.jobs.get(record.job.id) is not record:
-            return Outlook(None, "it has ended")
-        if record.run and not run:
-            return Outlook(record.run.stored.start, "it has just been started")
-        return (yield from self._current(cluster, record).outlook(record, reason.text, THOROUGH))
-
-    def is_quick(self, manager: str) -> bool:
-        """Whether a command that is mainly about something else can afford a forecast."""
-        return len(self._dry_runs.clusters[manager].jobs) <= FEW_JOBS
-
-    def annotate(self, pages: Iterable[Sequence[JobRow]]) -> Iterator[Sequence[JobRow] | None]:
-        """Pass on each page with its jobs' starts filled in, and None for each pause."""
-        chosen: dict[Cluster, tuple[Forecast, int]] = {}
-        for page in pages:
-            for row in page:
-                cluster = self._dry_runs.clusters.get(row.manager)
-                record = cluster.jobs.get(row.id) if cluster else None
-                if not cluster or not record or record.run:
-                    continue
-                if knowable(record, row.rule, row.never):
-                    if cluster not in chosen:
-                        forecast = self._current(cluster, record)
-                        chosen[cluster] = forecast, forecast.spent + BRIEF
-                        yield None
-                    forecast, until = chosen[cluster]
-                    found = yield from forecast.outlook(record, row.reason, until)
-                    row.limit_start, row.likely = found.start or 0, found.likely
-                    row.likely_basis = found.likely_basis
-            yield page
-
-
-def knowable(record: JobRecord, rule: str, never: bool) -> bool:
-    return not (never or rule in _OPEN_ENDED or record.barrier)
+def _spread(waits: list[int]) -> tuple[int, int, int]:
+    """The mean of the middle half, and the range."""
+    waits.sort()
+    outer, widening = len(waits) // 4, _WIDENING ** (1 / len(waits))
+    central = waits[outer : len(waits) - outer]
+    return sum(central) // len(central), int(waits[0] / widening), int(waits[-1] * widening)

@@ -3,6 +3,7 @@
 import heapq
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
+from functools import cached_property
 from itertools import count
 from operator import attrgetter
 
@@ -26,8 +27,7 @@ _FRESH, _LEAST_BATCH = 600, 5
 _STILL_TO_COME = (0, 1, 0, 2, 0, 0.5, 4, 1, 8)
 """In each future, the rest of such a batch, as a multiple of what has come so far."""
 _DAY = 86400
-_ALIKE = 0.7
-"""How often a job is as lucky as its user's others in one future: batches end alike."""
+_PACE_FROM = 5000
 
 
 class Futures:
@@ -48,14 +48,14 @@ class Futures:
                 latest.append(run)
         for place, run in enumerate(reversed(latest)):
             times.learn(numbers[run.user], run.wclimit, run.procs, run.end - run.start)
-            if not place % 1000:
+            if place % 250 == 249:
                 yield 5
         figures = [(numbers[each.job.user], each.wclimit, each.procs, each.ran) for each in jobs]
         users, limits, procs, ran = np.array(figures, np.int64).reshape(-1, 4).T
         seconds, weights = times.outcomes(users, limits, procs)
         # The same draws for an hour, so that asking again gives much the same answer.
         random, futures = np.random.default_rng(self._now // 3600), []
-        # Over the futures, each user has every degree of luck once.
+        # Over the futures, each user has every degree of luck once: batches end alike.
         degrees = random.permuted(np.tile(np.arange(FUTURES), (len(numbers), 1)), axis=1)
         for degree in degrees.T:
             # What no earlier run foretells may end at any time that is left.
@@ -63,8 +63,7 @@ class Futures:
             order = seconds.argsort(axis=1)
             ranked = np.take_along_axis(seconds, order, 1)
             mass = (np.take_along_axis(weights, order, 1) * (ranked > ran[:, None])).cumsum(axis=1)
-            own, alike = random.random((2, len(jobs)))
-            luck = np.where(alike < _ALIKE, (degree.take(users) + own) / FUTURES, own)
+            luck = (degree.take(users) + random.random(len(jobs))) / FUTURES
             picks = (mass > luck[:, None] * mass[:, -1:]).argmax(axis=1)
             drawn = np.minimum(np.ceil(ranked[np.arange(len(jobs)), picks]), limits)
             futures.append(drawn.astype(np.int64).tolist())
@@ -123,9 +122,9 @@ class Futures:
                 )
                 yield job, max(min(run.end - run.start, run.wclimit), 1)
 
-    def paces(self) -> list[float]:
-        """For each of as many stretches of history as futures, the part of its limits it used."""
-        used = np.array([run.procs * (run.end - run.start) for run in self._runs], float)
-        asked = np.array([run.procs * run.wclimit for run in self._runs], float)
-        parts = zip(np.array_split(used, FUTURES), np.array_split(asked, FUTURES), strict=True)
-        return [min(float(some.sum() / max(whole.sum(), 1)), 1) for some, whole in parts]
+    @cached_property
+    def pace(self) -> float:
+        """The part of their limits that the last jobs used."""
+        runs = self._runs[-_PACE_FROM:]
+        used = sum(run.procs * (run.end - run.start) for run in runs)
+        return min(used / max(sum(run.procs * run.wclimit for run in runs), 1), 1)

@@ -1,6 +1,6 @@
 """Plays the resource manager and the clock for a scheduler: in a simulation, or a forecast."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from heapq import heappop, heappush
 from typing import Protocol
 
@@ -82,11 +82,38 @@ class Playback:
             self._suspended_at[self.arrived] = self.now
         self.arrived += 1
 
-    def step(self, most_endings: int = FOREVER) -> None:
-        """Play the present instant. Endings beyond `most_endings` are left for the next step."""
+    def step(self) -> None:
+        """Play the present instant."""
+        for _ in self.step_in_parts(FOREVER):
+            pass
+
+    def step_in_parts(self, most: int) -> Iterator[int]:
+        """The same, with a pause after each `most` jobs that change. It yields their cost."""
+        scheduler, manager, now, cost = self._scheduler, self._manager, self.now, most // 10 + 1
+        while changed := self._news(most):
+            self._last_activity = max(self._last_activity, now)
+            scheduler.apply(manager, Report(jobs=changed), now)
+            if len(changed) < most:
+                break
+            yield cost
+        while decisions := scheduler.decide(manager, now):
+            only_starts = True
+            for first in range(0, len(decisions), most):
+                if len(decisions) > most:
+                    yield cost
+                only_starts &= self._carry_out(decisions[first : first + most])
+            # As in the daemon, a cycle follows each change. After mere starts it would decide
+            # nothing, unless priorities depend on what runs.
+            ranked = scheduler.clusters[manager].policy.plugins.priorities
+            if only_starts and not (ranked and isinstance(decisions[-1].command, Start)):
+                return
+            yield 1
+
+    def _news(self, most: int) -> list[Job]:
+        """Some of the jobs that end or arrive now."""
         now, jobs, endings = self.now, self.jobs, self._endings
         changed: list[Job] = []
-        while endings and endings[0][0] == now and len(changed) < most_endings:
+        while endings and endings[0][0] == now and len(changed) < most:
             index = heappop(endings)[1]
             if self.ends[index] == now and jobs[index].state is JobState.RUNNING:
                 jobs[index] = replace(
@@ -98,30 +125,27 @@ class Playback:
                 )
                 changed.append(jobs[index])
                 self.finished += 1
-        while self.arrived < len(jobs) and jobs[self.arrived].queue_time <= now:
+        last = min(len(jobs), self.arrived + most - len(changed))
+        while self.arrived < last and jobs[self.arrived].queue_time <= now:
             changed.append(jobs[self.arrived])
             self.arrived += 1
-        if changed:
-            self._last_activity = max(self._last_activity, now)
-            self._scheduler.apply(self._manager, Report(jobs=changed), now)
-        self._schedule()
+        return changed
 
-    def _schedule(self) -> None:
-        """Run a cycle, and another whenever one has taken jobs off their nodes."""
+    def _carry_out(self, decisions: list[Decision]) -> bool:
+        """Return whether no job was taken off its nodes or out of the queue."""
         scheduler, manager, now = self._scheduler, self._manager, self.now
-        while decisions := scheduler.decide(manager, now):
-            scheduler.dispatch(manager, decisions, now)
-            scheduler.settle(manager, [(decision.command, DONE) for decision in decisions], now)
-            changed = []
-            for decision in decisions:
-                command = decision.command
-                job = self._obey(command, decision.why) if command.job in self.index else None
-                if job and (self._confirms_starts or not isinstance(command, Start)):
-                    changed.append(job)
-            if changed:
-                scheduler.apply(manager, Report(jobs=changed), now)
-            if all(job.state is JobState.RUNNING for job in changed):
-                return
+        scheduler.dispatch(manager, decisions, now)
+        scheduler.settle(manager, [(decision.command, DONE) for decision in decisions], now)
+        changed = []
+        for decision in decisions:
+            command = decision.command
+            job = self._obey(command, decision.why) if command.job in self.index else None
+            if job and (self._confirms_starts or not isinstance(command, Start)):
+                changed.append(job)
+        if not changed:
+            return True
+        scheduler.apply(manager, Report(jobs=changed), now)
+        return all(job.state is JobState.RUNNING for job in changed)
 
     def _obey(self, command: Command, why: str) -> Job | None:
         """Carry the command out, and return the job if that changed it."""

@@ -1,6 +1,6 @@
 """Every question that the daemon can ask. Each that depends on the time is given it."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from wikibridge.control import requests, views
 from wikibridge.scheduler.cluster import Cluster, find_job
@@ -15,11 +15,10 @@ from wikibridge.scheduler.queries import (
     reservations,
 )
 from wikibridge.scheduler.queries.dry_run import DryRuns, catch_up
-from wikibridge.scheduler.queries.forecast import Forecasts
+from wikibridge.scheduler.queries.effort import Effort, Steps
 from wikibridge.scheduler.queries.job_detail import job_detail
-from wikibridge.scheduler.queries.queue_order import only_orders
 from wikibridge.scheduler.queries.replica import NewScheduler
-from wikibridge.scheduler.queries.rough_starts import RoughStarts
+from wikibridge.scheduler.queries.starts import Forecasts
 from wikibridge.scheduler.results import Glance, JobName, Refusal, SchedulerError
 from wikibridge.scheduler.site import Site
 from wikibridge.scheduler.state.job_arrays import MORE_ELEMENTS
@@ -73,34 +72,13 @@ class Questions:
         cluster, record = find_job(self._clusters, name)
         return job_detail(self.dry_runs.of(cluster, now), record, verbose)
 
-    def start(self, name: str, now: int) -> Generator[None, None, views.Estimate]:
-        """Estimate when the job will start. The generator returns the answer."""
-        cluster, record = find_job(self._clusters, name)
-        if not record.run and (words := only_orders(cluster)):
-            raise SchedulerError(f"job {record.job.id} has no start time here: {words}")
-        found = yield from self.forecasts.outlook(cluster, record, now)
-        suspended_since = record.run.stored.suspended_since if record.run else 0
-        return views.Estimate(
-            id=record.job.id,
-            procs=record.shape.procs,
-            wclimit=record.end - suspended_since if suspended_since else record.wclimit,
-            start=found.start,
-            basis=found.basis,
-            jobs_ahead=found.jobs_ahead,
-            started=bool(record.run and not suspended_since),
-            partition=listing.partition_of(cluster, found.nodes),
-            nodes=found.nodes,
-            likely=found.likely,
-            likely_basis=found.likely_basis,
-        )
+    def start(self, name: str, now: int) -> Steps[views.Estimate]:
+        """Estimate when the job will start, with no clock to hurry it."""
+        return self.forecasts.start(requests.ShowStart(name), now, Effort())
 
     def elements(self, word: str, *, ended_too: bool = False) -> elements.Selection | None:
         """The jobs of the array that a word names. None if it names none. Raises SchedulerError."""
         return elements.select(self._clusters, word, self._site.recent if ended_too else None)
-
-    def rough_starts(self, manager: str, now: int) -> RoughStarts:
-        """For many jobs at little cost, where `start` is dear."""
-        return RoughStarts(self.dry_runs, catch_up(self._clusters[manager], now))
 
     def glance(self, manager: str, job: str) -> Glance | None:
         """None unless the job is unfinished. This needs no dry run."""

@@ -38,6 +38,8 @@ class Present(NamedTuple):
 
 def _present(cluster: Cluster, record: JobRecord) -> Present:
     job, run, now = record.job, record.run, cluster.now
+    if not run and record.row < 0:
+        return Present(job, record.wclimit, record.shape.procs, 0, now)
     if not run:
         since, bypass = (cluster.queue.get(record, each) for each in (queue.SINCE, queue.BYPASS))
         if (settles_at := cluster.settles_at(record)) > now:
@@ -87,8 +89,10 @@ class Original:
             # A site's own bank must not be charged for runs that never happen.
             bank=replace(settings.bank, type="NONE") if self._plugins.banks else settings.bank,
         )
+        overrides = filter(None, (cluster.overrides.get(each.job.id) for each in self.jobs))
         self._records: list[Record] = [
-            *filter(None, (cluster.overrides.get(each.job.id) for each in self.jobs)),
+            # An awaited job that is left out of the replica must not be taken to have ended.
+            *(replace(each, awaited_jobs=frozenset()) for each in overrides),
             *cluster.calendar.administrative.values(),
             *site.ledger.balances.values(),
         ]

@@ -4,86 +4,210 @@ Jobs take processors and their limits' allowances in order of priority. There is
 """
 
 import heapq
-from collections.abc import Hashable, Iterable, Iterator
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
+from wikibridge.model import JobState
+from wikibridge.scheduler.arrays import Mask
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.placement.earliest import earliest
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.queries.dry_run import catch_up
 from wikibridge.scheduler.state import queue
+from wikibridge.scheduler.state.credentials import Profile
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.usage import PS, WC, Cap
 
-_JOBS_PER_STEP = 500
+_JOBS_PER_STEP, _NEW_SHAPES_PER_STEP, _STEP_COST = 250, 8, 4
+_SIZES_TRIED = 12
+"""After so many trials on the nodes, a job has those of one that differs from it only in size."""
+_KINDS_TRIED = 60
+"""After so many, a job that is like no other has every node that is up."""
 
 
 class _Pool:
     """An amount that jobs take in turn, and give back when they end."""
 
-    def __init__(self, size: float, running: Iterable[tuple[int, float]]) -> None:
-        self._size, self._ends = size, sorted(running)
-        self._used, self._last = sum(amount for _, amount in self._ends), 0
+    def __init__(self, size: float, running: Iterable[tuple[int, float]], nodes: int = 1) -> None:
+        self.size, self.nodes, self._returns = size, nodes, sorted(running)
+        self._used, self._last = sum(amount for _, amount in self._returns), 0
 
     def opens(self, amount: float) -> int:
-        while self._ends and self._used + amount > self._size:
-            self._last, freed = heapq.heappop(self._ends)
+        while self._returns and self._used + amount > self.size:
+            self._last, freed = heapq.heappop(self._returns)
             self._used -= freed
         return self._last
 
-    def take(self, amount: float, end: int) -> None:
-        heapq.heappush(self._ends, (end, amount))
-        self._used += amount
+    def take(self, amount: float, end: int, later: int = 0) -> None:
+        """What is taken only from a `later` time is left to the jobs behind until then."""
+        heapq.heappush(self._returns, (end, amount))
+        if later:
+            heapq.heappush(self._returns, (later, -amount))
+        else:
+            self._used += amount
+
+
+class _Chance(NamedTuple):
+    start: int
+    """If no job were ahead."""
+    pool: _Pool
+    procs: float
+
+
+def competes(cluster: Cluster, record: JobRecord) -> bool:
+    """Whether the job waits, and will be given nodes without anyone's doing anything."""
+    job, barrier = record.job, record.barrier
+    if record.run or record.row < 0 or job.state is not JobState.IDLE:
+        return False
+    if barrier and (barrier.never or barrier.rule != "dependency"):
+        return False
+    if job.end_date and cluster.now + record.wclimit > job.end_date:
+        return False
+    if caps := record.context.profile.limits.active:
+        amounts = cluster.accounting.amounts(record)
+        if any(amounts[cap.metric] > cap.hard for cap in caps):
+            return False
+    for name, amount in job.quotas:
+        if (quota := cluster.planner.quotas.listed.get(name)) and amount > quota.size:
+            return False
+    return cluster.placer.feasible(record)
+
+
+def in_steps(
+    live: Cluster, ordered: Sequence[JobRecord]
+) -> Iterator[tuple[int, Iterable[JobRecord]]]:
+    """The jobs that compete, a step's worth at a time, each lot with how far it reaches."""
+    known, first = set[Hashable](), 0
+    while first < len(ordered):
+        end, most = first, len(known) + _NEW_SHAPES_PER_STEP
+        for record in ordered[first : first + _JOBS_PER_STEP]:
+            known.add(record.shape)
+            end += 1
+            if len(known) == most:
+                break
+        catch_up(live, live.now)
+        yield end, [record for record in ordered[first:end] if competes(live, record)]
+        first = end
 
 
 class Turns:
-    def __init__(self, live: Cluster, ordered: Iterable[JobRecord]) -> None:
-        self.starts: dict[str, int | None] = {}
-        """Of the jobs that `steps` has reached; None for one that no nodes will ever take."""
-        self.places: dict[str, int] = {}
-        self._live, self._pools = live, dict[Hashable, _Pool]()
-        self._kinds: dict[Hashable, tuple[int, _Pool, int] | None] = {}
+    """Take `steps` until `starts` has the job. The cluster may change between them."""
+
+    def __init__(self, live: Cluster, ordered: Sequence[JobRecord]) -> None:
+        self.starts: dict[str, int] = {}
+        self.ahead: dict[str, int] = {}
+        """Of the jobs that will run: when, and behind how many others."""
+        self.passed = 0
+        """How many of `ordered` have been counted."""
+        self._live, self._began, self._pools = live, live.now, dict[Hashable, _Pool]()
+        self._kinds: dict[Hashable, _Chance | None] = {}
+        self._families: dict[Hashable, tuple[_Pool, bool]] = {}
+        """For jobs that differ only in size: their pool, and whether they hold whole nodes."""
+        self._whole_nodes = False
         self._running: dict[object, list[JobRecord]] = {}
+        self._dependents: dict[str, list[JobRecord]] = {}
+        self._latest: dict[Profile | None, int] = {}
+        """The last start that each profile was given, and under None that which room allowed."""
         self.steps = self._take_turns(ordered)
 
-    def _take_turns(self, ordered: Iterable[JobRecord]) -> Iterator[None]:
+    def beyond(self, record: JobRecord, place: int) -> int:
+        """A start for a job that is not yet counted, if the queue goes on as it began."""
+        reached = max(self._latest.get(each, self._began) for each in (None, record.profile))
+        return self._began + (reached - self._began) * place // max(self.passed, 1)
+
+    def at_the_back(self, record: JobRecord) -> int | None:
+        """The start of a job that is not in the queue, once all others are counted."""
+        return self.starts[record.job.id] if self._take_turn(record) else None
+
+    def _take_turns(self, ordered: Sequence[JobRecord]) -> Iterator[int]:
         live = self._live
         for record in live.started.values():
             for meter in record.profile.limits.meters:
                 self._running.setdefault(meter, []).append(record)
-        for place, record in enumerate(ordered):
-            if not place % _JOBS_PER_STEP:
-                yield
-            length = record.wclimit if live.planner.windows.all else 0
-            if (kind := (record.shape, record.context.kind, length)) not in self._kinds:
-                yield
-                self._kinds[kind] = self._first_chance(record)
-            if not (chance := self._kinds[kind]) or record.row < 0 or record.run:
-                self.starts[record.job.id] = None
-                continue
-            claims = [(chance[1], chance[2]), *self._allowances(record)]
-            ready = 0 if record.barrier else live.queue.get(record, queue.READY_AT)
-            start = max(chance[0], ready, *[pool.opens(amount) for pool, amount in claims])
-            for pool, amount in claims:
-                pool.take(amount, start + record.wclimit)
-            self.starts[record.job.id], self.places[record.job.id] = start, place
+        for end, lot in in_steps(live, ordered):
+            due, taken = deque(lot), 0
+            while due:
+                record, tried = due.popleft(), len(self._kinds)
+                if record.row >= 0 and not record.run and self._take_turn(record):
+                    due += self._dependents.pop(record.job.id, ())
+                taken += 1
+                if tried < len(self._kinds) or not taken % (_JOBS_PER_STEP + 1):
+                    yield _STEP_COST
+            self.passed = end
+            yield _STEP_COST
 
-    def _first_chance(self, record: JobRecord) -> tuple[int, _Pool, int] | None:
-        """When such a job would start if none were ahead, its pool, and how much it takes."""
-        # Anything may have changed since the last step, even the number of nodes.
+    def _take_turn(self, record: JobRecord) -> bool:
+        queued = record.row >= 0 and not record.barrier
+        ready = self._live.queue.get(record, queue.READY_AT) if queued else self._after(record)
+        if ready is None or not (chance := self._chance(record)):
+            return False
+        allowances = list(self._allowances(record)) if record.profile.limits.active else []
+        for pool, amount in allowances:
+            ready = max(ready, pool.opens(amount))
+        room = max(chance.start, chance.pool.opens(chance.procs))
+        start = max(room, ready)
+        chance.pool.take(chance.procs, start + record.wclimit, start if start > room else 0)
+        for pool, amount in allowances:
+            pool.take(amount, start + record.wclimit)
+        self.starts[record.job.id], self.ahead[record.job.id] = start, len(self.ahead)
+        self._latest[None], self._latest[record.context.profile] = room, start
+        return True
+
+    def _after(self, record: JobRecord) -> int | None:
+        """When its dependencies are met. Or None, and it is tried again if one of them is run."""
+        ready = record.job.start_date
+        for dependency in record.job.depends:
+            if not (other := self._live.jobs.get(dependency.job)):
+                continue
+            if dependency.kind == "afternotok":
+                return None
+            if other.run:
+                start, end = other.run.stored.start, other.end
+            elif turn := self.starts.get(dependency.job):
+                start, end = turn, turn + other.wclimit
+            else:
+                self._dependents.setdefault(dependency.job, []).append(record)
+                return None
+            ready = max(ready, start if dependency.kind == "after" else end)
+        return ready
+
+    def _chance(self, record: JobRecord) -> _Chance | None:
+        live, shape = self._live, record.shape
+        length = record.wclimit if live.planner.windows.all else 0
+        if (kind := (shape, record.context.kind, length)) in self._kinds:
+            return self._kinds[kind]
+        known = self._families.get(family := (shape.kind, record.context.kind))
+        if len(self._kinds) < (_SIZES_TRIED if known else _KINDS_TRIED):
+            if chance := self._kinds.setdefault(kind, self._try(record)):
+                self._whole_nodes = chance.procs > shape.procs or bool(known and known[1])
+                self._families[family] = chance.pool, self._whole_nodes
+            return chance
+        if not known:
+            known = self._families[family] = self._pool(live, live.table.usable), self._whole_nodes
+        pool, whole_nodes = known
+        unit = pool.size / pool.nodes if whole_nodes else 1
+        return _Chance(live.now, pool, max(-(-shape.procs // unit), shape.totals.nodes) * unit)
+
+    def _try(self, record: JobRecord) -> _Chance | None:
         cluster = catch_up(self._live, self._live.now).snapshot()
         if not (booking := earliest(cluster.placer, record, cluster.now)):
             return None
-        planner, usable = cluster.planner, cluster.placer.suitable(record)
-        if (key := usable.tobytes()) not in self._pools:
-            running = [
-                (max(each.end, cluster.now), each.pieces[node].get(PROCS, 0))
-                for node in usable.nonzero()[0].tolist()
-                for each in planner.occupants[node]
-            ]
-            self._pools[key] = _Pool(int(planner.capacity[PROCS].dot(usable)), running)
         # A job that needs whole nodes holds more than it asks for.
         held = sum(amounts.get(PROCS, 0) for amounts in booking.pieces.values())
-        return booking.start, self._pools[key], held
+        return _Chance(booking.start, self._pool(cluster, cluster.placer.suitable(record)), held)
+
+    def _pool(self, cluster: Cluster, nodes: Mask) -> _Pool:
+        planner = cluster.planner
+        if (key := nodes.tobytes()) not in self._pools:
+            running = [
+                (max(each.end, cluster.now), each.pieces[node].get(PROCS, 0))
+                for node in nodes.nonzero()[0].tolist()
+                for each in planner.occupants[node]
+            ]
+            size = max(int(planner.capacity[PROCS].dot(nodes)), 1)
+            self._pools[key] = _Pool(size, running, max(int(nodes.sum()), 1))
+        return self._pools[key]
 
     def _allowances(self, record: JobRecord) -> Iterator[tuple[_Pool, float]]:
         for cap in record.profile.limits.active:

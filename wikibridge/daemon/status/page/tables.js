@@ -36,6 +36,7 @@ export function drawJobs(data, panel) {
     ["Procs", "figure", (job) => number(job.procs)],
     ["Limit", "figure", (job) => duration(job.wclimit)],
     ["Waited", "figure.minor", (job) => job.queue_time ? duration((job.start_time || time) - job.queue_time) : ""],
+    rows.some((job) => job.limit_start) && [rows.some((job) => job.likely) ? "Likely start" : "Start on limits", "figure", (job) => expectedStart(job, time)],
     only !== "active" && ["Priority", "figure.minor", (job) => job.priority === null ? "" : number(job.priority)],
     [only === "active" ? "Progress" : "Why it waits", "wide", (job) => job.reason ? el("span.reason", job.reason) : progress(job, time)],
   ];
@@ -55,6 +56,16 @@ function jobState(job) {
   if (job.never) return badge("bad", "Cannot run");
   if (job.section === "blocked") return badge("warn", job.state === "Idle" ? "Blocked" : job.state);
   return job.reserved_start ? [swatch("priority"), "Reserved"] : job.state;
+}
+
+/** The likely start above its range or, with too little history, the start on limits. */
+function expectedStart({ likely, limit_start, limit_basis, likely_basis }, now) {
+  if (!limit_start) return "";
+  const wait = (moment) => duration(Math.max(moment - now, 0));
+  const title = [`On limits: in ${wait(limit_start)} (${limit_basis})`, likely_basis && `Likely start: ${likely_basis}`].filter(Boolean).join("\n");
+  if (!likely) return el("span", { title }, limit_start > now ? `in ${wait(limit_start)}` : "now");
+  const range = `${likely.rough ? "roughly " : ""}${wait(likely.low)} to ${wait(likely.high)}`;
+  return el("span", { title }, `in ${wait(likely.start)}`, likely.low < likely.high && [el("br"), el("small.quiet", range)]);
 }
 
 function progress(job, now) {

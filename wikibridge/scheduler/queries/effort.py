@@ -1,0 +1,40 @@
+"""Bounds the work that one question may put into a forecast."""
+
+import math
+from collections.abc import Callable, Generator, Iterator
+from typing import TypeAlias, TypeVar
+
+T = TypeVar("T")
+Steps: TypeAlias = Generator[None, None, T]
+"""Work that pauses often, so that it holds up nothing else, and then returns a T."""
+
+CYCLES = 4000
+"""What a budget holds. Each step yields its cost, as the number of cycles that take as long."""
+
+
+class Budget:
+    def __init__(self, seconds: float, clock: Callable[[], float]) -> None:
+        self._cycles, self._seconds, self._clock = CYCLES, seconds, clock
+
+    def take(self, steps: Iterator[int]) -> int:
+        """Take a step and return its cost: 0 if there is none, or nothing is left to pay for it."""
+        if self._cycles <= 0 or self._seconds <= 0:
+            return 0
+        began, cost = self._clock(), next(steps, 0)
+        self._cycles -= cost
+        self._seconds -= self._clock() - began
+        return cost
+
+
+class Effort:
+    """One budget to play the queue forward, and one to count turns for what that leaves over.
+
+    A cycle may be dear, so the daemon also allows each only some `seconds` of its `clock`.
+    One who is `thrifty` makes do with an older forecast.
+    """
+
+    def __init__(
+        self, seconds: float = math.inf, clock: Callable[[], float] = float, thrifty: bool = False
+    ) -> None:
+        self.playing, self.counting = Budget(seconds, clock), Budget(seconds, clock)
+        self.thrifty = thrifty

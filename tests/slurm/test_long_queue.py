@@ -129,3 +129,16 @@ async def test_reasons_give_way_to_starts_while_slurm_is_slow(autojump_clock, lo
         await adapter.execute([start("199")])
     await trio.sleep(200)
     assert sum("it waits" in line for line in slurm.sent) == 90
+
+
+async def test_a_full_poll_overtakes_a_scan(autojump_clock, long):
+    slurm, adapter = long
+    slurm.count("REQUEST_UPDATE_JOB")
+    await adapter.poll()
+    await trio.sleep(0.1)
+    del slurm.records["120"]
+    assert (await adapter.poll(full=True)).gone_jobs == ("120",)
+    await trio.sleep(60)
+    slurm.records["110"]["TimeLimit"] = "7:00"
+    slurm.count("REQUEST_UPDATE_JOB")
+    assert list(await next_jobs(adapter, 10)) == ["110"]

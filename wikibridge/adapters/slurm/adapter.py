@@ -196,6 +196,7 @@ class SlurmAdapter(Adapter):
         config, site, now = self._cluster.config, self._cluster.site, self._watch.now()
         faults = [] if self._mode == "WATCH" else list(checks.common_faults(config, self._uid))
         if self._mode == "GATE":
+            self._watch.has_prolog = checks.has_prolog(config)
             faults += checks.gate_faults(config, site, self._gate, self._uid, now)
         elif self._mode == "PRIORITY":
             faults += checks.ordering_faults(config, site, self._gate, now)
@@ -206,7 +207,6 @@ class SlurmAdapter(Adapter):
     def _translate(self) -> None:
         cluster, now = self._cluster, self._watch.now()
         spans = [each.span for each in cluster.site.reservations.values()]
-        self._watch.has_prolog = self._mode == "GATE" and checks.has_prolog(cluster.config)
         self._starts.silence = max(LONGEST_SILENCE, 2 * cluster.config.backfill_interval + 15)
         self._starts.only_backfills = checks.only_backfills(cluster.config)
         if self._mode == "PRIORITY":

@@ -33,11 +33,8 @@ class Admission:
         """Say why the job, which needs this many nodes, cannot start in a partition."""
         accounting = self._rules.accounting
         partition = self.partition(record, name)
-        if unreadable := self._rules.site.unreadable:
-            named = [f"reservation {each}" for each in words(record.reservation)]
-            named += [f"licence {each}" for each in read_licences(record.licences)]
-            for subject in filter(unreadable.__contains__, [f"partition {name}", *named]):
-                return f"its {subject} cannot be read from Slurm: {unreadable[subject]}"
+        if problem := self.unreadable(record, name):
+            return problem
         if not partition.starts_jobs:
             return f"its partition {name} is not up"
         if partition.max_time and (record.least_time or record.time_limit) > partition.max_time:
@@ -55,6 +52,15 @@ class Admission:
         if not any(partition.qos_list.admits(frozenset([qos])) for qos in record.qos.split(",")):
             return f"partition {name} does not admit QOS {record.qos}"
         return self.excess(record, name)
+
+    def unreadable(self, record: JobRecord, name: str) -> str:
+        """Say which of the things that the job needs in a partition cannot be read, if any."""
+        if not (problems := self._rules.site.unreadable):
+            return ""
+        named = [f"partition {name}", *(f"reservation {n}" for n in words(record.reservation))]
+        named += [f"licence {each}" for each in read_licences(record.licences)]
+        subject = next(filter(problems.__contains__, named), "")
+        return subject and f"its {subject} cannot be read from Slurm: {problems[subject]}"
 
     def excess(self, record: JobRecord, name: str) -> str:
         """Say which limit of its QOS or association the job is over by itself, if any."""

@@ -92,7 +92,9 @@ class Control:
         entries = {job: entry for job in jobs if (entry := self._queue.entries.get(job))}
         live = [job for job, entry in entries.items() if not entry.job.state.finished]
         outcomes = dict.fromkeys(entries, refusal("the job has ended"))
-        self.leaving.update(live)
+        running = [job for job in live if not entries[job].record.waits]
+        self.leaving.update(running)
+        self._listing.stale.update(entries[job].record.number for job in running)
         outcomes.update(zip(live, await self._client.cancel(live), strict=True))
         return [outcomes.get(job) or refusal(f"Slurm lists no job {job}") for job in jobs]
 
@@ -111,8 +113,8 @@ class Control:
             return problem
         if not isinstance(command, Resume):
             self.leaving.add(command.job)
+        self._listing.stale.add(record.number)
         if isinstance(command, Requeue):
-            self._listing.stale.add(record.number)
             await self._client.update([keep_queue_time(record)])
         outcome = await self._client.control(type(command).__name__.lower(), command.job)
         if isinstance(command, Requeue) and state == "SUSPENDED" and outcome.status is Status.DONE:

@@ -163,7 +163,7 @@ class Translator:
             up = [name for name in names if self._admission.partition(record, name).starts_jobs]
             admitted = up[:1] or [names[0]]
             refusal = refusals[admitted[0]]
-            if up and excused:
+            if up and excused and not self._admission.unreadable(record, up[0]):
                 # Slurm tests a job's TRES only once it has nodes, so of those it has said nothing.
                 refusal = self._admission.excess(replace(record, time_limit=0, least_time=0), up[0])
         elif len(admitted) == len(names):

@@ -65,14 +65,14 @@ class Listing:
 
     async def read_all(self) -> None:
         """See every change, including those that people make to waiting jobs."""
-        rows, exclusions = await self._read_columns()
+        rows, exclusions = await self.scan()
         self._doubt_details(exclusions)
         await self._take(rows, self._note_missing(rows))
 
     async def scan(self) -> Scan:
-        """Do the slow part of `read_all`. The other methods may be used meanwhile."""
+        """Do the slow part of `read_all`. Any method but that may be used meanwhile."""
         self._fetched = set()
-        return await self._read_columns()
+        return self._by_number(await self._client.rows(COLUMNS)), await self._client.exclusions()
 
     async def take_scan(self, scan: Scan) -> None:
         """The jobs that are `stale` stay so, since the scan may be from before they changed."""
@@ -105,9 +105,6 @@ class Listing:
         self.stale.update(numbers)
         if self.stale:
             await self._fetch_stale(self._briefs.keys(), set())
-
-    async def _read_columns(self) -> Scan:
-        return self._by_number(await self._client.rows(COLUMNS)), await self._client.exclusions()
 
     def _doubt_details(self, exclusions: dict[int, str]) -> None:
         for number, record in self.records.items():

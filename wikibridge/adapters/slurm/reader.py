@@ -41,6 +41,7 @@ class Reader:
         self._edits_unread, self._scanning, self._failed = True, False, False
         self._scan: Scan | None = None
         self._scanner = trio.lowlevel.ParkingLot()
+        self._scan_scope = trio.CancelScope()
         self._listings = Pace()
         self._listing_owed = self._listing_put_off = False
         self._starts_unseen = 0
@@ -67,14 +68,15 @@ class Reader:
     async def run(self) -> None:
         """Make the scans of a long queue. Without this task, the polls make them."""
         while True:
-            await self._scanner.park()
-            began = trio.current_time()
-            try:
-                self._scan = await self._listing.scan()
-            except ManagerError:
-                self._failed = True  # The next poll tries, and says what is wrong.
-            self._pace_scans(began)
-            self._watch.stir()
+            with trio.CancelScope() as self._scan_scope:
+                await self._scanner.park()
+                began = trio.current_time()
+                try:
+                    self._scan = await self._listing.scan()
+                except ManagerError:
+                    self._failed = True  # The next poll tries, and says what is wrong.
+                self._pace_scans(began)
+                self._watch.stir()
 
     async def read(self, flights: dict[str, JobRecord], *, full: bool) -> None:
         """Read what the news calls for. `flights` are the jobs whose starts are unconfirmed."""
@@ -117,12 +119,12 @@ class Reader:
 
     async def _read_everything(self) -> None:
         began = trio.current_time()
+        self._scan_scope.cancel()
+        self._scan, self._scanning = None, False
         await self._read_setup()
         await self._listing.read_all()
         await self._cluster.read_nodes()
-        # A scan that is still under way will find that all has been fetched since it began.
-        self._scanning &= not self._scanner
-        self._scan, self._starts_unseen = None, 0
+        self._starts_unseen = 0
         self._edits_unread = self._failed = self._listing_owed = False
         self._pace_scans(began)
 

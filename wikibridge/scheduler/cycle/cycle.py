@@ -155,7 +155,7 @@ class Cycle:
                     self._reserve_for_suspended()
                 why = "backfill" if self.reserved or budget.closed else "priority"
                 decided, attempt = self._try(record, why, hard, budget.closed_to(queue_class))
-                if decided or (attempt and attempt.throttled):
+                if decided or self._throttled(attempt, pruner):
                     continue
                 if not (self._thorough or self._anything_fits()):
                     return False
@@ -178,7 +178,7 @@ class Cycle:
                     self._reserve_for_suspended()
                 closed = self.budget.strictly_closed()
                 decided, attempt = self._try(record, "backfill", False, closed)
-                if decided or (attempt and attempt.throttled):
+                if decided or self._throttled(attempt, pruner):
                     continue
                 if not (self._thorough or self._anything_fits()):
                     return False
@@ -295,10 +295,20 @@ class Cycle:
                 decided, attempt = self._try(record, "backfill", hard, closed)
                 if attempt and attempt.short_of_quota:
                     pruner.drop_same_quotas(record, record.duration)
-                elif not decided and attempt and not (attempt.vetoed or attempt.throttled):
+                elif decided or not attempt or self._throttled(attempt, pruner):
+                    continue
+                elif not attempt.vetoed:
                     tasks = min(record.shape.sizes.tasks, attempt.most_tasks + 1)
                     lone = len(record.shape.needs) == 1
                     pruner.drop_like(record, tasks if lone else 0, *self._shortest_alike(record))
+
+    def _throttled(self, attempt: Attempt | None, pruner: Pruner) -> bool:
+        """Whether a limit ruled out the nodes with room. A MAXGRES does so for its like too."""
+        if attempt and attempt.throttled and attempt.throttled[0].gres and not attempt.vetoed:
+            record = attempt.record
+            sizes = record.shape.sizes.tasks, *self._shortest_alike(record)
+            pruner.drop_like(record, *sizes, same_credentials=True)
+        return bool(attempt and attempt.throttled)
 
     def _windows(self) -> Ints:
         idle = (self._planner.free[PROCS] > 0) & self.cluster.table.usable

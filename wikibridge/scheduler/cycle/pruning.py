@@ -89,11 +89,20 @@ class Pruner:
             self._refusals = 0
             self.keep(self.headroom.allows)
 
-    def drop_like(self, record: JobRecord, tasks: int, duration: int, wclimit: int) -> None:
+    def drop_like(
+        self,
+        record: JobRecord,
+        tasks: int,
+        duration: int,
+        wclimit: int,
+        same_credentials: bool = False,
+    ) -> None:
         """Drop the jobs of this one's kind and sizes that are at least as wide and as long."""
 
         def unlike(jobs: Jobs) -> Mask:
             like: Mask = jobs.column(queue.KIND) == record.shape.kind ^ record.context.kind
+            if same_credentials:
+                like &= jobs.column(queue.PROFILE) == record.profile.number
             for column, least in enumerate((tasks, *record.shape.sizes[1:]), queue.SIZES):
                 # Every job has at least one task and one processor, and no less than 0 of the rest.
                 if least > (column <= queue.SIZES + 1):

@@ -93,12 +93,12 @@ class Explainer:
     def _remembered(self, record: JobRecord) -> Refusal:
         cluster, context = self.snapshot, record.context
         limits = context.profile.limits
-        particular = record.job.switch_wait or (record.shape.gres and limits.gres_caps)
-        if particular or cluster.policy.plugins.choose_nodes or limits.node_caps:
+        if record.job.switch_wait or cluster.policy.plugins.choose_nodes or limits.node_caps:
             return self._unplaced(record)
         span = cluster.planner.shortest_alike(record.duration, record.wclimit, context.access)
         timed = context.confined_to is not None or cluster.planner.windows.all
-        key = (record.shape, context.kind, record.wclimit if timed else 0, span, record.job.quotas)
+        whose = context if limits.gres_caps and record.shape.gres else context.kind
+        key = (record.shape, whose, record.wclimit if timed else 0, span, record.job.quotas)
         if key not in self._known:
             self._known[key] = self._unplaced(record)
         return self._known[key]

@@ -214,14 +214,15 @@ class _Listing:
                 record.barrier,
                 job.state,
             )
-        if record.barrier or record in self._singled_out:
+        if record.barrier or job.switch_wait or record in self._singled_out:
             return None
         if level == _SHUT_OUT and self._cluster.policy.rejects_negative:
             return None
         span = length if traits[0] else bisect_left(self._claims, length)
         if record.duration < length or job.quotas:
             return record.shape, context, length, record.duration, job.quotas, level
-        if level == _CLEAR and not context.profile.limits.node_caps:
+        limits = context.profile.limits
+        if level == _CLEAR and not (limits.node_caps or (limits.gres_caps and record.shape.gres)):
             return record.shape, context.kind, context.class_number, span
         return record.shape, context, length if traits[1] else span, level
 

@@ -80,13 +80,15 @@ def each_named(
     args: argparse.Namespace,
     answer: Callable[[client.Server, str], T],
     lines: Callable[[T], Iterable[str]],
+    *,
+    ended_too: bool = True,
 ) -> int:
     """Describe `args.job`, or each element of the array that it names. Then the JSON is a list.
 
     If `answer` or `lines` raises for one element, the others are still described.
     """
     server = client.find_daemon(args)
-    named = client.ask(server, NameJobs(args.job), Named)
+    named = client.ask(server, NameJobs(args.job, ended_too=ended_too), Named)
     answers, failures = [], []
     for job in named.jobs:
         try:

@@ -38,6 +38,7 @@ class NameJobs(Query, frozen=True):
     job: Name
     strict: bool = True
     """Otherwise a word that is at fault stands for itself."""
+    ended_too: bool = True
 
 
 class CheckJob(Query, frozen=True):

@@ -78,9 +78,9 @@ def _named(word: str, caller: Caller, patterns: bool) -> list[JobName]:
 
 
 async def name_jobs(request: NameJobs, caller: Caller) -> Named:
-    """For the commands that look, so the elements that have lately ended count too."""
+    """For the commands that look, which then ask about each job."""
     try:
-        array = caller.daemon.scheduler.questions.elements(request.job, ended_too=True)
+        array = caller.daemon.scheduler.questions.elements(request.job, ended_too=request.ended_too)
         if array and not array.jobs:
             raise SchedulerError(f"{request.job}: {_unlisted(array.listed_until)}")
     except SchedulerError:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import TypeAlias
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from wikibridge.control.requests import Section, ShowQueue
 from wikibridge.control.views import JobRow, Usage
-from wikibridge.model import JobState
+from wikibridge.model import Job, JobState, Request
 from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.eligibility import Eligibility, within_limits
@@ -80,6 +81,18 @@ def state_of(cluster: Cluster, record: JobRecord) -> str:
     return "Hold" if record.job.state is JobState.HOLD else "Idle"
 
 
+def gpus_of(record: JobRecord) -> int:
+    """Those that it holds, or else asks for."""
+    if record.run:
+        return record.job.gpus(record.run.stored.placement)
+    return _gpus_asked(record.job.requests)
+
+
+@lru_cache(1024)
+def _gpus_asked(requests: tuple[Request, ...]) -> int:
+    return Job("", requests=requests).gpus()
+
+
 def _row(manager: str, record: JobRecord, priority: float | None, verdict: _Verdict) -> JobRow:
     job, names, (state, section, reason) = record.job, record.context.profile.names, verdict
     return JobRow(
@@ -101,7 +114,7 @@ def _row(manager: str, record: JobRecord, priority: float | None, verdict: _Verd
         reason.rule,
         reason.text,
         reason.never,
-        gpus=job.gpus(record.run.stored.placement if record.run else ()),
+        gpus=gpus_of(record),
     )
 
 

@@ -168,12 +168,12 @@ class Questions:
                 row = rows.get(name) or rows.setdefault(name, views.Statistics(name))
                 if record.run:
                     row.running_jobs += 1
-                    row.running_gpus += record.job.gpus(record.run.stored.placement)
+                    row.running_gpus += listing.gpus_of(record)
                     row.running_procs += record.run.procs
                     row.running_work += record.run.procs * max(record.end - now, 0)
                 else:
                     row.waiting_jobs += 1
-                    row.waiting_gpus += record.job.gpus()
+                    row.waiting_gpus += listing.gpus_of(record)
                     row.waiting_work += record.shape.procs * record.wclimit
         if not by:
             rows[""].eligible_jobs = sum(len(self.order(name, now)) for name in self._clusters)

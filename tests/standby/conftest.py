@@ -6,5 +6,5 @@ from tests.support.postgres import PostgresServer
 
 @pytest.fixture(scope="session")
 def server():
-    with PostgresServer() as running:
+    with PostgresServer(flushes=False) as running:
         yield running

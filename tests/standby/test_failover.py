@@ -101,7 +101,7 @@ def test_a_standby_says_so_and_takes_over_from_a_leader_that_is_stopped(server, 
         pair(
             tmp_path,
             server,
-            f"{manager.config}TAKEOVERTIME 45\n",
+            f"{manager.config}TAKEOVERTIME 75\n",
             manager.private,
             [port.config for port in ports],
         ) as (_, leader, standby),

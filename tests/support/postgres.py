@@ -23,7 +23,9 @@ PASSWORD = "s3cret-Pa55"
 class PostgresServer:
     """`with PostgresServer() as server:` runs one on loopback, or skips the test."""
 
-    def __init__(self):
+    def __init__(self, flushes=True):
+        """Without `flushes`, a busy disk cannot pass for an outage. It still survives a crash."""
+        self._flushes = flushes
         found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         try:
             import psycopg  # noqa: F401
@@ -69,6 +71,7 @@ class PostgresServer:
                 return self.sql("SELECT 1")
 
         options = ["-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        options += ["-c", f"fsync={self._flushes}"]
         self.process = self._launch("postgres", *options)
         eventually(answers, "PostgreSQL")
 

@@ -1,6 +1,7 @@
 """A PostgreSQL database that holds state, and how to connect to it."""
 
 import contextlib
+import importlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -18,6 +19,14 @@ class AwayError(StoreError):
     """The server is down, slow, full or turning us away. That may pass without a restart."""
 
 
+def require_driver() -> None:
+    """Raise StoreError unless psycopg, which is an extra, loads."""
+    try:
+        importlib.import_module("psycopg")
+    except ImportError:
+        raise StoreError("STATEDB needs psycopg: pip install 'wikibridge[postgresql]'") from None
+
+
 @dataclass(frozen=True)
 class Postgres:
     url: str
@@ -29,12 +38,9 @@ class Postgres:
 
     def connect(self, patience: float) -> "Session":
         """Open a session that waits this many seconds for each answer. Raises StoreError."""
-        try:
-            from wikibridge.storage.session import Session
-        except ImportError:
-            raise StoreError(
-                "STATEDB needs psycopg: pip install 'wikibridge[postgresql]'"
-            ) from None
+        require_driver()
+        from wikibridge.storage.session import Session
+
         return Session(self, patience)
 
     @contextlib.contextmanager

@@ -70,12 +70,17 @@ def test_elements_that_are_not_listed_yet_are_owned_up_to(tmp_path):
         assert "elements after 15_2" in office.refusal("releasehold", "ALL")
 
 
-def test_showres_takes_an_array(tmp_path):
+def test_showres_and_showstart_take_an_array(tmp_path):
     with open_office(
         tmp_path, "", ["n1:STATE=Idle;CPROC=4;"], map(job, ["15_1", "15_2", "151"])
     ) as office:
         office.until_state("151", "Running")
         assert {row["id"] for row in office.json("showres", "15")} == {"15_1", "15_2"}
+        assert [each["id"] for each in office.json("showstart", "15[]")] == ["15_1", "15_2"]
+        office.manager.finish("15_1")
+        office.until_state("15_1", None)
+        assert office.out("showstart", "15").count(" requires ") == 1
+        assert office.json("showstart", "15[2]")["id"] == "15_2"
 
 
 def test_a_sweeps_tasks_are_named_by_their_indices(tmp_path):

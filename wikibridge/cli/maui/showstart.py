@@ -15,7 +15,9 @@ from wikibridge.text import counted, printable
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "job", metavar="JOB", help="an id, or PROCS@DURATION for a job that you might submit"
+        "job",
+        metavar="JOB",
+        help="an id, an array, or PROCS@DURATION for a job that you might submit",
     )
     client.add_options(parser)
 
@@ -33,17 +35,15 @@ def _request(job: str) -> ShowStart:
 
 
 def run(args: argparse.Namespace) -> int:
-    estimate = client.ask(client.find_daemon(args), _request(args.job), Estimate)
-    if args.json:
-        client.print_json(estimate)
-    elif estimate.start is not None:
-        display.show(_lines(estimate, estimate.start))
-    if estimate.start is None:
-        raise WikibridgeError(printable(f"job {estimate.id} has no start time: {estimate.basis}"))
-    return 0
+    def estimate(server: client.Server, job: str) -> Estimate:
+        return client.ask(server, _request(job), Estimate)
+
+    return display.each_named(args, estimate, _lines, ended_too=False)
 
 
-def _lines(job: Estimate, start: int) -> Iterator[str]:
+def _lines(job: Estimate) -> Iterator[str]:
+    if (start := job.start) is None:
+        raise WikibridgeError(printable(f"job {job.id} has no start time: {job.basis}"))
     now, end = display.now(), start + job.wclimit
     wait = start - now if job.started else max(start - now, 0)
     yield f"job {job.id} requires {counted(job.procs, 'proc')} for {duration(job.wclimit)}"

@@ -24,6 +24,9 @@ _MOST_PREEMPTORS = 64
 """At a time; the others follow as these start."""
 _MOST_REARRANGED = 8
 _MOST_SPARED = 200
+_MOST_RETRIES = 40
+_RETRIES_PER_CYCLE = 400
+"""Other places tried for preemptors, to spare one victim and to spare them all."""
 
 
 class Preemptions:
@@ -32,6 +35,7 @@ class Preemptions:
         self.claims: dict[JobRecord, Claim] = {}
         self._chosen_by: dict[int, JobRecord] = {}
         """This cycle's victims, and for whom each goes."""
+        self._tries, self._retries = 0, _RETRIES_PER_CYCLE
 
     @cached_property
     def _victims(self) -> Victims:
@@ -42,9 +46,11 @@ class Preemptions:
         gone[list(self._chosen_by)] = True
         return gone
 
-    def _place(self, record: JobRecord, gone: Mask) -> Booking | None:
+    def _place(self, record: JobRecord, gone: Mask, only: Mask | None = None) -> Booking | None:
         placer, now = self._cluster.placer, self._cluster.now
-        allocation = placer.place(placer.attempt(record, now, self._victims.vacancy(gone)))
+        attempt = placer.attempt(record, now, self._victims.vacancy(gone))
+        attempt.only = attempt.only if attempt.short_of_quota else only
+        allocation = placer.place(attempt)
         if not allocation or self._rules.node_excess(record, allocation, hard=False):
             return None
         return placer.booking(record, now, allocation)
@@ -125,19 +131,29 @@ class Preemptions:
         before = {
             record: (self.claims[record], self._reserver.reserved[record]) for record in movers
         }
-        for order in (sorted(movers, key=lambda record: -record.shape.procs), movers):
-            for record in movers:
-                self.release(record)
-            for record in order:
-                if not (booking := self._place(record, gone)):
-                    break
-                self._keep(record, before[record][0].until, booking)
-            else:
-                return True
         for record in movers:
             self.release(record)
+        self._tries = len(movers) + (_MOST_RETRIES if self._retries > 0 else 0)
+        widest_first = sorted(movers, key=lambda record: -record.shape.procs)
+        if self._place_all([(record, before[record][0].until) for record in widest_first], gone):
+            return True
         for record, (claim, booking) in before.items():
             self._keep(record, claim.until, booking)
+        return False
+
+    def _place_all(self, movers: list[tuple[JobRecord, int]], gone: Mask) -> bool:
+        """Where one's place leaves none for the rest, try it on other nodes."""
+        if not movers:
+            return True
+        (record, until), only = movers[0], np.ones(len(self._cluster.table.nodes), np.bool_)
+        while self._tries > 0 and (booking := self._place(record, gone, only)):
+            self._tries -= 1
+            self._keep(record, until, booking)
+            if self._place_all(movers[1:], gone):
+                return True
+            self.release(record)
+            self._retries -= 1
+            only[next(iter(booking.pieces))] = False
         return False
 
     def awaited(self, record: JobRecord) -> list[JobRecord]:

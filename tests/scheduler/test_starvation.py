@@ -1,0 +1,184 @@
+"""No job waits for ever behind smaller ones: under a limit, or behind a job for other nodes."""
+
+import os
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from tests.support.bench import HOUR, Bench, job, nodes
+from wikibridge.control.requests import ShowQueue
+from wikibridge.model import JobState, Node, Quota
+
+DAY = 24 * HOUR
+GPU = (("gpu", 1),)
+LIMITED = "GROUPCFG[users] MAXPROC=4\n"
+
+
+def under_limit(policy, waited, *later):
+    """One of four processors is held for another hour, and an old job needs all four."""
+    running = job("r", 1, 2 * HOUR, on={"n1": 1}, ran=HOUR)
+    return Bench(policy, nodes(4), [running, job("old", 4, waited=waited), *later])
+
+
+@pytest.mark.parametrize(
+    "policy",
+    ["", "QUEUEPOLICY RECOMMENDED", "BACKFILLPOLICY NONE", "JOBPRIOACCRUALPOLICY FULLPOLICY"],
+)
+def test_after_a_day_later_jobs_use_the_limits_room_only_if_they_end_in_time(policy):
+    later = [job("long", 1, HOUR + 1, user="bob"), job("short", 1, HOUR, user="bob")]
+    assert set(under_limit(LIMITED + policy, DAY - 1, *later).starts()) == {"long", "short"}
+    bench = under_limit(LIMITED + policy, DAY, *later)
+    assert list(bench.starts()) == ["short"]
+    assert bench.reason("long").text == (
+        "it would take room under MAXPROC for group users from job old, which has waited 1:00:00:00"
+    )
+    assert bench.reason("old").rule == "MAXPROC"
+    assert bench.reservations() == {}
+
+
+@pytest.mark.parametrize(("setting", "starts"), [("2:00:00", []), ("-1", ["long"])])
+def test_the_day_is_a_setting(setting, starts):
+    bench = under_limit(f"{LIMITED}LIMITOVERTAKETIME {setting}", 3 * HOUR, job("long", 1, DAY))
+    assert list(bench.starts()) == starts
+
+
+def test_what_the_old_job_will_not_need_stays_open_and_other_groups_are_not_held():
+    later = [job("a", 1, DAY), job("b", 1, DAY), job("c", 1, DAY, group="others")]
+    bench = Bench(
+        "GROUPCFG[DEFAULT] MAXPROC=5",
+        nodes(4),
+        [job("r", 2, on={"n1": 2}), job("old", 4, waited=DAY), *later],
+    )
+    assert list(bench.starts()) == ["a", "c"]
+
+
+@pytest.mark.parametrize(
+    "hopeless", [{"tasks": 5}, {"features": (frozenset({"none"}),)}, {"state": JobState.HOLD}]
+)
+def test_a_job_that_could_not_run_anyway_holds_nobody_back(hopeless):
+    old = job("old", **{"tasks": 4, "waited": 9 * DAY} | hopeless)
+    bench = Bench(LIMITED, nodes(4), [job("r", on={"n1": 1}), old, job("long", 1, DAY)])
+    assert list(bench.starts()) == ["long"]
+
+
+def test_a_later_job_does_not_cost_an_old_one_the_reservation_that_it_holds():
+    other = job("r", 2, on={"n1": 2}, group="others")
+    jobs = [other, job("old", 4, waited=DAY), job("short", 1, 60)]
+    bench = Bench("GROUPCFG[users] MAXJOB=1", nodes(1), jobs)
+    assert bench.starts() == {}
+    assert bench.reservations() == {"old": HOUR}
+
+
+def test_an_administrators_priority_passes_it():
+    bench = under_limit(LIMITED, DAY, job("long", 1, DAY))
+    bench.operations.set_priority("long", 5, relative=False)
+    assert list(bench.starts()) == ["long"]
+
+
+def test_the_listing_tells_those_that_are_held_from_those_that_are_not():
+    later = [job("fits", 1, 60), job("held", 1, DAY), job("also", 1, DAY)]
+    bench = under_limit(LIMITED, DAY, *later)
+    bench.step()
+    rows = {row.id: row for page in bench.questions.queue(ShowQueue(), bench.now) for row in page}
+    assert [rows[name].rule for name in ("held", "also")] == ["LIMITOVERTAKETIME"] * 2
+
+
+def test_a_managers_quota_is_kept_in_the_same_way():
+    def drawing(name, amount, *more, **fields):
+        return job(name, amount, *more, quotas=(("cpus", amount),), **fields)
+
+    bench = Bench("", nodes(4))
+    jobs = [drawing("r", 1, on={"n1": 1}), drawing("old", 4, waited=DAY)]
+    jobs += [drawing("long", 1, DAY), drawing("short", 1, 60)]
+    bench.report(jobs=jobs, quotas=[Quota("cpus", 4, "GrpTRES")])
+    assert list(bench.starts()) == ["short"]
+
+
+def mixed(policy, *waiting):
+    machines = [Node("n1", procs=4), Node("n2", procs=4), Node("g1", procs=4, gres=(("gpu", 2),))]
+    running = [job("c1", 3, on={"n1": 3}), job("c2", 4, on={"n2": 4})]
+    running.append(job("g", 1, 9 * HOUR, procs=2, on={"g1": 1}, gres=GPU))
+    return Bench(f"QUEUETIMEWEIGHT 1000\n{policy}", machines, [*running, *waiting])
+
+
+@pytest.mark.parametrize("first", ["gpu", "cpu"])
+def test_depth_counts_among_the_jobs_for_the_same_nodes(first):
+    def waited(name, rank=0):
+        return (8 if name == first else 7) * HOUR - rank
+
+    waiting = [job(f"gpu{n}", 2, gres=GPU, waited=waited("gpu", n)) for n in (1, 2)]
+    waiting += [job(f"cpu{n}", 2, procs=4, waited=waited("cpu", n)) for n in (1, 2)]
+    assert mixed("", *waiting).reservations().keys() == {f"{first}1"}
+    assert mixed("QUEUEPOLICY RECOMMENDED", *waiting).reservations().keys() == {"gpu1", "cpu1"}
+    assert len(mixed("QUEUEPOLICY RECOMMENDED\nRESERVATIONDEPTH 2", *waiting).reservations()) == 4
+
+
+def test_a_job_that_waits_for_memory_leaves_the_next_one_protected_too():
+    machines = [Node("n1", procs=4, memory=100), Node("fat", procs=4, memory=900)]
+    jobs = [job("r", 3, on={"n1": 3}), job("f", 4, DAY, on={"fat": 4})]
+    jobs += [job("top", memory=500, waited=9 * HOUR), job("big", 4, waited=8 * HOUR)]
+    policy = "QUEUETIMEWEIGHT 1000\nQUEUEPOLICY RECOMMENDED"
+    bench = Bench(policy, machines, [*jobs, job("small", 1, 2 * HOUR)])
+    assert bench.starts() == {}
+    assert bench.reservations() == {"top": DAY, "big": HOUR}
+
+
+def test_a_job_holds_no_reservation_that_comes_too_late_for_its_end_date():
+    bench = Bench("", nodes(1), [job("r", 2, DAY, on={"n1": 2}), job("next", 3)])
+    bench.report(jobs=[job("late", 4, waited=HOUR, end_date=bench.now + 5 * HOUR)])
+    assert bench.reservations() == {"next": DAY}
+
+
+LONGEST = 4 * HOUR
+STEP = 1200
+
+
+def random_site(dice):
+    machines = [
+        Node(f"n{number}", procs=dice.choice([4, 8]), memory=dice.choice([1000, 4000]))
+        for number in range(dice.randint(2, 4))
+    ]
+    machines.append(Node("g", procs=8, memory=4000, gres=(("gpu", 4),)))
+    limits = ["MAXPROC=8", "MAXJOB=2", "MAXNODE=2", "MAXPS=115200", "MAXGRES=gpu:4", "MAXMEM=6000"]
+    lines = [
+        dice.choice(["", "QUEUEPOLICY RECOMMENDED"]),
+        f"BACKFILLPOLICY {dice.choice(['FIRSTFIT', 'BESTFIT', 'NONE'])}",
+        f"{dice.choice(['USERCFG', 'GROUPCFG'])}[DEFAULT] {dice.choice(limits)}",
+        dice.choice(["", "SRCFG[r] HOSTLIST=n0 STARTTIME=1:00:00 ENDTIME=3:00:00 USERLIST=root"]),
+    ]
+    return "\n".join(lines), machines
+
+
+def random_job(dice, name, large):
+    user = dice.choice("abc")
+    request = {"memory": dice.choice([0, 100, 700]), "gres": GPU * (dice.random() < 0.3)}
+    tasks = dice.choice([4, 6, 8]) if large else 1
+    limit = dice.choice([HOUR, 2 * HOUR, LONGEST])
+    return job(name, tasks, limit, user=user, group="xy"[user == "c"], **request)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("WIKIBRIDGE_FAULT_SEEDS", 16))))
+def test_every_job_that_could_run_starts_though_small_ones_never_stop_coming(seed):
+    """Small jobs are topped up as they start, so nothing ever drains by chance."""
+    dice = random.Random(seed)
+    policy, machines = random_site(dice)
+    bench, count = Bench(policy, machines), 0
+    large = [random_job(dice, f"large{number}", large=True) for number in range(4)]
+    # A day of being overtaken, and then for each a drain of its limit, one of nodes, and its run.
+    for step in range(9 + (DAY + len(large) * 3 * LONGEST) // STEP):
+        for each in list(bench.jobs.values()):
+            if each.state.finished:
+                del bench.jobs[each.id]
+            elif each.start_time and each.start_time + each.wclimit <= bench.now:
+                bench.finish(each.id)
+        idle = sum(e.state is JobState.IDLE and e.id[0] != "l" for e in bench.jobs.values())
+        new = [random_job(dice, str(count := count + 1), False) for _ in range(min(8 - idle, 4))]
+        new += large * (step == 9)
+        bench.report(jobs=[replace(each, queue_time=bench.now) for each in new])
+        bench.step()
+        bench.now += STEP
+        left = [e.id for e in bench.jobs.values() if e.state is JobState.IDLE and e.id[0] == "l"]
+        if step >= 9 and not left:
+            return
+    assert [name for name in left if not bench.reason(name).never] == [], policy

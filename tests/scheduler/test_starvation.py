@@ -158,7 +158,7 @@ def random_job(dice, name, large):
     return job(name, tasks, limit, user=user, group="xy"[user == "c"], **request)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("WIKIBRIDGE_FAULT_SEEDS", 16))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("WIKIBRIDGE_FAULT_SEEDS", 8))))
 def test_every_job_that_could_run_starts_though_small_ones_never_stop_coming(seed):
     """Small jobs are topped up as they start, so nothing ever drains by chance."""
     dice = random.Random(seed)

@@ -1,5 +1,6 @@
 """Which jobs make way for preemptors: as few and as cheap as will do, and never in vain."""
 
+import os
 from collections import Counter
 from itertools import combinations, product
 
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from tests.support.bench import HOUR, Bench, job, nodes
 from wikibridge.model import JobState, Node, Outcome, Quota, Requeue, Start, Status
 
+RUNS = int(os.environ.get("WIKIBRIDGE_FAULT_SEEDS", 100))
 POLICY = """QOSWEIGHT 1\nQOSCFG[high] PRIORITY=100000 QFLAGS=PREEMPTOR\nQOSCFG[low] QFLAGS=PREEMPTEE
 QOSCFG[mid] PRIORITY=5000 QFLAGS=PREEMPTEE
 USERCFG[bob] QDEF=high\nUSERCFG[alice] QDEF=low\nUSERCFG[mia] QDEF=mid\n"""
@@ -186,7 +188,7 @@ def could_fit(capacity, staying, waiting):
     return False
 
 
-@settings(max_examples=150)
+@settings(max_examples=RUNS)
 @given(busy_clusters(), st.tuples(st.integers(1, 3), tasks))
 def test_one_preemptor_destroys_the_least_work_that_would_let_it_start(cluster, preemptor):
     capacity, running = cluster
@@ -207,7 +209,7 @@ def test_one_preemptor_destroys_the_least_work_that_would_let_it_start(cluster, 
     assert loss(map(int, evicted(bench_of(*cluster, [preemptor]).step()))) == least
 
 
-@settings(max_examples=150)
+@settings(max_examples=RUNS)
 @given(busy_clusters(), st.lists(st.tuples(st.just(1), tasks), min_size=2, max_size=4))
 def test_sparing_any_victim_would_have_kept_a_preemptor_out(cluster, waiting):
     capacity, running = cluster

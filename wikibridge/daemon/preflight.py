@@ -58,8 +58,9 @@ def preflight(
         with settings.blame("CLIENTAUTH"):
             munge.library()
     plugins = load_plugins(settings, loaded or {}, calls)
+    allocations = [settings.nodes.allocation, *(p.allocation for p in settings.partitions.values())]
     for parameter, policy, kinds in (
-        ("NODEALLOCATIONPOLICY", settings.nodes.allocation, (NodeChoice, NodeSetChoice)),
+        *(("NODEALLOCATIONPOLICY", each, (NodeChoice, NodeSetChoice)) for each in allocations),
         ("TASKDISTRIBUTIONPOLICY", settings.nodes.distribution, (Distribution,)),
     ):
         with settings.blame(parameter):

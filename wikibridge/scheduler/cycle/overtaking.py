@@ -101,7 +101,7 @@ class Overtaking:
         for name, amount in record.job.quotas:
             if (quota := cluster.planner.quotas.listed.get(name)) and not quota.planned:
                 shares[name] = _Share(amount, quota.size, quota.name)
-        return shares
+        return {tally: share for tally, share in shares.items() if share.amount}
 
     def _decline(self, tally: Tally) -> Iterator[tuple[int, float]]:
         cluster = self._cluster
@@ -120,11 +120,11 @@ class Overtaking:
     def _is_tight(self, tally: Tally, share: _Share) -> bool:
         """Whether starting the job could leave any senior short."""
         if isinstance(tally, str):
-            return bool(share.amount)
+            return True
         if (metric := tally[1]) not in self._largest:
             self._largest[metric] = self._amounts(self._seniors, metric).max()
         left = share.limit - next(self._decline(tally))[1] - share.amount
-        return bool(share.amount) and left < self._largest[metric]
+        return left < self._largest[metric]
 
     def _queue(self, tally: Tally) -> tuple[Jobs, Floats]:
         """The seniors under a limit, the oldest first, and what each needs of it."""

@@ -27,7 +27,7 @@ def compacted(
     shape, under = record.shape, switches.under(allocation)
     if under > 1 and unasked:
         given = table.mask(share[1] for share in allocation)
-        alike = placer.ranker.as_good_as(given, record, attempt.start)
+        alike = placer.ranker(zone).as_good_as(given, record, attempt.start)
         masks = (table.derived(Scarce).exposed(need.families) for need in shape.needs)
         exposed = [mask for mask in masks if mask is not None]
         harm = stranded_by(allocation, shape, attempt.level, table)

@@ -64,7 +64,12 @@ class Placer:
         self._all_up = all_up
         self._usable = table.usable
         self.table, self.planner, self._plugins = table, table.planner, plugins
-        self.ranker = Ranker(table, plugins, running)
+        usual, partitions = table.settings.nodes.allocation, table.settings.partitions
+        self._rankers = {
+            name: Ranker(table, plugins, running, policy)
+            for name, policy in [("", usual), *((n, p.allocation) for n, p in partitions.items())]
+            if policy
+        }
         self._compacts = table.settings.queue.policy == "RECOMMENDED"
         self._versions = (-1, self.planner.windows)
         self._cache: dict[Hashable, object] = {}
@@ -115,11 +120,14 @@ class Placer:
         mask: Mask = within & matching
         return mask
 
+    def ranker(self, zone: Zone) -> Ranker:
+        return self._rankers.get(zone.partition) or self._rankers[""]
+
     def candidates(self, need: Need, zone: Zone) -> Ints:
         """The nodes that suit the request. Those where it might strand something come last."""
 
         def ranked() -> Ints:
-            policy = self.table.settings.nodes.allocation
+            policy = self.ranker(zone).policy
             order = self.cached(policy, lambda: fixed_order(self.table, policy))
             order = order.compress((self.matching(need.match) & zone.nodes).take(order))
             if (exposed := self.table.derived(Scarce).exposed(need.families)) is not None:
@@ -247,12 +255,12 @@ class Placer:
 
     def _choices(self, attempt: Attempt, need: Need, zone: Zone, usable: Mask, level: Ints) -> Ints:
         """The nodes that a request with a layout may draw on, the best first."""
-        nodes = self.candidates(need, zone)
+        nodes, ranker = self.candidates(need, zone), self.ranker(zone)
         nodes = nodes.compress(usable.take(nodes))
-        matters = self.ranker.matters(attempt.record, need) or self.ranker.exposes(need, nodes)
+        matters = ranker.matters(attempt.record, need) or ranker.exposes(need, nodes)
         if len(nodes) and attempt.start < FOREVER and matters:
             room = tasks_that_fit(need.draws, level.take(nodes, axis=1)).clip(1, need.request.tasks)
-            ranked = self.ranker.rank(attempt.record, need, attempt.start, level, (nodes, room))[0]
+            ranked = ranker.rank(attempt.record, need, attempt.start, level, (nodes, room))[0]
             attempt.vetoed |= len(ranked) < len(nodes)
             nodes = ranked
         if attempt.sparing is not None:
@@ -295,8 +303,8 @@ class Placer:
         return jobs.astype(np.int64), procs.astype(np.int64)
 
     def _shares(self, attempt: Attempt, need: Need, zone: Zone) -> dict[int, int] | None:
-        request, record = need.request, attempt.record
-        ranks = self.ranker.matters(record, need)
+        request, record, ranker = need.request, attempt.record, self.ranker(zone)
+        ranks = ranker.matters(record, need)
         # Within a cycle nodes only fill up, so those found full need no second look.
         key = attempt.obstacles and (attempt.obstacles, need.match, need.demand, zone)
         nodes = self._shortlists.get(key)
@@ -306,7 +314,7 @@ class Placer:
             head = nodes[: request.tasks + _LOOK_AHEAD]
             spaces = self.room(attempt, need, head).tolist()
             shares = fill(dict(zip(head.tolist(), spaces, strict=True)), request.tasks)
-            if shares and not self.ranker.exposes(need, list(shares)):
+            if shares and not ranker.exposes(need, list(shares)):
                 if not spaces[0]:
                     self._shortlists[key] = nodes[next(i for i, s in enumerate(spaces) if s) :]
                 return shares
@@ -321,21 +329,19 @@ class Placer:
             return None
         if attempt.start == FOREVER or (len(nodes) == 1 and not self._plugins.choose_nodes):
             return self._distribute(attempt, need, nodes, room)
-        if not self.ranker.exposes(need, nodes):
-            return self._take_best(attempt, need, (nodes, room), ranks)
-        for part in self.ranker.harmless(record, need, attempt.start, attempt.level, (nodes, room)):
-            if shares := self._take_best(attempt, need, part, ranks):
+        if not ranker.exposes(need, nodes):
+            return self._take_best(attempt, need, (nodes, room), ranker if ranks else None)
+        for part in ranker.harmless(record, need, attempt.start, attempt.level, (nodes, room)):
+            if shares := self._take_best(attempt, need, part, ranker if ranks else None):
                 return shares
-        return self._take_best(attempt, need, (nodes, room), ranks=True)
+        return self._take_best(attempt, need, (nodes, room), ranker)
 
     def _take_best(
-        self, attempt: Attempt, need: Need, offer: Offer, ranks: bool
+        self, attempt: Attempt, need: Need, offer: Offer, ranker: Ranker | None
     ) -> dict[int, int] | None:
         nodes, room = offer
-        if ranks:
-            nodes, room = self.ranker.rank(
-                attempt.record, need, attempt.start, attempt.level, offer
-            )
+        if ranker:
+            nodes, room = ranker.rank(attempt.record, need, attempt.start, attempt.level, offer)
             attempt.vetoed |= len(nodes) < len(offer[0])
         if attempt.sparing is not None and len(nodes) > 1:
             free = attempt.sparing.take(nodes, axis=1)

@@ -23,10 +23,11 @@ class Ranker:
     allocation policy. A plugin that chooses a set of nodes has the last word.
     """
 
-    def __init__(self, table: NodeTable, plugins: Plugins, running: Running) -> None:
+    def __init__(self, table: NodeTable, plugins: Plugins, running: Running, policy: str) -> None:
+        self.policy = policy
         self._table, self._planner = table, table.planner
         self._plugins, self._running = plugins, running
-        self._built_in = built_in_choice(table)
+        self._built_in = built_in_choice(table, policy)
         self._needs_claims = isinstance(self._built_in, TightestInTime)
         self._packs = table.settings.queue.policy == "RECOMMENDED"
 

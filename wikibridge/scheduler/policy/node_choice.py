@@ -140,9 +140,9 @@ class Contiguous:
         return _best_run(offer, order, offer.indices.take(order).astype(np.float64))
 
 
-def built_in_choice(table: NodeTable) -> NodeChoice | None:
+def built_in_choice(table: NodeTable, policy: str) -> NodeChoice | None:
     """The part of the policy that depends on the job or the moment."""
-    match table.settings.nodes.allocation:
+    match policy:
         case "LASTAVAILABLE":
             return TightestInTime(table)
         case "CPULOAD":

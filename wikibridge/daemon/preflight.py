@@ -18,6 +18,7 @@ from wikibridge.errors import WikibridgeError
 from wikibridge.protocol.dialects import dialect_named
 from wikibridge.scheduler import PluginCalls
 from wikibridge.scheduler.interfaces import Distribution, NodeChoice, NodeSetChoice
+from wikibridge.storage.postgres import require_driver
 
 MAY_SUSPEND = ("PREEMPTPOLICY", "RESOURCELIMITPOLICY")
 
@@ -43,6 +44,9 @@ def preflight(
         nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
         if not nearest.is_dir():
             raise WikibridgeError(f"cannot keep state in {folder}: {nearest} is not a folder")
+    if settings.server.state_db:
+        with settings.blame("STATEDB"):
+            require_driver()
     for manager in settings.managers:
         with settings.blame("RM", manager.type):
             find_factory(manager.type)

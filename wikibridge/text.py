@@ -35,6 +35,12 @@ def counted(number: float, noun: str, spec: str = ".12g") -> str:
     return f"{round(number, 1):{spec}} {first}{plural}{space}{rest}"
 
 
+def without_server(job: str) -> str:
+    """Leave the server's name off a PBS id, as Maui does. Every command accepts the rest."""
+    number, _, server = job.partition(".")
+    return number if server[:1].isalpha() and number.partition("[")[0].isdigit() else job
+
+
 def printable_json(encoded: bytes) -> bytes:
     """Write as `\\uXXXX` what `printable` escapes and JSON need not. The value stays the same."""
     if encoded.isascii() and b"\x7f" not in encoded:

@@ -151,6 +151,18 @@ def test_files_may_be_moved_away_and_ends_taken_back(tmp_path):
     assert ids(tmp_path) == ["1", "2"]
 
 
+def test_the_files_suit_a_site_where_maui_had_its_own_user(tmp_path):
+    owner = 4321 if os.geteuid() == 0 else os.geteuid()
+    os.chown(tmp_path, owner, -1)
+    files = WorkloadFiles(tmp_path)
+    files.append(files.resume([], NOW) + lines([ended("15[3].head.example.org")]), NOW)
+    assert ids(tmp_path) == ["15[3]"]
+    assert (tmp_path / file_name(NOW)).stat().st_uid == owner
+    (tmp_path / file_name(NOW + 86400)).symlink_to("elsewhere")
+    with pytest.raises(OSError, match="symbolic"):
+        files.append([], NOW + 86400)
+
+
 def test_a_folder_that_cannot_be_written_is_caught_up_with(tmp_path):
     (tmp_path / "stats").touch()
     with open_office(tmp_path, "STATDIR stats\n", NODES, [job(1)]) as office:

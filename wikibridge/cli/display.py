@@ -14,7 +14,7 @@ from wikibridge.control.messages import Query
 from wikibridge.control.requests import CancelJobs, ControlJobs, NameJobs, RunJob
 from wikibridge.control.views import Named, Result
 from wikibridge.errors import WikibridgeError
-from wikibridge.text import format_duration, printable, printable_json
+from wikibridge.text import format_duration, printable, printable_json, without_server
 
 T = TypeVar("T")
 
@@ -130,9 +130,7 @@ def until(moment: int | None, present: int) -> str:
 
 
 def short_id(job: str) -> str:
-    """Leave the server's name off a PBS id, which every command accepts."""
-    number, _, server = job.partition(".")
-    return number if server[:1].isalpha() and number.partition("[")[0].isdigit() else field(job)
+    return field(without_server(job))
 
 
 def field(text: str | None, empty: str = "-") -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from wikibridge.daemon.health import ManagerHealth
 from wikibridge.scheduler import FOREVER, AdminReservation, Notice
+from wikibridge.text import without_server
 
 _NO_END = 2_139_999_999
 _BY_NOTICE = {
@@ -22,7 +23,9 @@ def job_events(notices: Iterable[Notice], defer_time: int) -> Iterator[str]:
     for notice in notices:
         retry = notice.event == "job deferred" and notice.details["seconds"] != defer_time
         if notice.event in _BY_NOTICE and not retry:
-            yield _BY_NOTICE[notice.event].format_map({"cause": "", "error": "", **notice.details})
+            job = without_server(str(notice.details["job"]))
+            details = {"cause": "", "error": "", **notice.details, "job": job}
+            yield _BY_NOTICE[notice.event].format_map(details)
 
 
 def reservation_events(

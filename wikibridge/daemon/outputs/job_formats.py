@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from wikibridge.model import Job, Request
 from wikibridge.scheduler import FinishedJob, LastSeen
-from wikibridge.text import printable
+from wikibridge.text import printable, without_server
 
 NONE = "[NONE]"
 _NO_END_DATE = 2_140_000_000
@@ -51,8 +51,8 @@ def workload_line(job: FinishedJob, seen: LastSeen | None = None, partition: str
     job_class = f"[{word(job.job_class)}:1]" if job.job_class else NONE
     hosts = ":".join({share.node: None for share in seen.placement})
     fields = (
-        f"{word(job.id):<20} {request.nodes:>3} {request.tasks:>3} {word(job.user):>8}",
-        f"{word(job.group):>9} {job.wclimit:>7} {job.state:>9} {job_class:>11}",
+        f"{word(without_server(job.id)):<20} {request.nodes:>3} {request.tasks:>3}",
+        f"{word(job.user):>8} {word(job.group):>9} {job.wclimit:>7} {job.state:>9} {job_class:>11}",
         f"{job.queue_time:>9} {job.start:>9} {job.start:>9} {job.end:>9}",
         f"{word(request.network):>9} {word(request.arch):>6} {word(request.os):>6}",
         f"{_bound(request, 'memory', 4)} {_bound(request, 'disk', 6)}",
@@ -86,7 +86,7 @@ def feedback_arguments(job: FinishedJob, seen: LastSeen | None) -> list[str]:
     used_memory = max(seen.job.used_memory, seen.report.used_memory) // tasks
     mean_procs = _cpu_seconds(job, seen) / ran if ran else 0.0
     arguments = (
-        *(job.id, job.user or NONE, NONE, job.state, seen.job.qos or NONE),
+        *(without_server(job.id), job.user or NONE, NONE, job.state, seen.job.qos or NONE),
         *(job.queue_time, job.start, job.end, f"{xfactor:f}", job.wclimit, job.procs, job.memory),
         *(f"{mean_procs:f}", f"{used_procs:f}", used_memory, used_memory),
     )

@@ -10,7 +10,7 @@ import trio
 
 from wikibridge.daemon.core import Core
 from wikibridge.daemon.outputs.job_formats import has_left, identity, word, workload_line
-from wikibridge.daemon.outputs.workload import MODE, WorkloadFiles, file_name
+from wikibridge.daemon.outputs.workload import MODE, WorkloadFiles, file_name, hand_over
 from wikibridge.errors import StoreError
 from wikibridge.scheduler import Changes, FairshareWindow, FinishedJob, LastSeen, Notice
 from wikibridge.storage.files import write_atomically
@@ -117,6 +117,7 @@ class _Keeper:
         for start, text in texts.items():
             if text != self._shares.get(start):
                 write_atomically(self._folder / f"FS.{start}", text.encode(), mode=MODE)
+                hand_over(self._folder / f"FS.{start}")
         self._shares = texts or self._shares
 
     def _complain(self, problem: str) -> None:

@@ -5,11 +5,13 @@ of a line. A bookmark in the folder names the latest jobs that were written, and
 ended then. With the history, that tells the next daemon exactly which lines are still due.
 """
 
+import contextlib
 import os
 import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -29,7 +31,7 @@ class Bookmark(msgspec.Struct):
     time: int
     written: list[str] = []
     """The identities of the latest lines, oldest first."""
-    file: str = ""
+    file: Annotated[str, msgspec.Meta(pattern=r"^\w*$")] = ""
     size: int = 0
     """Whatever the file holds past this size was written after the bookmark."""
 
@@ -37,6 +39,18 @@ class Bookmark(msgspec.Struct):
 def file_name(moment: int) -> str:
     weekday, month, day, _, year = time.ctime(moment).split()
     return f"{weekday}_{month}_{int(day):02}_{year}"
+
+
+def _open(path: str, flags: int) -> int:
+    """The folder may be another user's, and root must not write where a link there points."""
+    return os.open(path, flags | os.O_NOFOLLOW, MODE)
+
+
+def hand_over(path: Path) -> None:
+    """Give a file to the owner of its folder, as whom Maui and its scripts may have run."""
+    folder = path.parent.stat()
+    with contextlib.suppress(PermissionError):
+        os.lchown(path, folder.st_uid, folder.st_gid)
 
 
 class WorkloadFiles:
@@ -67,7 +81,8 @@ class WorkloadFiles:
         written = dict.fromkeys([*self._mark.written, *map(identity, self._past_bookmark())])
         due = {name: line for line in lines if (name := identity(line)) not in written}
         path = self._folder / file_name(now)
-        with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, MODE), "ab") as file:
+        with open(path, "ab", opener=_open) as file:
+            hand_over(path)
             size = file.seek(0, os.SEEK_END)
             if (path.name, size) != (self._mark.file, self._mark.size):
                 self._save(Bookmark(self._mark.time, list(written), path.name, size))
@@ -83,7 +98,7 @@ class WorkloadFiles:
         untrue = set(map(identity, lines))
         for path in {self._folder / file_name(moment) for moment in (now - _DAY, now)}:
             if path.exists():
-                with path.open("r+b") as file:
+                with open(path, "r+b", opener=_open) as file:
                     for found in re.finditer(rb"(?m)^[^#\n].*", file.read()):
                         if identity(found[0].decode(errors="replace")) in untrue:
                             file.seek(found.start())
@@ -96,7 +111,7 @@ class WorkloadFiles:
         path = self._folder / self._mark.file
         if not path.is_file() or path.stat().st_size <= self._mark.size:
             return []
-        with path.open("r+b") as file:
+        with open(path, "r+b", opener=_open) as file:
             file.seek(self._mark.size)
             *lines, part = file.read().split(b"\n")
             if part:

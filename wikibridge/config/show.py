@@ -15,7 +15,9 @@ from wikibridge.config.parser.syntax import quote
 
 def show_settings(settings: Settings, everything: bool = False) -> list[tuple[str, str]]:
     """Give names and values. Only `everything` has what is off by default and still is."""
-    return [*_plain(settings, everything), *_buckets(settings), *_objects(settings)]
+    shown = *_plain(settings, everything), *_buckets(settings), *_objects(settings)
+    # The first = of a line is read as a separator, so a value that begins with one needs another.
+    return [(name, f"= {value}" if value.startswith("=") else value) for name, value in shown]
 
 
 def _plain(settings: Settings, everything: bool) -> Iterator[tuple[str, str]]:

@@ -82,6 +82,8 @@ class _Keeper:
         ended, retracted = self._ended.copy(), self._retracted.copy()
         try:
             await core.commit()
+            if not core.store.leads:
+                return
             await trio.to_thread.run_sync(
                 lambda: self._write(ended, retracted, windows, now),
                 abandon_on_cancel=True,

@@ -215,9 +215,11 @@ class Forecast:
             return Outlook(turns.at_the_back(record), _rough(len(turns.starts)), len(turns.starts))
         elif turns.passed > place:
             return Outlook(None, reason)
+        elif beyond := turns.beyond(record, place):
+            start, ahead = max(beyond, job.start_date), len(turns.starts) + place - turns.passed
         else:
-            start = max(turns.beyond(record, place), job.start_date)
-            ahead = len(turns.starts) + place - turns.passed
+            unreached = "the count of the queue has yet to come near it: ask again"
+            return Outlook(None, unreached, likely_basis=unreached)
         basis = _rough(ahead)
         if turns.passed < place and job.id not in turns.starts:
             basis += f", drawn out from the first {len(turns.starts)}"

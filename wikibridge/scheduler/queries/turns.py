@@ -20,6 +20,7 @@ from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.usage import PS, WC, Cap
 
 _JOBS_PER_STEP, _NEW_SHAPES_PER_STEP, _STEP_COST = 250, 8, 4
+_LEAST_SAMPLE = 1000
 _SIZES_TRIED = 12
 """After so many trials on the nodes, a job has those of one that differs from it only in size."""
 _KINDS_TRIED = 60
@@ -100,21 +101,26 @@ class Turns:
         """Of the jobs that will run: when, and behind how many others."""
         self.passed = 0
         """How many of `ordered` have been counted."""
-        self._live, self._began, self._pools = live, live.now, dict[Hashable, _Pool]()
+        self._live, self._pools = live, dict[Hashable, _Pool]()
         self._kinds: dict[Hashable, _Chance | None] = {}
         self._families: dict[Hashable, tuple[_Pool, bool]] = {}
         """For jobs that differ only in size: their pool, and whether they hold whole nodes."""
         self._whole_nodes = False
         self._running: dict[object, list[JobRecord]] = {}
         self._dependents: dict[str, list[JobRecord]] = {}
-        self._latest: dict[Profile | None, int] = {}
-        """The last start that each profile was given, and under None that which room allowed."""
+        self._spans: dict[Profile | _Pool | None, list[int]] = {}
+        """The first and last start that each profile's limits, each pool and any pool allowed."""
         self.steps = self._take_turns(ordered)
 
-    def beyond(self, record: JobRecord, place: int) -> int:
+    def beyond(self, record: JobRecord, place: int) -> int | None:
         """A start for a job that is not yet counted, if the queue goes on as it began."""
-        reached = max(self._latest.get(each, self._began) for each in (None, record.profile))
-        return self._began + (reached - self._began) * place // max(self.passed, 1)
+        if self.passed < min(_LEAST_SAMPLE, max(place // 4, 1)):
+            return None
+        family = self._families.get((record.shape.kind, record.context.kind))
+        keys = (family[0] if family else None, record.profile)
+        spans = filter(None, map(self._spans.get, keys))
+        starts = (first + (last - first) * place // self.passed for first, last in spans)
+        return max(starts, default=self._live.now)
 
     def at_the_back(self, record: JobRecord) -> int | None:
         """The start of a job that is not in the queue, once all others are counted."""
@@ -151,7 +157,10 @@ class Turns:
         for pool, amount in allowances:
             pool.take(amount, start + record.wclimit)
         self.starts[record.job.id], self.ahead[record.job.id] = start, len(self.ahead)
-        self._latest[None], self._latest[record.context.profile] = room, start
+        span = self._spans.setdefault
+        span(None, [room, room])[1] = span(chance.pool, [room, room])[1] = room
+        if allowances:
+            span(record.profile, [start, start])[1] = start
         return True
 
     def _after(self, record: JobRecord) -> int | None:

@@ -1,5 +1,7 @@
 """Each part of the recommended policy, seen in the order in which jobs start."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 
@@ -34,6 +36,32 @@ def test_a_sites_weights_still_count(simulator):
     assert waits(simulator, 1, jobs, "USERWEIGHT 1", "USERCFG[bob] PRIORITY=1000") == [HOUR, 0]
 
 
+def test_a_large_weight_outlasts_days_of_ageing(simulator):
+    jobs = [(0, 2 * DAY, 1, 2 * DAY), (1, 10, 1, 10, "alice"), (2 * DAY - 5, 10, 1, HOUR, "bob")]
+    assert waits(simulator, 1, jobs)[2] == 15
+    assert waits(simulator, 1, jobs, "USERWEIGHT 1", "USERCFG[bob] PRIORITY=20000")[2] == 5
+
+
+def test_a_job_that_fits_goes_before_a_shorter_one_that_lacks_many_processors(simulator):
+    def wait_of_the_long_job(lacking):
+        jobs = [(0, HOUR, 50, HOUR), (1, 1000, 50 + lacking, 1000), (1, 4000, 50, 4000)]
+        return waits(simulator, 100, jobs)[2]
+
+    assert wait_of_the_long_job(lacking=0) == 1000
+    assert wait_of_the_long_job(lacking=40) == 0
+
+
+def test_merits_are_the_same_in_a_queue_of_any_length_and_in_a_copy():
+    merits, users = Merits(), np.arange(20_000) % 7
+    merits.learn(3, HOUR, 1, 100)
+    jobs = users, 60 + np.arange(20_000), users + 1
+    few = merits.of(*(column[:50] for column in jobs))
+    twin = deepcopy(merits)
+    assert merits.of(*jobs)[:50].tolist() == merits.of(*jobs)[:50].tolist() == few.tolist()
+    merits.learn(3, HOUR, 1, 3000)
+    assert twin.of(*jobs)[:50].tolist() == few.tolist() != merits.of(*jobs)[:50].tolist()
+
+
 def test_it_does_not_lift_a_job_that_the_site_rejects(simulator):
     lines = ("USERWEIGHT 1", "USERCFG[bob] PRIORITY=-1", "REJECTNEGPRIOJOBS TRUE")
     jobs = [(0, 10, 1, 10, "alice"), (0, 10, 1, 10, "bob")]
@@ -64,7 +92,7 @@ def test_the_long_wait_follows_the_cluster_but_not_one_outlier():
     long_wait = LongWait()
     long_wait.learn(300 * DAY, 400 * DAY)
     assert long_wait.seconds < DAY
-    for _ in range(10):
+    for _ in range(12):
         long_wait.learn(4 * DAY, 400 * DAY)
     assert long_wait.seconds == 4 * DAY
     long_wait.learn(0, 765 * DAY)

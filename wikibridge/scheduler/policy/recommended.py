@@ -4,6 +4,9 @@ The prediction only orders the queue. Limits and reservations are planned on wal
 docs/simulator.md has the formula, how its constants were found, and its measured effect.
 """
 
+from copy import deepcopy
+from typing import NamedTuple
+
 import numpy as np
 
 from wikibridge.scheduler.arrays import Floats, Ints
@@ -11,26 +14,50 @@ from wikibridge.scheduler.interfaces import Gap, JobColumns
 from wikibridge.scheduler.policy.run_times import SHORTEST, Likeness, RunTimes
 from wikibridge.scheduler.state.stored import FinishedJob
 
+
+class Weights(NamedTuple):
+    """Of the terms of a job's score."""
+
+    urgency: float
+    length: float
+    limit: float
+    width: float
+    shortfall: float
+    head_start: float
+    ageing: float
+    wide_ageing: float
+
+
+WEIGHTS = Weights(
+    urgency=0.65,
+    length=1.5,
+    limit=0.3,
+    width=0.6,
+    shortfall=1.4,
+    head_start=0.4,
+    ageing=7,
+    wide_ageing=2.25,
+)
+LIKENESS = Likeness(runs=12, fading=0.7, same_limit=4.0, same_width=4.0, limit_power=0.7)
+
 POINTS = 60
 """Priority for one unit of score: what an hour in the queue earns under Maui's default weights."""
-_BASE = 45
+_BASE = 70
 """Keeps the score positive, as people expect a priority to be."""
-_URGENCY = 0.65
-_LENGTH = 0.5
-_LIMIT = 0.1
-_WIDTH = 1.2
-_WIDTH_BONUS = 1.3
-_HEAD_START = 0.45
-_FRESH = 220
+_FRESH = 300
 """Seconds. The head start of a new job, which may yet start without a wait, fades from here."""
-_AGEING = 8.5
-_WIDE_AGEING = 1.2
+_GRAINS = 200
+"""A shortfall is counted in such parts of the cluster, so that its size does not matter."""
+_WIDEST = 6
+"""Given back to a job as wide as the cluster, which no gap will ever take."""
+_OVERDUE = 3
+"""After so many long waits a job outranks every new one. From there it ages only at Maui's
+default rate, so that a site's larger weights still decide."""
 
-LIKENESS = Likeness(runs=12, fading=0.8, same_limit=4.0, same_width=3.0, limit_power=0.3)
-_SLOTS = 131_071
+_SLOTS_PER_JOB = 16
 _MIXER = 0x9E37_79B9_7F4A_7C1
 
-_LEAST_LONG_WAIT = 12 * 3600
+_LEAST_LONG_WAIT = 3600
 _MOST_GROWTH = 1.5
 _HALF_LIFE = 365 * 86400
 
@@ -46,9 +73,18 @@ class Merits:
         self._run_times = RunTimes(LIKENESS)
         self._runs: Ints = np.zeros(1, np.int64)
         """How many each user has finished. The last place is for all who have finished none."""
+        self._make_room(0)
+
+    def _make_room(self, jobs: int) -> None:
         # A merit lasts until its user finishes a job, and a long queue is ranked in every cycle.
-        self._keys: Ints = np.zeros(_SLOTS, np.int64)
-        self._merits: Floats = np.zeros(_SLOTS)
+        slots = _SLOTS_PER_JOB * max(jobs, 256) + 1
+        self._keys: Ints = np.zeros(slots, np.int64)
+        self._merits: Floats = np.zeros(slots)
+
+    def __deepcopy__(self, _: object) -> "Merits":
+        twin = Merits()
+        twin._run_times, twin._runs = deepcopy(self._run_times), self._runs.copy()
+        return twin
 
     def learn(self, user: int, wclimit: int, procs: int, runtime: int) -> None:
         self._run_times.learn(user, wclimit, procs, runtime)
@@ -57,9 +93,11 @@ class Merits:
         self._runs[user] += 1
 
     def of(self, users: Ints, wclimits: Ints, procs: Ints) -> Floats:
+        if len(users) * _SLOTS_PER_JOB > 2 * len(self._keys):
+            self._make_room(len(users))
         keys = ((users * _MIXER + wclimits) * _MIXER + procs) * _MIXER
         keys += self._runs.take(users, mode="clip")
-        slots = keys % _SLOTS
+        slots = keys % len(self._keys)
         merits = self._merits.take(slots)
         if len(stale := (self._keys.take(slots) != keys).nonzero()[0]):
             _, first, same = np.unique(keys.take(stale), return_index=True, return_inverse=True)
@@ -72,9 +110,10 @@ class Merits:
     def _work_out(self, users: Ints, wclimits: Ints, procs: Ints) -> Floats:
         seconds, weights = self._run_times.outcomes(users, wclimits, procs)
         weights /= weights.sum(axis=1, keepdims=True)
-        merits: Floats = _URGENCY * np.log((weights / seconds).sum(axis=1))
-        merits -= _LENGTH * np.log((weights * seconds).sum(axis=1))
-        merits -= _WIDTH * np.log(procs) + _LIMIT * np.log(np.maximum(wclimits, SHORTEST))
+        merits: Floats = WEIGHTS.urgency * np.log((weights / seconds).sum(axis=1))
+        merits -= WEIGHTS.length * np.log((weights * seconds).sum(axis=1))
+        merits -= WEIGHTS.limit * np.log(np.maximum(wclimits, SHORTEST))
+        merits -= WEIGHTS.width * np.log(procs)
         return merits
 
 
@@ -110,13 +149,17 @@ class Recommended:
 
     def prioritize(self, jobs: JobColumns, priority: Floats) -> Floats:
         waited, procs = jobs.waited, np.maximum(jobs.procs, 1)
-        share = np.minimum(procs / max(jobs.cluster_size["procs"], 1), 1)
+        size = max(jobs.cluster_size["procs"], 1)
+        share = np.minimum(procs, size) / size
+        score = self._merits.of(jobs.user, jobs.wclimit, procs) + _WIDEST * share * share
+        # Processors stand idle while the cluster drains for a job that lacks many.
+        shortfall = np.maximum(procs - jobs.free_procs, 0)
+        score -= WEIGHTS.shortfall * np.log1p(shortfall * (_GRAINS / size))
+        score -= WEIGHTS.head_start * np.log(waited + float(_FRESH))
         # A wide job ages faster, since the cluster must still drain once it is at the front.
-        age = waited * (1 + _WIDE_AGEING * share) / self._long_wait.seconds
-        age *= age
-        score = _BASE + _AGEING * age * age + _WIDTH_BONUS * share
-        score += self._merits.of(jobs.user, jobs.wclimit, procs)
-        score -= _HEAD_START * np.log(waited + float(_FRESH))
+        age = waited * (1 + WEIGHTS.wide_ageing * share)
+        steep = np.minimum(age, _OVERDUE * (long_wait := self._long_wait.seconds))
+        score += steep * steep * (WEIGHTS.ageing / long_wait**2) + (age - steep) / 3600 + _BASE
         total: Floats = priority + POINTS * np.maximum(score, 0)
         return np.where(priority < 0, priority, total) if self._keep_negative else total
 

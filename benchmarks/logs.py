@@ -1,0 +1,101 @@
+"""The recommended policy and the forecast on public logs, through `wikibridge simulate`.
+
+python -m benchmarks.logs LOG...                          the shipped weights against EASY
+python -m benchmarks.logs LOG... --left-out               weights that were tuned without the log
+python -m benchmarks.logs LOG... --left-out --forecast 150 --last 15000
+"""
+
+import argparse
+import gzip
+import statistics
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import numpy as np
+
+from tests.support import easy_ref
+from wikibridge.scheduler.policy import recommended
+from wikibridge.scheduler.policy.recommended import Weights
+from wikibridge.simulation import simulate
+
+TUNED_WITHOUT = {
+    "KTH-SP2": Weights(0.66, 1.18, 0.27, 0.62, 1.66, 0.43, 6.0, 2.19),
+    "CTC-SP2": Weights(0.75, 1.53, 0.29, 0.68, 1.19, 0.44, 5.2, 2.21),
+    "HPC2N": Weights(0.56, 1.80, 0.33, 0.49, 1.34, 0.39, 10.3, 2.34),
+}
+"""Each from a search on variations of the other two logs. No other log took part in any."""
+
+
+def last_records(log, count, folder):
+    lines = (gzip.open if log.suffix == ".gz" else open)(log, "rb").readlines()
+    header = [line for line in lines if line.startswith(b";")]
+    records = [line for line in lines if line.strip() and not line.startswith(b";")]
+    (part := Path(folder, "part.swf")).write_bytes(b"".join(header + records[-count:]))
+    return part
+
+
+def waits_of(waits, runs, widths, users, procs):
+    slowdowns = np.maximum(1, (waits + runs) / np.maximum(runs, 10))
+    by_user = np.bincount(np.unique(users, return_inverse=True)[1], waits)
+    return slowdowns.mean(), waits.mean(), waits.max(), waits[widths > procs // 2].mean(), by_user
+
+
+def against_easy(trace):
+    """EASY's waits are the reference simulator's, which are the same and come far sooner."""
+    procs, jobs, _ = easy_ref.load(trace)
+    easy_ref.simulate(procs, jobs, "easy")
+    waits, *rest = np.array([(j.start - j.submit, j.run, j.width, j.user) for j in jobs]).T
+    ours = simulate(trace, policies="recommended").results[0].ran.wait
+    before, after = waits_of(waits, *rest, procs), waits_of(ours, *rest, procs)
+    return {
+        "gain": before[0] / after[0],
+        "mean wait": after[1] / before[1],
+        "longest wait": after[2] / before[2],
+        "widest jobs' mean wait": after[3] / before[3],
+        "users who wait longer": (after[4] > before[4]).mean(),
+    }
+
+
+def forecast_errors(trace, count):
+    figures = {}
+    for result in simulate(trace, forecast=count).results:
+        if told := result.summary.forecast:
+            figures[f"{result.name}: error"] = told.mean_error_s / told.limit_mean_error_s
+            figures[f"{result.name}: in range"] = told.within_range
+    return figures
+
+
+def measure(log, args):
+    """Each figure by its name."""
+    own = [weights for name, weights in TUNED_WITHOUT.items() if log.name.startswith(name)]
+    weights = own[0] if own and args.left_out else recommended.WEIGHTS
+    with TemporaryDirectory() as folder, patch.object(recommended, "WEIGHTS", weights):
+        trace = last_records(log, args.last, folder) if args.last else log
+        return forecast_errors(trace, args.forecast) if args.forecast else against_easy(trace)
+
+
+def show(name, figures):
+    print(
+        f"{name}:", "; ".join(f"{each} {value:.2f}" for each, value in figures.items()), flush=True
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("logs", nargs="+", type=Path, metavar="LOG", help="an SWF log")
+    parser.add_argument("--left-out", action="store_true", help="use weights tuned without it")
+    parser.add_argument("--forecast", type=int, default=0, metavar="N", help="forecast N starts")
+    parser.add_argument("--last", type=int, metavar="N", help="take only the last N records")
+    args, rows = parser.parse_args(), []
+    for log in args.logs:
+        rows.append(measure(log, args))
+        show(log.name, rows[-1])
+    shared = [name for name in rows[0] if all(row.get(name) for row in rows)]
+    show("geometric mean", {n: statistics.geometric_mean(row[n] for row in rows) for n in shared})
+
+
+if __name__ == "__main__":
+    main()

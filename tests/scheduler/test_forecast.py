@@ -269,6 +269,13 @@ def test_with_little_effort_the_answer_is_rough_and_says_so_until_others_have_pl
     assert (played.start, "rough" in played.basis) == (NOON + 600 * HOUR, False)
 
 
+def test_no_start_is_drawn_out_from_a_handful_of_jobs():
+    bench = Bench("", nodes(1), [BUSY, *(job(f"j{n}", 4) for n in range(600))])
+    row = listing(bench, Effort(seconds=1, clock=itertools.count().__next__))["j599"]
+    assert (row.limit_start, row.likely) == (0, None)
+    assert "ask again" in row.likely_basis
+
+
 def test_a_slow_machine_takes_fewer_steps():
     bench = Bench("", nodes(1), [BUSY, *(job(f"j{n}", 4) for n in range(50))])
     rows = listing(bench, Effort(seconds=30, clock=itertools.count().__next__))

@@ -10,6 +10,8 @@ Steps: TypeAlias = Generator[None, None, T]
 
 CYCLES = 4000
 """What a budget holds. Each step yields its cost, as the number of cycles that take as long."""
+CYCLES_PER_SECOND = 4000
+"""A slow step is reported as at least so dear."""
 
 
 class Budget:
@@ -21,9 +23,10 @@ class Budget:
         if self._cycles <= 0 or self._seconds <= 0:
             return 0
         began, cost = self._clock(), next(steps, 0)
+        taken = self._clock() - began
         self._cycles -= cost
-        self._seconds -= self._clock() - began
-        return cost
+        self._seconds -= taken
+        return cost and max(cost, int(taken * CYCLES_PER_SECOND))
 
 
 class Effort:

@@ -11,7 +11,7 @@ from wikibridge.scheduler.lifecycle.funding import Funding
 from wikibridge.scheduler.placement.earliest import earliest
 from wikibridge.scheduler.policy.barriers import lasting_barrier
 from wikibridge.scheduler.queries.dry_run import DryRuns, catch_up, standstill
-from wikibridge.scheduler.queries.effort import Effort, Steps
+from wikibridge.scheduler.queries.effort import CYCLES_PER_SECOND, Effort, Steps
 from wikibridge.scheduler.queries.forecast import Forecast, Outlook
 from wikibridge.scheduler.queries.listing import partition_of
 from wikibridge.scheduler.queries.queue_order import only_orders
@@ -20,9 +20,8 @@ from wikibridge.scheduler.queries.shortage import impossibility
 from wikibridge.scheduler.results import NoSuchJobError, SchedulerError
 from wikibridge.scheduler.state.jobs import JobRecord
 
-_CYCLES_PER_SECOND_KEPT = 1000
-_THRIFT, _LONGEST_KEPT = 10, 60
-"""The thrifty take a forecast that is ten times as old, up to a minute."""
+_KEPT, _KEPT_BY_THRIFTY, _LONGEST_KEPT = 3, 20, 60
+"""A forecast serves for so many times what it cost, up to a minute."""
 _ROWS_PER_STEP = 100
 _OPEN_ENDED = (
     *("bank", "FSTARGET", "REJECTNEGPRIOJOBS", "paused", "unreachable", "settling", "suspended"),
@@ -40,7 +39,7 @@ class Forecasts:
     def current(self, cluster: Cluster, record: JobRecord, thrifty: bool) -> Forecast:
         last = self._latest.get(cluster.name)
         if last and last.cluster is cluster and last.policy is cluster.policy:
-            kept = last.spent * (_THRIFT if thrifty else 1) // _CYCLES_PER_SECOND_KEPT
+            kept = last.spent * (_KEPT_BY_THRIFTY if thrifty else _KEPT) // CYCLES_PER_SECOND
             young = 0 <= cluster.now - last.now < min(kept, _LONGEST_KEPT)
             if last.changes == cluster.changes or (young and last.covers(record)):
                 return last
@@ -150,7 +149,7 @@ class Survey:
                 found = yield from self.of(row.manager, row.id, row.rule, row.reason, row.never)
                 if found.start:
                     row.limit_start, row.limit_basis = found.start, found.basis
-                    row.likely, row.likely_basis = found.likely, found.likely_basis
+                row.likely, row.likely_basis = found.likely, found.likely_basis
             if not number % _ROWS_PER_STEP:
                 yield
 

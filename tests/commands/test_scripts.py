@@ -186,6 +186,13 @@ def test_a_script_may_name_the_host(site):
     assert grid_information(site.out("diagnose", "-r", "--host=localhost").split("\n"))
 
 
+def test_showstats_counts_as_eligible_the_jobs_that_maui_does(site):
+    ours, mauis = (
+        re.search(r"Eligible/Idle Jobs: +(\d+)/", "".join(x)) for x in both(site, "showstats")
+    )
+    assert ours[1] == mauis[1]
+
+
 def test_schedctl_lists_the_settings(site):
     assert site.out("schedctl", "-l") == site.out("showconfig")
 

@@ -163,6 +163,17 @@ def test_the_files_suit_a_site_where_maui_had_its_own_user(tmp_path):
         files.append([], NOW + 86400)
 
 
+def test_a_late_exit_status_adds_no_line_and_no_call(tmp_path):
+    calls = recorder(tmp_path, "f")
+    with open_office(tmp_path, "STATDIR stats\nFEEDBACKPROGRAM f\n", NODES, [job(1)]) as office:
+        finish(office, 1)
+        eventually(lambda: calls() and ids(tmp_path / "stats"))
+        with office.manager.lock:
+            office.manager.jobs["1"]["EXITCODE"] = "3"
+        eventually(lambda: office.json("checkjob", 1)["exit_code"] == 3)
+    assert (ids(tmp_path / "stats"), len(calls())) == (["1"], 1)
+
+
 def test_a_folder_that_cannot_be_written_is_caught_up_with(tmp_path):
     (tmp_path / "stats").touch()
     with open_office(tmp_path, "STATDIR stats\n", NODES, [job(1)]) as office:
@@ -269,6 +280,9 @@ def test_the_notification_program_hears_of_events(tmp_path):
         office.manager.answer = lambda r: "SC=-1 RESPONSE=no" if "STARTJOB" in r else answer(r)
         office.manager.add(job(2))
         hears("JOBDEFER:  defer hold placed on job '2'")
+        office.out("changeparam", "DEFERCOUNT", 0)
+        office.manager.add(job(3))
+        hears("JOBHOLD:  batch hold placed on job '3'")
         office.manager.answer = lambda _: "SC=-1 RESPONSE=broken"
         hears("RMFAILURE:  resource manager 'base'")
     assert sum(message.startswith("RMFAILURE") for (message,) in calls()) == 1

@@ -176,7 +176,7 @@ class Questions:
                     row.waiting_gpus += listing.gpus_of(record)
                     row.waiting_work += record.shape.procs * record.wclimit
         if not by:
-            rows[""].eligible_jobs = sum(len(self.order(name, now)) for name in self._clusters)
+            rows[""].eligible_jobs = sum(_eligible(each, now) for each in self._clusters.values())
         for row in rows.values():
             row.target = (
                 priorities.target_of(self._site.settings, by, row.name) if by and row.name else ""
@@ -199,3 +199,10 @@ class Questions:
             )
             for each in balances
         ]
+
+
+def _eligible(cluster: Cluster, now: int) -> int:
+    """How many jobs no hold, date or limit bars."""
+    cluster = catch_up(cluster, now)
+    jobs = Eligibility(cluster, cluster.policy, cluster.ready_jobs()).jobs
+    return int(within_limits(cluster, jobs, hard=True).sum())

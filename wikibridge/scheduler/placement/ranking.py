@@ -44,6 +44,8 @@ class Ranker:
 
     def exposes(self, need: Need, nodes: Ints | list[int]) -> bool:
         """Whether the request might strand something. Such nodes come last among candidates."""
+        if not self._table.has_gres:
+            return False
         exposed = self._table.derived(Scarce).exposed(need.families)
         return exposed is not None and len(nodes) > 0 and bool(exposed[nodes[-1]])
 

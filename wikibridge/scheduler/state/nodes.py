@@ -73,6 +73,8 @@ class NodeTable:
         self.present: Mask = np.zeros(0, np.bool_)
         """False at an index whose node has gone, until a new node takes it."""
         self.usable: Mask = np.zeros(0, np.bool_)
+        self.has_gres = False
+        """Whether any node has ever had a generic resource."""
         self.version = 0
         """Rises when a node appears, changes its fixed part, or goes up or down."""
         self.totals = dict.fromkeys(SIZES, 0.0)
@@ -174,6 +176,7 @@ class NodeTable:
             by_user |= config.access == "SINGLEUSER"
             by_user |= bool(config.max_jobs_per_user or config.max_procs_per_user)
             self._capacities[index] = [self._size(index, name) for name in self.resources]
+        self.has_gres = any(name.startswith("gres:") for name in counted)
         classes = any(name.startswith("class:") for name in counted)
         self.vocabulary = Vocabulary(
             frozenset(counted), classes, by_user, frozenset(untyped), self._speeds()

@@ -106,7 +106,7 @@ def read_pbs(lines: Sequence[str]) -> list[Node]:
         if not line[0].isspace():
             fields = blocks[line] = {}
         elif " = " in line:
-            key, value = line.strip().removeprefix("resources_available.").split(" = ", 1)
+            key, _, value = line.strip().removeprefix("resources_available.").partition(" = ")
             fields[key] = value
     sizes: defaultdict[str, Counter[str]] = defaultdict(Counter)
     described: dict[str, Mapping[str, str]] = {}

@@ -12,7 +12,7 @@ from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.process import NotRunError, TimedOutError
 from wikibridge.adapters.slurm.client import TRIES, Client, Update
 from wikibridge.adapters.slurm.jobs import Translator
-from wikibridge.model import Annotate, Cancel, JobState, Share, Start, Status
+from wikibridge.model import Annotate, Cancel, JobState, NodeState, Share, Start, Status
 
 
 def start(job, *nodes, each=1):
@@ -213,6 +213,19 @@ async def test_a_start_needs_cpus_that_are_free_or_about_to_be():
     assert [each.status for each in outcomes] == [Status.REFUSED, Status.DONE, Status.DONE]
     [outcome] = await adapter.execute([Cancel(slurm.id("failed"))])
     assert outcome.message == "the job has ended"
+
+
+@pytest.mark.parametrize("allocated", [0, 1])
+async def test_a_node_shows_a_start_once_whether_or_not_slurm_has_made_it(allocated):
+    slurm, adapter = await polled("plain")
+    await adapter.execute([start(slurm.id("plain"))])
+    accept(slurm, "plain")
+    slurm.set_node("n2", CPUAlloc=allocated)
+    [node] = (await adapter.poll()).nodes
+    assert (node.name, node.state, node.free_procs) == ("n2", NodeState.RUNNING, 3)
+    slurm.records["plain"]["Licenses"] = "gate"
+    slurm.set_node("n2", CPUAlloc=0)
+    assert [node.state for node in (await adapter.poll()).nodes] == [NodeState.IDLE]
 
 
 async def test_a_start_names_one_partition_and_never_the_number_of_nodes():

@@ -214,9 +214,9 @@ class SlurmAdapter(Adapter):
                 running = record.phase and not (record.waits or record.phase.finished)
                 if running and REASON.read(record.admin_comment):
                     self._commenter.explain(record.number, "")
-        self._tracker.list_nodes(cluster.nodes.values())
         self._tracker.list_reservations(span for span in spans if span.nodes)
         self._queue.update(self._listing, cluster.rules(), cluster.nodes, now)
+        self._tracker.list_nodes(self._control.nodes())
 
     async def _repair(self) -> None:
         repairs = self._starts.take_repairs()

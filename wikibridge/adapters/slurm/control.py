@@ -1,7 +1,7 @@
 """Carries out the scheduler's commands. Slurm takes nearly any, so they are checked here."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import trio
 from msgspec.structs import replace
@@ -11,12 +11,13 @@ from wikibridge.adapters.slurm.client import Client, Update
 from wikibridge.adapters.slurm.cluster import Cluster
 from wikibridge.adapters.slurm.gate import Destination, Gate
 from wikibridge.adapters.slurm.listing import Listing
+from wikibridge.adapters.slurm.nodes import with_busy
 from wikibridge.adapters.slurm.original_request import change, keep_queue_time, original_request
 from wikibridge.adapters.slurm.queue import Queue
 from wikibridge.adapters.slurm.records import JobRecord
 from wikibridge.adapters.slurm.starts import REFUSAL_STANDS, Starts
 from wikibridge.adapters.tracker import Tracker
-from wikibridge.model import Job, JobState, Outcome, Requeue, Resume, Start, Status, Suspend
+from wikibridge.model import Job, JobState, Node, Outcome, Requeue, Resume, Start, Status, Suspend
 
 _MOVES = {
     Suspend: ("RUNNING",),
@@ -45,6 +46,16 @@ class Control:
         self._queue, self._starts, self._tracker = queue, starts, tracker
         self.leaving: set[str] = set()
         """The jobs told to give up their CPUs since the last poll, which clears this."""
+
+    def nodes(self) -> Iterable[Node]:
+        """A job counts as running once its start is sent, so its nodes must show it too."""
+        nodes, flights = self._cluster.nodes, self._starts.flights.values()
+        starting = {share.node for flight in flights for share in flight.job.placement}
+        if not starting:
+            return nodes.values()
+        # Slurm may have started it since it was listed, so its CPUs cannot just be taken off.
+        busy = self._busy_procs()
+        return (with_busy(n, busy[n.name]) if n.name in starting else n for n in nodes.values())
 
     async def start(self, starts: Sequence[Start], *, recheck: bool) -> list[Outcome]:
         """`recheck` is for when somebody may have changed a job since it was read."""

@@ -83,6 +83,13 @@ class NodeReader:
         )
 
 
+def with_busy(node: Node, procs: int) -> Node:
+    """The node with at least that many CPUs in use."""
+    free = max(min(node.free_procs or 0, node.procs - procs), 0)
+    state = _state({"IDLE"}, node.procs, free) if node.state.usable else node.state
+    return replace(node, free_procs=free, state=state)
+
+
 def _left(count: int, used: int) -> int:
     return count if used >= UNCOUNTED else max(count - used, 0)
 

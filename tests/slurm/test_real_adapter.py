@@ -319,6 +319,17 @@ async def test_a_job_is_not_resumed_on_cpus_that_are_in_use(slurm):
         assert (await watcher.job(first, RUNNING)).suspended_for >= 0
 
 
+async def test_a_job_that_is_resumed_on_anothers_cpu_counts_though_slurm_misses_it(slurm):
+    async with watching() as watcher:
+        first = await run(slurm, watcher, n1=1)
+        assert await watcher.do(Suspend(first)) == DONE
+        await watcher.job(first, JobState.SUSPENDED)
+        await run(slurm, watcher, n1=1)
+        assert await watcher.do(Resume(first)) == DONE
+        await watcher.job(first, RUNNING)
+        assert watcher.view.nodes["n1"].free_procs == 2
+
+
 async def test_a_job_runs_in_one_of_slurms_reservations(own_slurm):
     own_slurm.scontrol("create res ReservationName=r Users=alice Nodes=n2 Start=now Duration=9")
     async with watching() as watcher:

@@ -1,5 +1,6 @@
 """What Slurm really gave a job, as the requests and the placement to book."""
 
+from collections import Counter
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 from wikibridge.adapters.slurm.gres import read_gres
 from wikibridge.adapters.slurm.records import JobRecord, NodePart
 from wikibridge.adapters.slurm.text import node_names
-from wikibridge.model import Placement, Request, Share
+from wikibridge.model import Job, Placement, Request, Share
 from wikibridge.protocol.errors import RemoteProtocolError
 
 
@@ -37,6 +38,13 @@ def booking(record: JobRecord, request: Request) -> tuple[tuple[Request, ...], P
         requests.append(replace(request, tasks=tasks, gres=(), node_gres=gres, **spread))
         placement += alike
     return tuple(requests), tuple(placement)
+
+
+def procs_by_node(job: Job) -> Counter[str]:
+    procs: Counter[str] = Counter()
+    for share in job.placement:
+        procs[share.node] += share.procs or share.tasks * job.requests[share.request].procs
+    return procs
 
 
 def _parts(record: JobRecord) -> list[NodePart]:

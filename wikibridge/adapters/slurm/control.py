@@ -7,6 +7,7 @@ import trio
 from msgspec.structs import replace
 
 from wikibridge.adapters.base import ManagerError
+from wikibridge.adapters.slurm.allocation import procs_by_node
 from wikibridge.adapters.slurm.client import Client, Update
 from wikibridge.adapters.slurm.cluster import Cluster
 from wikibridge.adapters.slurm.gate import Destination, Gate
@@ -48,14 +49,13 @@ class Control:
         """The jobs told to give up their CPUs since the last poll, which clears this."""
 
     def nodes(self) -> Iterable[Node]:
-        """A job counts as running once its start is sent, so its nodes must show it too."""
-        nodes, flights = self._cluster.nodes, self._starts.flights.values()
-        starting = {share.node for flight in flights for share in flight.job.placement}
-        if not starting:
-            return nodes.values()
-        # Slurm may have started it since it was listed, so its CPUs cannot just be taken off.
+        """The nodes, with at least the CPUs in use that the jobs reported as running hold.
+
+        Slurm shows too few until it has made a start, and after it has resumed a job on the very
+        CPUs that another has been given.
+        """
         busy = self._busy_procs()
-        return (with_busy(n, busy[n.name]) if n.name in starting else n for n in nodes.values())
+        return (with_busy(node, busy[node.name]) for node in self._cluster.nodes.values())
 
     async def start(self, starts: Sequence[Start], *, recheck: bool) -> list[Outcome]:
         """`recheck` is for when somebody may have changed a job since it was read."""
@@ -144,9 +144,11 @@ class Control:
 
     def _busy_procs(self) -> Counter[str]:
         """What the jobs that are to go on running hold of each node."""
-        busy: Counter[str] = Counter()
-        for job_id in {*self._queue.running(), *self._starts.flights} - self.leaving:
-            busy.update(_procs_by_node(self._tracker.jobs[job_id]))
+        busy = self._queue.busy.copy()
+        for job_id in self._starts.flights.keys() - self.leaving:
+            busy.update(procs_by_node(self._starts.flights[job_id].job))
+        for entry in filter(None, map(self._queue.entries.get, self.leaving)):
+            busy.subtract(self._queue.running.get(entry.record.number, {}))
         return busy
 
     def _plan(self, start: Start, rank: int, busy: Counter[str]) -> Update | Outcome:
@@ -180,7 +182,7 @@ class Control:
         if problem := _misfit(job, nodes, own.fewest, own.most):
             return refusal(problem)
         # Slurm would keep such a start waiting, and make it when the CPUs came free.
-        needs = _procs_by_node(replace(job, placement=start.placement))
+        needs = procs_by_node(replace(job, placement=start.placement))
         for name, procs in needs.items():
             if busy[name] + procs > self._cluster.nodes[name].procs:
                 return refusal(f"node {name} has too few free CPUs", passing=True)
@@ -201,8 +203,8 @@ class Control:
             return Outcome(Status.UNSENT, str(error))
         free = Counter({node.name: node.free_procs or 0 for node in self._cluster.nodes.values()})
         for starting in self._starts.flights.keys() - {job_id}:
-            free.subtract(_procs_by_node(self._starts.flights[starting].job))
-        for name, procs in _procs_by_node(self._tracker.jobs[job_id]).items():
+            free.subtract(procs_by_node(self._starts.flights[starting].job))
+        for name, procs in procs_by_node(self._tracker.jobs[job_id]).items():
             if free[name] < procs:
                 return refusal(f"its CPUs on {name} are in use", passing=True)
         return None
@@ -215,10 +217,3 @@ def _misfit(job: Job, nodes: list[str], fewest: int, most: int) -> str:
     if request.excluded_hosts.intersection(nodes) or dict(request.hosts).keys() - nodes:
         return "these nodes go against the job's --nodelist or --exclude"
     return ""
-
-
-def _procs_by_node(job: Job) -> Counter[str]:
-    procs: Counter[str] = Counter()
-    for share in job.placement:
-        procs[share.node] += share.procs or share.tasks * job.requests[share.request].procs
-    return procs

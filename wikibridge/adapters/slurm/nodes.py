@@ -85,7 +85,9 @@ class NodeReader:
 
 def with_busy(node: Node, procs: int) -> Node:
     """The node with at least that many CPUs in use."""
-    free = max(min(node.free_procs or 0, node.procs - procs), 0)
+    free = max(node.procs - procs, 0)
+    if free >= (node.free_procs or 0):
+        return node
     state = _state({"IDLE"}, node.procs, free) if node.state.usable else node.state
     return replace(node, free_procs=free, state=state)
 

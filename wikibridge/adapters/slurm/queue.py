@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from wikibridge.adapters.slurm.admission import Excuses
+from wikibridge.adapters.slurm.allocation import procs_by_node
 from wikibridge.adapters.slurm.arrays import first_tasks, window
 from wikibridge.adapters.slurm.choices import Choice, Chooser, widen
 from wikibridge.adapters.slurm.cluster import Rules
@@ -37,10 +38,13 @@ class Queue:
         """The waiting records that a pass of Slurm's scheduler may let go."""
         self.in_transit: set[int] = set()
         """Those whose state may change without moving any counter."""
+        self.running: dict[int, Counter[str]] = {}
+        """The CPUs that each running job holds on each node."""
+        self.busy: Counter[str] = Counter()
+        """Their sum."""
         self._by_number: dict[int, ListedJob] = {}
         self._ids: dict[int, list[str]] = {}
         self._arrays: set[int] = set()
-        self._running: set[int] = set()
         self._window = window(0)
         self._throttles: dict[int, Quota] = {}
         self._licensed: dict[int, dict[str, int]] = {}
@@ -87,9 +91,6 @@ class Queue:
     def first_id(self, number: int) -> str:
         return self._ids[number][0]
 
-    def running(self) -> Iterator[str]:
-        return (job for number in self._running for job in self._ids.get(number, ()))
-
     def choice(self, job_id: str) -> Choice | None:
         """The choice under which a waiting job is on offer."""
         entry = self.entries[job_id]
@@ -107,7 +108,8 @@ class Queue:
         if old and (group := self._undecided.get(old.choices)):
             group.discard(number)
         self._arrays.discard(number)
-        self._running.discard(number)
+        if procs := self.running.pop(number, None):
+            self.busy.subtract(procs)
         self.unsettled.discard(number)
         self.in_transit.discard(number)
         self._throttles.pop(number, None)
@@ -147,7 +149,8 @@ class Queue:
         if record.waits and record.priority and entry.job.blocked:
             self.unsettled.add(number)
         if record.state == "RUNNING":
-            self._running.add(number)
+            self.running[number] = procs_by_node(entry.job)
+            self.busy.update(self.running[number])
         if record.state in ("COMPLETING", "CONFIGURING", "STAGE_OUT"):
             self.in_transit.add(number)
         if entry.job.state in _ACTIVE and (held := self._gate.held_licences(record)):

@@ -23,7 +23,7 @@ PARSERS = {
     "records-wiki": _SLURM,
     "records-wiki2": _SLURM,
     "maui-cfg": ("config/*.py",),
-    "priorityf": ("config/formula.py",),
+    "priorityf": ("config/parameters/formula.py",),
     "slurm": tuple(
         f"adapters/slurm/{name}.py"
         for name in ("text", "records", "jobs", "nodes", "site", "accounting", "choices")
@@ -31,6 +31,10 @@ PARSERS = {
     "torque": ("adapters/pbs/torque*.py", *_PBS),
     "openpbs": ("adapters/pbs/openpbs/[!l]*.py", "adapters/pbs/openpbs/listings.py", *_PBS),
     "backup": ("storage/backup.py",),
+    "traces": tuple(f"simulator/readers/{name}.py" for name in ("files", "sacct", "pbs", "swf")),
+    "node-lists": ("simulator/readers/nodes.py",),
+    "arguments": ("cli/tools/submit.py", "scheduler/state/job_arrays.py"),
+    "commands": ("control/network.py", "control/server.py"),
 }
 
 

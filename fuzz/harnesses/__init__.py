@@ -2,7 +2,17 @@
 
 from collections.abc import Callable
 
-from fuzz.harnesses import backup, config, listings, pbs, slurm_commands, wire
+from fuzz.harnesses import (
+    arguments,
+    backup,
+    commands,
+    config,
+    listings,
+    pbs,
+    slurm_commands,
+    traces,
+    wire,
+)
 
 HARNESSES: dict[str, Callable[[bytes], None]] = {
     "frames": wire.check_frames,
@@ -18,4 +28,8 @@ HARNESSES: dict[str, Callable[[bytes], None]] = {
     "torque": pbs.check_torque,
     "openpbs": pbs.check_openpbs,
     "backup": backup.check_manifest,
+    "traces": traces.check_trace,
+    "node-lists": traces.check_nodes,
+    "arguments": arguments.check_arguments,
+    "commands": commands.check_command,
 }

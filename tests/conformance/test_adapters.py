@@ -8,6 +8,7 @@ import re
 import subprocess
 
 import pytest
+import trio
 
 from tests.support import openpbs, torque
 from tests.support.conform import (
@@ -20,8 +21,10 @@ from tests.support.conform import (
     running,
 )
 from tests.support.daemon import WIKIBRIDGE, eventually, free_port
+from tests.support.memory_manager import MemoryManager
 from tests.support.pbs import OpenPbsStandIn, TorqueStandIn
 from tests.support.slurm import private_cluster
+from wikibridge.adapters.wiki.agent.service import Service
 from wikibridge.conformance.output import text_lines
 
 HOW = {"timeout": 9, "watch": float(os.environ.get("WIKIBRIDGE_WATCH", 0))}
@@ -161,3 +164,19 @@ def test_real_openpbs(tmp_path):
     with openpbs.private_cluster() as cluster:
         jobs = [cluster.qsub("-l select=2:ncpus=1,walltime=600") for _ in range(5)]
         assert_lived(check_inside(cluster, tmp_path, jobs[:4]))
+
+
+async def test_the_agent_pushes_what_a_command_did_though_a_query_finds_it_first(nursery):
+    manager, sent = MemoryManager(), []
+    job = await manager.submit()
+    manager.changed = trio.sleep_forever  # As when the agent's own watch on it comes second.
+
+    async def send(payloads):
+        sent.extend(payloads)
+
+    service = Service(manager)
+    await service.start(nursery)
+    await service.answer([b"CMD=GETNODES ARG=0:ALL", b"CMD=GETJOBS ARG=0:ALL"], send)
+    service.push = send
+    await service.answer([f"CMD=CANCELJOB ARG={job}".encode(), b"CMD=GETJOBS ARG=0:ALL"], send)
+    assert [b"STATE=Removed" in each for each in sent if b"UPDATEJOBS" in each] == [True]

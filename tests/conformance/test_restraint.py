@@ -10,7 +10,7 @@ import pytest
 import trio
 
 from tests.conformance.toy_manager import NAMED, Toy, check
-from tests.support.conform import KEY, failures
+from tests.support.conform import KEY, failures, inbound_report
 from tests.support.daemon import WIKIBRIDGE, eventually
 from wikibridge.cli.main import main
 from wikibridge.conformance.behaviour.placement import place, shared_nodes
@@ -21,6 +21,7 @@ from wikibridge.conformance.fuzzing.inputs import Input
 from wikibridge.conformance.fuzzing.oracle import Oracle, _read
 from wikibridge.conformance.options import Options
 from wikibridge.conformance.peer import read_reply
+from wikibridge.conformance.tap import Tap
 from wikibridge.errors import ManagerError
 
 NODE = "n1:STATE=Idle;CPROC=4;"
@@ -114,6 +115,21 @@ def test_so_does_one_that_is_terminated_inside_a_nursery(lone, monkeypatch):
 
     monkeypatch.setattr(trio, "open_tcp_stream", interrupted)
     assert main(["conform", *lone.where, "--job", "1", "--watch", "0.01"]) == 130
+    assert lone.cluster.jobs["1"].state == "Removed"
+
+
+def test_so_does_an_inbound_one_whose_request_is_cut_short(lone, monkeypatch):
+    send = Tap.send_all
+
+    async def interrupted(tap, data):
+        if lone.cluster.jobs["1"].state == "Running":
+            monkeypatch.setattr(Tap, "send_all", send)
+            raise KeyboardInterrupt
+        await send(tap, data)
+
+    monkeypatch.setattr(Tap, "send_all", interrupted)
+    with pytest.raises(BaseExceptionGroup):
+        inbound_report(lone.dial, jobs=("1",))
     assert lone.cluster.jobs["1"].state == "Removed"
 
 

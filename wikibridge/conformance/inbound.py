@@ -199,6 +199,15 @@ class InboundPeer(Peer):
         await expect_hang_up(tap, data, self.timeout / 3)
 
     @property
+    def cut_short(self) -> bool:
+        return bool(self._channel.closed)
+
+    @property
+    def has_other_calls(self) -> bool:
+        """Whether the manager has registered again, though its connection has not ended."""
+        return bool(self._arrive.statistics().tasks_waiting_send)
+
+    @property
     def due_welcome(self) -> bytes:
         """What the latest call awaits."""
         return self._caller.welcome

@@ -50,6 +50,11 @@ class Peer(ABC):
         self.findings = Findings()
         """Learns of the faults that do not spoil a reply, whatever was asked."""
 
+    @property
+    def cut_short(self) -> bool:
+        """Whether a lasting connection has ended, as it does if a request is interrupted."""
+        return False
+
     @abstractmethod
     async def ask(self, payload: bytes, findings: Findings | None = None) -> Answer:
         """Send a request. `findings` learns which rules the reply kept. Raises BreachError."""

@@ -18,6 +18,7 @@ from wikibridge.protocol.frames import encode_frame
 from wikibridge.protocol.handshake import REFUSAL
 
 _QUERY = encode_frame(ALL_NODES)
+_SECOND_CALL_SECONDS = 0.05
 _ALWAYS = 2
 """So many endings are tried even after the deadline."""
 
@@ -32,6 +33,10 @@ async def check_redials(
                 await ending()
         await peer.welcome(held_back=True)
         await compare()
+        await trio.sleep(_SECOND_CALL_SECONDS)
+        if peer.has_other_calls:
+            message = "it has dialled more than once for one ending; each call replaces the last"
+            findings.fail(Check.INBOUND_REDIALS, message)
     except BreachError as breach:
         if breach.check.group == "inbound":
             findings.note(breach)

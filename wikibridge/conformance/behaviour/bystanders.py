@@ -57,7 +57,13 @@ class BystanderJudge:
         for name, node in poll.nodes.items():
             if (old := earlier.nodes.get(name)) and node.state.usable and not old.state.usable:
                 message = f"node {name} went from {old.state} to {node.state}"
-                self._suspect(_INTO_SERVICE, message, blame, poll.node_listing[name].raw)
+                record = poll.node_listing[name].raw
+                if poll.held[name] < earlier.held[name]:
+                    self._history.fail(
+                        Check.LIFE_NODES, f"{message} as a job left it", record=record
+                    )
+                else:
+                    self._suspect(_INTO_SERVICE, message, blame, record)
         for query, was, now in (
             (ALL_NODES, earlier.node_listing, poll.node_listing),
             (ALL_JOBS, earlier.job_listing, poll.job_listing),

@@ -1,5 +1,6 @@
 """Takes the jobs that the caller named along their routes. It sends commands for no others."""
 
+import contextlib
 from collections import deque
 from collections.abc import Sequence
 
@@ -49,20 +50,26 @@ class Driver:
         self._spare = next((subject for subject in subjects if subject.route is SPARE), None)
 
     async def run(self) -> None:
+        interrupted = True
         try:
-            await self._drive()
-        except BreachError as breach:
-            self._sender.blame_last_step(breach)
+            try:
+                await self._drive()
+            except BreachError as breach:
+                self._sender.blame_last_step(breach)
+            interrupted = False
         finally:
             with trio.CancelScope(shield=True):
-                await self._clear_up()
+                await self._clear_up(interrupted)
         self._observer.conclude()
         reason = "no suspended job had its processors taken: name jobs that together fill a node"
         self._findings.skip(reason, Check.LIFE_UNFIT_RESUME)
 
-    async def _clear_up(self) -> None:
+    async def _clear_up(self, interrupted: bool) -> None:
         """However the run has ended, cancel the jobs that remain, or say which those are."""
         try:
+            if interrupted and self._peer.can_push and self._peer.cut_short:
+                with contextlib.suppress(BreachError):
+                    await self._peer.reconnect()
             for subject in filter(self._remains, self._subjects):
                 # Each wait for a manager that has stopped answering takes a whole timeout.
                 if not await self._cancel(subject) and self._peer.lost:
@@ -170,7 +177,10 @@ class Driver:
         if self._spare and not subject.hurried:
             await self._trials.crowd(self._spare)
         if move is None:
-            self._retired.add(job.id)
+            if job.state.finished:
+                self._retired.add(job.id)
+            else:
+                subject.lost = True  # It is then cancelled, and keeps no others from its nodes.
             if subject.route is CUT_SHORT and job.state is JobState.REMOVED:
                 self._findings.ran(Check.LIFE_TIMERS)
             return True

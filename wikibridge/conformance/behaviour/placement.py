@@ -105,9 +105,8 @@ def allowed_nodes(poll: Poll, options: Options) -> list[Node]:
 
 
 def shared_nodes(poll: Poll, options: Options) -> set[str]:
-    """Those on which a job that was not named runs, or is suspended."""
-    named = options.named
-    others = (job for job in poll.jobs.values() if job.id not in named)
+    """Those with a job that may end at any time: somebody else's, or a short one."""
+    others = (job for job in poll.jobs.values() if job.id not in options.jobs)
     return {share.node for job in others if job.state in STARTED for share in job.placement}
 
 

@@ -258,7 +258,9 @@ def unfit(job: Job, good: Placement, poll: Poll, options: Options) -> Iterator[T
     if job.tasks > 1:
         yield _start(job, _one_fewer(good), check, f"the job has {job.tasks} tasks")
     shared = shared_nodes(poll, options)
-    nodes = [node for node in nodes if node.name not in shared]
+    # A node that is being drained usually has jobs, and may be tried if there is room beside them.
+    roomy = {n.name for n in nodes if not n.state.usable and _free(n, poll) >= job.procs}
+    nodes = [node for node in nodes if node.name not in shared - roomy]
     usable, each = [node for node in nodes if node.state.usable], job.requests[0].procs
     for node in [node for node in usable if _free(node, poll) >= job.procs + each][:1]:
         longer = (Share(node.name, job.tasks + 1),)

@@ -16,6 +16,13 @@ REFUSED = Fault(reply="SC=-1 RESPONSE=no")
 SHORT_TIMEOUT = 0.3
 
 
+@pytest.fixture(autouse=True)
+def without_pauses(monkeypatch):
+    """They show faults of the connection, which are not those of these managers."""
+    for pause in ("tap._PAUSE", "probes._PAUSE_TO_DIE", "redials._SECOND_CALL_SECONDS"):
+        monkeypatch.setattr(f"wikibridge.conformance.{pause}", 0)
+
+
 def edit(old, new):
     return Fault(replace=(old, new))
 

@@ -149,7 +149,7 @@ class Cluster(RuleBasedStateMachine):
 
     def unpruned_starts(self):
         """What a cycle would start if it tried every job, skipping none as alike."""
-        with patch.multiple(Pruner, drop_like=DEFAULT, over_limit=DEFAULT):
+        with patch.multiple(Pruner, drop_like=DEFAULT, over_limit=DEFAULT, drop=DEFAULT):
             return {record.job.id for record in Explainer(self.bench.cluster, None).dry_run.started}
 
     def check_promises(self, promised, decisions):

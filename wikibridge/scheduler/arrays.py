@@ -13,6 +13,7 @@ FOREVER = 1 << 38
 """Later than any real time, yet small enough to share an integer with a node's index."""
 PLENTY = 1 << 40
 """More than any node has of anything."""
+_LONG = 2000
 
 
 def grown(matrix: Ints, rows: int, columns: int) -> Ints:
@@ -28,3 +29,15 @@ def row_views(matrix: Ints) -> list[memoryview]:
 def least(values: Ints) -> int:
     """FOREVER if there are none. On a short array `min` takes several times as long."""
     return values.item(values.argmin()) if len(values) else FOREVER
+
+
+def highest_first(values: Floats) -> Ints:
+    """The order of the values, with ties as they stand."""
+    if len(values) < _LONG:
+        return (-values).argsort(kind="stable")
+    # NumPy's other sort is several times quicker, even if the ties must then be put right.
+    order = (-values).argsort()
+    ranked = values.take(order)
+    ranks = np.concatenate(((0,), ranked[1:] != ranked[:-1])).cumsum()
+    settled: Ints = np.sort(ranks << 32 | order) & 0xFFFF_FFFF
+    return settled

@@ -28,8 +28,7 @@ class _Pool(NamedTuple):
 class NodePools:
     """The different sets of nodes that jobs can use. Good until the nodes change."""
 
-    def __init__(self, footprints: object) -> None:
-        self.footprints = footprints
+    def __init__(self) -> None:
         self.all: list[_Pool] = []
         self._numbers: dict[tuple[bytes, int | None], int] = {}
         self._of_footprint: Ints = np.zeros(0, np.int64)
@@ -48,8 +47,8 @@ class NodePools:
                 )
         return self._of_footprint.take(footprints)
 
-    def of_job(self, cluster: Cluster, record: JobRecord) -> int:
-        return int(self._of_footprint[cluster.queue.get(record, queue.FOOTPRINT)])
+    def of_job(self, record: JobRecord) -> int:
+        return int(self._of_footprint[record.footprint])
 
     def _number(self, cluster: Cluster, record: JobRecord) -> int:
         pool = _Pool(_could_hold(cluster, record), record.context.queue_class.bucket)
@@ -81,8 +80,7 @@ class Competition:
 
     def __init__(self, cluster: Cluster, eligible: Jobs, reserver: Reserver) -> None:
         self._cluster, self._reserved = cluster, reserver.reserved
-        footprints = cluster.queue.footprints
-        self._pools = cluster.placer.cached(id(footprints), lambda: NodePools(footprints))
+        self._pools = cluster.placer.cached(cluster.queue.footprints, NodePools)
         self._pools.of(cluster, eligible)
         self.matters = len(self._pools.all) > 1
         self._rivals: dict[int, int] = {}
@@ -95,7 +93,7 @@ class Competition:
         numbers = self._pools.of(cluster, jobs)
         wanted = np.bincount(numbers, minlength=len(pools)).nonzero()[0].tolist()
         for record, booking in list(self._reserved.items())[self._counted :]:
-            self._served.add(own := self._pools.of_job(cluster, record))
+            self._served.add(own := self._pools.of_job(record))
             elsewhere, held = ~pools[own].nodes, list(booking.pieces)
             for number in wanted:
                 nodes, bucket = pools[number]

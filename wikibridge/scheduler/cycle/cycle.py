@@ -12,7 +12,7 @@ from wikibridge.scheduler.cycle.effects import Effects
 from wikibridge.scheduler.cycle.eligibility import Eligibility, within_limits
 from wikibridge.scheduler.cycle.overtaking import Overtaking
 from wikibridge.scheduler.cycle.preemption import Preemptions
-from wikibridge.scheduler.cycle.pruning import Headroom, Pruner
+from wikibridge.scheduler.cycle.pruning import Headroom, Misfits, Pruner
 from wikibridge.scheduler.cycle.reserving import ReservationBudget, Reserver
 from wikibridge.scheduler.cycle.rules import Objection, Rules
 from wikibridge.scheduler.interfaces import Gap
@@ -48,6 +48,8 @@ class Cycle:
         """Jobs that only their other account can pay for, and what stops them there."""
         self._free = self.free_before = cluster.table.free_procs()
         self._undecided = np.ones(len(cluster.queue.records), np.bool_)
+        self._misfits = Misfits(cluster.queue.footprints)
+        """What backfill has found not to fit. Nodes only fill up, so that holds to the end."""
         self._narrowest: int | None = None
         self._at_hand: JobRecord | None = None
         self._any_suspended = bool(cluster.in_state[RunState.SUSPENDED])
@@ -127,6 +129,9 @@ class Cycle:
     def objection(self, record: JobRecord, hard: bool) -> Objection | None:
         return self.rules.objection(record, hard) or self.overtaking.objection(record)
 
+    def _pruner(self, jobs: Jobs, headroom: Headroom) -> Pruner:
+        return Pruner(jobs, headroom, Misfits(self.cluster.queue.footprints))
+
     def _in_classes(self, jobs: Jobs, test: Callable[[QueueClass], bool]) -> Mask:
         queue_classes = np.array(
             [test(queue_class) for queue_class in self.cluster.intake.queue_classes], np.bool_
@@ -140,7 +145,7 @@ class Cycle:
 
     def _by_priority(self, headroom: Headroom, hard: bool) -> bool:
         """Return False once it is certain that nothing more can start."""
-        budget, pruner = self.budget, Pruner(self.eligibility.jobs, headroom)
+        budget, pruner = self.budget, self._pruner(self.eligibility.jobs, headroom)
         for record in pruner:
             queue_class = record.context.queue_class
             if not budget.is_open(queue_class):
@@ -170,7 +175,7 @@ class Cycle:
         competition = Competition(self.cluster, jobs, self._reserver)
         if not competition.matters:
             return True
-        pruner = Pruner(jobs.subset(self._undecided.take(jobs.rows).nonzero()[0]), headroom)
+        pruner = self._pruner(jobs.subset(self._undecided.take(jobs.rows).nonzero()[0]), headroom)
         pruner.keep(competition.first_in_line)
         for record in pruner:
             if self._allowed(record, pruner, hard=False):
@@ -279,7 +284,7 @@ class Cycle:
         if len(positions) > 1 or len(self._policy.plugins.backfills) > 1:
             gap, running = Gap(self._free, self._windows), cluster.accounting.running
             chosen = self._policy.plugins.backfill(chosen, gap, running)
-        self._fill(Pruner(chosen, headroom), hard)
+        self._fill(Pruner(chosen, headroom, self._misfits), hard)
         if self._policy.weighs_bypass:
             overtakers = np.isin(jobs.rows, [record.row for record in list(self.started)[before:]])
             self._effects.bypassed(jobs.rows, overtakers[::-1].cumsum()[::-1])
@@ -290,7 +295,7 @@ class Cycle:
             if record.shape.procs > self._free:
                 if not self._free:
                     break
-                pruner.keep(lambda jobs: jobs.procs <= self._free)
+                pruner.widest = self._free
             elif self._undecided[record.row] and self._allowed(record, pruner, hard):
                 decided, attempt = self._try(record, "backfill", hard, closed)
                 if attempt and attempt.short_of_quota:
@@ -305,9 +310,7 @@ class Cycle:
     def _throttled(self, attempt: Attempt | None, pruner: Pruner) -> bool:
         """Whether a limit ruled out the nodes with room. A MAXGRES does so for its like too."""
         if attempt and attempt.throttled and attempt.throttled[0].gres and not attempt.vetoed:
-            record = attempt.record
-            sizes = record.shape.sizes.tasks, *self._shortest_alike(record)
-            pruner.drop_like(record, *sizes, same_credentials=True)
+            pruner.drop_same(attempt.record, *self._shortest_alike(attempt.record))
         return bool(attempt and attempt.throttled)
 
     def _windows(self) -> Ints:

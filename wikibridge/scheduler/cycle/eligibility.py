@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import numpy as np
 
-from wikibridge.scheduler.arrays import Floats, Ints, Mask
+from wikibridge.scheduler.arrays import Floats, Ints, Mask, highest_first
 from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.cycle.pruning import Headroom, Pruner
+from wikibridge.scheduler.cycle.pruning import Headroom, Misfits, Pruner
 from wikibridge.scheduler.policy.policy import Policy
 from wikibridge.scheduler.policy.priority import with_adjustments
 from wikibridge.scheduler.results import Refusal
@@ -47,7 +47,7 @@ class Eligibility:
             self.over_soft = ~within_limits(cluster, ready, hard=False)
         base, self._priorities = priorities(cluster, ready, self.over_soft)
         self.ready, self._base = ready, base
-        order = (-self._priorities).argsort(kind="stable")
+        order = highest_first(self._priorities)
         if policy.rejects_negative:
             order = order[(base.take(order) >= 0) | (self._priorities.take(order) >= 0)]
         self.jobs = ready.subset(order)
@@ -83,7 +83,9 @@ class Eligibility:
         subject = limited.take(self.jobs.column(queue.PROFILE))
         eligible = self._eligible = np.zeros(len(cluster.queue.records), np.bool_)
         eligible[self.jobs.rows[~subject]] = True
-        pruner = Pruner(self.jobs.subset(subject.nonzero()[0]), Headroom())
+        pruner = Pruner(
+            self.jobs.subset(subject.nonzero()[0]), Headroom(), Misfits(cluster.queue.footprints)
+        )
         for record in pruner:
             amounts = self._amounts(record)
             if cap := self._idle_excess(record, amounts):

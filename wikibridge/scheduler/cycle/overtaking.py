@@ -186,8 +186,8 @@ class Overtaking:
     @staticmethod
     def _alike(jobs: Jobs, record: JobRecord) -> Mask:
         same: Mask = jobs.column(queue.PROFILE) == record.profile.number
-        same &= jobs.column(queue.KIND) == record.shape.kind ^ record.context.kind
-        same &= (jobs.procs == record.shape.procs) & (jobs.wclimit == record.wclimit)
+        same &= jobs.column(queue.FOOTPRINT) == record.footprint
+        same &= jobs.wclimit == record.wclimit
         return same
 
     def _room_for(self, senior: JobRecord) -> tuple[int, dict[Tally, float]]:

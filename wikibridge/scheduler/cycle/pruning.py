@@ -1,17 +1,20 @@
 """Goes through jobs in order, dropping at once all those that one refusal also covers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from wikibridge.scheduler.arrays import Floats, Ints, Mask
+from wikibridge.scheduler.arrays import FOREVER, PLENTY, Floats, Ints, Mask, row_views
 from wikibridge.scheduler.state import queue
+from wikibridge.scheduler.state.footprints import Footprints
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.queue import Jobs
 from wikibridge.scheduler.state.usage import METRICS
 
 _ROWS_PER_TRY = 3200
 """Pruning this many rows takes about as long as trying one job."""
+_AHEAD = 48
+_NOT_WORTH_PRUNING = 1
 
 _AMOUNTS: tuple[Callable[[Jobs], int | Ints | Floats], ...] = (
     lambda jobs: 1,
@@ -60,60 +63,110 @@ class Headroom:
         return allowed
 
 
+class Misfits:
+    """What failures have shown not to fit: for each footprint, from what length on."""
+
+    def __init__(self, footprints: Footprints) -> None:
+        self._footprints, self._wasted = footprints, 0
+        self._from: Ints | None = None
+        """A row of durations and one of limits."""
+        self._cells: list[memoryview] = []
+
+    def __bool__(self) -> bool:
+        return self._from is not None
+
+    def note(self, record: JobRecord, tasks: int, duration: int, wclimit: int) -> None:
+        """Add the jobs of this one's kind and sizes that are at least as wide and as long."""
+        # Where jobs have little in common, this costs more than it saves: do it less often.
+        if self._wasted > 0:
+            self._wasted -= 1
+            return
+        if self._from is None:
+            self._from = np.full((2, len(self._footprints)), FOREVER)
+            self._cells = row_views(self._from)
+        like = self._footprints.no_smaller(record, tasks)
+        like = like[: like.searchsorted(self._from.shape[1])]
+        durations, wclimits = self._from
+        like = like.compress((durations.take(like) >= duration) & (wclimits.take(like) >= wclimit))
+        durations[like], wclimits[like] = duration, wclimit
+        self._wasted = self._footprints.of_kind(record) // _ROWS_PER_TRY - len(like)
+
+    def has(self, record: JobRecord) -> bool:
+        if not self._cells or (number := record.footprint) >= len(self._cells[0]):
+            return False
+        return (
+            record.wclimit >= self._cells[1][number] and record.duration >= self._cells[0][number]
+        )
+
+    def allows(self, jobs: Jobs) -> Mask:
+        assert self._from is not None
+        durations, wclimits = self._from.take(jobs.column(queue.FOOTPRINT), axis=1, mode="clip")
+        allowed: Mask = (jobs.duration < durations) | (jobs.wclimit < wclimits)
+        return allowed
+
+
 class Pruner:
-    def __init__(self, jobs: Jobs, headroom: Headroom) -> None:
-        self._jobs, self._next, self.headroom = jobs, 0, headroom
-        self._refusals = 0
-        self._wasted = 0
-        if headroom:
-            self.keep(headroom.allows)
+    """Looks a little way ahead at a time, so that a refusal does not cost a pass over the queue."""
+
+    def __init__(self, jobs: Jobs, headroom: Headroom, misfits: Misfits) -> None:
+        self._jobs, self._next, self._headroom, self._misfits = jobs, 0, headroom, misfits
+        self._span, self._wasted = _AHEAD, 0
+        self.widest = PLENTY
+        """Jobs of more processors are dropped."""
 
     def __iter__(self) -> Iterator[JobRecord]:
         while self._next < len(self._jobs.rows):
-            self._next += 1
-            yield self._jobs.record(self._next - 1)
+            jobs, (positions, end) = self._jobs, self._look_ahead()
+            for position in positions:
+                self._next, record = position + 1, jobs.record(position)
+                if record.shape.procs <= self.widest and not self._misfits.has(record):
+                    yield record
+                    if self._jobs is not jobs:
+                        break
+            else:
+                self._next = end
+
+    def _look_ahead(self) -> tuple[Iterable[int], int]:
+        """The positions of the next few jobs that are left, and where to go on after them."""
+        first = self._next
+        end = min(first + self._span, len(self._jobs.rows))
+        if end <= _AHEAD:
+            return range(first, end), end
+        ahead = self._jobs.between(first, end)
+        left = (ahead.procs <= self.widest).nonzero()[0]
+        for sieve in filter(None, (self._misfits, self._headroom)):
+            left = left.compress(sieve.allows(ahead.subset(left)))
+        if len(left) > _AHEAD:
+            left, end = left[:_AHEAD], first + left.item(_AHEAD)
+        self._span = 2 * (end - first)
+        return (left + first).tolist(), end
 
     def keep(self, test: Callable[[Jobs], Mask]) -> int:
         """Return how many were dropped."""
-        rest = self._jobs.after(self._next)
+        rest = self._jobs.between(self._next, len(self._jobs.rows))
         if not len(rest.rows):
             return 0
         self._jobs, self._next = rest.subset(test(rest).nonzero()[0]), 0
         return len(rest.rows) - len(self._jobs.rows)
 
     def over_limit(self, record: JobRecord, metric: int, room: float) -> None:
-        self.headroom.note(record.context.profile.number, metric, room)
-        self._refusals += 1
-        # Prune for many profiles at once, and the more of them the longer the queue.
-        if self._refusals >= 4 + (len(self._jobs.rows) - self._next) // 200:
-            self._refusals = 0
-            self.keep(self.headroom.allows)
+        self._headroom.note(record.context.profile.number, metric, room)
 
-    def drop_like(
-        self,
-        record: JobRecord,
-        tasks: int,
-        duration: int,
-        wclimit: int,
-        same_credentials: bool = False,
-    ) -> None:
+    def drop_like(self, record: JobRecord, tasks: int, duration: int, wclimit: int) -> None:
         """Drop the jobs of this one's kind and sizes that are at least as wide and as long."""
+        if len(self._jobs.rows) - self._next > _NOT_WORTH_PRUNING:
+            self._misfits.note(record, tasks, duration, wclimit)
 
-        def unlike(jobs: Jobs) -> Mask:
-            like: Mask = jobs.column(queue.KIND) == record.shape.kind ^ record.context.kind
-            if same_credentials:
-                like &= jobs.column(queue.PROFILE) == record.profile.number
-            for column, least in enumerate((tasks, *record.shape.sizes[1:]), queue.SIZES):
-                # Every job has at least one task and one processor, and no less than 0 of the rest.
-                if least > (column <= queue.SIZES + 1):
-                    like &= jobs.column(column) >= least
-            if duration > 1:
-                like &= jobs.duration >= duration
-            if wclimit > 1:
-                like &= jobs.wclimit >= wclimit
-            return ~like
+    def drop_same(self, record: JobRecord, duration: int, wclimit: int) -> None:
+        """Drop the jobs with this one's footprint and credentials that are at least as long."""
 
-        self._drop(unlike)
+        def same(jobs: Jobs) -> Mask:
+            like: Mask = jobs.column(queue.FOOTPRINT) == record.footprint
+            like &= jobs.column(queue.PROFILE) == record.profile.number
+            like &= (jobs.duration >= duration) & (jobs.wclimit >= wclimit)
+            return like
+
+        self.drop(same)
 
     def drop_same_quotas(self, record: JobRecord, duration: int = 0) -> None:
         """Drop the jobs that draw what this one does, for at least as long."""

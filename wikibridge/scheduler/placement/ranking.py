@@ -130,12 +130,7 @@ class Ranker:
         return nodes, room
 
     def _affinity(self, access: Access, start: int, end: int) -> Ints:
-        affinity, windows = np.zeros(len(self._table.nodes), np.int64), self._planner.windows
-        if access.grants:
-            pull = windows.pull(start, end, access)
-            affinity[windows.node[pull > 0]] = 1
-            affinity[windows.node[pull < 0]] = -1
-        return affinity
+        return self._planner.windows.affinity(start, end, access, len(self._table.nodes))
 
 
 def busy_first(need: Need, nodes: Ints, room: Ints, idle: Ints) -> tuple[Ints, Ints]:

@@ -195,12 +195,16 @@ class Planner:
     def _take(self, node: int, amounts: dict[int, int], booking: Booking, sign: int) -> None:
         for resource, amount in amounts.items():
             self._free_cells[resource][node] -= sign * amount
-        if self.job_reservations:
+        if pieces := self._reserved_on.get(node):
             self._levels.clear()
-            for piece in self._reserved_on.get(node, ()):
+            for piece in pieces:
                 if self._reserved[_START, piece] < max(booking.end, self.now + 1):
                     for resource, amount in amounts.items():
                         self._slack[resource, piece] -= sign * amount
+        else:
+            for level in self._levels.values():
+                for resource, amount in amounts.items():
+                    level[resource, node] -= sign * amount
         if self.windows.all:
             self.windows.count_use(
                 self._window_use, node, amounts, booking.end, booking.access, sign
@@ -267,13 +271,12 @@ class Planner:
             level = self._least(vacancy.added_to(self._free_at(start)), start, end, vacancy)
         else:
             level = self.unreserved(start, end)
-        if self.windows.all:
-            pieces = self.windows.in_the_way(start, limit or end, access).nonzero()[0]
-            if len(pieces):
-                kept = self.windows.amount.take(pieces, axis=1)
-                if start <= self.now:
-                    kept = np.maximum(kept - self._window_use.take(pieces, axis=1), 0)
-                level = self._less(level, pieces, kept)
+        windows = self.windows
+        if windows.all and (kept := windows.kept_from(start, limit or end, access, level.shape[1])):
+            level = level - kept.amounts
+            if len(kept.partial) and start <= self.now:
+                held = np.minimum(windows.amount, self._window_use).take(kept.partial, axis=1)
+                np.add.at(level.T, windows.node.take(kept.partial), held.T)
         if access.owner:
             level, others = (
                 level.copy(),
@@ -304,8 +307,8 @@ class Planner:
             assert vacancy
             freed = vacancy.added_to(np.zeros_like(level), begin if begin > self.now else 0)
             slack += freed.take(nodes, axis=1) * (begins.take(pieces) == begin)
-        for resource in range(len(level)):
-            np.minimum.at(level[resource], nodes, slack[resource])
+        cells = nodes + np.arange(0, level.size, level.shape[1])[:, None]
+        np.minimum.at(level.ravel(), cells.ravel(), slack.ravel())
         return level
 
     def _free_at(self, time: int) -> Ints:
@@ -333,13 +336,9 @@ class Planner:
     def capacity_beside(self, windows: frozenset[int]) -> Ints:
         if not windows:
             return self.capacity
-        pieces = self.windows.pieces_of(windows).nonzero()[0]
-        return self._less(self.capacity, pieces, self.windows.amount.take(pieces, axis=1))
-
-    def _less(self, level: Ints, pieces: Ints, kept: Ints) -> Ints:
-        level, nodes = level.copy(), self.windows.node.take(pieces)
-        for row, amounts in zip(level, kept, strict=True):
-            np.subtract.at(row, nodes, amounts)
+        pieces, level = self.windows.pieces_of(windows).nonzero()[0], self.capacity.copy()
+        kept = self.windows.amount.take(pieces, axis=1)
+        np.subtract.at(level.T, self.windows.node.take(pieces), kept.T)
         return level
 
     def _strangers(self, access: Access, leaving: Iterable[Booking] = ()) -> Ints:

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Struct
@@ -17,6 +17,7 @@ Obstacles: TypeAlias = frozenset[frozenset[int]]
 _NO_OBSTACLES: Obstacles = frozenset([frozenset()])
 _START, _END, _WINDOW = range(3)
 _MOST_CACHED = 2048
+_MOST_CACHED_CELLS = 400_000
 REPEATS_WITHIN = 8 * 86400
 """Recurring windows have shown every gap that they leave within this long."""
 
@@ -82,6 +83,13 @@ class Access(Struct, frozen=True, cache_hash=True, dict=True):
         return name in self.by_name and self.by_name[name].owns
 
 
+class Kept(NamedTuple):
+    amounts: Ints
+    """By resource and node."""
+    partial: Ints
+    """The pieces that keep only a share, which admitted jobs may be holding already."""
+
+
 class ReservationWindows:
     """Every window in columns: as one piece for each of its nodes, and as its periods.
 
@@ -96,6 +104,7 @@ class ReservationWindows:
         """The listed periods, each as a window of its own."""
         self._endless = np.array([window.end >= FOREVER for window in self.given], np.bool_)
         self._recurs = np.array([bool(window.later) for window in self.given], np.bool_)
+        self._is_partial = np.array([bool(window.amounts) for window in self.given], np.bool_)
         self.recur = bool(self._recurs.any())
         self.lasting = self.recur or bool(self._endless.any())
         """Whether a job may be too long ever to get past them."""
@@ -124,6 +133,9 @@ class ReservationWindows:
         self.starts = [period[0] for period in periods]
         self._periods: Ints = np.array(periods, np.int64).reshape(-1, 4).T.copy()
         self._by_access: dict[Access, tuple[Ints, Ints]] = {}
+        self._kept: dict[tuple[int, int, Access, int], Kept | None] = {}
+        self._by_barring: dict[tuple[bytes, int], Kept | None] = {}
+        self._affinities: dict[tuple[int, int, Access, int], Ints] = {}
         self._obstacles: dict[tuple[int, int, Access], Obstacles] = {}
 
     def _terms(self, access: Access) -> tuple[Ints, Ints]:
@@ -158,6 +170,26 @@ class ReservationWindows:
         """The pieces that keep such a job out."""
         return self._barring(start, end, access).take(self.owner)
 
+    def kept_from(self, start: int, end: int, access: Access, nodes: int) -> Kept | None:
+        """What the windows in the way keep. A cycle asks this of few spans, many times over."""
+        key = (start, end if access.timed else bisect_left(self.starts, end), access, nodes)
+        if key not in self._kept:
+            if len(self._kept) >= _MOST_CACHED:
+                self._kept, self._by_barring = {}, {}
+            barring = self._barring(start, end, access)
+            if (same := (barring.tobytes(), nodes)) not in self._by_barring:
+                if len(self._by_barring) * nodes > _MOST_CACHED_CELLS:
+                    self._kept, self._by_barring = {}, {}
+                self._by_barring[same] = self._sum(barring, nodes) if barring.any() else None
+            self._kept[key] = self._by_barring[same]
+        return self._kept[key]
+
+    def _sum(self, windows: Mask, nodes: int) -> Kept:
+        pieces = windows.take(self.owner).nonzero()[0]
+        amounts = np.zeros((len(self.amount), nodes), np.int64)
+        np.add.at(amounts.T, self.node.take(pieces), self.amount.take(pieces, axis=1).T)
+        return Kept(amounts, (windows & self._is_partial).take(self.owner).nonzero()[0])
+
     def period_in_the_way(
         self, number: int, start: int, end: int, access: Access
     ) -> ReservationWindow:
@@ -166,11 +198,18 @@ class ReservationWindows:
         begin, stop = periods[:_WINDOW, periods[_WINDOW] == number][:, 0].tolist()
         return self.given[number].during(begin, stop)
 
-    def pull(self, start: int, end: int, access: Access) -> Ints:
-        """For each piece, the job's affinity to it during the span."""
-        met = self._windows_of(self._crossed(start, end, np.zeros_like(self._sizes)))
-        pull: Ints = (self._terms(access)[1] * met).take(self.owner)
-        return pull
+    def affinity(self, start: int, end: int, access: Access, nodes: int) -> Ints:
+        """The job's affinity to each node during the span. Do not write to the result."""
+        key = (start, bisect_left(self.starts, end), access, nodes)
+        if (affinity := self._affinities.get(key)) is None:
+            if len(self._affinities) * (nodes + 200) > _MOST_CACHED_CELLS:
+                self._affinities.clear()
+            met = self._windows_of(self._crossed(start, end, np.zeros_like(self._sizes)))
+            pull = (self._terms(access)[1] * met).take(self.owner)
+            affinity = self._affinities[key] = np.zeros(nodes, np.int64)
+            affinity[self.node[pull > 0]] = 1
+            affinity[self.node[pull < 0]] = -1
+        return affinity
 
     def next_starts(self, after: int) -> Ints:
         """For each piece, when a period next begins."""

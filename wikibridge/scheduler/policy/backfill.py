@@ -12,7 +12,9 @@ from wikibridge.scheduler.interfaces import Backfill, Gap, JobColumns
 
 def _window(jobs: JobColumns, gap: Gap) -> Ints:
     """The number of the first gap that is long enough for each job."""
-    return gap.windows().searchsorted(jobs.duration)
+    windows = gap.windows()
+    # NumPy sorts short integers in linear time.
+    return windows.searchsorted(jobs.duration).astype(np.min_scalar_type(len(windows)))
 
 
 def _worth(jobs: JobColumns, metric: str) -> Floats:

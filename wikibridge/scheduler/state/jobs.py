@@ -87,6 +87,8 @@ class JobRecord:
     first_seen: int = 0
     row: int = -1
     """In the queue, or -1."""
+    footprint: int = 0
+    """Its number among the queue's `Footprints`."""
     barrier: Refusal | None = None
     """What keeps it from being considered at all."""
     barred_since: int = 0

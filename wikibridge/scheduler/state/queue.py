@@ -1,13 +1,13 @@
 """The waiting jobs, in columns, in order of arrival."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from wikibridge.scheduler.arrays import FOREVER, Floats, Ints, grown, least, row_views
+from wikibridge.scheduler.state.footprints import Footprints
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.nodes import NodeTable
-from wikibridge.scheduler.state.requests import Sizes
 from wikibridge.scheduler.state.stored import Overrides
 
 (
@@ -21,7 +21,6 @@ from wikibridge.scheduler.state.stored import Overrides
     PROFILE,
     USER,
     QUEUE_CLASS,
-    KIND,
     QUOTAS,
     GRES,
     WCLIMIT,
@@ -31,9 +30,8 @@ from wikibridge.scheduler.state.stored import Overrides
     MEMORY,
     DISK,
     SWAP,
-    SIZES,
-) = range(21)
-WIDTH = SIZES + len(Sizes._fields)
+    WIDTH,
+) = range(20)
 
 
 def row_of(
@@ -42,24 +40,18 @@ def row_of(
     ready_at: int,
     since: int,
     bypass: int,
-    footprint: int = 0,
 ) -> tuple[int, ...]:
     context, shape = record.context, record.shape
     system, relative = (
         (overrides.system_priority, overrides.relative_priority) if overrides else (None, 0)
     )
     return (
-        *(ready_at, since, record.arrived, footprint),
+        *(ready_at, since, record.arrived, record.footprint),
         *(bypass, -1 if system is None else system, relative - record.job.nice),
         *(context.profile.number, context.profile.user_number, context.class_number),
-        *(
-            shape.kind ^ context.kind,
-            hash(record.job.quotas),
-            hash(shape.gres) if shape.gres else 0,
-        ),
+        *(hash(record.job.quotas), hash(shape.gres) if shape.gres else 0),
         *(record.wclimit, record.duration),
         *shape.totals,
-        *shape.sizes,
     )
 
 
@@ -70,8 +62,8 @@ class Queue:
         self.count = 0
         self.adjusted = False
         """Whether any job has ever had its priority set by hand, or been given a nice value."""
-        self.footprints: dict[Hashable, int] = {}
-        """Jobs with the same number can use the same nodes. Renumbering replaces this dict."""
+        self.footprints = Footprints()
+        """Renumbering replaces it."""
         self._cells = row_views(self.table)
 
     def put(
@@ -86,21 +78,13 @@ class Queue:
             self.count += 1
         else:
             bypass = self._cells[BYPASS][record.row]
-        self.table[:, record.row] = row_of(
-            record, overrides, ready_at, since, bypass, self._footprint(record)
-        )
+        record.footprint = self.footprints.number(record)
+        self.table[:, record.row] = row_of(record, overrides, ready_at, since, bypass)
         by_hand = overrides and (
             overrides.system_priority is not None or overrides.relative_priority
         )
         if by_hand or record.job.nice:
             self.adjusted = True
-
-    def _footprint(self, record: JobRecord) -> int:
-        shape = record.shape
-        sizes = shape.sizes if shape.totals.nodes else shape.sizes[1:]
-        return self.footprints.setdefault(
-            (shape.kind ^ record.context.kind, sizes), len(self.footprints)
-        )
 
     def _use(self, table: Ints) -> None:
         self.table, self._cells = table, row_views(table)
@@ -128,8 +112,10 @@ class Queue:
                 record.row = row
             self.records = list(live)
             if len(self.footprints) > 2 * len(live) + 1000:
-                self.footprints = {}
-                self.table[FOOTPRINT, : len(live)] = list(map(self._footprint, live))
+                self.footprints = Footprints()
+                for record in live:
+                    record.footprint = self.footprints.number(record)
+                    self._cells[FOOTPRINT][record.row] = record.footprint
 
     def ready(self, now: int) -> Ints:
         return (self.table[READY_AT, : len(self.records)] <= now).nonzero()[0]
@@ -163,8 +149,8 @@ class Jobs:
     def subset(self, positions: Ints) -> "Jobs":
         return Jobs(self._table, self._records, self.rows.take(positions), self.now, self._nodes)
 
-    def after(self, count: int) -> "Jobs":
-        return Jobs(self._table, self._records, self.rows[count:], self.now, self._nodes)
+    def between(self, first: int, end: int) -> "Jobs":
+        return Jobs(self._table, self._records, self.rows[first:end], self.now, self._nodes)
 
     def record(self, position: int) -> JobRecord:
         record = self._records[self.rows.item(position)]

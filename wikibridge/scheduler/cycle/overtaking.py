@@ -69,14 +69,14 @@ class Overtaking:
     def objection(self, record: JobRecord) -> Objection | None:
         if not (record.context.profile.limits.active or record.job.quotas) or not self._seniors:
             return None
+        if not record.job.quotas and not self._is_near_a_limit(record):
+            return None
         overrides = self._cluster.overrides.get(record.job.id)
         if overrides and overrides.system_priority is not None:
             return None
         if self._as_of != len(self._started):
             self._as_of, self._leaders, self._room = len(self._started), {}, {}
         for tally, share in self._shares(record).items():
-            if not self._is_tight(tally, share):
-                continue
             holders = (each for each in self._reserved if each.arrived <= self._arrived_by)
             for senior in chain(self._leading(tally), holders):
                 if (senior.arrived, senior.row) >= (record.arrived, record.row):
@@ -117,14 +117,17 @@ class Overtaking:
             else amounts
         )
 
-    def _is_tight(self, tally: Tally, share: _Share) -> bool:
-        """Whether starting the job could leave any senior short."""
-        if isinstance(tally, str):
-            return True
-        if (metric := tally[1]) not in self._largest:
-            self._largest[metric] = self._amounts(self._seniors, metric).max()
-        left = share.limit - next(self._decline(tally))[1] - share.amount
-        return left < self._largest[metric]
+    def _is_near_a_limit(self, record: JobRecord) -> bool:
+        """Whether starting the job could leave any senior short. Few jobs get further than this."""
+        accounting, largest = self._cluster.accounting, self._largest
+        amounts = accounting.amounts(record)
+        for cap in record.context.profile.limits.active:
+            if cap.metric not in largest:
+                largest[cap.metric] = float(self._amounts(self._seniors, cap.metric).max())
+            needed = largest[cap.metric] + amounts[cap.metric]
+            if cap.metric == NODE or accounting.used(cap) + needed > cap.soft:
+                return True
+        return False
 
     def _queue(self, tally: Tally) -> tuple[Jobs, Floats]:
         """The seniors under a limit, the oldest first, and what each needs of it."""

@@ -309,7 +309,7 @@ class Placer:
         key = attempt.obstacles and (attempt.obstacles, need.match, need.demand, zone)
         nodes = self._shortlists.get(key)
         if nodes is None:
-            nodes = self.candidates(need, zone)
+            nodes = self._not_full(need, zone) if key else self.candidates(need, zone)
         elif need.plain and not (ranks or self._plugins.distributions):
             head = nodes[: request.tasks + _LOOK_AHEAD]
             spaces = self.room(attempt, need, head).tolist()
@@ -336,6 +336,12 @@ class Placer:
                 return shares
         return self._take_best(attempt, need, (nodes, room), ranker)
 
+    def _not_full(self, need: Need, zone: Zone) -> Ints:
+        if (nodes := self._shortlists.get(key := (need.match, need.families, zone))) is None:
+            nodes = self.candidates(need, zone)
+            nodes = self._shortlists[key] = nodes.compress(self.planner.free[PROCS].take(nodes) > 0)
+        return nodes
+
     def _take_best(
         self, attempt: Attempt, need: Need, offer: Offer, ranker: Ranker | None
     ) -> dict[int, int] | None:
@@ -355,6 +361,11 @@ class Placer:
         request = need.request
         if need.plain:
             nodes, room = nodes[: request.tasks], room[: request.tasks]
+        elif request.tasks_per_node and not (
+            request.hosts or request.tasks % request.tasks_per_node
+        ):
+            enough = (room >= request.tasks_per_node).nonzero()[0][: request.nodes]
+            nodes, room = nodes.take(enough), room.take(enough)
         spaces = dict(zip(nodes.tolist(), room.tolist(), strict=True))
         if request.task_group:
             return fill(spaces, request.tasks)

@@ -134,8 +134,10 @@ class Pruner:
             return range(first, end), end
         ahead = self._jobs.between(first, end)
         left = (ahead.procs <= self.widest).nonzero()[0]
-        for sieve in filter(None, (self._misfits, self._headroom)):
-            left = left.compress(sieve.allows(ahead.subset(left)))
+        if self._misfits:
+            left = left.compress(self._misfits.allows(ahead.subset(left)))
+        if self._headroom:
+            left = left.compress(self._headroom.allows(ahead.subset(left)))
         if len(left) > _AHEAD:
             left, end = left[:_AHEAD], first + left.item(_AHEAD)
         self._span = 2 * (end - first)

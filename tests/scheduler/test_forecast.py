@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from tests.support.bench import HOUR, MANAGER, NOON, Bench, finished, job, nodes
 from tests.support.invariants import check_invariants
 from wikibridge.control.requests import ShowQueue, ShowStart
-from wikibridge.model import Capabilities, Dependency, JobState, Quota
+from wikibridge.model import Capabilities, Dependency, JobState, Node, Quota, Request
 from wikibridge.scheduler import Effort
 from wikibridge.scheduler.queries import effort, forecast
+from wikibridge.scheduler.queries.futures import Futures
 
 DAY = 24 * HOUR
 BUSY = job("busy", 4, on={"n1": 4})
@@ -200,6 +201,19 @@ def test_the_rest_of_a_batch_may_yet_overtake_a_job():
         return bench.forecast("batch5").likely.high - NOON
 
     assert latest(0) > 2 * latest(HOUR)
+
+
+@pytest.mark.parametrize("gpu", ["gpu", "ngpus"])
+def test_the_jobs_that_are_expected_ask_for_gpus_as_before(gpu):
+    bench = Bench("", [Node("n1", procs=4, gres=((gpu, 2),))], now=NOON - DAY - HOUR)
+    for name in ("first", "second"):
+        asking = replace(job(name, 1), requests=(Request(1, node_gres=((gpu, 2),)),))
+        bench.report(jobs=[replace(asking, queue_time=bench.now)])
+        bench.step()
+        bench.now += 2 * HOUR
+        bench.finish(name)
+    expected, _ = next(Futures(bench.scheduler.clusters[MANAGER], NOON).arrivals(0, [], []))
+    assert (expected.queue_time, expected.gres()) == (NOON + HOUR, {gpu: 2})
 
 
 def test_a_plugin_that_fails_on_an_invented_job_is_not_reported():

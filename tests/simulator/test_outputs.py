@@ -1,5 +1,6 @@
 import os
 import pty
+import re
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -7,6 +8,8 @@ from html.parser import HTMLParser
 import pytest
 
 from tests.support.traces import busy_swf, maui_job, swf
+from wikibridge.simulation import simulate
+from wikibridge.simulator import charts
 from wikibridge.simulator.results import size_classes
 
 QUEUE = swf(8, [(0, 100, 8, 100, 1), (0, 5, 8, 100, 2), (0, 95, 4, 100, 2)])
@@ -72,6 +75,26 @@ def test_the_report_has_plots_and_needs_nothing_else(simulator):
     assert {"svg", "polyline", "rect", "table"} <= tags.names
     assert not {"src", "href"} & tags.attributes
     assert "nan" not in page
+
+
+def test_each_of_many_policies_has_its_own_colour(simulator):
+    configs = [f"--config={simulator.write(f'{n}.cfg', '')}" for n in range(10)]
+    simulator.text(simulator.write("log.swf", QUEUE), *configs, "--html", "report.html")
+    page = (simulator.folder / "report.html").read_text()
+    assert len(set(re.findall(r'<polyline [^>]* stroke="(.*?)"', page))) == 10
+
+
+def test_jobs_that_never_ran_do_not_look_like_no_wait(simulator):
+    trace = simulator.write("log.swf", swf(8, [(0, 100, 6, 100, "wide"), (0, 100, 2, 100, "thin")]))
+    config = simulator.write("maui.cfg", "USERCFG[DEFAULT] MAXPROC=4")
+    shown = simulator.text(trace, "--config", config, "--html", "report.html")
+    rows = [line.split() for line in shown.splitlines()]
+    for group in ("5-8", "wide"):
+        assert [group, "maui.cfg", "0", "-", "-", "-", "0.0%", "1"] in rows
+    assert "maui.cfg: 1 job never ran" in (simulator.folder / "report.html").read_text()
+    _, _, longer, _, _, waiting = charts.draw(simulate(trace, policies=[config]).results)
+    assert (longer.y_ticks[-1].label, waiting.y_ticks[-1].label) == ("50", "1")
+    assert all(chart.lines[0].endswith(",0.0") for chart in (longer, waiting))
 
 
 def test_an_output_never_replaces_an_input(simulator):

@@ -188,3 +188,17 @@ def test_a_statistics_file_that_maui_wrote_is_read_whole(simulator):
     assert simulator.json(trace)["input"] == {"records": 16}
     row = next(row for row in simulator.rows(trace) if row["job"] == "17")
     assert [row[key] for key in ("user", "procs", "limit_s", "run_s")] == ["u17", "4", "57000", "2"]
+
+
+def test_the_daemons_own_record_keeps_its_gpus(simulator):
+    runs = [
+        FinishedJob(
+            "m", id, "Completed", "alice", "", "", "", "", 2, 1, 0, 600, 1000, *span, gpus=2
+        )
+        for id, *span in [("1", 1000, 1100), ("2", 1100, 1200)]
+    ]
+    with open_store(simulator.folder) as store:
+        store.write(Changes({}, runs))
+    nodes = simulator.write("nodes", "NodeName=g1 CPUs=8 Gres=gpu:2")
+    rows = simulator.rows("wikibridge.db", "--resources", nodes, "--policy", "easy")
+    assert [(row["gpus"], row["wait_s"]) for row in rows] == [("2", "0"), ("2", "100")]

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wikibridge.simulator.results import Column, Result, Runs, size_classes
+from wikibridge.simulator.results import Column, Result, size_classes
+from wikibridge.text import counted
 
 WIDTH = 460
 HEIGHT = 180
@@ -42,6 +43,8 @@ class Chart:
     lines: list[str] = field(default_factory=list)
     """The points of one polyline for each policy."""
     bars: list[Bar] = field(default_factory=list)
+    outlines: list[Bar] = field(default_factory=list)
+    """At full height, where some jobs never ran. A gap there would look like no wait."""
 
 
 def draw(results: Sequence[Result]) -> list[Chart]:
@@ -81,10 +84,11 @@ def _lines(title: str, x_title: str, x_ticks: list[Tick], series: Sequence[Value
 
 def _by_size(title: str, results: Sequence[Result], figure: str, unit: int) -> Chart:
     groups = [result.summary.by_size for result in results]
+    lost = [result.never_ran_by_size() for result in results]
     classes = [
         (label, high)
         for label, _, high in size_classes(results[0].cluster_procs)
-        if any(label in group for group in groups)
+        if any(label in group for group in groups) or any(counts[label] for counts in lost)
     ]
     values = {
         (place, series): getattr(group[label], figure) / unit
@@ -95,15 +99,22 @@ def _by_size(title: str, results: Sequence[Result], figure: str, unit: int) -> C
     scale, y_ticks = _axis(max(values.values()))
     slot = WIDTH / len(classes)
     width = slot * 0.8 / len(results)
-    bars = [
-        Bar(series, slot * (place + 0.1) + width * series, width, value * scale, f"{value:,.1f}")
-        for (place, series), value in values.items()
+
+    def bar(place: int, series: int, height: float, label: str) -> Bar:
+        return Bar(series, slot * (place + 0.1) + width * series, width, height, label)
+
+    bars = [bar(*key, value * scale, f"{value:,.1f}") for key, value in values.items()]
+    outlines = [
+        bar(place, series, HEIGHT, f"{counted(counts[label], 'job', ',')} never ran")
+        for place, (label, _) in enumerate(classes)
+        for series, counts in enumerate(lost)
+        if counts[label]
     ]
     x_ticks = [
         Tick(slot * (place + 0.5), label if len(classes) < 8 else f"≤{high}")
         for place, (label, high) in enumerate(classes)
     ]
-    return Chart(title, "processors", x_ticks, y_ticks, bars=bars)
+    return Chart(title, "processors", x_ticks, y_ticks, bars=bars, outlines=outlines)
 
 
 def _waits(results: Sequence[Result], longest: int) -> Chart:
@@ -111,7 +122,7 @@ def _waits(results: Sequence[Result], longest: int) -> Chart:
     limits = np.geomspace(1, longest, 120)
     series = []
     for result in results:
-        waits = np.sort(result.ran.wait)
+        waits = np.sort(np.append(result.ran.wait, [math.inf] * len(result.stopped)))
         longer = len(waits) - np.searchsorted(waits, limits, side="right")
         series.append(100 * longer / max(len(waits), 1))
     x_ticks = [
@@ -119,11 +130,13 @@ def _waits(results: Sequence[Result], longest: int) -> Chart:
         for label, seconds in _DURATIONS.items()
         if seconds <= longest
     ]
-    return _lines("Jobs that waited longer, in %", "wait (logarithmic)", x_ticks, series)
+    never = " or never ran" * any(result.stopped for result in results)
+    title = f"Jobs that waited longer{never}, in %"
+    return _lines(title, "wait (logarithmic)", x_ticks, series)
 
 
 def _over_time(
-    title: str, results: Sequence[Result], measure: Callable[[Runs, Values], Values]
+    title: str, results: Sequence[Result], measure: Callable[[Result, Values], Values]
 ) -> Chart:
     first = results[0].jobs[0].job.queue_time
     last = max(max(result.ends) for result in results)
@@ -135,18 +148,22 @@ def _over_time(
         )
         for part in (0.1, 0.3, 0.5, 0.7, 0.9)
     ]
-    series = [measure(result.ran, edges) for result in results]
+    series = [measure(result, edges) for result in results]
     return _lines(title, f"UTC; the mean in each of {_PERIODS} periods", x_ticks, series)
 
 
-def _in_use(runs: Runs, edges: Values) -> Values:
-    return _mean_level(runs.end - runs.runtime, runs.end, runs.procs, edges) * (
-        100 / runs.cluster_procs
-    )
+def _in_use(result: Result, edges: Values) -> Values:
+    runs = result.ran
+    used = _mean_level(runs.end - runs.runtime, runs.end, runs.procs, edges)
+    return used * (100 / runs.cluster_procs)
 
 
-def _waiting(runs: Runs, edges: Values) -> Values:
-    return _mean_level(runs.submit, runs.submit + runs.wait, np.ones_like(runs.submit), edges)
+def _waiting(result: Result, edges: Values) -> Values:
+    """A job that never ran counts as waiting to the end."""
+    runs, lost = result.ran, np.array([each.job.queue_time for each in result.never_ran], np.int64)
+    arrived = np.append(runs.submit, lost)
+    served = np.append(runs.submit + runs.wait, np.maximum(lost, int(edges[-1])))
+    return _mean_level(arrived, served, np.ones_like(arrived), edges)
 
 
 def _mean_level(begins: Column, ends: Column, amounts: Column, edges: Values) -> Values:

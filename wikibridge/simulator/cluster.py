@@ -12,8 +12,8 @@ from wikibridge.config import Settings
 from wikibridge.config.parameters.credentials import Credential
 from wikibridge.config.parameters.nodes import GLOBAL
 from wikibridge.model import Job, Node, Request
+from wikibridge.model.allocation import GPU
 from wikibridge.model.nodes import SWITCH, leaf_switches
-from wikibridge.simulator.allocation import GPU
 from wikibridge.simulator.readers import maui
 from wikibridge.simulator.readers import nodes as described
 from wikibridge.simulator.readers.files import read_lines

@@ -28,7 +28,7 @@ def simulate_all(
     forecasts: int,
     progress: Progress,
 ) -> list[Result]:
-    run, cores = partial(simulate, workload, cluster), os.cpu_count() or 1
+    run, cores = partial(simulate, workload, cluster), len(os.sched_getaffinity(0))
     if len(policies) == 1 or cores == 1:
         return [run(policy, forecasts, partial(progress, policy.name)) for policy in policies]
     # A fork shares the workload, and the site's plugins need not survive pickling.

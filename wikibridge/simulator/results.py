@@ -100,6 +100,22 @@ class Result:
         )
 
     @cached_property
+    def never_ran(self) -> list[TraceJob]:
+        return [self.jobs[index] for index in self.stopped]
+
+    def never_ran_by_size(self) -> Counter[str]:
+        classes = size_classes(self.cluster_procs)
+        return Counter(
+            label
+            for job in self.never_ran
+            for label, low, high in classes
+            if low <= job.procs <= high
+        )
+
+    def never_ran_by_user(self) -> Counter[str]:
+        return Counter(entry.job.user for entry in self.never_ran)
+
+    @cached_property
     def summary(self) -> Summary:
         runs = self.ran
         whole = runs.figures(np.arange(len(runs.end)))

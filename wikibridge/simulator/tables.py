@@ -1,10 +1,11 @@
 """The side-by-side tables, as text cells that the terminal and the HTML report both show."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from wikibridge.simulator import findings
-from wikibridge.simulator.results import Result, Summary, Waits, size_classes
+from wikibridge.simulator.results import Result, Waits, size_classes
 from wikibridge.simulator.study import Study
 from wikibridge.simulator.workload import describe_counts
 from wikibridge.text import counted, format_duration, printable
@@ -65,19 +66,24 @@ def compare(study: Study, users: int, changes: int | None = None) -> list[Table]
     """
     results = study.columns
     sizes = [label for label, _, _ in size_classes(results[0].cluster_procs)]
-    everyone = dict.fromkeys(user for result in results for user in result.summary.by_user)
+    jobs_of = Counter(entry.job.user for entry in study.workload.jobs)
+    everyone = [user for user, _ in jobs_of.most_common()]
     tables = [
         _overall(results),
         _never_ran(results),
         _forecasts(results),
         *(table for effect in findings.effects(study.results) for table in _who(effect, changes)),
-        _groups("By job size", "Processors", sizes, results, lambda summary: summary.by_size),
+        _groups(
+            "By job size",
+            "Processors",
+            sizes,
+            [(each.name, each.summary.by_size, each.never_ran_by_size()) for each in results],
+        ),
         _groups(
             "By user" if len(everyone) <= users else f"By user (the {users} with most jobs)",
             "User",
-            list(everyone)[:users],
-            results,
-            lambda summary: summary.by_user,
+            everyone[:users],
+            [(each.name, each.summary.by_user, each.never_ran_by_user()) for each in results],
         ),
     ]
     return [table for table in tables if table.rows]
@@ -137,7 +143,7 @@ def _never_ran(results: Sequence[Result]) -> Table:
         examples = dict(reversed(result.stopped.values()))
         for rule, count in result.summary.never_ran.items():
             rows.append([*map(printable, (result.name, rule, examples[rule])), f"{count:,}"])
-    title = "Jobs that never ran, and are in no other figure"
+    title = "Jobs that never ran, and are in no wait or slowdown"
     return Table(title, ["Policy", "Rule", "For example", "Jobs"], rows, labels=3)
 
 
@@ -145,16 +151,16 @@ def _groups(
     title: str,
     kind: str,
     names: Sequence[str],
-    results: Sequence[Result],
-    groups_of: Callable[[Summary], dict[str, Waits]],
+    policies: Sequence[tuple[str, dict[str, Waits], Counter[str]]],
 ) -> Table:
-    rows = []
+    """Each policy comes with its groups' figures, and how many jobs of each never ran."""
+    rows, any_lost = [], any(lost for _, _, lost in policies)
     for name in names:
         label = printable(name) or "(unknown)"
-        for result in results:
-            if figures := groups_of(result.summary).get(name):
-                cells = [_cell(figures, figure) for figure in _GROUP_FIGURES]
-                rows.append([label, printable(result.name), *cells])
+        for policy, groups, lost in policies:
+            if name in groups or lost[name]:
+                cells = [_cell(groups.get(name, Waits()), figure) for figure in _GROUP_FIGURES]
+                rows.append([label, printable(policy), *cells, *[f"{lost[name]:,}"] * any_lost])
                 label = ""
     header = [kind, "Policy", *(_FIGURES[figure][0] for figure in _GROUP_FIGURES)]
-    return Table(title, header, rows, labels=2)
+    return Table(title, header + ["Never ran"] * any_lost, rows, labels=2)

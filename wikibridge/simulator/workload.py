@@ -8,9 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wikibridge.errors import WikibridgeError
-from wikibridge.model import Job, Request
+from wikibridge.model import Job
+from wikibridge.model.allocation import Allocation, requests_for
 from wikibridge.scheduler import FinishedJob
-from wikibridge.simulator.allocation import Allocation, requests_for
 from wikibridge.text import counted
 
 MAX_RECORDS = 10_000_000
@@ -180,17 +180,6 @@ def add_finished(workload: Workload, history: Iterable[FinishedJob]) -> None:
         if run.state == "Requeued":
             workload.drop("requeued")
             continue
-        job = Job(
-            id=run.id,
-            user=run.user,
-            group=run.group,
-            account=run.account,
-            job_class=run.job_class,
-            qos=run.qos,
-            name=run.name,
-            wclimit=run.wclimit,
-            queue_time=run.queue_time,
-            requests=(Request(tasks=run.procs, memory=run.memory // max(run.procs, 1)),),
-        )
         # Times are whole seconds, so a job that did run may show none.
-        workload.add(job, max(run.end - run.start, 1) if run.start else 0, run.start)
+        runtime = max(run.end - run.start, 1) if run.start else 0
+        workload.add(run.as_job(), runtime, run.start, run.held)

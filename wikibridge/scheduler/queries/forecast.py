@@ -25,6 +25,7 @@ from wikibridge.scheduler.queries.playback import Playback
 from wikibridge.scheduler.queries.replica import NewScheduler, Original
 from wikibridge.scheduler.queries.turns import Turns, in_steps
 from wikibridge.scheduler.state.jobs import JobRecord
+from wikibridge.text import counted
 
 MOST_RUNNING = 2000
 MOST_WAITING = 1000
@@ -120,7 +121,7 @@ class Forecast:
 
     @cached_property
     def _futures(self) -> Futures:
-        return Futures(self.cluster.site.recent, self.cluster.name, self.now)
+        return Futures(self.cluster, self.now)
 
     def covers(self, record: JobRecord) -> bool:
         """False for a job that has arrived, or been released, since."""
@@ -233,7 +234,8 @@ class Forecast:
     ) -> Steps[tuple[LikelyStart | None, str]]:
         job, known = record.job.id, self._futures.known
         if known < LEAST_HISTORY:
-            return None, f"too little history: {known} finished jobs, and it takes {LEAST_HISTORY}"
+            finished = counted(known, "finished job")
+            return None, f"too little history: {finished}, and it takes {LEAST_HISTORY}"
         # Nothing that ends early brings a start date forward.
         ready, starts, not_by = max(self.cluster.now, record.job.start_date), [], 0
         if job in self._played:

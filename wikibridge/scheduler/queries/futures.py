@@ -10,11 +10,11 @@ from operator import attrgetter
 import numpy as np
 from msgspec.structs import replace
 
-from wikibridge.model import Job, JobState, Request
+from wikibridge.model import GPU_NAMES, Job, JobState
+from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.policy.run_times import Likeness, RunTimes
 from wikibridge.scheduler.queries.replica import Present
 from wikibridge.scheduler.state.endings import REQUEUED
-from wikibridge.scheduler.state.stored import FinishedJob
 
 FUTURES = 9
 """One more like them would fall between the first and the last of nine 80% of the time."""
@@ -31,11 +31,13 @@ _PACE_FROM = 5000
 
 
 class Futures:
-    def __init__(self, history: Sequence[FinishedJob], manager: str, now: int) -> None:
-        self._now = now
+    def __init__(self, cluster: Cluster, now: int) -> None:
+        self._now, history, manager = now, cluster.site.recent, cluster.name
         self._runs = [
             j for j in history if j.start and j.manager == manager and j.state != REQUEUED
         ]
+        counted = cluster.table.vocabulary.counted
+        self._gpu = next((name for name in GPU_NAMES if f"gres:{name}" in counted), GPU_NAMES[0])
         self.known = len(self._runs)
 
     def runtimes(self, jobs: Sequence[Present]) -> Generator[int, None, list[list[int]]]:
@@ -109,16 +111,9 @@ class Futures:
         again.sort(key=attrgetter("queue_time"))
         for turn in count(1) if again else ():
             for number, run in enumerate(again):
-                job = Job(
-                    f"expected {turn}.{number}",
-                    user=run.user,
-                    group=run.group,
-                    wclimit=run.wclimit,
-                    queue_time=run.queue_time + turn * period,
-                    requests=(Request(run.procs, memory=run.memory // max(run.procs, 1)),),
-                    account=run.account,
-                    job_class=run.job_class,
-                    qos=run.qos,
+                arrives = run.queue_time + turn * period
+                job = replace(
+                    run.as_job(self._gpu), id=f"expected {turn}.{number}", queue_time=arrives
                 )
                 yield job, max(min(run.end - run.start, run.wclimit), 1)
 

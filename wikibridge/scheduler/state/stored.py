@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias, TypeVar
 from msgspec import Struct
 
 from wikibridge.model import Job, Placement
+from wikibridge.model.allocation import GPU, Allocation, requests_for
 
 R = TypeVar("R")
 Hook = Literal["lien", "debit"]
@@ -174,6 +175,26 @@ class FinishedJob(Struct, frozen=True, omit_defaults=True):
     """Why it failed, if its manager says."""
     gpus: int = 0
     """Of all types. It is 0 for the jobs that release 0.1 recorded."""
+
+    @property
+    def held(self) -> Allocation:
+        """Few jobs ask for a number of nodes, so that is kept only to share out GPUs."""
+        return Allocation(self.procs, self.nodes if self.gpus else 0, self.memory, self.gpus)
+
+    def as_job(self, gpu: str = GPU) -> Job:
+        """A waiting job that asks for the same again. `gpu` is what the nodes call a GPU."""
+        return Job(
+            self.id,
+            user=self.user,
+            group=self.group,
+            account=self.account,
+            job_class=self.job_class,
+            qos=self.qos,
+            name=self.name,
+            wclimit=self.wclimit,
+            queue_time=self.queue_time,
+            requests=requests_for(self.held, gpu),
+        )
 
 
 ClusterRecord: TypeAlias = Overrides | StoredRun | AdminReservation | StoredEnding

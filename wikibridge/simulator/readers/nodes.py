@@ -10,9 +10,9 @@ from wikibridge.adapters.pbs.values import MB, count, size, words
 from wikibridge.adapters.slurm.gres import read_gres
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import Node
+from wikibridge.model.allocation import GPU
 from wikibridge.model.nodes import SWITCH
 from wikibridge.protocol.hosts import expand_hosts
-from wikibridge.simulator.allocation import GPU
 from wikibridge.simulator.workload import TraceError
 
 _PAIR = re.compile(r'(?<!\S)(\w+)\s?=("[^"]*"|\S*)')

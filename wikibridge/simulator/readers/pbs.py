@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from wikibridge.adapters.pbs.values import MB, count_slots, size
 from wikibridge.model import Job
-from wikibridge.simulator.allocation import Allocation
+from wikibridge.model.allocation import Allocation
 from wikibridge.simulator.workload import Workload
 from wikibridge.text import parse_duration
 

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from wikibridge.model import Job
-from wikibridge.simulator.allocation import Allocation
+from wikibridge.model.allocation import Allocation
 from wikibridge.simulator.workload import MAX_NUMBER, TraceError, Workload
 
 FORMAT = (

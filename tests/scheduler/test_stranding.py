@@ -62,6 +62,14 @@ def test_memory_strands_too():
     assert bench.starts() == {"a": {"large": 1}}
 
 
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("amount", [("scratch.kb", 100 << 20), ("share.millionths", 1_500_000)])
+def test_an_amount_in_small_units_does_not_outweigh_gpus(policy, amount):
+    cluster = [node("g1", 2), Node("c1", procs=8, gres=(amount,)), node("g2", 2)]
+    bench = Bench(f"NODEALLOCATIONPOLICY {policy}", cluster, [job("a", 8)])
+    assert bench.starts() == {"a": {"c1": 8}}
+
+
 def test_a_job_that_needs_one_resource_spares_another():
     both = Node("both", procs=8, gres=(("gpu", 1), ("fpga", 1)))
     bench = Bench("", [node("g1", 1), both], [job("a", gres=GPU)])

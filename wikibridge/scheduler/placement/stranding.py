@@ -17,8 +17,9 @@ from wikibridge.scheduler.state.requests import Allocation, Need, Shape
 Offer: TypeAlias = tuple[Ints, Ints]
 """Nodes, and the tasks that fit on each."""
 
-_ENDLESS = 1 << 30
-"""A node that has this many only marks that it has the resource: jobs cannot use it up."""
+_BULK = 1000
+"""This many on a node are no devices, but an amount, such as kilobytes of scratch space, or a mark
+that jobs cannot use up. Counted by the unit, they would outweigh every GPU."""
 
 
 class Scarce:
@@ -29,7 +30,7 @@ class Scarce:
         """By family, what each node has."""
         for index, node in enumerate(table.nodes):
             for name, count in node.gres:
-                if ":" not in name and 0 < count < _ENDLESS:
+                if ":" not in name and 0 < count < _BULK:
                     if name not in self.sizes:
                         self.sizes[name] = np.zeros(len(table.nodes), np.int64)
                     self.sizes[name][index] = count

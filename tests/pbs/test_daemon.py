@@ -1,6 +1,7 @@
 """The whole daemon against the stand-in commands."""
 
 import json
+import time
 
 from tests.support.daemon import DaemonProcess
 
@@ -8,6 +9,8 @@ from tests.support.daemon import DaemonProcess
 def test_the_recorded_queue_is_scheduled_around_what_must_not_start(torque, tmp_path):
     # The recorded jobs began long ago, and must not be cancelled for that.
     config = torque.config("TIMEOUT=60") + "JOBMAXOVERRUN 36500:00:00:00\n"
+    # One waits for its start time, which the calendar has overtaken.
+    torque.alter("28.localhost", Execution_Time=int(time.time()) + 86400)
     with DaemonProcess(tmp_path, config) as daemon:
         daemon.until(lambda: torque.field("32.localhost", "comment"), "a comment")
         shown = json.loads(daemon.command("showq", "--json", check=True).stdout)

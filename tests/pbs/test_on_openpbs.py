@@ -137,7 +137,9 @@ async def test_the_settings_of_vnodes_and_placement_sets(on_openpbs):
         (["sched default do_not_span_psets = True"], ["-l select=3:ncpus=4"], [""]),
         (["sched default do_not_span_psets = False"], ["-l select=3:ncpus=4"], ["n1 n2 n3[0]"]),
     ]
-    async with pbs.scheduling("RESERVATIONPOLICY NEVER"):
+    # Without priorities, jobs would keep off n2 once it has the only seat.
+    in_order = "NODEALLOCATIONPOLICY PRIORITY\nNODECFG[n1] PRIORITY=2\nNODECFG[n2] PRIORITY=1"
+    async with pbs.scheduling(f"RESERVATIONPOLICY NEVER\n{in_order}"):
         for settings, requests, expected in cases:
             pbs.qmgr(*(f"set {setting}" for setting in settings))
             jobs = [pbs.qsub(options) for options in requests]

@@ -218,9 +218,9 @@ class Job(Struct, frozen=True, gc=False):
 
     def gres(self, placement: Placement = ()) -> dict[str, int]:
         """The generic resources that it holds in all on these nodes, or else asks for."""
-        total, last = Counter[str](), len(self.requests) - 1
         if not any(request.gres or request.node_gres for request in self.requests):
             return {}
+        total, last = Counter[str](), len(self.requests) - 1
         spread = Counter(min(share.request, last) for share in placement)
         for index, request in enumerate(self.requests):
             nodes = spread[index] or request.fewest_nodes
@@ -230,4 +230,4 @@ class Job(Struct, frozen=True, gc=False):
 
     def gpus(self, placement: Placement = ()) -> int:
         """The GPUs of all types that it holds on these nodes, or else asks for."""
-        return count_gpus(self.gres(placement).items())
+        return count_gpus(gres.items()) if (gres := self.gres(placement)) else 0

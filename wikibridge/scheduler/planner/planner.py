@@ -307,8 +307,8 @@ class Planner:
             assert vacancy
             freed = vacancy.added_to(np.zeros_like(level), begin if begin > self.now else 0)
             slack += freed.take(nodes, axis=1) * (begins.take(pieces) == begin)
-        cells = nodes + np.arange(0, level.size, level.shape[1])[:, None]
-        np.minimum.at(level.ravel(), cells.ravel(), slack.ravel())
+        for resource in range(len(level)):
+            np.minimum.at(level[resource], nodes, slack[resource])
         return level
 
     def _free_at(self, time: int) -> Ints:

@@ -33,7 +33,7 @@ def first_fit(
     """
     before = np.zeros(free.shape[1], np.int64)
     before[nodes] = room(free.take(nodes, axis=1), nodes)
-    total = int(before.sum())
+    total = int(np.add.reduce(before))
     if not len(steps.node):
         return not_before if total >= tasks else None
     node, time, amount = steps

@@ -189,7 +189,7 @@ class Playback:
         moment = self._endings[0][0] if self._endings else FOREVER
         if self.arrived < len(self.jobs):
             moment = min(moment, self.jobs[self.arrived].queue_time)
-        if self.finished + len(self.cancelled) < self.arrived:
+        if moment > self.now + 1 and self.finished + len(self.cancelled) < self.arrived:
             wakeup = self._scheduler.next_wakeup(self._manager, self.now)
             if wakeup is not None and wakeup < moment:
                 if self._endings or wakeup <= self._last_activity + PATIENCE:

@@ -39,4 +39,4 @@ class Footprints:
         """Those that would not fit if the job did not with this many tasks."""
         columns, count = self._by_kind.get(record.shape.kind ^ record.context.kind, (_NO_JOBS, 0))
         least = np.array((0, tasks, *record.shape.sizes[1:]))[:, None]
-        return columns[0, :count].compress((columns[:, :count] >= least).all(axis=0))
+        return columns[0, :count].compress(np.logical_and.reduce(columns[:, :count] >= least))

@@ -15,7 +15,7 @@ import subprocess
 import sys
 import time
 
-from benchmarks import forecasts, history, inbound, policies, rmload, status
+from benchmarks import forecasts, history, inbound, policies, readers, rmload, status
 
 INSIDE = "WIKIBRIDGE_BENCHMARK_NAMESPACE"
 OURS = f"{shlex.quote(inbound.WIKIBRIDGE)} serve --config {{config}}"
@@ -100,6 +100,7 @@ PARTS = {
         channel,
         commands,
         forecasts.forecasts,
+        readers.readers,
         status.status_page,
         scaling,
         restart,

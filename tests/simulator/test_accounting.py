@@ -63,6 +63,7 @@ def test_a_slurm_job_runs_on_the_nodes_that_suit_it(simulator):
         lambda text: text.replace("\n", "|\n"),
         lambda text: text.replace("|", ","),
         lambda text: text.replace("|", "\t"),
+        lambda text: text.replace("|", "\t").replace("wrap", ""),
         lambda text: text.replace("wrap", "a|b"),
         lambda text: f"$ {sacct.COMMAND}\n{text}",
         lambda text: f"Jobs of March\n\n{text}{HEADER}\n",
@@ -210,3 +211,10 @@ def test_a_maui_record_is_not_taken_for_sacct_s_header(simulator):
     fields[26] = "/home/user/start/submit.sh"
     trace = simulator.write("stats", " ".join(fields))
     assert list(read(simulator, trace)) == [fields[0]]
+
+
+def test_records_without_the_gpus_that_the_nodes_have_get_a_note(simulator):
+    jobs = simulator.write("jobs", HEADER, f"11|u1|main|COMPLETED|{TIMES}|1:00:00|2|wrap")
+    assert "AccountingStorageTRES" in simulator.text(jobs, "--resources", SLURM_NODES)
+    with_gpus = simulator.text(DATA / "sacct-22.05.txt", "--resources", SLURM_NODES)
+    assert "AccountingStorageTRES" not in with_gpus

@@ -77,6 +77,11 @@ class Cluster:
         offered = {name for node in self.nodes for name, _ in node.classes}
         named = {entry.job.job_class for entry in workload.jobs}
         nodes = self.nodes
+        if self.gpus and not any(entry.gpus for entry in workload.jobs):
+            workload.note(
+                "No record names a GPU, so no job waits for one here."
+                " Slurm records them only with AccountingStorageTRES=gres/gpu."
+            )
         if offered and offered.isdisjoint(named):
             # As where an SWF log numbers its queues.
             workload.note("The nodes' classes are ignored, since no job names any of them.")

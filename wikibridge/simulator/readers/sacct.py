@@ -62,10 +62,10 @@ def add_table(workload: Workload, lines: Iterator[str]) -> None:
     elif not delimiter:
         raise TraceError(f"{workload.name}: no dashes under the header; run: {COMMAND}")
     elif '"' in header or delimiter[0] in ",;\t":
-        rows = (
-            next(csv.reader([line[:100_000]], delimiter=delimiter[0][0]))
-            for line in chain([header], second, lines)
-        )
+        # Lines are stripped, and with them the tabs before their last, empty fields.
+        tabs = header.count("\t")
+        whole = (line + "\t" * (tabs - line.count("\t")) for line in chain([header], second, lines))
+        rows = (next(csv.reader([line[:100_000]], delimiter=delimiter[0][0])) for line in whole)
     else:
         rows = (line.split(delimiter[0]) for line in chain([header], second, lines))
     _add_rows(workload, iter(rows))

@@ -270,3 +270,27 @@ async def test_naming_this_host_needs_no_munge(site):
     args = argparse.Namespace(config=head.config, server_hosts=("localhost",))
     await trio.to_thread.run_sync(client.tell, client.find_daemon(args), Change())
     assert head.done == [""]
+
+
+async def test_a_crowd_that_overfills_the_port_is_served_in_the_end(site):
+    head, answers = await site.head(), []
+    head.listener._acceptor._room = 3
+    daemon = client.find_daemon(
+        argparse.Namespace(config=site.config(f"{TLS}CLIENTTIMEOUT 120\nSERVERHOST {head.address}"))
+    )
+
+    async def ask():
+        answers.append(await trio.to_thread.run_sync(client.ask, daemon, Change(), int))
+
+    async with trio.open_nursery() as crowd:
+        for _ in range(30):
+            crowd.start_soon(ask)
+    assert len(answers) == len(head.done) == 30
+
+
+@pytest.mark.parametrize("local", [True, False])
+async def test_a_command_may_be_told_to_wait_for_ever(site, local):
+    text = f"{TLS}CLIENTTIMEOUT INFINITY"
+    head = await site.head(text)
+    await site.ask(head.address, text=text, config=head.config if local else None)
+    assert head.done == [""]

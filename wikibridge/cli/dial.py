@@ -2,6 +2,7 @@
 
 import hashlib
 import queue
+import random
 import re
 import socket
 import ssl
@@ -32,6 +33,10 @@ _KEEPALIVE = {socket.TCP_KEEPIDLE: 30, socket.TCP_KEEPINTVL: 10, socket.TCP_KEEP
 
 class SilentError(WikibridgeError):
     """Nothing that could be a daemon answers at an address."""
+
+
+class _HungUpError(SilentError):
+    """A daemon does that to make room, when more are dialling than it can greet at once."""
 
 
 class Attempt(NamedTuple):
@@ -76,26 +81,40 @@ class Dialler:
 
     def dial(self, address: Address, delay: float = 0) -> None:
         """Add an attempt, if there is time for it."""
-        if time.monotonic() + 2 * delay < self._deadline:
+        if self._has_time(delay):
             self._awaited.append(address)
             threading.Thread(target=self._attempt, args=(address, delay), daemon=True).start()
 
     def _attempt(self, address: Address, delay: float) -> None:
-        time.sleep(delay)
-        outcome: socket.socket | WikibridgeError
-        try:
-            outcome = self._open(address)
-        except WikibridgeError as error:
-            outcome = error
-        except TimeoutError:
-            outcome = self._too_slow()
-        except ssl.SSLCertVerificationError as error:
-            outcome = self._distrust(error.verify_message)
-        except ssl.SSLError as error:
-            outcome = WikibridgeError(f"TLS failed ({error.reason}); has it the same maui.cfg?")
-        except (OSError, ValueError) as error:
-            outcome = SilentError(getattr(error, "strerror", None) or str(error))
+        while True:
+            time.sleep(delay)
+            outcome = self._try(address)
+            # A crowd must not come back all at once.
+            delay = random.uniform(0, 2 * RETRY_INTERVAL)
+            # Without TLS, the likely cause is that the daemon has waited in vain for it.
+            crowded = isinstance(outcome, _HungUpError) and self._tls
+            if not (crowded and self._has_time(delay)):
+                break
         self._results.put(Attempt(address, outcome))
+
+    def _has_time(self, delay: float) -> bool:
+        return time.monotonic() + 2 * delay < self._deadline
+
+    def _try(self, address: Address) -> socket.socket | WikibridgeError:
+        try:
+            return self._open(address)
+        except WikibridgeError as error:
+            return error
+        except TimeoutError:
+            return self._too_slow()
+        except (ssl.SSLEOFError, ssl.SSLZeroReturnError, ConnectionResetError, BrokenPipeError):
+            return self._hung_up()
+        except ssl.SSLCertVerificationError as error:
+            return self._distrust(error.verify_message)
+        except ssl.SSLError as error:
+            return WikibridgeError(f"TLS failed ({error.reason}); has it the same maui.cfg?")
+        except (OSError, ValueError) as error:
+            return SilentError(getattr(error, "strerror", None) or str(error))
 
     def _open(self, address: Address) -> socket.socket:
         connection = socket.create_connection(address, self._settings.client_timeout)
@@ -132,7 +151,7 @@ class Dialler:
         # The daemon says nothing unasked, so the buffer swallows nothing.
         with connection.makefile("rb") as replies:
             if not (hello := _HELLO.fullmatch(greeting := replies.read(_HELLO_SIZE))):
-                raise SilentError("it is not wikibridge" if greeting else "it hung up")
+                raise SilentError("it is not wikibridge") if greeting else self._hung_up()
             terms = credential_terms(hello[1].decode(), certificate) + self._digest
             try:
                 body = COMMAND + munge.encode(terms, self._settings.munge_socket)
@@ -144,9 +163,13 @@ class Dialler:
         if reply.startswith(ERROR):
             raise WikibridgeError(f"the scheduler refuses: {msgspec.json.decode(reply[1:])}")
         if not reply:
-            raise SilentError("it hung up")
+            raise self._hung_up()
         if not reply.startswith(END):
             raise WikibridgeError("it takes no commands over the network (CLIENTAUTH is not set)")
+
+    def _hung_up(self) -> SilentError:
+        hint = "" if self._tls else "; if it has a TLSCERTFILE, this host's maui.cfg needs it too"
+        return _HungUpError(f"it hung up{hint}")
 
     def _too_slow(self) -> SilentError:
         return SilentError(f"no answer within {self._settings.client_timeout} s (CLIENTTIMEOUT)")

@@ -5,6 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from wikibridge.config.errors import ConfigError, Problems
 from wikibridge.config.parameters.server import ServerSettings
 from wikibridge.config.parser.as_maui import read_as_maui
@@ -14,6 +16,8 @@ from wikibridge.config.parser.syntax import INCLUDE, MAX_SIZE, Statement, split_
 CONFIG_FILE = "maui.cfg"
 SYSTEM_CONFIG = "/etc/wikibridge/maui.cfg"
 MAX_FILES = 100
+LONGEST_WAIT = 14 * 86400
+"""A socket cannot wait for as long as INFINITY stands for."""
 _FOR_CLIENTS = (
     *("STATEDIR", "CLIENTTIMEOUT", "CLIENTAUTH", "MUNGESOCKET", "TLSCERTFILE"),
     *("SERVERHOST", "SERVERPORT", "SCHEDCFG", "SERVERBIND", "TLSKEYFILE"),
@@ -92,5 +96,6 @@ def locate(path: str | Path | None = None) -> Location:
             wanted = (each for each in statements if each.name in _FOR_CLIENTS)
             draft.read(read_as_maui(wanted, Problems()))
     server = ServerSettings(**{path[1]: value for path, value in draft.plain.values.items()})
+    server = replace(server, client_timeout=min(server.client_timeout, LONGEST_WAIT))
     state_dir = Path(draft.plain.values.get(("server", "state_dir")) or folder)
     return Location(config, state_dir, server.client_timeout, server)

@@ -3,6 +3,7 @@
 import pytest
 
 from wikibridge.config import ConfigError, change_parameter, parse_settings, show_settings
+from wikibridge.config.parser.load import changed_lines
 
 URL = "postgresql://maui@db1:5432,db2/state?sslmode=require"
 
@@ -32,6 +33,8 @@ def test_the_password_is_kept_apart_wherever_it_was_written(public, private, war
         "postgresql://maui:12/horse@db/state",
         "postgresql://maui:horse x@db/state",
         "postgresql://db/state?sslpassword=horse",
+        "postgresql://db/state?oauth_client_secret=horse",
+        "postgresql://db/state?scram_client_key=horse",
         "mysql://maui:horse@db/state",
         "host=db password=horse",
     ],
@@ -49,6 +52,11 @@ def test_other_forms_of_url(url):
     assert settings.server.state_db == url
     with pytest.raises(ConfigError, match="only in the file"):
         change_parameter(settings, f"STATEDB {url}")
+
+
+def test_a_second_server_host_without_statedb_draws_a_warning():
+    assert "each would schedule" in parse_settings("SERVERHOST a b").warnings[0]
+    assert not parse_settings("SERVERHOST a b", f"STATEDB {URL}").warnings
 
 
 def test_several_server_hosts():
@@ -76,3 +84,20 @@ def test_programs_are_sought_in_toolsdir():
     text = "NOTIFICATIONPROGRAM tell.pl\nFEEDBACKPROGRAM /bin/fb"
     server = parse_settings(text, path="/m/maui.cfg").server
     assert (server.notification_program, server.feedback_program) == ("/m/tools/tell.pl", "/bin/fb")
+
+
+def test_what_changeparam_did_can_be_done_again_by_a_standby():
+    base = settings = parse_settings("USERCFG[bob] MAXJOB=1\nDEFERCOUNT 3")
+    for line in (
+        "DEFERCOUNT 4",
+        "usercfg[bob] MAXJOB=2 QLIST=a,b",
+        "DEFERCOUNT = 5",
+        "DEFERCOUNT 4",
+        "SERVERNAME 'iron'  # a comment",
+        "BACKFILLPOLICY[left] NONE",
+        "SRCFG[night] HOSTLIST=n[1-2] \\\n PERIOD=DAY",
+        "FSINTERVAL 12:00:00",
+    ):
+        settings = change_parameter(settings, line)
+    assert len(changed_lines(settings)) == 7 and not changed_lines(base)
+    assert change_parameter(base, *changed_lines(settings)) == settings != base

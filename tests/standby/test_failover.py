@@ -240,3 +240,31 @@ def test_a_pilot_job_outlives_the_database_and_a_lone_daemon(server, tmp_path):
         [ended] = daemon.start().until(lambda: list(read_history(database)))
         assert daemon.stop() == 0
     assert (ended.exit_code, runs.read_text()) == (0, "ran\n")
+
+
+def limits_of(daemon):
+    lines = daemon.command("showconfig").stdout.splitlines()
+    shown = dict(line.split(None, 1) for line in lines if line.startswith("DEFER"))
+    return shown["DEFERCOUNT"], shown["DEFERSTARTCOUNT"]
+
+
+@thorough
+def test_a_new_leader_has_the_settings_of_the_one_that_failed(server, tmp_path):
+    with (
+        ScriptedManager(NODES) as manager,
+        pair(tmp_path, server, manager.config + QUICK, manager.private) as (_, leader, standby),
+    ):
+        # `schedctl -R` reaches only the leader.
+        for daemon in (leader, standby):
+            daemon.config.write_text(daemon.config.read_text() + "DEFERCOUNT 5\n")
+        assert leader.command("schedctl", "-R").returncode == 0
+        for count in "787":
+            assert leader.command("changeparam", "DEFERSTARTCOUNT", count).returncode == 0
+        for _ in range(2):
+            leader.kill()
+            assert limits_of(standby.becomes("leader")) == ("5", "7")
+            leader, standby = standby, leader.start().becomes("standby")
+        standby.config.write_text(standby.config.read_text() + "DEFERCOUNT many\n")
+        assert leader.stop() == 0
+        assert limits_of(standby.becomes("leader")) == ("5", "1")
+        assert "many" in standby.health().reload_problem

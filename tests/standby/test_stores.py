@@ -13,6 +13,7 @@ from tests.daemon.test_store import ENDED, HOLD, RUN
 from tests.support.daemon import DaemonProcess, ScriptedManager, eventually, job
 from tests.support.pair import thorough
 from tests.support.postgres import PASSWORD, sql
+from wikibridge.config import parse_settings
 from wikibridge.control.requests import ShowStatistics
 from wikibridge.daemon import shared_store, store
 from wikibridge.daemon.backup import make_backup, restore
@@ -21,7 +22,9 @@ from wikibridge.daemon.commands.statistics import show_statistics
 from wikibridge.daemon.database import FINISHED_FIELDS
 from wikibridge.daemon.history import query_history, read_history
 from wikibridge.daemon.shared_store import SharedStore
+from wikibridge.daemon.startup import open_core
 from wikibridge.errors import StoreError
+from wikibridge.logs import Log
 from wikibridge.model import Job
 from wikibridge.scheduler.state.stored import Balance, Changes
 
@@ -199,3 +202,25 @@ def test_a_site_moves_to_postgresql_by_what_the_messages_say(server, tmp_path):
         read_history(database)
     )
     assert PASSWORD not in "".join(each.stdout for each in shown) + daemon.output.read_text()
+
+
+def test_a_folder_that_has_used_statedb_does_not_start_afresh_without_it(server, tmp_path):
+    """As when STATEDB is misspelt, or is in a maui-private.cfg that has gone."""
+    database, home = server.database(), tmp_path / "home"
+    plain = parse_settings("RMCFG[a] TYPE=LOCAL", path=home / "maui.cfg")
+    shared = parse_settings(f"RMCFG[a] TYPE=LOCAL\nSTATEDB {database}", path=home / "maui.cfg")
+
+    async def start(settings):
+        with open_core(settings, {}, Log()):
+            pass
+
+    trio.run(start, shared)
+    with pytest.raises(StoreError, match=f"has kept its state in {database}"):
+        trio.run(start, plain)
+    with store.open_store(tmp_path) as opened:
+        opened.write(Changes({"bank": Balance("lab")}, []))
+    make_backup(tmp_path, tmp_path / "backup")
+    restore(tmp_path / "backup", home)
+    trio.run(start, plain)
+    (home / "wikibridge.db").unlink()
+    trio.run(start, plain)

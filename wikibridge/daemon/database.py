@@ -110,6 +110,8 @@ SHARED_SCHEMA = Schema(
                 "CREATE TABLE queues (manager text PRIMARY KEY, home text NOT NULL)",
             ]
         ),
+        # 2: the lines of `changeparam` that are in force, all in one row.
+        Migration(["CREATE TABLE parameters AS SELECT ''::text AS changed"]),
     ),
 )
 

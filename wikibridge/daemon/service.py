@@ -1,5 +1,6 @@
 """The daemon as a whole: its managers, its control socket, reloads and the stop."""
 
+import contextlib
 import math
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -13,6 +14,7 @@ from wikibridge.adapters.base import Adapter
 from wikibridge.adapters.registry import Context, open_adapter
 from wikibridge.adapters.wiki.client.listener import Listener
 from wikibridge.config import ManagerSettings, Settings, restart_changes
+from wikibridge.config.parser.load import change_parameter, changed_lines
 from wikibridge.control.messages import StandbyError, name_of
 from wikibridge.control.server import Call, Route
 from wikibridge.daemon.core import Core, direct_log
@@ -145,6 +147,24 @@ class Daemon:
         self._reload_problem = ""
         return self.announce("reloaded")
 
+    async def inherit_settings(self, changed: Sequence[str]) -> None:
+        """Take up what only the last leader was told: a reload, and the lines of `changeparam`."""
+        try:
+            stale = self._read_settings() != self.settings
+        except WikibridgeError:
+            stale = True  # The reload says why.
+        if stale:
+            with contextlib.suppress(WikibridgeError):
+                await self.reload()
+        if changed:
+            logger = structlog.get_logger().bind(lines=changed)
+            try:
+                await self.change(change_parameter(self.settings, *changed))
+            except WikibridgeError as error:
+                logger.error("changeparam not carried over", problem=str(error))
+            else:
+                logger.info("changeparam carried over")
+
     async def change(self, settings: Settings) -> None:
         """Put other settings in force, or raise a WikibridgeError and keep the old."""
         async with self._changing:
@@ -187,6 +207,7 @@ class Daemon:
         core, old = self.core, self.settings
         core.scheduler.configure(settings, core.now(), list(self.plugins.values()))
         core.settings = settings
+        core.store.note_changed(changed_lines(settings))
         if isinstance(core.store, SharedStore) and (database := shared_database(settings.server)):
             core.store.use(database)
         if settings.log != old.log:

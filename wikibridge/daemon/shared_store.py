@@ -8,7 +8,7 @@ import contextlib
 import signal
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -52,6 +52,8 @@ class SharedStore(store.Store):
         self._failure = NO_ANSWER_YET
         self._homes: dict[str, str] = {}
         self._claims: dict[str, str] = {}
+        self._changed: str | None = None
+        """The lines of `changeparam`, until they are taken to be committed."""
         self._prune_before = 0
         self._handed = self._committed = 0
         self._closing = False
@@ -104,6 +106,13 @@ class SharedStore(store.Store):
         self._prune_before = before
         return False
 
+    def note_changed(self, lines: Sequence[str]) -> None:
+        if self.loaded:
+            with self._mutex:
+                self._changed = "\n".join(lines)
+                self._handed += 1
+            self._work.set()
+
     def claim_queue(self, manager: str) -> None:
         if (home := self._homes.get(manager, self.name)) != self.name:
             raise StoreError(
@@ -123,10 +132,9 @@ class SharedStore(store.Store):
         with trio.move_on_after(self.lease.seconds / BEATS / 4):
             await self._news.wait()
 
-    async def load(self) -> Saved:
-        """Read the state, once the lease is won. Raises StoreError."""
-        saved, self._homes = await trio.to_thread.run_sync(self._read, abandon_on_cancel=True)
-        return saved
+    async def load(self) -> tuple[Saved, list[str]]:
+        """Read the state, and what the last leader had `note_changed`. Raises StoreError."""
+        return await trio.to_thread.run_sync(self._read, abandon_on_cancel=True)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -141,11 +149,12 @@ class SharedStore(store.Store):
         if self._committed < self._handed:
             raise StoreError(self.problem or f"the database {self.path} did not answer in time")
 
-    def _read(self) -> tuple[Saved, dict[str, str]]:
+    def _read(self) -> tuple[Saved, list[str]]:
         with self.lease.database.reading(SHARED_SCHEMA) as session:
             assert session
-            homes = dict(session.execute("SELECT manager, home FROM queues"))
-            return store.read_saved(self.path, session), homes
+            self._homes = dict(session.execute("SELECT manager, home FROM queues"))
+            (changed,) = session.execute("SELECT changed FROM parameters").fetchone()
+            return store.read_saved(self.path, session), [*filter(None, changed.split("\n"))]
 
     def _run(self) -> None:
         try:
@@ -175,8 +184,11 @@ class SharedStore(store.Store):
         if uptime() > self._loop_ran + WEDGED_AFTER and not last:
             return False
         with self._mutex:
-            write = partial(self._write, self._pending, self._claims)
-            self._pending, self._claims, handed = Changes({}, []), {}, self._handed
+            # To stop the daemon undoes `changeparam`, as it does without a standby.
+            changed = "" if last and self.loaded else self._changed
+            write = partial(self._write, self._pending, self._claims, changed)
+            self._pending, self._claims, self._changed = Changes({}, []), {}, None
+            handed = self._handed
         while True:
             try:
                 self.lease.commit(write, last=last)
@@ -199,8 +211,12 @@ class SharedStore(store.Store):
         self._tell()
         return last
 
-    def _write(self, changes: Changes, claims: dict[str, str], connection: Connection) -> None:
+    def _write(
+        self, changes: Changes, claims: dict[str, str], changed: str | None, connection: Connection
+    ) -> None:
         store.put(connection, changes)
+        if changed is not None:
+            connection.execute("UPDATE parameters SET changed = ?", [changed])
         connection.executemany(CLAIM, claims.items())
         if self._prune_before and not store.prune(connection, self._prune_before):
             self._prune_before = 0

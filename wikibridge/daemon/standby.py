@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, NoReturn
 import structlog
 import trio
 
+from wikibridge.config.parser.load import changed_lines
 from wikibridge.daemon.shared_store import NO_ANSWER_YET, SharedStore
 from wikibridge.daemon.startup import restore_scheduler
 from wikibridge.daemon.systemd import notify
@@ -65,16 +66,18 @@ async def follow_lease(daemon: "Daemon", store: SharedStore) -> None:
 async def _take_over(daemon: "Daemon", store: SharedStore) -> None:
     core = daemon.core
     try:
-        saved = await store.load()
+        saved, changed = await store.load()
     except AwayError as error:
         structlog.get_logger().error("state not read", problem=str(error))
         await trio.sleep(1)
         return
+    await daemon.inherit_settings(changed)
     core.now()  # A step of the clock while we waited is nothing to the state that we take on.
     core.scheduler = restore_scheduler(
         core.settings, saved, daemon.plugins, core.clock, core.plugin_calls
     )
     store.loaded = True
+    store.note_changed(changed_lines(core.settings))
     await daemon.start_services()
     store.ready, daemon.catching_up_until = True, trio.current_time() + CATCH_UP
     core.try_save()

@@ -17,7 +17,12 @@ from wikibridge.errors import StoreError
 from wikibridge.logs import Log
 from wikibridge.scheduler import ClockReading, FairshareWindow, PluginCalls, Saved, Scheduler
 from wikibridge.storage.backup import refuse_unfinished_restore
+from wikibridge.storage.database import reporting
+from wikibridge.storage.files import write_atomically
 from wikibridge.storage.lock import LockedError, locked
+
+SIGNPOST = "statedb.url"
+"""In the state folder of a daemon with STATEDB, it says where the state is."""
 
 
 @contextlib.contextmanager
@@ -47,11 +52,13 @@ def open_core(
             scheduler = restore_scheduler(settings, saved, plugins, clock, calls)
         elif database:
             _refuse_to_leave_behind(folder / FILE_NAME)
+            _put_up_signpost(folder / SIGNPOST, f"{database}\n".encode())
             opened = SharedStore(database, folder, settings.server.takeover_time)
             held.enter_context(opened.running())
             # It stands in until this daemon leads.
             scheduler = Scheduler(settings, int(clock.unstepped()), calls=calls)
         else:
+            _refuse_to_start_afresh(folder)
             scheduler = restore_scheduler(settings, store.load(folder), plugins, clock, calls)
             opened = held.enter_context(store.open_store(folder))
         core = Core(settings, scheduler, opened, log, clock, calls)
@@ -66,6 +73,27 @@ def _refuse_to_leave_behind(file: Path) -> None:
             " `wikibridge backup FOLDER` and then `wikibridge restore FOLDER`. If it is out of"
             f" date, move {file.name}* away"
         )
+
+
+def _put_up_signpost(file: Path, url: bytes) -> None:
+    """It is not written again, since a full disk need not stop a daemon with STATEDB."""
+    with reporting(file, "write"):
+        if not file.exists() or file.read_bytes() != url:
+            write_atomically(file, url, mode=0o644)
+
+
+def _refuse_to_start_afresh(folder: Path) -> None:
+    """A daemon that has lost its STATEDB line would forget every hold, and act beside a leader."""
+    signpost = folder / SIGNPOST
+    with reporting(signpost, "read"):
+        if signpost.exists() and not (folder / FILE_NAME).exists():
+            raise StoreError(
+                f"STATEDB is not set, but this daemon has kept its state in"
+                f" {signpost.read_text(errors='replace').strip()}. Set it again, or `wikibridge"
+                f" restore` a backup that was made with it. To start with no state, remove"
+                f" {signpost}"
+            )
+        signpost.unlink(missing_ok=True)
 
 
 def restore_scheduler(

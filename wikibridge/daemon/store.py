@@ -118,6 +118,9 @@ class Store:
         with self._transaction(self._connection, "prune"):
             return prune(self._connection, before)
 
+    def note_changed(self, lines: Sequence[str]) -> None:
+        """Tell a standby what `changeparam` has changed, in case this daemon fails."""
+
     def claim_queue(self, manager: str) -> None:
         """Note that a local or pilot queue is this daemon's. Raises StoreError if not."""
 

@@ -25,8 +25,8 @@ def split_password(text: str) -> tuple[str, str]:
         name, _, value = option.partition("=")
         if name == "password":
             password = value
-        elif "password" in name.lower():
-            raise ValueError("of libpq's passwords, only the user's may be given")
+        elif re.search("(?i)password|secret|_key", name):
+            raise ValueError("of libpq's secrets, only the user's password may be given")
         else:
             options.append(option)
     user = f"{url['user']}@" if url["user"] else ""

@@ -252,6 +252,12 @@ def _check_listener(settings: Settings, draft: Draft) -> None:
             f"CLIENTAUTH reaches no other host while SERVERBIND is {server.bind}:"
             " `wikibridge init --login-hosts` opens the port",
         )
+    if len(server.hosts) > 1 and not server.state_db:
+        draft.problems.warn(
+            place("server", "hosts"),
+            "SERVERHOST names several hosts, but without STATEDB none is a standby: run only one"
+            " daemon, or each would schedule the same jobs",
+        )
     if server.munge_socket and server.client_auth != "MUNGE":
         message = "MUNGESOCKET has no effect without CLIENTAUTH MUNGE"
         draft.problems.warn(place("server", "munge_socket"), message)

@@ -63,18 +63,10 @@ def parse_settings(text: str, private: str = "", path: str | Path = CONFIG_FILE)
     return assemble(Source(statements, secrets), str(path), problems)
 
 
-def change_parameter(settings: Settings, line: str) -> Settings:
-    """Apply one line of maui.cfg to loaded settings. Raises ConfigError unless it takes effect."""
-    problems = Problems()
-    statements = list(split_statements(line, _CHANGE, problems))
-    problems.check()
-    if len(statements) != 1:
-        raise ConfigError("give one parameter and its value, such as QUEUETIMEWEIGHT 10")
-    if statements[0].name == "STATEDB":  # A command that succeeds is logged, password and all.
-        raise ConfigError("STATEDB can change only in the file, with a restart")
-    change = statements[0]._replace(where=_CHANGE, replaces=True)
-    source = Source([*settings.source.statements, change], settings.source.private)
-    changed = assemble(source, settings.path or CONFIG_FILE, problems)
+def change_parameter(settings: Settings, *lines: str) -> Settings:
+    """Apply lines of maui.cfg to loaded settings. Raises ConfigError unless all take effect."""
+    source = Source([*settings.source.statements, *map(_change, lines)], settings.source.private)
+    changed = assemble(source, settings.path or CONFIG_FILE, Problems())
     doubts = [text for text in changed.warnings if text.startswith(f"{_CHANGE}: ")]
     if doubts:
         raise ConfigError("\n".join(doubts))
@@ -85,6 +77,16 @@ def change_parameter(settings: Settings, line: str) -> Settings:
     return replace(changed, warnings=settings.warnings)
 
 
+def changed_lines(settings: Settings) -> list[str]:
+    """The lines that `change_parameter` has applied. A repeated one stands in its last place."""
+    latest_first = (
+        f"{each.name}[{each.subject}] = {each.value}"
+        for each in reversed(settings.source.statements)
+        if each.replaces
+    )
+    return list(dict.fromkeys(latest_first))[::-1]
+
+
 def restart_changes(old: Settings, new: Settings) -> list[str]:
     """The names of the parameters that differ, and that a running daemon cannot change."""
     return [
@@ -92,6 +94,17 @@ def restart_changes(old: Settings, new: Settings) -> list[str]:
         for name, row in parameters().items()
         if row.param.restart and name == row.names[0] and row.get(old) != row.get(new)
     ]
+
+
+def _change(line: str) -> Statement:
+    problems = Problems()
+    statements = list(split_statements(line, _CHANGE, problems))
+    problems.check()
+    if len(statements) != 1:
+        raise ConfigError("give one parameter and its value, such as QUEUETIMEWEIGHT 10")
+    if statements[0].name == "STATEDB":  # A command that succeeds is logged, password and all.
+        raise ConfigError("STATEDB can change only in the file, with a restart")
+    return statements[0]._replace(where=_CHANGE, replaces=True)
 
 
 def _runs(settings: Settings) -> object:

@@ -120,4 +120,5 @@ class WorkloadFiles:
 
     def _save(self, mark: Bookmark) -> None:
         write_atomically(self._folder / BOOKMARK, msgspec.json.encode(mark), mode=MODE)
+        hand_over(self._folder / BOOKMARK)
         self._mark = mark

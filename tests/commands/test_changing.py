@@ -198,14 +198,16 @@ def test_impossible_times_are_refused(text):
 
 
 def test_managers_that_share_ids_and_node_names(tmp_path):
-    held = [job(1, STARTDATE="{now+600}")]
-    a, b = ScriptedManager(ONE_NODE, held, "a"), ScriptedManager(ONE_NODE, held, "b")
+    held = [job(name, STARTDATE="{now+600}") for name in (1, 2, 1, "2.head")]
+    a, b = ScriptedManager(ONE_NODE, held[:2], "a"), ScriptedManager(ONE_NODE, held[2:], "b")
     with a, b, DaemonProcess(tmp_path, a.config + b.config, a.private + b.private) as daemon:
         office = Office(a, daemon)
         for command in ("checkjob", "canceljob"):
             assert "write 1@a or 1@b" in office.refusal(command, 1)
-        office.out("sethold", "1@b")
-        assert [row["state"] for row in office.json("showq")] == ["Idle", "BatchHold"]
+            assert "write 2@a or 2.head@b" in office.refusal(command, 2)
+        office.out("sethold", "1@b", "2@b")
+        states = {(row["manager"], row["state"]) for row in office.json("showq")}
+        assert states == {("a", "Idle"), ("b", "BatchHold")}
         assert "n1 --manager b" in office.refusal("checknode", "n1")
         assert [each["manager"] for each in office.json("setres", "ALL")] == ["a", "b"]
         assert len(office.json("checknode", "n1", "--manager", "b")["reservations"]) == 1

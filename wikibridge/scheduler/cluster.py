@@ -1,5 +1,6 @@
 """One manager's nodes and jobs, and the parts that keep track of them."""
 
+import contextlib
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, field
@@ -227,12 +228,13 @@ def find_job(clusters: Mapping[str, Cluster], job: str) -> tuple[Cluster, JobRec
     name, _, manager = job.rpartition("@")
     every = clusters.values()
     found = [(c, c.jobs[job]) for c in every if job in c.jobs]
-    if not found and manager in clusters and name in clusters[manager].jobs:
-        found = [(clusters[manager], clusters[manager].jobs[name])]
-    if not found:
-        # PBS users leave off the server's name.
-        stem = f"{job}."
-        found = [(c, r) for c in every for i, r in c.jobs.items() if i.startswith(stem)]
+    if not found and manager in clusters:
+        with contextlib.suppress(NoSuchJobError):
+            return find_job({manager: clusters[manager]}, name)
+    if not found or job.isdecimal():
+        # PBS users leave off the server's name. So does showq, where another manager has that id.
+        stem, others = f"{job}.", [c for c in every if job not in c.jobs]
+        found += [(c, r) for c in others for i, r in c.jobs.items() if i.startswith(stem)]
     if not found:
         raise NoSuchJobError(f"no unfinished job {job}")
     if len(found) > 1:

@@ -69,7 +69,7 @@ class Omission(NamedTuple):
 
 @dataclass(slots=True)
 class Pending:
-    """What waits for a later poll or a later time. All are by job id."""
+    """What waits for a later poll or a later time. All but the last are by job id."""
 
     missing: dict[str, Omission] = field(default_factory=dict)
     revived: dict[str, int] = field(default_factory=dict)
@@ -86,6 +86,8 @@ class Pending:
     """The running jobs whose use of resources is yet to be checked."""
     impatient: set[str] = field(default_factory=set)
     """The waiting jobs with the NOQUEUE flag."""
+    down_since: dict[str, int] = field(default_factory=dict)
+    """By node, when it was first reported down."""
 
 
 @dataclass(slots=True)

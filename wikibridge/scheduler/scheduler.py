@@ -153,6 +153,8 @@ class Scheduler:
             decisions += requested_reservations.answer_all(cluster)
         if cluster.pending.usage_changed:
             decisions += enforcement.excesses(cluster)
+        if cluster.pending.down_since:
+            decisions += enforcement.on_down_nodes(cluster)
         if policy.teller.enabled and policy.acts:
             policy.teller.clear_backlog()
             seconds = max(0, now - cluster.charged_at)

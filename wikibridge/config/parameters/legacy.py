@@ -55,7 +55,6 @@ NO_EFFECT = {
     "state is stored in STATEDIR as it changes": """
         CHECKPOINTFILE CHECKPOINTINTERVAL CHECKPOINTEXPIRATIONTIME LOCKFILE
     """,
-    "no job is cancelled for a slow start or a node that is down": "JOBMAXSTARTTIME",
     "Maui does nothing with it either": """
         MAXJOBPERITERATION BACKFILLPROCFACTOR USELOCALMACHINEPRIORITY QOSFEATURES SRCFG.TRIGGER
     """,

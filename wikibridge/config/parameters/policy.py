@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Struct
 
 from wikibridge.config.parameters.declare import (
+    FOREVER,
     Count,
     Format,
     MaxCount,
@@ -96,6 +97,11 @@ class JobSettings(Struct, frozen=True):
     overrun_action: Annotated[
         Literal["CANCEL", "PREEMPT"], Param("WCVIOLATIONACTION", "What then happens to it.")
     ] = "CANCEL"
+    max_start_time: Annotated[
+        int,
+        Format("grace"),
+        Param("JOBMAXSTARTTIME", "A job that has run longer is cancelled if its node stays down."),
+    ] = FOREVER
     resource_limits: Annotated[
         tuple[ResourceLimit, ...],
         Format("resource limits"),

@@ -32,7 +32,7 @@ def follow_step(cluster: Cluster, seconds: int) -> None:
     pending.missing = {job: Omission(*map(moved, each)) for job, each in pending.missing.items()}
     pending.readmissions = dict.fromkeys(pending.readmissions, (cluster.now, 0))
     for moments in (
-        *(pending.revived, pending.unlisted, pending.orphaned_overrides),
+        *(pending.revived, pending.unlisted, pending.orphaned_overrides, pending.down_since),
         *(calendar.backing_off, calendar.lapsed_at),
     ):
         moments.update({key: moved(moment) for key, moment in moments.items()})

@@ -1,4 +1,4 @@
-"""Stops the jobs that outrun their limit or use more than they asked for."""
+"""Stops the jobs that outrun their limit, use more than they asked for, or have lost a node."""
 
 from collections.abc import Iterator
 
@@ -14,6 +14,8 @@ from wikibridge.text import format_duration
 
 ASK_AGAIN_AFTER = 120
 """How long a job that was told to stop may take over it."""
+DOWN_FOR = 300
+"""How long a node must have been down before JOBMAXSTARTTIME ends its jobs, as in Maui."""
 
 
 def stop(
@@ -111,6 +113,21 @@ def _overdue(cluster: Cluster, record: JobRecord, run: Run) -> int:
     own = record.profile.overrun
     grace = cluster.policy.jobs.max_overrun if own is None else own
     return FOREVER if grace < 0 else max(record.end + grace + 1, _may_ask_at(run))
+
+
+def on_down_nodes(cluster: Cluster) -> Iterator[Decision]:
+    """JOBMAXSTARTTIME. Every poll is followed by a cycle, so this needs no wake-up of its own."""
+    now, running = cluster.now, cluster.in_state[RunState.RUNNING]
+    started_before = now - cluster.policy.jobs.max_start_time
+    for node, since in cluster.pending.down_since.items() if started_before > 0 else ():
+        if now - since <= DOWN_FOR:
+            continue
+        for booking in cluster.planner.occupants[cluster.table.index[node]]:
+            if (record := running.get(booking.label)) and (run := record.run):
+                if run.stored.start < started_before and now >= _may_ask_at(run):
+                    why = f"its node {node} has been down for {format_duration(now - since)}"
+                    cluster.site.warn("job has lost a node", cluster.name, record.job.id, cause=why)
+                    yield Decision(stop(cluster, record, "CANCEL"), why)
 
 
 def excesses(cluster: Cluster) -> Iterator[Decision]:

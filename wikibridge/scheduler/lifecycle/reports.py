@@ -2,7 +2,7 @@
 
 from operator import attrgetter
 
-from wikibridge.model import Job, JobState, Report
+from wikibridge.model import Job, JobState, NodeState, Report
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.lifecycle import confirmation, endings, failed_starts, queueing, runs
 from wikibridge.scheduler.lifecycle.funding import Funding
@@ -63,8 +63,15 @@ def _apply_nodes(cluster: Cluster, report: Report) -> set[int]:
     cluster.intake.outdated |= table.vocabulary != vocabulary
     if flipped:
         failed_starts.lift(cluster, [table.nodes[index].name for index in flipped])
+    down_since = cluster.pending.down_since
     for name in gone:
         failed_starts.forget_node(cluster, name)
+        down_since.pop(name, None)
+    for node in report.nodes:
+        if node.state is NodeState.DOWN:
+            down_since.setdefault(node.name, cluster.now)
+        elif down_since:
+            down_since.pop(node.name, None)
     for record in cluster.started.values() if new else ():
         assert record.run
         if any(share.node in new for share in record.run.stored.placement):

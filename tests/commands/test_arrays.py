@@ -95,3 +95,12 @@ def test_a_sweeps_tasks_are_named_by_their_indices(tmp_path):
         assert [each["id"] for each in office.json("checkjob", sweep)] == ids
         assert office.json("checkjob", f"{sweep}[7]")["id"] == ids[1]
         assert [each["id"] for each in office.json("canceljob", f"{sweep}[6-9]")] == ids[1:]
+        assert "2 of 2 jobs failed" in office.refusal("wait", f"{sweep}[6-9]")
+        failed = office.json("tasks", "--failed", f"{sweep}_[5-7]")["tasks"]
+        assert [task["index"] for task in failed] == [7]
+        office.out("schedctl", "-r")
+        assert [task["state"] for task in office.json("wait", f"{sweep}[5]")["tasks"]] == [
+            "succeeded"
+        ]
+        assert "names no task" in office.refusal("wait", f"{sweep}[6]")
+        assert "no range" in office.refusal("retry", f"{sweep}[7]")

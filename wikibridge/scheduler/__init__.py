@@ -39,6 +39,7 @@ from wikibridge.scheduler.results import (
     SchedulerError,
 )
 from wikibridge.scheduler.scheduler import Scheduler
+from wikibridge.scheduler.state.job_arrays import read_elements
 from wikibridge.scheduler.state.stored import (
     AdminReservation,
     Changes,
@@ -80,4 +81,5 @@ __all__ = [
     "StoredRun",
     "Survey",
     "plugin_name",
+    "read_elements",
 ]

@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from wikibridge.cli.tools import sweeps
+from wikibridge.errors import WikibridgeError
 from wikibridge.text import counted
 
 
@@ -16,6 +17,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     queue, sweep = sweeps.connect(args, args.sweep)
+    if sweeps.is_range(sweep):
+        raise WikibridgeError(f"retry takes all the failed tasks of a sweep, and no range: {sweep}")
     receipt = queue.retry(sweep, time=args.time, memory=args.memory, max_fails=args.max_fails)
     print(f"{counted(len(receipt.ids), 'task')} queued again", file=sys.stderr)
     return sweeps.acknowledge(args, queue, receipt, receipt.sweep)

@@ -12,14 +12,14 @@ _WIDEST = 60
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="ID", help="a sweep, such as s12, or a job")
+    parser.add_argument("name", metavar="ID", help="a job, or a sweep such as s12 or 's12[4-6]'")
     parser.add_argument("--failed", action="store_true", help="only those that failed")
     sweeps.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     queue, name = sweeps.connect(args, args.name)
-    tasks = queue.tasks(name, only_failed=args.failed)
+    tasks = sweeps.named_tasks(queue, name, only_failed=args.failed)
     if args.json:
         client.print_json({"tasks": sweeps.for_json(tasks)})
     elif tasks:

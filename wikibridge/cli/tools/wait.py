@@ -9,7 +9,9 @@ from wikibridge.errors import WikibridgeError
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "It exits 0 if all succeeded. Interrupting it cancels nothing."
-    parser.add_argument("names", nargs="+", metavar="ID", help="a sweep, such as s12, or a job")
+    parser.add_argument(
+        "names", nargs="+", metavar="ID", help="a job, or a sweep such as s12 or 's12[4-6]'"
+    )
     sweeps.add_options(parser)
 
 
@@ -19,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
         queue, name = sweeps.connect(args, word)
         if (result := sweeps.watch(queue, name)).failed:
             complaints.append(sweeps.complaint(name, result))
-        tasks += sweeps.for_json(queue.tasks(name)) if args.json else []
+        tasks += sweeps.for_json(sweeps.named_tasks(queue, name)) if args.json else []
     if args.json:
         client.print_json({"tasks": tasks})
     if complaints:

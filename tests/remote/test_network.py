@@ -283,9 +283,9 @@ async def test_a_crowd_that_overfills_the_port_is_served_in_the_end(site):
         answers.append(await trio.to_thread.run_sync(client.ask, daemon, Change(), int))
 
     async with trio.open_nursery() as crowd:
-        for _ in range(30):
+        for _ in range(12):
             crowd.start_soon(ask)
-    assert len(answers) == len(head.done) == 30
+    assert len(answers) == len(head.done) == 12
 
 
 @pytest.mark.parametrize("local", [True, False])

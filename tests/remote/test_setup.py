@@ -12,7 +12,7 @@ from wikibridge.net.tls import server_context
     "text",
     [
         None,
-        "SERVERHOST head1 192.0.2.7\nUSERCFG[u] MAXJOB=1 \\",
+        "SERVERHOST 192.0.2.7\nUSERCFG[u] MAXJOB=1 \\",
         "SERVERHOST head\nCLIENTAUTH MUNGE\nSERVERBIND ::\nTLSCERTFILE a.crt\nTLSKEYFILE a.key",
     ],
 )

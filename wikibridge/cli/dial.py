@@ -86,11 +86,13 @@ class Dialler:
             threading.Thread(target=self._attempt, args=(address, delay), daemon=True).start()
 
     def _attempt(self, address: Address, delay: float) -> None:
+        spread = RETRY_INTERVAL
         while True:
             time.sleep(delay)
             outcome = self._try(address)
-            # A crowd must not come back all at once.
-            delay = random.uniform(0, 2 * RETRY_INTERVAL)
+            # A crowd that came back at the same pace would keep pushing itself out.
+            spread = min(2 * spread, self._settings.client_timeout / 8)
+            delay = random.uniform(0, spread)
             # Without TLS, the likely cause is that the daemon has waited in vain for it.
             crowded = isinstance(outcome, _HungUpError) and self._tls
             if not (crowded and self._has_time(delay)):

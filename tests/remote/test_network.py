@@ -260,8 +260,13 @@ async def test_a_request_that_got_no_answer_goes_to_no_other_host(site, behaviou
     monkeypatch.setattr(dial, "HEAD_START", 30)
     first, second = await site.head(), await site.head()
     first.behaviour = behaviour
+    config = site.config(f"{TLS}SERVERHOST {first.address} {second.address}")
+    # Only the wait for the answer is short, so that a slow machine still has time to dial.
+    daemon = client.find_daemon(argparse.Namespace(config=config))._replace(timeout=0.2)
     with pytest.raises(WikibridgeError, match="check whether it did"):
-        await site.ask(first.address, second.address, text=TLS + "CLIENTTIMEOUT 3")
+        await trio.to_thread.run_sync(client.tell, daemon, Change())
+    while not first.done:
+        await trio.sleep(0.01)
     assert (first.done, second.done) == ([""], [])
 
 

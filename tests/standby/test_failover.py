@@ -25,8 +25,10 @@ QUICK = "TAKEOVERTIME 3\n"
 NODES = ["n1:STATE=Idle;CPROC=64;"]
 
 
-def test_no_fault_loses_or_doubles_anything(server, tmp_path):
-    faults = ["kill", "freeze", "restart", "cut"]
+@pytest.mark.parametrize(
+    "faults", [["kill"], pytest.param(["freeze", "restart", "cut", "kill"], marks=thorough)]
+)
+def test_no_fault_loses_or_doubles_anything(server, tmp_path, faults):
     assert [fault for fault, _ in run_rounds(tmp_path, server, faults, QUICK)] == faults
 
 
@@ -51,7 +53,8 @@ class Freezer(ScriptedManager):
         return sum(self.command in request for request in self.requests)
 
 
-@pytest.mark.parametrize("command", ["STARTJOB", pytest.param("CANCELJOB", marks=thorough)])
+@thorough
+@pytest.mark.parametrize("command", ["STARTJOB", "CANCELJOB"])
 def test_a_frozen_leader_wakes_and_sends_nothing_more(server, tmp_path, command):
     names = [str(number) for number in range(20)]
     with Freezer(NODES) as manager, ThreadPoolExecutor(1) as pool:
@@ -177,7 +180,7 @@ def test_a_local_queue_stays_on_its_host(server, tmp_path):
         standby.start().becomes("leader").until_up()
 
 
-@pytest.mark.parametrize("abstract", [False, True])
+@pytest.mark.parametrize("abstract", [False, pytest.param(True, marks=thorough)])
 def test_systemd_hears_that_a_daemon_is_ready_though_its_database_is_away(tmp_path, abstract):
     address = f"@{tmp_path}" if abstract else str(tmp_path / "notify")
     config = f"RMCFG[a] TYPE=LOCAL\nSTATEDB postgresql://u:{PASSWORD}@127.0.0.1:{free_port()}/x"

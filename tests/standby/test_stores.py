@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import time
 from types import SimpleNamespace
 
@@ -215,7 +216,7 @@ def test_a_folder_that_has_used_statedb_does_not_start_afresh_without_it(server,
             pass
 
     trio.run(start, shared)
-    with pytest.raises(StoreError, match=f"has kept its state in {database}"):
+    with pytest.raises(StoreError, match=re.escape(f"has kept its state in {database}")):
         trio.run(start, plain)
     with store.open_store(tmp_path) as opened:
         opened.write(Changes({"bank": Balance("lab")}, []))

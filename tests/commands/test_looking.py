@@ -166,6 +166,12 @@ def test_fairshare_shows_usage_and_targets(recorded):
     assert re.search(r"alice\* +8\d\.\d\d +25.00", recorded.out("diagnose", "-f"))
 
 
+def test_diagnose_gives_no_empty_table_for_a_name_that_it_does_not_know(recorded):
+    assert "-f takes user" in recorded.refusal("diagnose", "-f", "alice")
+    assert "partition nope" in recorded.refusal("diagnose", "-t", "nope")
+    assert "alice" in recorded.out("diagnose", "-f", "user")
+
+
 def test_nothing_reveals_the_key(recorded):
     shown = recorded.out("showconfig", "-v") + recorded.out("diagnose")
     assert re.search("RESERVATIONDEPTH +2", shown)

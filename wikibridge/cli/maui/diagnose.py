@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 from wikibridge.cli import client, display
 from wikibridge.cli.maui import checkjob, cluster_tables, credential_tables, diagnosis
@@ -64,6 +64,8 @@ def run(args: argparse.Namespace) -> int:
         case "fairshare":
             table = client.ask(server, requests.ShowFairshare(), views.FairshareTable)
             kind = args.name.lower().replace("acct", "account")
+            if kind not in ("", *get_args(requests.Credential)):
+                raise WikibridgeError("-f takes user, group, acct, class or qos")
             table.shares = [share for share in table.shares if kind in ("", share.kind)]
             whole(table, diagnosis.fairshare)
         case "queue":
@@ -86,6 +88,8 @@ def run(args: argparse.Namespace) -> int:
         case "partitions" | "frames":
             nodes = display.rows(server, requests.ShowNodes(), views.NodeRow)
             inside = [node for node in nodes if args.name in ("", "ALL", node.partition)]
+            if not inside and args.name not in ("", "ALL"):
+                raise WikibridgeError(f"no node is in partition {args.name}")
             whole(inside, getattr(cluster_tables, args.subject))
         case _:
             whole(client.ask(server, Health(), DaemonHealth), diagnosis.health)

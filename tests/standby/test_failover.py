@@ -25,10 +25,9 @@ QUICK = "TAKEOVERTIME 3\n"
 NODES = ["n1:STATE=Idle;CPROC=64;"]
 
 
-@pytest.mark.parametrize(
-    "faults", [["kill"], pytest.param(["freeze", "restart", "cut", "kill"], marks=thorough)]
-)
-def test_no_fault_loses_or_doubles_anything(server, tmp_path, faults):
+@thorough
+def test_no_fault_loses_or_doubles_anything(server, tmp_path):
+    faults = ["kill", "freeze", "restart", "cut"]
     assert [fault for fault, _ in run_rounds(tmp_path, server, faults, QUICK)] == faults
 
 

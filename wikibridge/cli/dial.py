@@ -86,7 +86,7 @@ class Dialler:
             threading.Thread(target=self._attempt, args=(address, delay), daemon=True).start()
 
     def _attempt(self, address: Address, delay: float) -> None:
-        spread = RETRY_INTERVAL
+        spread: float = RETRY_INTERVAL
         while True:
             time.sleep(delay)
             outcome = self._try(address)

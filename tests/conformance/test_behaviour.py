@@ -120,8 +120,9 @@ def test_a_bug_is_found(bug, name):
     [
         ("CANCELJOB leaves the timer", "life.timers"),
         ("SUSPENDJOB leaves the timer", "life.lasts"),
-        ("REQUEUEJOB leaves the timer", "life.lasts"),
-        ("RESUMEJOB leaves the timer", "life.completes"),
+        ("the first run's timer ends the second", "life.afresh"),
+        ("RESUMEJOB leaves the timer", "life.fails"),
+        ("an end keeps its nodes' times", "view.update-time"),
         ("failure reads as success", "life.fails"),
         ("failure is Removed", "life.fails"),
         ("an end clears the start time", "life.record"),
@@ -167,6 +168,7 @@ def test_each_check_of_the_model_is_decided_or_says_what_it_needs():
     assert {name: re.search(r"--[\w-]+", reason)[0] for name, reason in reasons.items()} == {
         "life.held": "--job",
         "life.completes": "--short-job",
+        "life.afresh": "--short-job",
         "life.timers": "--short-job",
         "life.fails": "--failing-job",
         "life.five-minutes": "--seconds",

@@ -101,7 +101,10 @@ class Toy(Peer):
         status = 3 * (name == "8" and not self.has("failure reads as success"))
         state = "Removed" if status and self.has("failure is Removed") else "Completed"
         fields = {"STARTTIME": 0} if self.has("an end clears the start time") else {}
+        stamps = {node: record["UPDATETIME"] for node, record in self.nodes.items()}
         self.move(name, state, "an end", EXITCODE=status, **fields)
+        for node, stamp in stamps.items() if self.has("an end keeps its nodes' times") else ():
+            self.nodes[node]["UPDATETIME"] = stamp
 
     def answer(self, request):
         if not self.has("keeps backslashes"):
@@ -227,7 +230,9 @@ class Toy(Peer):
         if name not in ("6", "7", "8") or self.has(f"{command} leaves the timer"):
             return
         now = trio.current_time()
-        if command in ("STARTJOB", "RESUMEJOB"):
+        if command == "STARTJOB" and self.has("the first run's timer ends the second"):
+            self.ends[name] = self.left.setdefault((name, "end"), now + 5)
+        elif command in ("STARTJOB", "RESUMEJOB"):
             self.ends[name] = now + (5 if command == "STARTJOB" else self.left[name])
         elif name in self.ends:
             self.left[name] = self.ends.pop(name) - now

@@ -58,13 +58,13 @@ class Check(Enum):
     SIGNATURE_CLOCK = SHOULD, _SLURM, "The time stamp is the present, within 300 s of our clock."
     SIGNATURE_VERIFIED = SHOULD, _SLURM, "A request that is not signed with the key is refused."
     SIGNATURE_EXPIRES = SHOULD, _SLURM, "A request that is stamped over 300 s off is refused."
-    SIGNATURE_REFUSAL = SHOULD, _OURS, "Such a refusal is -422 or -350, and is not signed."
+    SIGNATURE_REFUSAL = SHOULD, _OURS, "A bad signature gets -422 and a bad stamp -350, unsigned."
     SIGNATURE_ACCEPTS = SHOULD, _OURS, "Any AUTH, a final NUL and a stamp within 300 s are taken."
 
     REPLY_STATUS = MUST, _SPEC, "A reply begins with `SC=<code>`."
     REPLY_LISTING = MUST, _SPEC, "A poll gets `SC=0 ARG=<count>`, with `#` before any records."
     REPLY_COUNT = MUST, _SPEC, "The count is the number of records."
-    REPLY_FORM = SHOULD, _OURS, "It has `RESPONSE=` and plain text, or `#` after its count."
+    REPLY_FORM = SHOULD, _OURS, "A reply has an unescaped `RESPONSE=`, or `#` after its count."
     REPLY_NODES = SHOULD, _MAUI, "At least one node is listed."
 
     RECORD_ID = MUST, _SPEC, "A record begins with `<id>:`."
@@ -72,9 +72,9 @@ class Check(Enum):
     RECORD_FORM = SHOULD, _SPEC, "A record is UTF-8, names one node or job, and ends with `;`."
 
     ESCAPE_HASH = MUST, _SPEC, "A `#` in a value has a backslash before it."
-    ESCAPE_SEMICOLON = MUST, _SPEC, "A `;` in a value has one, so each item is `FIELD=value`."
-    ESCAPE_COLON = SHOULD, _SPEC, "A `:` in a value that is not a list has one."
-    ESCAPE_BACKSLASH = SHOULD, _SPEC, "A backslash in a value has one."
+    ESCAPE_SEMICOLON = MUST, _SPEC, "A `;` in a value has a backslash before it."
+    ESCAPE_COLON = SHOULD, _SPEC, "A `:` in a value that is not a list has a backslash before it."
+    ESCAPE_BACKSLASH = SHOULD, _SPEC, "A backslash in a value is doubled."
 
     FIELD_STATE = MUST, _SPEC, "Every record has STATE."
     FIELD_KNOWN_STATE = MUST, _SPEC, "STATE is one of the protocol's words, in its letter case."
@@ -100,12 +100,12 @@ class Check(Enum):
 
     ERROR_NO_FALSE_SUCCESS = MUST, _SPEC, "A command that is not understood never succeeds."
     ERROR_UNKNOWN_COMMAND = SHOULD, _SPEC, "An unknown command gets `SC=<negative> RESPONSE=...`."
-    ERROR_MALFORMED = SHOULD, _SLURM, "So does a query whose argument makes no sense."
+    ERROR_MALFORMED = SHOULD, _SLURM, "A request that makes no sense gets a refusal with a reason."
     ERROR_ABANDONED = SHOULD, _OURS, "It outlasts a scheduler that gives a connection up."
     ERROR_SURVIVES = SHOULD, _SLURM, "The manager still answers after all these requests."
 
     VIEW_AGREE = MUST, _OURS, "Queries by time and by id say what a full listing says."
-    VIEW_DETAILS = SHOULD, _OURS, "They and pushes also agree on texts, and on the other times."
+    VIEW_DETAILS = SHOULD, _OURS, "Queries and pushes also agree on texts and SUSPENDTIME."
     VIEW_COMPLETE = MUST, _OURS, "A full listing has every node and every unfinished job."
     VIEW_CHANGES = MUST, _SPEC, "A query with a time lists every record that has changed since."
     VIEW_PUSHES = MUST, _INBOUND, "The last push of a record says what a full listing says."
@@ -122,8 +122,9 @@ class Check(Enum):
     LIFE_CANCEL_WALLCLOCK = MUST, _SPEC, "CANCELJOB with `TYPE=WALLCLOCK` ends a running job."
     LIFE_HELD = MUST, _SPEC, "CANCELJOB ends a job in Hold, which no other command moves."
     LIFE_COMPLETES = MUST, _OURS, "A job that ends by itself is Completed, and says when."
-    LIFE_FAILS = MUST, _OURS, "So is one that fails, and its EXITCODE is not 0."
+    LIFE_FAILS = MUST, _OURS, "A job that fails is Completed, with an EXITCODE other than 0."
     LIFE_TIMERS = MUST, _OURS, "A job that was cancelled stays so when it would have ended."
+    LIFE_AFRESH = SHOULD, _OURS, "A job that was requeued runs for its whole time again."
     LIFE_SPELLING = SHOULD, _OURS, "A command may have escapes, any order of tasks, and no TYPE."
     LIFE_OPTIONAL = SHOULD, _SPEC, "An optional command is always refused, or does what it says."
     LIFE_LASTS = MUST, _OURS, "A job stays as the last command left it, or ends by itself."
@@ -133,7 +134,7 @@ class Check(Enum):
     LIFE_RECORD = SHOULD, _OURS, "The rest of the record is as the command leaves it."
     LIFE_ENDING = MUST, _OURS, "A job's end is pushed or stays listed, and a cancel is no success."
     LIFE_KEPT = SHOULD, _OURS, "A job that has ended stays listed, unchanged, while the run lasts."
-    LIFE_FIVE_MINUTES = SHOULD, _OURS, "It stays for five minutes."
+    LIFE_FIVE_MINUTES = SHOULD, _OURS, "A job that has ended stays listed for five minutes."
     LIFE_RELEASE = MUST, _OURS, "A node gets back the processors that a job held, and keeps CPROC."
     LIFE_NODES = SHOULD, _OURS, "A node's state and free amounts follow its jobs."
     LIFE_SECOND_START = MUST, _SPEC, "STARTJOB does not succeed on a running job."
@@ -145,7 +146,7 @@ class Check(Enum):
         _OURS,
         "A start with a wrong count of tasks, or no room, is refused.",
     )
-    LIFE_UNFIT_RESUME = SHOULD, _OURS, "So is a resume while other jobs have the processors."
+    LIFE_UNFIT_RESUME = SHOULD, _OURS, "A resume on processors that are taken is refused."
     LIFE_CODES = SHOULD, _OURS, "A refusal's code tells truly whether to try again later."
     LIFE_REPEAT = SHOULD, _SLURM, "A command that is already done is refused."
     LIFE_REFUSAL = MUST, _OURS, "A command that is refused, or should be, changes nothing."

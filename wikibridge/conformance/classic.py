@@ -179,12 +179,12 @@ class ClassicPeer(Peer):
             return envelope
         if envelope.time is None:
             hint = ""
-            if envelope.payload.startswith(b"SC=-"):
-                of_key = (
-                    envelope.payload.startswith((b"SC=-422", b"SC=-350")) or not self.tells_time
-                )
+            if envelope.payload.startswith(b"SC=-") and not self.tells_time:
                 hint = ", and is a refusal: the keys or the clocks may differ"
-                hint = hint if of_key else ": only the refusal of a bad signature may be bare"
+            elif envelope.payload.startswith((b"SC=-422", b"SC=-350")):
+                hint = ", and refuses a good signature"
+            elif envelope.payload.startswith(b"SC=-"):
+                hint = ": only the refusal of a bad signature may be bare"
             raise exchange.breach(Check.SIGNATURE_ENVELOPE, f"the reply is not signed{hint}")
         findings.ran(Check.SIGNATURE_ENVELOPE, Check.SIGNATURE_CHECKSUM)
         if not is_signed(exchange.body, self.key):

@@ -106,7 +106,9 @@ class RecordChecker:
         if _LONE_BACKSLASH.match(text):
             problems.append((Check.ESCAPE_BACKSLASH, f"{name}={quoted(text)} loses a backslash"))
         if field.format in _AMOUNTS and isinstance(value, int) and value >> 31:
-            problems.append((Check.FIELD_VALUES, f"{name}={value} overflows in Maui"))
+            problems.append(
+                (Check.FIELD_VALUES, f"{name}={value} overflows in Maui; is its unit right?")
+            )
         if field.format is values.TEXT and field.name not in _COLONS_SEPARATE:
             if split_unescaped(text, ":") != [text]:
                 problems.append((Check.ESCAPE_COLON, f"{name}={quoted(text)} has a bare colon"))

@@ -157,7 +157,8 @@ class Run:
             findings.note(breach)
         if self._peer.lost:
             reason = "the manager had stopped answering; --polls-only asks less of it"
-            findings.skip(reason, *_group("life", "query", "view"))
+            reason = "it did not dial again" if self._was_cut_off() else reason
+            findings.skip(reason, *_group("life", "query", "view", "error", "inbound"))
         findings.skip("it pushed nothing while it was driven", Check.VIEW_PUSHES)
         findings.skip("it does not push what commands do", Check.VIEW_ALL_PUSHED)
         # A manager that has not come back from a cut has not died of a request.

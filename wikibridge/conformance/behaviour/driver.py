@@ -9,8 +9,16 @@ import trio
 from wikibridge.conformance.behaviour.history import Step
 from wikibridge.conformance.behaviour.jobs import Blame, Subject
 from wikibridge.conformance.behaviour.mover import Mover
-from wikibridge.conformance.behaviour.moves import CUT_SHORT, SPARE, TRUSTING, WAY_TO, WITNESS, Move
-from wikibridge.conformance.behaviour.placement import elsewhere, lacking_room, place
+from wikibridge.conformance.behaviour.moves import (
+    CUT_SHORT,
+    FAILING,
+    SPARE,
+    TRUSTING,
+    WAY_TO,
+    WITNESS,
+    Move,
+)
+from wikibridge.conformance.behaviour.placement import apart, elsewhere, lacking_room, place
 from wikibridge.conformance.behaviour.roster import DISPLACING, should_wait
 from wikibridge.conformance.behaviour.sender import TIMEOUTS_TO_SETTLE, Sender
 from wikibridge.conformance.behaviour.trials import Trials
@@ -63,6 +71,10 @@ class Driver:
         self._observer.conclude()
         reason = "no suspended job had its processors taken: name jobs that together fill a node"
         self._findings.skip(reason, Check.LIFE_UNFIT_RESUME)
+        if self._spare and self._spare.last_placement:
+            self._findings.skip(
+                "its job was started, which should have been refused", *SPARE.checks
+            )
 
     async def _clear_up(self, interrupted: bool) -> None:
         """However the run has ended, cancel the jobs that remain, or say which those are."""
@@ -187,7 +199,7 @@ class Driver:
         if not self._observer.nodes.settled:
             return True  # A trial may have done that, which the next move would hide.
         if not subject.pending:
-            await self._close_account(job.id)
+            await self._close_account(job.id, thorough=not subject.hurried)
         if subject.pending or subject.lost or subject.job.state is not job.state:
             return True
         if self._is_time_to_cut(move):
@@ -200,6 +212,8 @@ class Driver:
         job, poll = subject.job, self._observer.poll
         if subject.made:
             return elsewhere(job, poll, self._options, subject.last_placement)
+        if subject.route is FAILING:
+            return apart(job, poll, self._options)
         witness = self._subjects[0]
         displaces = subject.route in DISPLACING and witness.route is WITNESS and not subject.polite
         displacing = witness.job.id if displaces and not witness.lost else ""
@@ -211,7 +225,7 @@ class Driver:
         """Each kind of move is watched in full once, and briefly after that."""
         watch = self._options.watch
         if subject.route.short:
-            return 0 if move.after is JobState.RUNNING else 1.5 * watch
+            return 1.5 * watch if move in (Move.SUSPEND, Move.CANCEL) else 0
         if subject.route is TRUSTING and move is Move.START:
             return 2 * watch  # No other job is left alone for so long after its start.
         # The others wait for the witness to start, and one of them will be watched in its place.
@@ -270,11 +284,11 @@ class Driver:
                 return f"job {job.id} may not start again yet"
         return ""
 
-    async def _close_account(self, job: str) -> None:
+    async def _close_account(self, job: str, *, thorough: bool = True) -> None:
         """Compare every view now that the last move has had time, and count changes afresh."""
         earlier = self._observer.poll
         # A slow manager gets the many queries of that only now and then.
-        if not job or trio.current_time() >= self._next_comparison:
+        if not job or (thorough and trio.current_time() >= self._next_comparison):
             began = trio.current_time()
             await self._observer.compare_views(job, thorough=True)
             self._next_comparison = began + (trio.current_time() - began) / _COMPARING_SHARE

@@ -28,6 +28,8 @@ class History:
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
         self.steps: list[Step] = []
+        self.nodes_of: dict[str, set[str]] = {}
+        """Where each job was last started."""
         self.suspects: set[str] = set()
         """The jobs whose moves have been the first to break a MUST."""
 
@@ -43,7 +45,8 @@ class History:
     ) -> None:
         """Report a breach that `query` shows, with the steps that changed `job` and the culprit's.
 
-        With neither, the sequence is that of the job that was changed last.
+        If `job` is a node, or neither is given, the sequence is that of the job that was changed
+        last, on that node if there is one.
         """
         past = self.steps
         while culprit and past[-1] is not culprit:
@@ -51,7 +54,8 @@ class History:
         changes = [step for step in past if step.effective]
         jobs = {job, culprit.job if culprit else ""}
         if changes and not culprit and not any(step.job == job for step in changes):
-            jobs = {changes[-1].job}
+            there = [step for step in changes if job in self.nodes_of.get(step.job, ())]
+            jobs = {(there or changes)[-1].job}
         if check.level == MUST and not self.findings.has_failed(check):
             self.suspects |= jobs
         steps = (s for s in past if s is culprit or (s.effective and s.job in jobs))

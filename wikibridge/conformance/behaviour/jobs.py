@@ -8,12 +8,14 @@ from typing import NamedTuple
 import trio
 from msgspec.structs import replace
 
+from wikibridge.conformance.behaviour.differences import difference
 from wikibridge.conformance.behaviour.effects import Change, departures, own_ending
 from wikibridge.conformance.behaviour.history import History, Step
 from wikibridge.conformance.behaviour.moves import CUT_SHORT, FAILING, STARTED, Move, Route
 from wikibridge.conformance.checks import MUST, Check
 from wikibridge.conformance.cluster import ALL_JOBS
 from wikibridge.conformance.listings import ListedRecord
+from wikibridge.conformance.options import SHORT_SECONDS
 from wikibridge.conformance.records import Problem
 from wikibridge.model import Job, JobState, Placement
 
@@ -73,8 +75,9 @@ class Subject:
 
     @property
     def hurried(self) -> bool:
-        """Whether it would soon end by itself."""
-        return self.route.short and self.job.state is JobState.RUNNING
+        """Whether it would soon end by itself, or must start again before its first run would."""
+        requeued = self.job.state is JobState.IDLE and bool(self.made)
+        return self.route.short and (requeued or self.job.state is JobState.RUNNING)
 
     @property
     def active(self) -> bool:
@@ -135,7 +138,8 @@ class JobJudge:
         elif job.state in (subject.job.state, JobState.RUNNING) and waited < pending.patience:
             return  # A job that is on its way out of a node may show as running.
         elif move.modifies:
-            message = f"has WCLIMIT={job.wclimit} and ACCOUNT={job.account} {waited:.0f} s later"
+            how = difference(job, replace(job, wclimit=before.wclimit, account=before.account))
+            message = f"has {how or f'STATE={job.state}'}, {waited:.0f} s later"
             self._fail(subject, check, message, entry)
         else:
             if not (pending.mistaken and job.state.finished):
@@ -151,6 +155,9 @@ class JobJudge:
         """The job has ended by itself, after the move `last`."""
         route, known = subject.route, self._tells_time or bool(entry.updated)
         change = Change(subject.job, job, Move.END, last.earliest, max(now, entry.updated), known)
+        self._history.steps.append(
+            Step(job.id, f"job {job.id} runs on".encode(), None, True, "it ends")
+        )
         problems = [*own_ending(change, slurm=self._slurm)]
         if route.short and route is not CUT_SHORT:
             self._findings.ran(check := route.checks[0])
@@ -160,6 +167,15 @@ class JobJudge:
             elif bool(job.exit_code) != (route is FAILING) and not self._slurm:
                 how = "failing" if route is FAILING else "succeeding"
                 problems.append((check, f"was named as {how}, and has EXITCODE={job.exit_code}"))
+            if (
+                job.start_time
+                and job.completion_time
+                and (JobState.RUNNING, Move.REQUEUE) in subject.made
+            ):
+                self._findings.ran(Check.LIFE_AFRESH)
+                if (ran := job.completion_time - job.start_time) < SHORT_SECONDS - 1:
+                    message = f"takes {SHORT_SECONDS} s, and ended {ran} s after its second start"
+                    problems.append((Check.LIFE_AFRESH, message))
         elif last.move is Move.RESUME and not route.short:
             if trio.current_time() - last.sent_at < _AT_ONCE:
                 problems.append((Check.LIFE_RECORD, "ended as soon as it was resumed"))
@@ -177,6 +193,7 @@ class JobJudge:
             problems = []
             if subject.last_move:
                 self._judge_end(subject, subject.last_move, entry, job, now)
+            subject.changed_at = trio.current_time()
         else:
             since = trio.current_time() - subject.changed_at
             when = f" {since:.0f} s before" if subject.made else ""

@@ -124,12 +124,15 @@ ROUTES = (
 )
 """Those of the Idle jobs."""
 HELD = Route((Move.CANCEL,), (Check.LIFE_HELD,))
-# A short job is kept in each state for longer than it runs, so that a timer left behind fires.
+# A timer that a command leaves behind fires while its short job runs again, or rests.
 COMPLETING = Route(
-    (Move.START, Move.REQUEUE, Move.START, *_PAUSE, Move.END), (Check.LIFE_COMPLETES,), short=True
+    (Move.START, Move.REQUEUE, Move.START, Move.END),
+    (Check.LIFE_COMPLETES, Check.LIFE_AFRESH),
+    short=True,
 )
 CUT_SHORT = Route((Move.START, Move.CANCEL), (Check.LIFE_TIMERS,), short=True)
-FAILING = Route((Move.START, Move.END), (Check.LIFE_FAILS,), short=True)
+FAILING = Route((Move.START, *_PAUSE, Move.END), (Check.LIFE_FAILS,), short=True)
+"""Its job has nodes to itself if it can, so that no command hides what its end does to them."""
 WAY_TO = {
     JobState.IDLE: (),
     JobState.RUNNING: (Move.START,),

@@ -57,7 +57,7 @@ class NodeJudge:
             began, cause = since[check, name] = self._since.get((check, name), (now, blame))
             if now - began >= self._patience:
                 self._failed.add(check)
-                job = self._users[name].id if name in self._users else name
+                job = name
                 step = cause.step if cause else None
                 if cause and not cause.step.effective:
                     if name in self._users or name.encode() in cause.step.request:

@@ -63,12 +63,11 @@ class Observer:
 
     async def look(self, blame: Blame | None = None) -> None:
         """Take a full listing and judge it. `blame` is the step just taken. Raises BreachError."""
+        asked_before = self._asked_at
         self._asked_at = self._views[0].earliest(), self._views[1].earliest()
         self._pushes_before = len(self._peer.pushes)
         earlier, poll = self.poll, await self._take_poll()
         self.poll = poll
-        for stamps, old, new in zip(self._stamps, earlier.listings, poll.listings, strict=False):
-            stamps.judge(old, new, blame)
         for views, pushes, listing in zip(self._views, self._pushes, poll.listings, strict=True):
             views.learn_clock(listing)
             pushes.see(listing)
@@ -76,6 +75,9 @@ class Observer:
         for subject in self._subjects:
             if not subject.lost:
                 self._jobs.judge(subject, poll.job_listing.get(subject.job.id), now, blame)
+        listings = zip(self._stamps, earlier.listings, asked_before, poll.listings, strict=False)
+        for stamps, old, asked_at, new in listings:
+            stamps.judge(old, asked_at, new, blame)
         self._bystanders.judge(poll, blame, now)
         self.nodes.judge(poll, blame)
 

@@ -89,6 +89,15 @@ def elsewhere(job: Job, poll: Poll, options: Options, earlier: Placement) -> Pla
     return tasks
 
 
+def apart(job: Job, poll: Poll, options: Options) -> Placement:
+    """Place a job on nodes that have no other, if there are such."""
+    taken = {
+        s.node for other in poll.jobs.values() if other.state in STARTED for s in other.placement
+    }
+    empty = tuple(node.name for node in allowed_nodes(poll, options) if node.name not in taken)
+    return (empty and place(job, poll, replace(options, nodes=empty))) or place(job, poll, options)
+
+
 def lacking_room(job: Job, poll: Poll) -> set[str]:
     """The nodes on which a suspended job's processors are held by others."""
     needs = holding(replace(job, state=JobState.RUNNING)).items()

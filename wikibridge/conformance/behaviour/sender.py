@@ -75,6 +75,7 @@ class Sender:
         patience = self.peer.timeout * (1 if failed else timeouts)
         tasks = tasks if move is Move.START else ()
         subject.last_placement = tasks or subject.last_placement
+        self.history.nodes_of[subject.job.id] = {share.node for share in subject.last_placement}
         subject.pending = Pending(move, tasks, earliest, trio.current_time(), patience, mistaken)
         subject.made.append((subject.job.state, move))
         self.observer.nodes.use(subject.job, tasks)

@@ -16,7 +16,9 @@ def respell(subject: Subject, move: Move, tasks: Placement) -> tuple[bytes, str]
         return plain.removesuffix(b" TYPE=ADMIN"), "a cancel with no TYPE"
     if move is Move.EXPIRE or (move is Move.START and subject.route is RERUN and not subject.made):
         if b"\\" not in plain:
-            escaped = plain.replace(b"ARG=", b"ARG=\\").replace(b"TASKLIST=", b"TASKLIST=\\")
+            escaped = plain.replace(b"ARG=", b"ARG=\\")
+            if move is Move.START and plain.isascii() and b" SHARES=" not in plain:
+                escaped = escaped[:-1] + b"\\" + escaped[-1:]
             return escaped, "a backslash before a character that needs none"
     elif move is Move.START and not needs_shares(tasks):
         turns = zip_longest(*([Share(share.node, 1)] * share.tasks for share in tasks))

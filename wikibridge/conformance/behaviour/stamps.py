@@ -1,8 +1,9 @@
-"""Notices an UPDATETIME that moves though its record has not changed."""
+"""Notices an UPDATETIME that moves though its record has not changed, or stays though it has."""
 
 import re
 from collections import Counter
 
+from wikibridge.conformance.behaviour.differences import difference
 from wikibridge.conformance.behaviour.history import History
 from wikibridge.conformance.behaviour.jobs import Blame
 from wikibridge.conformance.checks import Check
@@ -19,13 +20,21 @@ class StampJudge:
         self._table, self._history = table, history
         self._times: Counter[str] = Counter()
 
-    def judge(self, earlier: Listing, listing: Listing, blame: Blame | None) -> None:
+    def judge(self, earlier: Listing, asked_at: int, listing: Listing, blame: Blame | None) -> None:
+        """The manager's clock had reached `asked_at` when the earlier listing was asked for."""
         refused = blame.step if blame and blame.check is Check.LIFE_REFUSAL else None
         for name, entry in listing.items():
             old = earlier.get(name, entry)
-            if old.updated == entry.updated or _STAMP.sub(b"", old.raw) != _STAMP.sub(
-                b"", entry.raw
-            ):
+            if old.updated == entry.updated:
+                if 0 < entry.updated < asked_at - 1 and (
+                    how := difference(entry.value, old.value, ", was")
+                ):
+                    message = (
+                        f"{self._table.kind} {name} has its old UPDATETIME, and a change: {how}"
+                    )
+                    self._history.fail(Check.VIEW_UPDATE_TIME, message, name, record=entry.raw)
+                continue
+            if _STAMP.sub(b"", old.raw) != _STAMP.sub(b"", entry.raw):
                 continue
             self._times[name] += 1
             culprit = (

@@ -121,6 +121,8 @@ def test_a_bug_is_found(bug, name):
         ("CANCELJOB leaves the timer", "life.timers"),
         ("SUSPENDJOB leaves the timer", "life.lasts"),
         ("the first run's timer ends the second", "life.afresh"),
+        ("STARTJOB mistakes the time left", "life.afresh"),
+        ("RESUMEJOB mistakes the time left", "life.goes-on"),
         ("RESUMEJOB leaves the timer", "life.fails"),
         ("an end keeps its nodes' times", "view.update-time"),
         ("failure reads as success", "life.fails"),
@@ -171,9 +173,21 @@ def test_each_check_of_the_model_is_decided_or_says_what_it_needs():
         "life.afresh": "--short-job",
         "life.timers": "--short-job",
         "life.fails": "--failing-job",
+        "life.goes-on": "--failing-job",
         "life.five-minutes": "--seconds",
     }
     assert not undecided(check(Toy(inbound=True), **EVERY_KIND, seconds=320)[0])
+
+
+@pytest.mark.parametrize("age", [400, 270])
+def test_a_purge_that_counts_from_submission_is_found_with_one_old_job(age):
+    class Aged(Toy):
+        def open(self):
+            super().open()
+            for job in NAMED:
+                self.jobs[job]["QUEUETIME"] = self.now() - age * (job == "2")
+
+    assert "life.ending" in failures(check(Aged("purges by queue time"))[0])
 
 
 def test_a_slow_manager_passes():

@@ -57,7 +57,7 @@ def test_a_good_manager_passes_every_check(manager, way):
         report = inbound_report(manager.dial, jobs=tuple("2345"))
     undecided = {one.name for one in report.checks if one.status != "passed"}
     needy = {"life.held", "life.completes", "life.fails", "life.timers", "life.five-minutes"}
-    needy.add("life.afresh")
+    needy |= {"life.afresh", "life.goes-on"}
     assert undecided - {"escape.colon", "escape.backslash"} == needy, failures(report)
     states = [job.state for job in manager.cluster.jobs.values()]
     assert states == [JobState.RUNNING, *[JobState.REMOVED] * 4]

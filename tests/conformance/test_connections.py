@@ -15,7 +15,12 @@ from wikibridge.protocol.frames import encode_frame
 from wikibridge.protocol.handshake import ManagerHandshake
 
 GONE = (EOFError, trio.BrokenResourceError)
-SLOW_TO_SHOW = {"stays after a reply", "passes over a bad header", "gives up after a refusal"}
+SLOW_TO_SHOW = {
+    "stays after a reply",
+    "passes over a bad header",
+    "gives up after a refusal",
+    "dials once",
+}
 """Only a timeout shows these, so theirs is short."""
 
 
@@ -88,6 +93,8 @@ class Manager:
                     if not await self.converse(stream, buffer):
                         return
                 except GONE as error:
+                    if self.bug == "dials once":
+                        return
                     if self.bug == "dials twice" and isinstance(error, EOFError):
                         self.bug = ""
                         nursery.start_soon(self.dial, port, nursery)
@@ -155,6 +162,7 @@ async def test_a_classic_manager(nursery, bug, names):
         ("compares as much as it is given", {"inbound.verifies"}),
         ("keeps its buffer", {"inbound.redials"}),
         ("gives up after a refusal", {"inbound.redials"}),
+        ("dials once", {"inbound.returns"}),
         ("dials twice", {"inbound.redials"}),
     ],
 )

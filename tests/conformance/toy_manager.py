@@ -233,7 +233,8 @@ class Toy(Peer):
         if command == "STARTJOB" and self.has("the first run's timer ends the second"):
             self.ends[name] = self.left.setdefault((name, "end"), now + 5)
         elif command in ("STARTJOB", "RESUMEJOB"):
-            self.ends[name] = now + (5 if command == "STARTJOB" else self.left[name])
+            afresh = (command == "STARTJOB") != self.has(f"{command} mistakes the time left")
+            self.ends[name] = now + (5 if afresh else self.left.get(name, 5))
         elif name in self.ends:
             self.left[name] = self.ends.pop(name) - now
 
@@ -252,6 +253,8 @@ class Toy(Peer):
             del self.jobs[name]
         if self.has(f"soon forgets {state}"):
             self.later(2, lambda: self.jobs.pop(name))
+        if state == "Removed" and self.has("purges by queue time"):
+            self.later(job["QUEUETIME"] + 300 - self.now(), lambda: self.jobs.pop(name))
         if self.has(f"forgets {state} after 30 s"):
             self.later(30, lambda: self.jobs.pop(name))
         if not self.has(f"{command} leaves the nodes"):

@@ -75,6 +75,8 @@ class InboundPeer(Peer):
         self, acceptor: Acceptor, key: str, name: str, tls: ssl.SSLContext | None, timeout: float
     ) -> None:
         super().__init__(name or f"port {acceptor.port}", timeout)
+        self.has_returned = False
+        """It has dialled again after an orderly close."""
         self._push_bytes = 0
         self._acceptor, self._tls = acceptor, tls
         self._keys = keys_for(name, key)
@@ -160,7 +162,14 @@ class InboundPeer(Peer):
         return [self._read(body, sent, encode_frame(body), findings) for body in bodies]
 
     async def reconnect(self) -> None:
-        await self.hang_up("an orderly close")
+        try:
+            await self.hang_up("an orderly close")
+        except BreachError as breach:
+            raise BreachError(
+                Check.INBOUND_RETURNS, str(breach), breach.sent, breach.received
+            ) from None
+        self.has_returned = True
+        self.findings.ran(Check.INBOUND_RETURNS)
         await self.welcome()
 
     async def hang_up(self, how: str, last_words: bytes = b"", *, reset: bool = False) -> None:

@@ -28,6 +28,8 @@ async def check_redials(
 ) -> None:
     """`compare` judges what the manager lists on its last connection, and raises BreachError."""
     try:
+        if not peer.has_returned:
+            await peer.reconnect()
         for number, ending in enumerate(_endings(peer, findings)):
             if number < _ALWAYS or trio.current_time() < deadline:
                 await ending()

@@ -48,7 +48,7 @@ _OF_PROBES = (
     *(Check.SIGNATURE_EXPIRES, Check.SIGNATURE_VERIFIED, Check.SIGNATURE_REFUSAL),
     *(Check.SIGNATURE_ACCEPTS, Check.FRAME_PIECES, Check.FRAME_ANY, Check.FRAME_BAD_HEADER),
     *(Check.INBOUND_REDIALS, Check.INBOUND_VERIFIES, Check.INBOUND_NONCE, Check.INBOUND_OUTLIVED),
-    *(Check.LIFE_OPTIONAL, Check.LIFE_SPELLING),
+    *(Check.INBOUND_RETURNS, Check.LIFE_OPTIONAL, Check.LIFE_SPELLING),
     *(Check.VIEW_AGREE, Check.VIEW_DETAILS, Check.VIEW_CHANGES, Check.VIEW_UPDATE_TIME),
 )
 _WATCHES_IN_ALL = 13
@@ -98,11 +98,9 @@ async def check_inbound(
         try:
             await peer.open(nursery, wait, findings)
             deadline = trio.current_time() + _WATCHES_IN_ALL * options.watch
-            if (
-                await run.check()
-                and options.probes
-                and not findings.has_failed(Check.INBOUND_REDIALS)
-            ):
+            polled = await run.check()
+            late = any(map(findings.has_failed, (Check.INBOUND_RETURNS, Check.INBOUND_REDIALS)))
+            if polled and options.probes and not late:
                 await check_redials(peer, findings, run.check_memory, deadline)
             findings.skip(
                 "it did not dial again in time", Check.INBOUND_VERIFIES, Check.INBOUND_NONCE
@@ -167,7 +165,7 @@ class Run:
         return True
 
     def _was_cut_off(self) -> bool:
-        return self._peer.can_push and self._findings.has_failed(Check.INBOUND_REDIALS)
+        return self._peer.can_push and self._findings.has_failed(Check.INBOUND_RETURNS)
 
     async def check_memory(self) -> None:
         """A new connection must not find the jobs gone, or begun again. Raises BreachError."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import trio
 
 from wikibridge.conformance.behaviour.history import Step
-from wikibridge.conformance.behaviour.jobs import Blame, Subject
+from wikibridge.conformance.behaviour.jobs import FIRST_RUN_SECONDS, Blame, Subject
 from wikibridge.conformance.behaviour.mover import Mover
 from wikibridge.conformance.behaviour.moves import (
     CUT_SHORT,
@@ -225,6 +225,9 @@ class Driver:
         """Each kind of move is watched in full once, and briefly after that."""
         watch = self._options.watch
         if subject.route.short:
+            # It uses up some of its time first, which shows in the length of its next run.
+            if len(subject.made) == 1 and subject.route is not CUT_SHORT:
+                return min(watch, FIRST_RUN_SECONDS)
             return 1.5 * watch if move in (Move.SUSPEND, Move.CANCEL) else 0
         if subject.route is TRUSTING and move is Move.START:
             return 2 * watch  # No other job is left alone for so long after its start.

@@ -19,6 +19,8 @@ from wikibridge.conformance.options import SHORT_SECONDS
 from wikibridge.conformance.records import Problem
 from wikibridge.model import Job, JobState, Placement
 
+FIRST_RUN_SECONDS = 2
+"""For how long a short job runs before it is suspended or requeued."""
 _AT_ONCE = 1.5
 _ROUNDING = 1.5
 """Seconds by which the difference of two whole times can be off, with some to spare."""
@@ -72,6 +74,8 @@ class Subject:
     """The one that a listing showed at `changed_at`."""
     paused_before: int = 0
     """Its SUSPENDTIME before it was last suspended."""
+    ran_before: float = 0
+    """Seconds for which it had been running by then."""
 
     @property
     def hurried(self) -> bool:
@@ -115,6 +119,7 @@ class JobJudge:
             before = replace(before, placement=pending.placement)
         elif move is Move.SUSPEND:
             subject.paused_before = before.suspended_for
+            subject.ran_before = pending.sent_at - subject.changed_at
         before = move.modified(before)
         if (
             subject.route.short
@@ -167,20 +172,30 @@ class JobJudge:
             elif bool(job.exit_code) != (route is FAILING) and not self._slurm:
                 how = "failing" if route is FAILING else "succeeding"
                 problems.append((check, f"was named as {how}, and has EXITCODE={job.exit_code}"))
-            if (
-                job.start_time
-                and job.completion_time
-                and (JobState.RUNNING, Move.REQUEUE) in subject.made
-            ):
-                self._findings.ran(Check.LIFE_AFRESH)
-                if (ran := job.completion_time - job.start_time) < SHORT_SECONDS - 1:
-                    message = f"takes {SHORT_SECONDS} s, and ended {ran} s after its second start"
-                    problems.append((Check.LIFE_AFRESH, message))
+            problems += self._of_last_run(subject, last, job)
         elif last.move is Move.RESUME and not route.short:
             if trio.current_time() - last.sent_at < _AT_ONCE:
                 problems.append((Check.LIFE_RECORD, "ended as soon as it was resumed"))
         for check, message in problems:
             self._fail(subject, check, message, entry)
+
+    def _of_last_run(self, subject: Subject, last: Pending, job: Job) -> Iterator[Problem]:
+        """A requeue begins a short job again, and a resume does not."""
+        if not (job.start_time and job.completion_time):
+            return
+        takes = f"takes {SHORT_SECONDS} s"
+        if (JobState.RUNNING, Move.REQUEUE) in subject.made:
+            self._findings.ran(Check.LIFE_AFRESH)
+            if (ran := job.completion_time - job.start_time) < SHORT_SECONDS - 1:
+                yield Check.LIFE_AFRESH, f"{takes}, and ended {ran} s after its second start"
+        elif last.move is Move.RESUME:
+            self._findings.ran(Check.LIFE_GOES_ON)
+            # Each is too long: `earliest` errs early, and a manager may be slow to list an end.
+            ran = min(
+                job.completion_time - last.earliest, round(trio.current_time() - last.sent_at)
+            )
+            if ran >= SHORT_SECONDS and subject.ran_before >= FIRST_RUN_SECONDS:
+                yield Check.LIFE_GOES_ON, f"{takes}, and ran for {ran} s more after its resume"
 
     def _judge_rest(
         self, subject: Subject, entry: ListedRecord, job: Job, now: int, blame: Blame | None

@@ -131,7 +131,7 @@ COMPLETING = Route(
     short=True,
 )
 CUT_SHORT = Route((Move.START, Move.CANCEL), (Check.LIFE_TIMERS,), short=True)
-FAILING = Route((Move.START, *_PAUSE, Move.END), (Check.LIFE_FAILS,), short=True)
+FAILING = Route((Move.START, *_PAUSE, Move.END), (Check.LIFE_FAILS, Check.LIFE_GOES_ON), short=True)
 """Its job has nodes to itself if it can, so that no command hides what its end does to them."""
 WAY_TO = {
     JobState.IDLE: (),

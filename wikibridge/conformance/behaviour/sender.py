@@ -91,7 +91,7 @@ class Sender:
     def blame_last_step(self, breach: BreachError) -> None:
         """Report a poll that failed, with the command that came before it."""
         step, asked = self._last or (None, None)
-        if breach.check is Check.INBOUND_REDIALS:
+        if breach.check is Check.INBOUND_RETURNS:
             self.history.findings.note(breach)
             return
         gone = breach.check.group == "connection" and asked is Check.LIFE_OPTIONAL

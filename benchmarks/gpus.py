@@ -1,20 +1,23 @@
 """A seeded workload on a cluster with GPU nodes and switches, and how well it is placed.
 
-    python -m benchmarks.gpus [--command WIKIBRIDGE] [--policy NAME] [--keep FOLDER] SEED ...
+    python -m benchmarks.gpus [--config LINES] [--before PYTHON] [--keep FOLDER] SEED ...
 
-It writes an accounting log and a file of nodes, and reads the CSV of `wikibridge simulate`. So
-`--command` can be any release that has a simulator with typed nodes.
+It writes an accounting log and a file of nodes, and reads the CSV of `wikibridge simulate`.
+`--before` gives the same jobs to release 0.1 instead.
 """
 
 import argparse
 import csv
+import json
 import math
+import os
 import random
-import statistics
+import re
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import mean
 from tempfile import TemporaryDirectory
 from time import gmtime, strftime
 
@@ -41,14 +44,17 @@ class Work:
     limit: int
 
 
-def node_file():
+def machines():
+    """Each node's name, cores, MB, GPUs and switch."""
     for number in range(NODES):
-        kind = (
-            f"RealMemory=256000 Gres=gpu:a100:{GPUS}"
-            if number in GPU_NODES
-            else "RealMemory=128000"
-        )
-        yield f"NodeName=n{number:02} CPUs={CORES} {kind} Switch=s{number // LEAF}\n"
+        memory, gpus = (256000, GPUS) if number in GPU_NODES else (128000, 0)
+        yield f"n{number:02}", CORES, memory, gpus, f"s{number // LEAF}"
+
+
+def node_file():
+    for name, cores, memory, gpus, switch in machines():
+        gres = f" Gres=gpu:a100:{gpus}" if gpus else ""
+        yield f"NodeName={name} CPUs={cores} RealMemory={memory}{gres} Switch={switch}\n"
 
 
 def cpu_job(rng):
@@ -99,12 +105,39 @@ def accounting_log(jobs):
         yield f"{number}|{owner}|{times}|{job.limit // 3600}:00:00|COMPLETED|{held}\n"
 
 
-def idle_gpu_hours(rows):
+def simulated(config, jobs, folder):
+    """Each job's wait and nodes."""
+    log, nodes, site, result = (folder / n for n in ("jobs.txt", "nodes.conf", "maui.cfg", "o.csv"))
+    log.write_text("".join(accounting_log(jobs)))
+    nodes.write_text("".join(node_file()))
+    site.write_text(f"RMCFG[rm] TYPE=WIKI PORT=1\n{config}\n")
+    arguments = ["simulate", log, "--resources", nodes, "--config", site, "--csv", result]
+    command = [sys.executable, "-m", "wikibridge", *arguments]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | {"TZ": "UTC"})
+    with result.open() as file:
+        rows = sorted(csv.DictReader(file), key=lambda row: int(row["job"]))
+    if len(rows) != len(jobs) or any(row["never_ran"] for row in rows):
+        raise SystemExit("some jobs did not run")
+    return [(int(row["wait_s"]), re.findall(r"(\S+):", row["nodes"])) for row in rows]
+
+
+def before(python, config, jobs):
+    """As `simulated`, by release 0.1."""
+    works = [asdict(job) | {"submit": BEGINNING + job.submit} for job in jobs]
+    command = [python, "-I", Path(__file__).with_name("gpus_before.py")]
+    output = subprocess.check_output(
+        command, input=json.dumps([config, [*machines()], works]).encode()
+    )
+    starts = zip(works, json.loads(output), strict=True)
+    return [(start - work["submit"], nodes) for work, (start, nodes) in starts]
+
+
+def idle_gpu_hours(waits):
     """GPU-hours for which GPUs stood idle while some job that needs them waited."""
     events = []
-    for row in rows:
-        submit, start, end, gpus = (int(row[key]) for key in ("submit", "start", "end", "gpus"))
-        events += (submit, 1, 0), (start, -1, gpus), (end, 0, -gpus)
+    for job, wait in waits:
+        start = job.submit + wait
+        events += (job.submit, 1, 0), (start, -1, job.gpus), (start + job.runtime, 0, -job.gpus)
     idle = waiting = used = last = 0
     for moment, queued, taken in sorted(events):
         idle += (moment - last) * (GPUS * len(GPU_NODES) - used) * (waiting > 0)
@@ -112,49 +145,43 @@ def idle_gpu_hours(rows):
     return idle / 3600
 
 
-def measure(command, policy, jobs, folder):
-    (folder / "nodes.conf").write_text("".join(node_file()))
-    (folder / "jobs.txt").write_text("".join(accounting_log(jobs)))
-    choice = "--config" if Path(policy).is_file() else "--policy"
-    arguments = [folder / "jobs.txt", "--resources", folder / "nodes.conf", choice, policy]
-    result = folder / "rows.csv"
-    subprocess.run(
-        [*command, "simulate", *arguments, "--csv", result], check=True, stdout=subprocess.DEVNULL
-    )
-    with result.open() as file:
-        rows = list(csv.DictReader(file))
-    if len(rows) != len(jobs) or any(row["never_ran"] for row in rows):
-        raise SystemExit("some jobs did not run")
-    with_gpus = [row for row in rows if int(row["gpus"])]
-    wide = [row for row in rows if " " in row["nodes"]]
+def measure(jobs, outcomes):
+    waits = [(job, wait) for job, (wait, _) in zip(jobs, outcomes, strict=True)]
+    with_gpus = [(job, wait) for job, wait in waits if job.gpus]
+    switch = {name: switch for name, *_, switch in machines()}
     return {
         "idle GPU-hours": idle_gpu_hours(with_gpus),
-        "GPU jobs' wait, min": statistics.mean(int(row["wait_s"]) for row in with_gpus) / 60,
-        "others' wait, min": statistics.mean(int(r["wait_s"]) for r in rows if r["gpus"] == "0")
-        / 60,
-        "switches a wide job": statistics.mean(len(row["switches"].split()) for row in wide),
+        "GPU jobs' wait, min": mean(wait for _, wait in with_gpus) / 60,
+        "others' wait, min": mean(wait for job, wait in waits if not job.gpus) / 60,
+        "longest wait, h": max(wait for _, wait in waits) / 3600,
+        "switches a wide job": mean(len({*map(switch.get, on)}) for _, on in outcomes if on[1:]),
     }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("seeds", nargs="+", type=int)
-    parser.add_argument("--command", help="another release's wikibridge")
-    parser.add_argument("--policy", default="recommended", help="a name, or a config's path")
+    parser.add_argument("--config", default="QUEUEPOLICY RECOMMENDED", help="lines of a maui.cfg")
+    parser.add_argument("--before", metavar="PYTHON", help="a Python that has release 0.1")
     parser.add_argument("--cpu-load", type=float, default=CPU_LOAD)
     parser.add_argument("--gpu-load", type=float, default=GPU_LOAD)
     parser.add_argument("--keep", type=Path, help="leave the last seed's files in this folder")
-    args = parser.parse_args()
-    command = [args.command] if args.command else [sys.executable, "-m", "wikibridge"]
-    results = {}
+    args, results = parser.parse_args(), []
+
+    def show(label, figures):
+        cells = (f"{name} {figure:,.2f}" for name, figure in figures.items())
+        print(f"{label:>5}", *cells, sep="   ", flush=True)
+
     with TemporaryDirectory() as scratch:
         for seed in args.seeds:
             jobs = workload(seed, args.cpu_load, args.gpu_load)
-            results[seed] = measure(command, args.policy, jobs, args.keep or Path(scratch))
-    figures = list(results.values())
-    results["mean"] = {name: statistics.mean(f[name] for f in figures) for name in figures[0]}
-    for seed, each in results.items():
-        print(f"{seed:>5}", *(f"{name} {figure:,.2f}" for name, figure in each.items()), sep="   ")
+            if args.before:
+                outcomes = before(args.before, args.config, jobs)
+            else:
+                outcomes = simulated(args.config, jobs, args.keep or Path(scratch))
+            results.append(measure(jobs, outcomes))
+            show(seed, results[-1])
+    show("mean", {name: mean(each[name] for each in results) for name in results[0]})
 
 
 if __name__ == "__main__":

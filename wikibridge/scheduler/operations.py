@@ -171,6 +171,7 @@ class Operations:
         attempt.only = cluster.table.named(
             () if attempt.short_of_quota else nodes or cluster.table.index
         )
+        attempt.patient = False
         if partition:
             attempt.only &= cluster.table.having("partition", partition)
         if not (allocation := cluster.placer.place(attempt)):

@@ -61,6 +61,13 @@ class QueueSettings(Struct, frozen=True):
         Format("grace"),
         Param("LIMITOVERTAKETIME", "How long later jobs may pass one that a limit keeps waiting."),
     ] = 86400
+    stranding_wait: Annotated[
+        Seconds,
+        Param(
+            "STRANDINGWAIT",
+            "Under RECOMMENDED, how long a job waits for nodes on which it strands no GPU.",
+        ),
+    ] = 4 * 3600
     preempt: Annotated[
         Literal["REQUEUE", "SUSPEND", "CANCEL"],
         Param(

@@ -1,6 +1,7 @@
 """One scheduling cycle: start jobs by priority, reserve for the blocked, then backfill."""
 
 from collections.abc import Callable, Container
+from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from wikibridge.scheduler.cycle.pruning import Headroom, Misfits, Pruner
 from wikibridge.scheduler.cycle.reserving import ReservationBudget, Reserver
 from wikibridge.scheduler.cycle.rules import Objection, Rules
 from wikibridge.scheduler.interfaces import Gap
+from wikibridge.scheduler.placement.patience import patient_jobs
 from wikibridge.scheduler.placement.placer import Attempt
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.policy.policy import Policy
@@ -302,10 +304,34 @@ class Cycle:
                     pruner.drop_same_quotas(record, record.duration)
                 elif decided or not attempt or self._throttled(attempt, pruner):
                     continue
+                elif attempt.held_out and not attempt.vetoed:
+                    self._drop_patient(record, pruner)
                 elif not attempt.vetoed:
                     tasks = min(record.shape.sizes.tasks, attempt.most_tasks + 1)
                     lone = len(record.shape.needs) == 1
                     pruner.drop_like(record, tasks if lone else 0, *self._shortest_alike(record))
+
+    def _drop_patient(self, record: JobRecord, pruner: Pruner) -> None:
+        """The job waits rather than strand something, and so will the patient ones like it."""
+        duration, wclimit = self._shortest_alike(record)
+
+        def alike(jobs: Jobs) -> Mask:
+            larger = self.cluster.queue.footprints.no_smaller(record, record.shape.sizes.tasks)
+            like = np.isin(jobs.column(queue.FOOTPRINT), larger) & self._patient.take(jobs.rows)
+            like &= (jobs.duration >= duration) & (jobs.wclimit >= wclimit)
+            first = least(jobs.column(queue.ARRIVED).compress(like))
+            if first < FOREVER:
+                self._retry_at(first + self._placer.stranding_wait)
+            return like
+
+        pruner.drop(alike)
+
+    @cached_property
+    def _patient(self) -> Mask:
+        """By row of the queue."""
+        jobs, patient = self.eligibility.jobs, np.zeros(len(self._undecided), np.bool_)
+        patient[jobs.rows] = patient_jobs(self._placer, jobs)
+        return patient
 
     def _throttled(self, attempt: Attempt | None, pruner: Pruner) -> bool:
         """Whether a limit ruled out the nodes with room. A MAXGRES does so for its like too."""

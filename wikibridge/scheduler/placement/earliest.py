@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from wikibridge.scheduler.arrays import Ints
+from wikibridge.scheduler.placement.patience import patient_until
 from wikibridge.scheduler.placement.placer import Placer
 from wikibridge.scheduler.placement.switches import holds_out_until
 from wikibridge.scheduler.placement.zones import Zone
@@ -43,7 +44,8 @@ def _earliest_in(placer: Placer, record: JobRecord, zone: Zone, start: int) -> B
     later = np.union1d(
         later, np.fromiter(placer.planner.quotas.changes(record.job.quotas), np.int64)
     )
-    later = np.union1d(later, [holds_out_until(record.job, record.first_seen)])
+    deadlines = holds_out_until(record.job, record.first_seen), patient_until(placer, record)
+    later = np.union1d(later, deadlines)
     times = later[later > start].tolist()
     # Stride ahead to some time that works, then bisect back.
     position, failed = 0, -1

@@ -11,6 +11,7 @@ from wikibridge.scheduler.arrays import FOREVER, PLENTY, Ints, Mask
 from wikibridge.scheduler.interfaces import Running
 from wikibridge.scheduler.placement.compaction import compacted
 from wikibridge.scheduler.placement.layouts import Search, tasks_that_fit, within_window
+from wikibridge.scheduler.placement.patience import refusal_to_strand, stranding_wait, unexposed
 from wikibridge.scheduler.placement.ranking import Ranker, busy_first
 from wikibridge.scheduler.placement.stranding import Offer, Scarce, stranded_by
 from wikibridge.scheduler.placement.zones import Zone, is_first_choice, zones_of
@@ -50,7 +51,9 @@ class Attempt:
     vetoed: bool = False
     """A plugin or the job ruled out nodes, so the failure says nothing about other jobs."""
     held_out: Refusal | None = None
-    """Nodes were found, but under more switches than the job will take yet."""
+    """Nodes were found, but for now the job waits for ones that strand less or lie closer."""
+    patient: bool = True
+    """False sets STRANDINGWAIT aside."""
     short_of_quota: bool = False
     """No node is on offer, since too little of a licence or the like is free."""
     throttled: tuple[Cap, int] | None = None
@@ -71,6 +74,7 @@ class Placer:
             if policy
         }
         self._compacts = table.settings.queue.policy == "RECOMMENDED"
+        self.stranding_wait = stranding_wait(table.settings, bool(plugins.choose_nodes))
         self._versions = (-1, self.planner.windows)
         self._cache: dict[Hashable, object] = {}
         self._feasible: dict[Hashable, bool] = {}
@@ -191,7 +195,12 @@ class Placer:
 
     def place_in(self, attempt: Attempt, zone: Zone) -> Allocation | None:
         allocation = self.allocate(attempt, zone)
-        if not allocation or len(allocation) == 1 or attempt.start == FOREVER:
+        if not allocation or attempt.start == FOREVER:
+            return allocation
+        if self.table.has_gres and (refusal := refusal_to_strand(self, attempt, allocation)):
+            attempt.held_out = refusal
+            return None
+        if len(allocation) == 1:
             return allocation
         now = attempt.start <= self.planner.now
         unasked = self._compacts and now and not self._plugins.choose_nodes
@@ -388,18 +397,22 @@ class Placer:
         pieces = record.shape.pieces(allocation, self.table, start)
         return record.booking(start, start + record.wclimit, pieces)
 
-    def feasible(self, record: JobRecord) -> bool:
-        """Whether the job would fit if nothing else ran on the nodes that are up."""
+    def feasible(self, record: JobRecord, harmless: bool = False) -> bool:
+        """Whether the job would fit if nothing else ran on the nodes that are up.
+
+        `harmless` leaves out the nodes on which it could strand something.
+        """
         planner, context = self.planner, record.context
         obstacles = planner.windows.obstacles(planner.now, record.wclimit, context.access)
         # The period of its own reservation runs out by the second.
         when = None if context.confined_to is None else (record.wclimit, planner.now)
-        key = (record.shape.kind, record.shape.sizes, context.kind, obstacles, when)
+        key = (record.shape.kind, record.shape.sizes, context.kind, obstacles, when, harmless)
         if (fits := self._feasible.get(key)) is None:
             if len(self._feasible) > 200_000:
                 self._feasible.clear()
             levels = map(planner.capacity_beside, obstacles)
-            fits = any(self.fits_anywhere(Attempt(record, FOREVER, level)) for level in levels)
+            only = unexposed(record, self.table) if harmless else None
+            fits = any(self.fits_anywhere(Attempt(record, FOREVER, each, only)) for each in levels)
             self._feasible[key] = fits
         return fits
 

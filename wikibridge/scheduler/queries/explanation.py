@@ -9,6 +9,7 @@ from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.cycle import Cycle
 from wikibridge.scheduler.cycle.effects import DryEffects
 from wikibridge.scheduler.cycle.rules import quota_refusal
+from wikibridge.scheduler.placement.patience import patient_until
 from wikibridge.scheduler.placement.placer import Attempt
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.policy.barriers import timed_barrier
@@ -98,7 +99,8 @@ class Explainer:
         span = cluster.planner.shortest_alike(record.duration, record.wclimit, context.access)
         timed = context.confined_to is not None or cluster.planner.windows.all
         whose = context if limits.gres_caps and record.shape.gres else context.kind
-        key = (record.shape, whose, record.wclimit if timed else 0, span, record.job.quotas)
+        length, patient = record.wclimit if timed else 0, patient_until(cluster.placer, record) > 0
+        key = (record.shape, whose, length, span, record.job.quotas, patient)
         if key not in self._known:
             self._known[key] = self._unplaced(record)
         return self._known[key]

@@ -232,12 +232,13 @@ class _Listing:
         if level == _SHUT_OUT and self._cluster.policy.rejects_negative:
             return None
         span = length if traits[0] else bisect_left(self._claims, length)
+        young = record.arrived > self._now - self._cluster.placer.stranding_wait
         if record.duration < length or job.quotas:
-            return record.shape, context, length, record.duration, job.quotas, level
+            return record.shape, context, length, record.duration, job.quotas, level, young
         limits = context.profile.limits
         if level == _CLEAR and not (limits.node_caps or (limits.gres_caps and record.shape.gres)):
-            return record.shape, context.kind, context.class_number, span
-        return record.shape, context, length if traits[1] else span, level
+            return record.shape, context.kind, context.class_number, span, young
+        return record.shape, context, length if traits[1] else span, level, young
 
     def rows(self, jobs: Iterable[tuple[JobRecord, float | None, int]]) -> list[JobRow]:
         cluster, verdicts = catch_up(self._cluster, self._now), self._verdicts

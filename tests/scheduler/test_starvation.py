@@ -62,6 +62,33 @@ def test_a_job_that_could_not_run_anyway_holds_nobody_back(hopeless):
     assert list(bench.starts()) == ["long"]
 
 
+def four_gpus_each():
+    return nodes(3, memory=1000, gres=(("gpu", 4),))
+
+
+@pytest.mark.parametrize(
+    ("limit", "asks"),
+    [("MAXGRES=gpu:4", {"node_gres": (("gpu", 4),)}), ("MAXNODE=2", {"memory": 400})],
+)
+def test_nor_does_one_that_needs_too_many_nodes_for_its_limit(limit, asks):
+    jobs = [job("r", 3, on={"n1": 3}, user="zoe"), job("old", 6, waited=9 * DAY, **asks)]
+    bench = Bench(
+        f"USERCFG[alice] {limit}", four_gpus_each(), [*jobs, job("new", 1, DAY, gres=GPU)]
+    )
+    assert bench.reason("old").never
+    assert bench.reservations() == {}
+    assert bench.forecast("old").start is None
+    assert list(bench.starts()) == ["new"]
+
+
+def test_the_room_that_is_kept_counts_the_gpus_of_every_node_that_the_old_job_needs():
+    old = job("old", 8, waited=DAY, node_gres=(("gpu", 4),))
+    jobs = [job("r", on={"n1": 1}, gres=GPU), old, job("new", 1, DAY, gres=GPU)]
+    bench = Bench("USERCFG[alice] MAXGRES=gpu:8", four_gpus_each(), jobs)
+    assert bench.starts() == {}
+    assert bench.reason("new").rule == "LIMITOVERTAKETIME"
+
+
 def test_a_later_job_does_not_cost_an_old_one_the_reservation_that_it_holds():
     other = job("r", 2, on={"n1": 2}, group="others")
     jobs = [other, job("old", 4, waited=DAY), job("short", 1, 60)]
@@ -139,8 +166,9 @@ def random_site(dice):
         Node(f"n{number}", procs=dice.choice([4, 8]), memory=dice.choice([1000, 4000]))
         for number in range(dice.randint(2, 4))
     ]
-    machines.append(Node("g", procs=8, memory=4000, gres=(("gpu", 4),)))
-    limits = ["MAXPROC=8", "MAXJOB=2", "MAXNODE=2", "MAXPS=115200", "MAXGRES=gpu:4", "MAXMEM=6000"]
+    machines += [Node(name, procs=4, memory=4000, gres=(("gpu", 4),)) for name in "gh"]
+    limits = ["MAXPROC=8", "MAXJOB=2", "MAXNODE=2", "MAXPS=115200", "MAXMEM=6000"]
+    limits += [f"MAXGRES=gpu:{most}" for most in (1, 2, 4)]
     lines = [
         dice.choice(["", "QUEUEPOLICY RECOMMENDED"]),
         f"BACKFILLPOLICY {dice.choice(['FIRSTFIT', 'BESTFIT', 'NONE'])}",
@@ -152,7 +180,8 @@ def random_site(dice):
 
 def random_job(dice, name, large):
     user = dice.choice("abc")
-    request = {"memory": dice.choice([0, 100, 700]), "gres": GPU * (dice.random() < 0.3)}
+    gpus = {dice.choice(["gres", "node_gres"]): GPU * (dice.random() < 0.3)}
+    request = {"memory": dice.choice([0, 100, 700]), **gpus}
     tasks = dice.choice([4, 6, 8]) if large else 1
     limit = dice.choice([HOUR, 2 * HOUR, LONGEST])
     return job(name, tasks, limit, user=user, group="xy"[user == "c"], **request)
@@ -181,4 +210,7 @@ def test_every_job_that_could_run_starts_though_small_ones_never_stop_coming(see
         left = [e.id for e in bench.jobs.values() if e.state is JobState.IDLE and e.id[0] == "l"]
         if step >= 9 and not left:
             return
-    assert [name for name in left if not bench.reason(name).never] == [], policy
+    for name in left:
+        assert bench.reason(name).never, policy
+        # At noon no job is long enough to reach the reservation.
+        assert not Bench(policy, machines, [bench.jobs[name]]).starts(), policy

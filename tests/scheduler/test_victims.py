@@ -112,6 +112,45 @@ def test_nor_for_one_that_the_managers_quota_or_the_bank_will_stop():
     assert len(bench.step()) == 1
 
 
+def test_nor_for_one_that_would_get_a_type_of_which_an_earlier_one_has_the_last():
+    kinds = {"n1": "gpu:a100", "n2": "gpu:a100", "n3": "gpu:v100"}
+    machines = [Node(name, gres=((kind, 1),)) for name, kind in kinds.items()]
+    gpu = {"gres": (("gpu", 1),)}
+    jobs = [
+        victim("a", "n1", **gpu),
+        victim("b", "n2", **gpu),
+        victim("c", "n3", user="zoe", **gpu),
+    ]
+    jobs += [urgent("p", **gpu), urgent("q", **gpu)]
+    assert len(Bench(f"{POLICY}USERCFG[bob] MAXGRES=gpu:a100:1", machines, jobs).step()) == 1
+
+
+@pytest.mark.parametrize(("window", "victims"), [("13:00:02", set()), ("13:02:00", {"a"})])
+def test_nor_for_one_that_a_reservation_would_stop_once_its_victims_have_left(window, victims):
+    policy = f"{POLICY}SRCFG[m] HOSTLIST=ALL STARTTIME={window} ENDTIME=14:00:00 USERLIST=root"
+    assert (
+        evicted(Bench(policy, nodes(1), [victim("a", "n1", 4), urgent("p", 4)]).step()) == victims
+    )
+
+
+@pytest.mark.parametrize(("passing", "times"), [(False, 1), (True, 3)])
+def test_a_preemptor_whose_starts_fail_stops_evicting(passing, times):
+    bench = Bench(POLICY, nodes(1), [job("a", 4, 9 * HOUR, on={"n1": 4}), urgent("p", 4)])
+    evictions = 0
+    for _ in range(30):
+        for command in bench.decide():
+            evictions += isinstance(command, Requeue)
+            if command.job == "p":
+                bench.settle(command, Outcome(Status.REFUSED, "no", passing=passing))
+            else:
+                bench.obey(command)
+        # The victim takes its node back while the preemptor is deferred.
+        if bench.cluster.overrides_of(bench.cluster.jobs["p"]).deferred_until > bench.now:
+            bench.step()
+        bench.now += 600
+    assert evictions == times
+
+
 def test_a_node_that_still_shows_its_victim_costs_no_second_one():
     running = [victim("a", "n1", 4), victim("b", "n2", 4, ran=99)]
     bench = Bench(POLICY, nodes(2, free_procs=0), [*running, urgent("p", 4)])

@@ -16,7 +16,7 @@ import numpy as np
 from wikibridge.scheduler.arrays import Floats, Ints, Mask
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.pruning import amounts_of
-from wikibridge.scheduler.cycle.rules import Objection, Rules
+from wikibridge.scheduler.cycle.rules import Objection, Rules, least_amounts
 from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state import queue
 from wikibridge.scheduler.state.jobs import JobRecord
@@ -89,11 +89,9 @@ class Overtaking:
 
     def _shares(self, record: JobRecord) -> dict[Tally, _Share]:
         cluster, shares = self._cluster, dict[Tally, _Share]()
-        amounts = cluster.accounting.amounts(record)
+        amounts = least_amounts(cluster, record)
         for cap in record.context.profile.limits.active:
             amount = amounts[cap.metric]
-            if cap.metric == NODE:
-                amount = amount or float(self._rules.fewest_nodes(record.shape.procs))
             limit = cap.soft if amount <= cap.soft else cap.hard
             shares[cap.meter, cap.metric] = _Share(
                 amount, limit, f"{cap.name} for {cap.meter.label}"
@@ -110,12 +108,12 @@ class Overtaking:
         return cluster.accounting.counted_on(tally[0]).decline(tally[1], cluster.now)
 
     def _amounts(self, jobs: Jobs, metric: int) -> Floats:
-        amounts = np.zeros(len(jobs)) + amounts_of(jobs, metric)
-        return (
-            np.where(amounts, amounts, self._rules.fewest_nodes(jobs.procs))
-            if metric == NODE
-            else amounts
-        )
+        """No more than `least_amounts`."""
+        amounts: Floats = np.zeros(len(jobs)) + amounts_of(jobs, metric)
+        if metric != NODE:
+            return amounts
+        largest = self._cluster.table.size("procs").max(initial=1)
+        return np.where(amounts, amounts, np.ceil(jobs.procs / largest))
 
     def _is_near_a_limit(self, record: JobRecord) -> bool:
         """Whether starting the job could leave any senior short. Few jobs get further than this."""
@@ -125,7 +123,8 @@ class Overtaking:
             if cap.metric not in largest:
                 largest[cap.metric] = float(self._amounts(self._seniors, cap.metric).max())
             needed = largest[cap.metric] + amounts[cap.metric]
-            if cap.metric == NODE or accounting.used(cap) + needed > cap.soft:
+            by_nodes = cap.metric == NODE or (cap.gres and amounts[cap.metric])
+            if by_nodes or accounting.used(cap) + needed > cap.soft:
                 return True
         return False
 

@@ -22,6 +22,8 @@ from wikibridge.scheduler.state.jobs import JobRecord
 _CLAIM_LASTS = 10 * ASK_AGAIN_AFTER
 _MOST_PREEMPTORS = 64
 """At a time; the others follow as these start."""
+_MOST_FAILED_STARTS = 3
+"""For a passing cause, such as a node that is still clearing up after a victim."""
 _MOST_REARRANGED = 8
 _MOST_SPARED = 200
 _MOST_RETRIES = 40
@@ -48,12 +50,13 @@ class Preemptions:
 
     def _place(self, record: JobRecord, gone: Mask, only: Mask | None = None) -> Booking | None:
         placer, now = self._cluster.placer, self._cluster.now
-        attempt = placer.attempt(record, now, self._victims.vacancy(gone))
+        attempt = placer.attempt(record, now, self._victims.vacancy(gone), late=ASK_AGAIN_AFTER)
         attempt.only = attempt.only if attempt.short_of_quota else only
         allocation = placer.place(attempt)
-        if not allocation or self._rules.node_excess(record, allocation, hard=False):
+        if not allocation or self._rules.node_excess(record, allocation, False, attempt.level):
             return None
-        return placer.booking(record, now, allocation)
+        pieces = record.shape.pieces(allocation, placer.table, now, attempt.level)
+        return record.booking(now, now + record.wclimit, pieces)
 
     def _keep(self, record: JobRecord, until: int, booking: Booking) -> None:
         self.claims[record] = Claim(until, record.shape, booking.pieces)
@@ -103,6 +106,10 @@ class Preemptions:
             return np.array([*booking.pieces]) if booking else None
 
         if not (gone.any() and (booking := self._place(record, gone))):
+            overrides = self._cluster.overrides_of(record)
+            # Its start would fail again, and each try would cost more jobs their work.
+            if overrides.deferrals or overrides.refusals >= _MOST_FAILED_STARTS:
+                return False
             candidates = (self._victims.open_to(record, priority) & ~gone).nonzero()[0]
             victims = self._victims.cheapest(candidates, enough)
             if victims is None or not (booking := place(victims)):

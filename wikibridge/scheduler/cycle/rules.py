@@ -1,23 +1,25 @@
 """The policies that may refuse an eligible job now. A cycle and `checkjob` ask the same ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from wikibridge.model import Quota
+from wikibridge.model.gres import common_name
 from wikibridge.scheduler.arrays import Floats, Ints, Mask
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.pruning import PES
 from wikibridge.scheduler.lifecycle.funding import Funding, lien_for
 from wikibridge.scheduler.placement.placer import Attempt
+from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.planner import Booking
 from wikibridge.scheduler.policy.policy import Policy
 from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.queue import Jobs
-from wikibridge.scheduler.state.requests import Allocation
+from wikibridge.scheduler.state.requests import Allocation, Shape
 from wikibridge.scheduler.state.usage import JOB, NODE, PS, Cap
 
 
@@ -47,6 +49,34 @@ def quota_refusal(quota: Quota, amount: int, used: int) -> Refusal:
     return Refusal(quota.rule, text)
 
 
+def least_amounts(cluster: Cluster, record: JobRecord) -> Sequence[float]:
+    """What a job would add to each metric of a limit, on the fewest nodes that could hold it."""
+    amounts, shape, limits = cluster.accounting.amounts(record), record.shape, record.profile.limits
+    if shape.totals.nodes or not (limits.node_caps or (limits.gres_caps and shape.gres)):
+        return amounts
+    least = list(amounts)
+    least[NODE] = nodes = cluster.placer.cached(
+        (shape, NODE), lambda: _fewest_nodes(cluster, shape)
+    )
+    if len(shape.needs) == 1 and not shape.layout:
+        each = {common_name(name): n for name, n in shape.needs[0].request.node_gres}
+        for cap in limits.gres_caps:
+            least[cap.metric] = max(least[cap.metric], nodes * each.get(cap.gres, 0))
+    return least
+
+
+def _fewest_nodes(cluster: Cluster, shape: Shape) -> int:
+    """Nodes that are down count too. 0 if there are too few."""
+    capacity, need = cluster.planner.capacity, shape.needs[0]
+    room, wanted = capacity[PROCS], shape.procs
+    if len(shape.needs) == 1 and not shape.layout:
+        nodes = cluster.placer.suited(need.match).nonzero()[0]
+        room = need.demand.room(capacity.take(nodes, axis=1), nodes, capacity)
+        wanted = need.request.tasks
+    fewest = int(np.sort(room)[::-1].cumsum().searchsorted(wanted)) + 1
+    return fewest if fewest <= len(room) else 0
+
+
 class Rules:
     """Good for one cycle."""
 
@@ -70,13 +100,18 @@ class Rules:
         room = self._accounting.room(cap, hard)
         for other in self._others_pledged(record) if self._pledged else ():
             if cap.meter in other.profile.limits.meters:
-                nodes = len(self._pledged[other].pieces)
-                room -= nodes if cap.metric == NODE else self._accounting.amounts(other)[cap.metric]
+                pieces = self._pledged[other].pieces
+                if cap.gres:
+                    room = max(room - self._accounting.gres_of(other, pieces).get(cap.gres, 0), 0)
+                elif cap.metric == NODE:
+                    room -= len(pieces)
+                else:
+                    room -= self._accounting.amounts(other)[cap.metric]
         return room
 
     def objection(self, record: JobRecord, hard: bool) -> Objection | None:
         limits = record.context.profile.limits
-        if limits.node_caps and (objection := self._too_wide(record)):
+        if (limits.node_caps or limits.gres_caps) and (objection := self._too_wide(record)):
             return objection
         if limits.active and (objection := self._over_limit(record, hard)):
             return objection
@@ -120,18 +155,13 @@ class Rules:
                     return Objection(partial(quota_refusal, quota, amount, used), by_quota=True)
         return None
 
-    def fewest_nodes(self, procs: int | Ints) -> Floats:
-        largest = self._cluster.table.size("procs").max(initial=0)
-        fewest: Floats = np.ceil(procs / (largest or np.inf))
-        return fewest
-
     def _too_wide(self, record: JobRecord) -> Objection | None:
-        """A job that names no number of nodes, and would pass MAXNODE even on the largest."""
-        if record.shape.totals.nodes:
-            return None
-        fewest = int(self.fewest_nodes(record.shape.procs))
-        cap = min(record.profile.limits.node_caps, key=lambda cap: cap.hard)
-        return Objection(lambda: cap.refusal(fewest, 0, cap.hard)) if fewest > cap.hard else None
+        """A MAXNODE or MAXGRES that the job would pass even on the fewest nodes that hold it."""
+        amounts, limits = least_amounts(self._cluster, record), record.profile.limits
+        for cap in (*limits.node_caps, *limits.gres_caps):
+            if amounts[cap.metric] > cap.hard:
+                return Objection(partial(cap.refusal, amounts[cap.metric], 0, cap.hard))
+        return None
 
     def _over_share(self, record: JobRecord, usage: Floats) -> Objection | None:
         for kind, name in record.profile.members:
@@ -160,12 +190,15 @@ class Rules:
         return Objection(lambda: refusal, metric, funds, unfunded=True)
 
     def node_excess(
-        self, record: JobRecord, allocation: Allocation, hard: bool
+        self, record: JobRecord, allocation: Allocation, hard: bool, cleared: Ints | None = None
     ) -> tuple[Cap, int] | None:
         """A MAXGRES, or the MAXNODE of a job that names no number, that these nodes would pass."""
         if record.shape.gres and record.context.profile.limits.gres_caps:
-            if excess := self._accounting.gres_excess(record, allocation, hard):
-                return excess
+            pieces = record.shape.pieces(allocation, self._cluster.table, cleared=cleared)
+            held = self._accounting.gres_of(record, pieces)
+            for cap in record.context.profile.limits.gres_caps:
+                if (amount := held.get(cap.gres, 0)) > self._room(cap, hard, record):
+                    return cap, amount
         if record.shape.totals.nodes or not record.context.profile.limits.node_caps:
             return None
         nodes = {(self._cluster.name, node) for _, node, _, _ in allocation}

@@ -140,9 +140,14 @@ class Placer:
 
         return self.cached((need.match, need.families, zone), ranked)
 
-    def attempt(self, record: JobRecord, start: int, vacancy: Vacancy | None = None) -> Attempt:
-        """A start now is planned on the job's duration, and a later one on its limit."""
-        planner, limit = self.planner, start + record.wclimit
+    def attempt(
+        self, record: JobRecord, start: int, vacancy: Vacancy | None = None, late: int = 0
+    ) -> Attempt:
+        """A start now is planned on the job's duration, and a later one on its limit.
+
+        It must clear the reservation windows even if it starts `late` seconds after that.
+        """
+        planner, limit = self.planner, start + record.wclimit + late
         end = start + record.duration if start <= planner.now else limit
         if record.job.quotas and planner.quotas.shortage(
             record.job.quotas, planner.now, start, end

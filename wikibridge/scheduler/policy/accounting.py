@@ -15,7 +15,6 @@ from wikibridge.scheduler.policy.fairshare import Fairshare
 from wikibridge.scheduler.policy.speeds import asked_limit, at_speed, node_speeds
 from wikibridge.scheduler.state.jobs import JobRecord, Run
 from wikibridge.scheduler.state.nodes import NodeTable
-from wikibridge.scheduler.state.requests import Allocation
 from wikibridge.scheduler.state.usage import Cap, Meter, Use
 
 _KEPT_WHILE_SUSPENDED = ("memory", "disk", "swap", "gres:")
@@ -172,16 +171,6 @@ class Accounting:
                 held[common_name(name.removeprefix("gres:"))] += amount
         asked = dict(record.shape.gres)
         return asked | {name: n for name, n in held.items() if n > asked.get(name, 0)}
-
-    def gres_excess(
-        self, record: JobRecord, allocation: Allocation, hard: bool
-    ) -> tuple[Cap, int] | None:
-        """A MAXGRES that the job would pass on these nodes, and what it would add to it."""
-        held = self.gres_of(record, record.shape.pieces(allocation, self._table))
-        for cap in record.context.profile.limits.gres_caps:
-            if (amount := held.get(cap.gres, 0)) > self.room(cap, hard):
-                return cap, amount
-        return None
 
     def nodes_within_gres(self, cap: Cap, record: JobRecord, room: Ints, hard: bool) -> Mask:
         """The nodes on which a job is likeliest to keep within a MAXGRES that it would pass.

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from wikibridge.model import JobState
 from wikibridge.scheduler.arrays import Mask
 from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.cycle.rules import least_amounts
 from wikibridge.scheduler.placement.earliest import earliest
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.queries.dry_run import catch_up
@@ -66,7 +67,7 @@ def competes(cluster: Cluster, record: JobRecord) -> bool:
     if job.end_date and cluster.now + record.wclimit > job.end_date:
         return False
     if caps := record.context.profile.limits.active:
-        amounts = cluster.accounting.amounts(record)
+        amounts = least_amounts(cluster, record)
         if any(amounts[cap.metric] > cap.hard for cap in caps):
             return False
     for name, amount in job.quotas:

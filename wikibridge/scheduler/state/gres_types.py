@@ -2,7 +2,7 @@
 
 from typing import TypeAlias
 
-from wikibridge.scheduler.arrays import FOREVER
+from wikibridge.scheduler.arrays import FOREVER, Ints
 from wikibridge.scheduler.planner.planner import Pieces, Planner
 from wikibridge.scheduler.state.nodes import NodeTable
 
@@ -32,7 +32,7 @@ def with_sole_types(counts: dict[str, int], table: NodeTable) -> dict[str, int]:
     return counts
 
 
-def add_types(pieces: Pieces, rows: TypedRows, planner: Planner, start: int) -> None:
+def add_types(pieces: Pieces, rows: TypedRows, planner: Planner, start: int, free: Ints) -> None:
     """Give a type to whatever the pieces hold without one.
 
     It takes first what no reserved job needs, and the type of which most is left.
@@ -41,7 +41,7 @@ def add_types(pieces: Pieces, rows: TypedRows, planner: Planner, start: int) -> 
     for node, amounts in pieces.items():
         for family, types in rows:
             untyped = amounts.get(family, 0) - sum(amounts.get(row, 0) for row in types)
-            for level in (*levels, planner.free) if untyped > 0 else ():
+            for level in (*levels, free) if untyped > 0 else ():
                 left = {row: int(level[row, node]) - amounts.get(row, 0) for row in types}
                 for row in sorted(types, key=left.__getitem__, reverse=True):
                     if (taken := min(untyped, left[row])) > 0:

@@ -14,7 +14,7 @@ from wikibridge.config import Settings
 from wikibridge.config.parameters.credentials import UNSET, Credential
 from wikibridge.model import Bound, Counts, Job, Layout, NodeSet, Request, with_totals
 from wikibridge.model.gres import common_name, family_of
-from wikibridge.scheduler.arrays import PLENTY, Mask
+from wikibridge.scheduler.arrays import PLENTY, Ints, Mask
 from wikibridge.scheduler.planner.demand import PROCS, Demand
 from wikibridge.scheduler.planner.planner import Pieces
 from wikibridge.scheduler.state.gres_types import TypedRows, add_types, typed_rows, with_sole_types
@@ -140,14 +140,21 @@ class Shape:
     """Those of them that belong to no node."""
     typed: TypedRows = ()
 
-    def pieces(self, allocation: Allocation, table: NodeTable, start: int = 0) -> Pieces:
-        """What the job takes from each node, if it starts now or at a later `start`."""
+    def pieces(
+        self, allocation: Allocation, table: NodeTable, start: int = 0, cleared: Ints | None = None
+    ) -> Pieces:
+        """What the job takes from each node, if it starts now or at a later `start`.
+
+        For a preemptor, `cleared` is what is free once its victims have left.
+        """
         if self.layout:
             pieces = self._laid_out(allocation, self.layout, table)
         else:
             pieces = self._shared_out(allocation, table)
         if self.typed:
-            add_types(pieces, self.typed, table.planner, max(start, table.planner.now))
+            planner = table.planner
+            free = planner.free if cleared is None else cleared
+            add_types(pieces, self.typed, planner, max(start, planner.now), free)
         return pieces
 
     def _shared_out(self, allocation: Allocation, table: NodeTable) -> Pieces:

@@ -418,13 +418,18 @@ async def test_the_check_refuses_what_would_start_no_job():
         await slurm.adapter().check()
 
 
-async def test_our_prologs_update_does_not_cause_a_full_reading():
+@pytest.mark.parametrize(
+    ("prolog", "ours", "excused"),
+    [("wikibridge-prolog", 1, 1), ("wikibridge-prolog", 0, 0), ("the-sites-own", 1, 0)],
+)
+async def test_only_our_prologs_update_of_our_start_spares_a_full_reading(prolog, ours, excused):
     slurm = RecordedSlurm().only("plain")
-    slurm.texts["config"] += "PrologSlurmctld = /nowhere/wikibridge-prolog\n"
+    slurm.texts["config"] += f"PrologSlurmctld = /nowhere/{prolog}\n"
     adapter, slurm.calm = slurm.adapter(), True
     await adapter.poll()
+    await adapter.execute([start(slurm.id("plain"))] * ours)
     slurm.edit("sdiag", "Server thread", "Jobs started: 5\nServer thread")
-    for reads_all in (False, True):
+    for reads_all in [False] * excused + [True]:
         slurm.counters["REQUEST_UPDATE_JOB"] += 1
         slurm.calls.clear()
         await adapter.poll()

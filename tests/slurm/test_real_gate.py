@@ -58,6 +58,18 @@ async def test_with_the_prolog_a_short_job_cannot_be_requeued_past_the_gate(new_
     assert re.findall("[a-z]+", slurm.show(job)["Licenses"]) == ["lic", "gate"]
 
 
+async def test_the_prolog_makes_its_one_update_though_the_gate_is_back_already(slurm):
+    def updates():
+        return int(re.search(r"REQUEST_UPDATE_JOB .*?count:(\d+)", slurm.run("sdiag").stdout)[1])
+
+    async with watching() as watcher:
+        job = await run(slurm, watcher, "-L", "lic", n1=1)
+    before, licences = updates(), slurm.show(job)["Licenses"]
+    slurm.run("env", f"SLURM_JOB_ID={job}", slurm.folder / "prolog")
+    assert "gate" in licences
+    assert (updates() - before, slurm.show(job)["Licenses"]) == (1, licences)
+
+
 async def test_a_requeued_task_is_seen_though_squeue_merges_it_into_its_array(slurm):
     array = slurm.sbatch("-a1-4%3")
     task = f"{array}_2"

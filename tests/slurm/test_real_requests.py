@@ -34,6 +34,7 @@ def test_each_request_gets_what_slurm_alone_gives(new_slurm, tmp_path):
     slurm = new_slurm(gate=False, varied=True, edits=[BACKFILL])
     (slurm.work / "job.sh").write_text(SCRIPT.replace("scontrol", slurm.program("scontrol")))
     alone = {request: got for request, got in run_all(slurm, "alone").items() if got}
+    print("Slurm alone does not run:", *(each for each in REQUESTS if each not in alone), sep="\n")
     assert alone["-p gpu --gpus=3"].endswith("gpus=3\n")
     assert len(alone) >= len(REQUESTS) - 6
 

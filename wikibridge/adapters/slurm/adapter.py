@@ -69,8 +69,8 @@ class SlurmAdapter(Adapter):
         self._lock = trio.Lock()
         self._tracker, self._cluster = Tracker(), Cluster(client)
         self._listing = Listing(client, follows_priorities=mode == "PRIORITY")
-        self._watch = Watch(client, self._lock, self._least_news, self._due)
-        self._starts = Starts(gate, self._watch.now, active=mode == "GATE")
+        self._starts: Starts = Starts(gate, lambda: self._watch.now(), active=mode == "GATE")
+        self._watch = Watch(client, self._lock, self._least_news, self._due, self._starts.flights)
         excuses = Excuses(lambda: self._watch.last_pass)
         self._queue = Queue(gate, self._starts, excuses, self._tracker, orders=mode == "PRIORITY")
         self._control = Control(
@@ -196,7 +196,7 @@ class SlurmAdapter(Adapter):
         config, site, now = self._cluster.config, self._cluster.site, self._watch.now()
         faults = [] if self._mode == "WATCH" else list(checks.common_faults(config, self._uid))
         if self._mode == "GATE":
-            self._watch.has_prolog = checks.has_prolog(config)
+            self._watch.has_prolog = checks.has_prolog(config, if_unreadable=False)
             faults += checks.gate_faults(config, site, self._gate, self._uid, now)
         elif self._mode == "PRIORITY":
             faults += checks.ordering_faults(config, site, self._gate, now)

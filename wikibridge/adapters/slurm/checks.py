@@ -130,7 +130,7 @@ def gate_warnings(config: Config, site: Setup) -> Iterator[str]:
             f"Slurm {config.version} disregards the licences of a requeued job, so one that is"
             " requeued while the scheduler is down starts by itself; 25.11.7 mends that"
         )
-    if not has_prolog(config):
+    if not has_prolog(config, if_unreadable=True):
         yield (
             "without the PrologSlurmctld of `setup slurm --prolog`, a job that ends within a second"
             " or two, and is requeued while the scheduler is down, starts by itself"
@@ -168,13 +168,13 @@ def tier_warnings(site: Setup) -> Iterator[str]:
         yield "where partitions share nodes, their PriorityTier overrides the scheduler's order"
 
 
-def has_prolog(config: Config) -> bool:
-    return any(map(_is_our_prolog, config.prologs))
+def has_prolog(config: Config, *, if_unreadable: bool) -> bool:
+    """slurmctld may be elsewhere, and its scripts with it."""
 
+    def is_ours(path: str) -> bool:
+        try:
+            return "wikibridge" in path or "wikibridge" in Path(path).read_text(errors="replace")
+        except OSError:
+            return if_unreadable
 
-def _is_our_prolog(path: str) -> bool:
-    """One that cannot be read here is given the benefit of the doubt."""
-    try:
-        return "wikibridge" in path or "wikibridge" in Path(path).read_text(errors="replace")
-    except OSError:
-        return True
+    return any(map(is_ours, config.prologs))

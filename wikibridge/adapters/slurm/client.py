@@ -112,6 +112,8 @@ class Client:
         outcomes = await self._update(updates)
         for _ in range(TRIES - 1):
             flukes = [at for at, outcome in enumerate(outcomes) if _FLUKE in outcome.message]
+            if not flukes:
+                break
             again = await self._update([updates[at] for at in flukes])
             for at, outcome in zip(flukes, again, strict=True):
                 outcomes[at] = outcome

@@ -13,8 +13,9 @@ esac
 job=$SLURM_JOB_ID
 [ -z "$SLURM_ARRAY_TASK_ID" ] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
 own=$(squeue --noheader --jobs="$job" --format=%W | head -n 1)
+# The scheduler counts on one update, even if the gate is back already.
 case ,$own, in
-*,"$GATE",* | *,"$GATE":*) exit 0 ;;
+*,"$GATE",* | *,"$GATE":*) licences=$own ;;
 ",," | ",(null),") licences=$GATE ;;
 *) licences=$own,$GATE ;;
 esac

@@ -8,7 +8,7 @@ import math
 import re
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from enum import IntEnum
 
 import trio
@@ -80,9 +80,14 @@ class Watch:
         lock: trio.Lock,
         least: Callable[[], News],
         due: Callable[[], float],
+        starting: Sized,
     ) -> None:
-        """`least` gives the least news worth a poll, and `due` when one is needed without any."""
+        """`least` gives the least news worth a poll, and `due` when one is needed without any.
+
+        `starting` holds the jobs whose starts are yet to be confirmed.
+        """
         self._client, self._lock, self._least, self._due = client, lock, least, due
+        self._starting = starting
         self.news = News.EDITS
         """The most that has happened since it was last taken."""
         self._rises: Counter[str] = Counter()
@@ -177,9 +182,12 @@ class Watch:
             self._stirred = self._looked
 
     def _excuse_prologs(self, expected: Counter[str]) -> None:
-        """Our prolog updates each job just after it starts, which is no edit by a person."""
+        """Our prolog updates each job that we start, which is no edit by a person.
+
+        To expect an update that never comes would hide somebody else's.
+        """
         now, seen = trio.current_time(), self._counters
-        if (started := seen[STARTED] - expected[STARTED]) > 0:
+        if (started := min(seen[STARTED] - expected[STARTED], len(self._starting))) > 0:
             owed = self._prologs_owed if now < self._prologs_by else 0
             self._prologs_owed, self._prologs_by = owed + started, now + PROLOG_TAKES
         if now < self._prologs_by:

@@ -8,6 +8,7 @@
         for task in client.tasks(sweep, only_failed=True):
             print(task.argument, task.exit_code, task.output)
 
+Where a call takes a sweep, it also takes a range of its indices, such as `s12[4-6]`.
 Every call blocks, opens a connection of its own, and raises WikibridgeError if it fails.
 """
 
@@ -30,6 +31,7 @@ from wikibridge.model import Dependency
 
 if TYPE_CHECKING:
     from wikibridge.control.views import JobRow
+    from wikibridge.scheduler import Elements
 
 __all__ = [
     "Client",
@@ -118,7 +120,7 @@ class Client:
             qos=qos,
             reservation=reservation,
             features=frozenset(features),
-            depends=tuple(each for text in depend for each in parse_dependencies(text)),
+            depends=tuple(each for text in depend for each in self._dependencies(text)),
             gpus=gpus,
             retries=retries,
             max_fails=max_fails,
@@ -129,6 +131,8 @@ class Client:
 
     def wait(self, name: str, notify: Callable[[Progress | Trouble], None] | None = None) -> Result:
         """Wait for a sweep or a job, also across a restart of the daemon."""
+        if _is_range(name):
+            return self._wait_for_range(name, notify or (lambda _: None))
         news: Any = Result | Progress | Trouble
         give_up = 0.0
         while True:
@@ -148,6 +152,12 @@ class Client:
 
     def tasks(self, name: str, *, only_failed: bool = False) -> list[Task]:
         """Describe each task of a sweep, finished or not, or the task of one job."""
+        if _is_range(name):
+            elements = _read_range(name)
+            tasks = [task for task in self.tasks(elements.array) if elements.wants(task.index)]
+            if not tasks:
+                raise _no_task(name)
+            return [task for task in tasks if task.state == "failed" or not only_failed]
         pages = transport.stream(self._queue(), requests.ListTasks(name, only_failed), list[Task])
         return [
             replace(
@@ -171,6 +181,10 @@ class Client:
     ) -> Receipt:
         """Run the failed tasks of a finished sweep again. With none, the receipt has no ids."""
         retry = requests.Retry(sweep, _variables(environment), time, memory, max_fails)
+        if _is_range(sweep) and self.tasks(sweep):
+            elements = _read_range(sweep)
+            spans = tuple((span.start, span.stop, span.step) for span in elements.spans or ())
+            retry = replace(retry, sweep=elements.array, spans=spans or None)
         return transport.ask(self._queue(), retry, Receipt, patient=True)
 
     def cancel(self, name: str) -> None:
@@ -196,6 +210,33 @@ class Client:
         pages = transport.stream(transport.find_daemon(self._options), ShowQueue(), list[JobRow])
         return [job for page in pages for job in page]
 
+    def _wait_for_range(self, name: str, notify: Callable[[Progress | Trouble], None]) -> Result:
+        def pass_on_trouble(news: Progress | Trouble) -> None:
+            if isinstance(news, Trouble):
+                notify(news)
+
+        tasks = self.tasks(name)
+        unfinished = [task for task in tasks if task.state in ("waiting", "running")]
+        failed = sum(task.state == "failed" for task in tasks)
+        for finished, task in enumerate(unfinished, len(tasks) - len(unfinished)):
+            notify(Progress(len(tasks), finished, failed))
+            failed += self.wait(task.job, pass_on_trouble).failed
+        failures = [
+            Failure(task.job, task.failure, task.exit_code)
+            for task in self.tasks(name, only_failed=True)
+        ]
+        return Result(len(tasks), len(failures), failures[: requests.FAILURES_DESCRIBED])
+
+    def _dependencies(self, text: str) -> Iterator[Dependency]:
+        """A range stands for the present job of each of its tasks."""
+        for each in parse_dependencies(text):
+            jobs = (
+                [task.job for task in self.tasks(each.job)] if _is_range(each.job) else [each.job]
+            )
+            if each.kind == "afternotok" and len(jobs) > 1:
+                raise WikibridgeError(f"afternotok takes a sweep or one task, and not {each.job}")
+            yield from (Dependency(each.kind, job) for job in jobs)
+
     def _queue(self) -> transport.Server:
         give_up = monotonic() + START_PATIENCE
         while not self._found:
@@ -220,15 +261,31 @@ class Client:
         return name
 
 
+def _is_range(name: str) -> bool:
+    return bool(re.match(r"s[0-9]+[\[_]", name))
+
+
+def _read_range(name: str) -> "Elements":
+    from wikibridge.scheduler import read_elements
+
+    if not (elements := read_elements(name)):
+        raise _no_task(name)
+    return elements
+
+
+def _no_task(name: str) -> WikibridgeError:
+    return WikibridgeError(f"{name} names no task: write a range of indices like s12[1-9:2,20]")
+
+
 def parse_dependencies(text: str) -> list[Dependency]:
-    """Read such as `7`, `afterany:7:s8` or `afterok:7,after:8`; `submit`'s output will do."""
+    """Read such as `7`, `afterany:7:s8[1-3]` or `afterok:7,after:8`; `submit`'s output will do."""
     kinds = get_args(get_type_hints(Dependency)["kind"])
     kind: Any = "afterok"
     depends = []
-    for word in re.findall(r"[^\s,:]+", text.lower()):
+    for word in re.findall(r"(?:\[[^][]*\]|[^\s,:])+", text.lower()):
         if word in kinds:
             kind = word
-        elif word.isdecimal() or requests.sweep_number(word):
+        elif word.isdecimal() or requests.sweep_number(word) or _is_range(word):
             depends.append(Dependency(kind, word))
         else:
             raise WikibridgeError(f"{word!r} is no job id or sweep id, nor {', '.join(kinds)}")

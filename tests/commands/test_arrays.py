@@ -103,4 +103,8 @@ def test_a_sweeps_tasks_are_named_by_their_indices(tmp_path):
             "succeeded"
         ]
         assert "names no task" in office.refusal("wait", f"{sweep}[6]")
-        assert "no range" in office.refusal("retry", f"{sweep}[7]")
+        assert "names no task" in office.refusal("retry", f"{sweep}[6]")
+        again = office.json("retry", "--wait", f"{sweep}[5-7]")
+        assert len(again["ids"]) == 1
+        assert [task["state"] for task in again["tasks"]] == ["succeeded"] * 2
+        assert "1 of 3 jobs failed" in office.refusal("wait", sweep)

@@ -169,6 +169,40 @@ def test_a_sweep_is_listed_and_retried_after_it_has_left_the_queue(bench, monkey
     assert not any(batch.submit.program.environment for batch in bench.queue.batches_of(1))
 
 
+@pytest.mark.parametrize("shown", [0, 100])
+def test_what_a_retry_of_a_range_leaves_out_stays_failed(bench, monkeypatch, shown):
+    def retry(**request):
+        again = Subject(bench.queue, "s1").retry(Retry("s1", (), **request))
+        bench.queue.add(again, "u", "g", retry_of=1)
+        return again.indices, again.lines, again.memory
+
+    def failed():
+        subject = Subject(bench.queue, "s1")
+        [tasks] = subject.tasks(only_failed=True)
+        assert subject.progress().failed == len(tasks)
+        assert bool(bench.queue.look_up("s1").failure) == bool(tasks)
+        return [task.job for task in tasks]
+
+    monkeypatch.setattr(queues, "FINISHED_SHOWN", shown)
+    submit = script(bench.folder, "true", count=4, lines=(b"a", b"b", b"c", b"d"), memory=1)
+    bench.queue.add(submit, "u", "g")
+    for job in "1234":
+        bench.end(job, "exit code 1" * (job != "3"))
+    assert retry(spans=((1, 3, 1),), memory=8) == ((1,), (b"b",), 8)
+    dependent = bench.add("afterok:s1").ids[0]
+    bench.end("5")
+    bench.restart()
+    assert "can never be met" in bench.queue.look_up(dependent).failure
+    assert failed() == ["1", "4"]
+    assert retry(spans=((3, 4, 1),)) == ((3,), (b"d",), 1)
+    bench.end("7", "exit code 2")
+    assert failed() == ["1", "7"]
+    assert retry() == ((0, 3), (b"a", b"d"), 1)
+    bench.end("8")
+    bench.end("9")
+    assert failed() == []
+
+
 def test_a_restart_after_a_retry_dooms_no_job(bench):
     bench.add()
     bench.add()

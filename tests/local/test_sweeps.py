@@ -106,6 +106,16 @@ def test_failed_tasks_are_listed_and_only_they_run_again(daemon, client, tmp_pat
     assert not client.wait(client.submit(["true"], depend=[sweep]).sweep).failed
 
 
+def test_a_job_depends_on_a_range_of_a_sweep(client):
+    sweep = client.submit(shell("exit $((WIKIBRIDGE_INDEX % 2))"), count=4).sweep
+    after = client.submit(["true"], depend=[f"afterok:{sweep}[0-3:2],afternotok:{sweep}[1]"])
+    assert not client.wait(after.sweep).failed
+    assert client.wait(f"{sweep}[0-1]").failed == 1
+    for depend, refusal in (("{}[0,1]", "can never be met"), ("afternotok:{}[1,3]", "one task")):
+        with pytest.raises(WikibridgeError, match=refusal):
+            client.submit(["true"], depend=[depend.format(sweep)])
+
+
 def test_retries_follow_each_other_without_being_taken_for_failed_starts(daemon, client, tmp_path):
     sweep = client.submit(shell("echo $WIKIBRIDGE_ATTEMPT >>log; exit 2"), retries=11).sweep
     assert client.wait(sweep).failures[0].exit_code == 2

@@ -39,7 +39,7 @@ from wikibridge.scheduler.results import (
     SchedulerError,
 )
 from wikibridge.scheduler.scheduler import Scheduler
-from wikibridge.scheduler.state.job_arrays import read_elements
+from wikibridge.scheduler.state.job_arrays import Elements, read_elements
 from wikibridge.scheduler.state.stored import (
     AdminReservation,
     Changes,
@@ -60,6 +60,7 @@ __all__ = [
     "ClockReading",
     "Decision",
     "Effort",
+    "Elements",
     "FairshareWindow",
     "FinishedJob",
     "JobName",

@@ -79,6 +79,8 @@ class JobQueue:
             if array := self.arrays.get(batch.first):
                 return _summary(array)
             first, last = batch.first, batch.last
+            if batch.submit.left_out:
+                first = last = batch.submit.left_out[-1]
         else:
             first = last = int(name) if name.isascii() and name.isdigit() and len(name) < 19 else 0
             if not 0 < first <= self.store.last_id or name != str(first):
@@ -312,7 +314,8 @@ def _summary(array: JobArray) -> QueuedJob:
     """A sweep has started once none of its tasks waits, and has failed if any has."""
     going = JobState.IDLE if array.waiting else JobState.RUNNING
     state = going if array.unfinished else JobState.COMPLETED
-    return QueuedJob(0, array.batch.first, state, failure="a task failed" * bool(array.failed))
+    failed = bool(array.failed or array.batch.submit.left_out)
+    return QueuedJob(0, array.batch.first, state, failure="a task failed" * failed)
 
 
 def _called(name: str) -> str:

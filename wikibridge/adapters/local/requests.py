@@ -19,6 +19,7 @@ from wikibridge.model import Dependency
 MAX_JOBS = 1_000_000
 """Unfinished jobs in one queue."""
 MAX_AMOUNT = 2**31 - 1
+FAILURES_DESCRIBED = 10
 MAX_LINES_SIZE = 128 << 20
 """Bytes in the lines of one sweep."""
 
@@ -83,6 +84,8 @@ class Submit(Query, frozen=True, omit_defaults=True):
     slots: frozenset[int] = frozenset()
     upload: Label = ""
     """The name of an `Upload` that holds the indices and lines."""
+    left_out: tuple[int, ...] = ()
+    """In a retry of a range: the jobs of the sweep's other failed tasks, in ascending order."""
 
     def index(self, offset: int) -> int:
         return self.indices[offset] if self.indices else offset
@@ -121,6 +124,11 @@ class Retry(Query, frozen=True):
     memory: Amount = 0
     max_fails: Amount = 0
     """The sweep's own would stop each retry at the same tasks."""
+    spans: tuple[tuple[int, int, Annotated[int, Meta(ge=1)]], ...] | None = None
+    """The start, stop and step of each range of indices that is meant. None for all."""
+
+    def wants(self, index: int) -> bool:
+        return self.spans is None or any(index in range(*span) for span in self.spans)
 
 
 class Receipt(Struct, frozen=True):

@@ -1,9 +1,10 @@
 """Answers questions about a sweep or a job, whether or not it is still in the queue.
 
-A retry takes all the failed tasks of a sweep. So the tasks that have no job in the sweep's latest
-batch have succeeded, and that batch alone says how far the sweep is.
+A retry takes each failed task of a sweep, or notes that it has left it out. So all other tasks
+have succeeded, and the sweep's latest batch alone says how far the sweep is.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Literal
 from urllib.parse import quote_from_bytes
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from wikibridge.adapters.local.queue import JobQueue
 from wikibridge.adapters.local.requests import (
+    FAILURES_DESCRIBED,
     Failure,
     Progress,
     Result,
@@ -25,7 +27,6 @@ from wikibridge.adapters.local.store import Batch
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import JobState
 
-FAILURES_DESCRIBED = 10
 PAGE = 500
 _JOB_WATCH_INTERVAL = 0.1
 
@@ -40,13 +41,15 @@ class Subject:
         self._total = self._batches[0].submit.count if sweep else 1
         self._first = self._batches[-1].first if sweep else queue.look_up(name).id
         self._last = self._batches[-1].last if sweep else self._first
+        self._left_out = self._batches[-1].submit.left_out if sweep else ()
 
     def progress(self) -> Progress:
         if not self._batches:
             job = self._queue.look_up(self._name)
             return Progress(1, int(job.state.finished), int(bool(job.failure)))
         if array := self._queue.arrays.get(self._first):
-            return Progress(self._total, self._total - array.unfinished, array.failed)
+            failed = array.failed + len(self._left_out)
+            return Progress(self._total, self._total - array.unfinished, failed)
         return Progress(self._total, self._total, self._failures(0)[0])
 
     async def finished(self) -> None:
@@ -83,7 +86,7 @@ class Subject:
             ]
 
     def retry(self, request: Retry) -> Submit | None:
-        """Return a submission of the failed tasks, if there are any."""
+        """Return a submission of the failed tasks that are asked for, if there are any."""
         if not self._batches:
             raise WikibridgeError(f"{self._name} is a job: name its sweep, such as s{self._name}")
         progress = self.progress()
@@ -91,30 +94,49 @@ class Subject:
             raise WikibridgeError(
                 f"{left} of the tasks of {self._name} have yet to finish: wait, or cancel them"
             )
-        submit = self._batches[-1].submit
-        if not (offsets := [int(each.job) - self._first for each in self._failures(-1)[1]]):
+        chosen: list[tuple[Submit, int]] = []
+        sources: dict[int, Batch] = {}
+        left_out = []
+        for job in (int(each.job) for each in self._failures(-1)[1]):
+            batch = self._batches[bisect_right(self._batches, job, key=lambda it: it.first) - 1]
+            if request.wants(batch.submit.index(job - batch.first)):
+                chosen.append((batch.submit, job - batch.first))
+                sources[batch.first] = batch
+            else:
+                left_out.append(job)
+        if not chosen:
             return None
+        # Tasks that last ran in different batches share one now, so it gives each enough.
+        batches, submit = sources.values(), self._batches[-1].submit
         return replace(
             submit,
             program=replace(submit.program, environment=request.environment),
-            count=len(offsets),
-            indices=tuple(map(submit.index, offsets)),
-            lines=tuple(submit.lines[offset] for offset in offsets) if submit.lines else (),
-            wclimit=request.wclimit or submit.wclimit,
-            memory=request.memory or submit.memory,
+            count=len(chosen),
+            indices=tuple(source.index(offset) for source, offset in chosen),
+            lines=tuple(source.lines[offset] for source, offset in chosen if source.lines),
+            wclimit=request.wclimit or max(batch.submit.wclimit for batch in batches),
+            memory=request.memory or max(batch.submit.memory for batch in batches),
             max_fails=request.max_fails,
-            depends=self._batches[-1].never_met,
+            depends=tuple(dict.fromkeys(each for batch in batches for each in batch.never_met)),
+            left_out=tuple(left_out),
         )
 
     def _failures(self, most: int) -> tuple[int, list[Failure]]:
         queue = self._queue
         queue.commit()
         count, failures = queue.store.failures(self._first, self._last, most)
+        forgotten = False
         if self._first <= queue.store.last_forgotten and self._batches:
             array = queue.arrays.get(self._first)
-            if not array or array.failed != count:
-                raise WikibridgeError(f"sweep {self._name} ended too long ago to know how")
-        return count, failures
+            forgotten = not array or array.failed != count
+        if left_out := set(self._left_out):
+            among = queue.store.failures(self._left_out[0], self._left_out[-1], -1)[1]
+            earlier = [each for each in among if int(each.job) in left_out]
+            forgotten |= len(earlier) < len(left_out)
+            count, failures = count + len(earlier), earlier + failures
+        if forgotten:
+            raise WikibridgeError(f"sweep {self._name} ended too long ago to know how")
+        return count, failures if most < 0 else failures[:most]
 
     def _batch_of_job(self) -> Batch:
         live = (array.batch for array in self._queue.arrays.values())

@@ -4,21 +4,20 @@ import argparse
 import sys
 
 from wikibridge.cli.tools import sweeps
-from wikibridge.errors import WikibridgeError
 from wikibridge.text import counted
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The tasks keep their indices, lines and options, and get this environment."
-    parser.add_argument("sweep", metavar="SWEEP", help="a sweep that has finished, such as s12")
+    parser.add_argument(
+        "sweep", metavar="SWEEP", help="a finished sweep, such as s12 or 's12[4-6]'"
+    )
     sweeps.add_queueing_options(parser)
     sweeps.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     queue, sweep = sweeps.connect(args, args.sweep)
-    if sweeps.is_range(sweep):
-        raise WikibridgeError(f"retry takes all the failed tasks of a sweep, and no range: {sweep}")
     receipt = queue.retry(sweep, time=args.time, memory=args.memory, max_fails=args.max_fails)
     print(f"{counted(len(receipt.ids), 'task')} queued again", file=sys.stderr)
-    return sweeps.acknowledge(args, queue, receipt, receipt.sweep)
+    return sweeps.acknowledge(args, queue, receipt, receipt.sweep, sweep)

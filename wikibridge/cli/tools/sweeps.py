@@ -9,13 +9,11 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import asdict
 
-from wikibridge.adapters.local.requests import MAX_AMOUNT, Failure, sweep_number
+from wikibridge.adapters.local.requests import MAX_AMOUNT, sweep_number
 from wikibridge.cli import client
 from wikibridge.client import Client, Progress, Receipt, Result, Task, Trouble
 from wikibridge.errors import WikibridgeError
 from wikibridge.text import parse_duration, printable
-
-_FAILURES_NAMED = 10
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -49,51 +47,20 @@ def connect(args: argparse.Namespace, name: str) -> tuple[Client, str]:
     return Client(args.config, manager or args.manager), name
 
 
-def is_range(name: str) -> bool:
-    return bool(re.match(r"s[0-9]+[\[_]", name))
-
-
-def named_tasks(queue: Client, name: str, *, only_failed: bool = False) -> list[Task]:
-    """The tasks of a sweep, of a range of one such as `s12[4-6]`, or of a job."""
-    if not is_range(name):
-        return queue.tasks(name, only_failed=only_failed)
-    from wikibridge.scheduler import read_elements
-
-    elements = read_elements(name)
-    tasks = [t for t in queue.tasks(elements.array) if elements.wants(t.index)] if elements else []
-    if not tasks:
-        raise WikibridgeError(f"{name} names no task: write a range of indices like s12[1-9:2,20]")
-    return [task for task in tasks if task.state == "failed" or not only_failed]
-
-
-def _wait_for_range(
-    queue: Client, name: str, notify: Callable[[Progress | Trouble], None]
-) -> Result:
-    tasks = named_tasks(queue, name)
-    unfinished = [task for task in tasks if task.state in ("waiting", "running")]
-    failed = sum(task.state == "failed" for task in tasks)
-    for finished, task in enumerate(unfinished, len(tasks) - len(unfinished)):
-        notify(Progress(len(tasks), finished, failed))
-        own = queue.wait(task.job, lambda news: notify(news) if isinstance(news, Trouble) else None)
-        failed += own.failed
-    failures = [
-        Failure(task.job, task.failure, task.exit_code)
-        for task in named_tasks(queue, name, only_failed=True)
-    ]
-    return Result(len(tasks), len(failures), failures[:_FAILURES_NAMED])
-
-
-def acknowledge(args: argparse.Namespace, queue: Client, receipt: Receipt, text: str) -> int:
-    """Print what was queued, as `text` or JSON, and see to --wait."""
+def acknowledge(
+    args: argparse.Namespace, queue: Client, receipt: Receipt, text: str, awaited: str = ""
+) -> int:
+    """Print what was queued, as `text` or JSON. --wait is for `awaited`, or else its sweep."""
+    awaited = awaited or receipt.sweep
     answer = {"sweep": receipt.sweep, "ids": receipt.ids, "wclimit": receipt.wclimit}
     if not args.json:
         print(text, flush=True)
     try:
         if args.wait:
-            result = watch(queue, receipt.sweep)
-            answer |= {"tasks": for_json(queue.tasks(receipt.sweep))} if args.json else {}
+            result = watch(queue, awaited)
+            answer |= {"tasks": for_json(queue.tasks(awaited))} if args.json else {}
             if result.failed:
-                raise WikibridgeError(complaint(receipt.sweep, result))
+                raise WikibridgeError(complaint(awaited, result))
     finally:
         if args.json:
             client.print_json(answer)
@@ -110,9 +77,7 @@ def watch(queue: Client, name: str) -> Result:
             else:
                 print(f"wikibridge: {printable(news.text)}", file=sys.stderr)
 
-        result = (
-            _wait_for_range(queue, name, notify) if is_range(name) else queue.wait(name, notify)
-        )
+        result = queue.wait(name, notify)
         show(Progress(result.total, result.total, result.failed))
     return result
 

@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     queue, name = sweeps.connect(args, args.name)
-    tasks = sweeps.named_tasks(queue, name, only_failed=args.failed)
+    tasks = queue.tasks(name, only_failed=args.failed)
     if args.json:
         client.print_json({"tasks": sweeps.for_json(tasks)})
     elif tasks:

@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
         queue, name = sweeps.connect(args, word)
         if (result := sweeps.watch(queue, name)).failed:
             complaints.append(sweeps.complaint(name, result))
-        tasks += sweeps.for_json(sweeps.named_tasks(queue, name)) if args.json else []
+        tasks += sweeps.for_json(queue.tasks(name)) if args.json else []
     if args.json:
         client.print_json({"tasks": tasks})
     if complaints:

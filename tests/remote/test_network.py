@@ -270,6 +270,13 @@ async def test_a_request_that_got_no_answer_goes_to_no_other_host(site, behaviou
     assert (first.done, second.done) == ([""], [])
 
 
+async def test_a_command_for_a_watcher_that_is_down_spares_the_live_daemon(site):
+    live = await site.head()
+    with pytest.raises(client.NotRunningError):
+        await site.ask(live.address, text=f"{TLS}SERVERMODE TEST")
+    assert not live.asked
+
+
 async def test_naming_this_host_needs_no_munge(site):
     head = await site.head("CLIENTAUTH NONE")
     args = argparse.Namespace(config=head.config, server_hosts=("localhost",))

@@ -104,9 +104,15 @@ def find_daemon(args: argparse.Namespace) -> Server:
             each == settings.port and is_this_host(host) for host, each in addresses
         )
         network = Network(addresses, settings, only=not here)
-    elif settings.client_auth == "MUNGE":
+    elif settings.client_auth == "MUNGE" and not _watches_here(settings):
         network = Network(addresses, settings)
     return Server(path, location.timeout, network, lambda: _advice(location.config, settings))
+
+
+def _watches_here(settings: "ServerSettings") -> bool:
+    """A watcher's config is a copy, so on SERVERPORT the live daemon may answer in its place."""
+    hosts = [host for host, _ in settings.addresses] or ["localhost"]
+    return settings.mode == "TEST" and any(map(is_this_host, hosts))
 
 
 def find_submit_socket(args: argparse.Namespace, manager: str | None = None) -> Server:

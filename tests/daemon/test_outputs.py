@@ -17,6 +17,7 @@ from tests.commands import maui_site
 from tests.commands.maui_site import ISOLATED, real_maui
 from tests.support.daemon import PATIENCE, WIKIBRIDGE, ScriptedManager, eventually, job
 from tests.support.office import open_office
+from wikibridge.cli.main import main
 from wikibridge.config.history import read_fairshare
 from wikibridge.daemon.outputs import programs, workload
 from wikibridge.daemon.outputs.job_formats import workload_line
@@ -288,6 +289,15 @@ def test_the_notification_program_hears_of_events(tmp_path):
         office.manager.answer = lambda _: "SC=-1 RESPONSE=broken"
         hears("RMFAILURE:  resource manager 'base'")
     assert sum(message.startswith("RMFAILURE") for (message,) in calls()) == 1
+
+
+def test_check_config_names_a_program_that_cannot_run(tmp_path, capsys):
+    (tmp_path / "maui.cfg").write_text(
+        f"RMCFG[a] TYPE=LOCAL\nFEEDBACKPROGRAM gone.pl\nNOTIFICATIONPROGRAM {sys.executable}\n"
+    )
+    assert main(["check-config", str(tmp_path)]) == 0
+    [warning] = capsys.readouterr().err.splitlines()
+    assert f"FEEDBACKPROGRAM: {tmp_path}/tools/gone.pl is not an executable" in warning
 
 
 def test_a_program_that_hangs_holds_up_neither_jobs_nor_the_stop(tmp_path):

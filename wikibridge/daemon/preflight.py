@@ -90,6 +90,20 @@ def login_host_warnings(settings: Settings) -> list[str]:
     return warnings
 
 
+def program_warnings(settings: Settings) -> list[str]:
+    """The daemon would find out only at the first event, and that call would be lost."""
+    server = settings.server
+    programs = {
+        "NOTIFICATIONPROGRAM": server.notification_program,
+        "FEEDBACKPROGRAM": server.feedback_program,
+    }
+    return [
+        f"{name}: {path} is not an executable file; the setting takes a path and no arguments"
+        for name, path in programs.items()
+        if path and not (os.path.isfile(path) and os.access(path, os.X_OK))
+    ]
+
+
 def _lines_of(name: str, settings: Settings) -> Settings:
     """Narrow the lines that can be blamed to one manager's, since two may share a host."""
     own = [line for line in settings.source.statements if line.subject == name]

@@ -2,12 +2,38 @@
 
 import re
 
+SPACES = re.compile(r"[ \xa0\u2000-\u2009\u202f\u205f\u3000]")
+"""Those that are wide enough to be seen."""
+_JOINING_SCRIPTS = r"\u0620-\u0dff\u1000-\u109f\u1780-\u18af"
+_EMOJI = r"\u2190-\u2bff\U0001f000-\U0001faff"
+_HONEST = (
+    SPACES.pattern,
+    # Python does not know the latest emoji.
+    r"[\U0001f300-\U0001faff]",
+    # A joiner is part of the spelling in Persian and Indic words, and of some emoji.
+    rf"(?<=[{_JOINING_SCRIPTS}])[\u200c\u200d](?=[{_JOINING_SCRIPTS}])",
+    rf"(?<=[{_EMOJI}\ufe0f])\u200d(?=[{_EMOJI}])",
+    # The flag of a region, such as Wales.
+    r"(?<=\U0001f3f4)[\U000e0061-\U000e007a]{5}\U000e007f",
+)
+_UNUSUAL = rf"({'|'.join(_HONEST)})|[^ -~]"
+_BLANK_LETTERS = "\u034f\u115f\u1160\u3164\uffa0"
+"""Unicode counts these as printable, but they show nothing."""
+
 
 def printable(text: str) -> str:
-    """Escape whatever a terminal would obey instead of showing."""
-    if text.isprintable():
+    """Spell out what can deceive: whatever a terminal obeys, reverses a line or is invisible."""
+    if text.isascii() and text.isprintable():
         return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return re.sub(_UNUSUAL, _as_shown, text)
+
+
+def _as_shown(found: re.Match[str]) -> str:
+    return found[0] if found[1] or _is_visible(found[0]) else ascii(found[0])[1:-1]
+
+
+def _is_visible(character: str) -> bool:
+    return character.isprintable() and character not in _BLANK_LETTERS
 
 
 def format_duration(seconds: float) -> str:
@@ -42,13 +68,13 @@ def without_server(job: str) -> str:
 
 
 def printable_json(encoded: bytes) -> bytes:
-    """Write as `\\uXXXX` what `printable` escapes and JSON need not. The value stays the same."""
+    """Write as `\\uXXXX` the unprintable characters that JSON allows. The value stays the same."""
     if encoded.isascii() and b"\x7f" not in encoded:
         return encoded
     return re.sub(r"[^\0-~]", _json_character, encoded.decode()).encode()
 
 
 def _json_character(found: re.Match[str]) -> str:
-    if found[0].isprintable():
+    if _is_visible(found[0]):
         return found[0]
     return "\\u" + found[0].encode("utf-16-be").hex(" ", 2).replace(" ", "\\u")

@@ -3,8 +3,7 @@
 import argparse
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import msgspec
@@ -14,14 +13,12 @@ from wikibridge.control.messages import Query
 from wikibridge.control.requests import CancelJobs, ControlJobs, NameJobs, RunJob
 from wikibridge.control.views import Named, Result
 from wikibridge.errors import WikibridgeError
-from wikibridge.text import format_duration, printable, printable_json, without_server
+from wikibridge.text import printable, printable_json
 
 T = TypeVar("T")
 
-NONE = "[NONE]"
 _FEW_JOBS = 10
 """A manager may need longer than CLIENTTIMEOUT for more than this."""
-_SIZE_NAMES = {"procs": "PROCS", "memory": "MEM", "disk": "DISK", "swap": "SWAP"}
 
 
 def show(lines: Iterable[str]) -> None:
@@ -111,45 +108,5 @@ def now() -> int:
     return int(time.time())
 
 
-@cache
-def date(moment: int | None) -> str:
-    return time.ctime(moment).rpartition(" ")[0] if moment else "-"
-
-
-@cache
-def duration(seconds: int | None) -> str:
-    """As in Maui's tables, a single digit of hours stands alone."""
-    if seconds is None:
-        return "INFINITY"
-    text = format_duration(seconds)
-    return text.replace("0", "", 1) if 3600 <= abs(seconds) < 36000 else text
-
-
-def until(moment: int | None, present: int) -> str:
-    return duration(None if moment is None else moment - present)
-
-
-def short_id(job: str) -> str:
-    return field(without_server(job))
-
-
-def field(text: str | None, empty: str = "-") -> str:
-    """One word, since scripts split Maui's rows at blanks."""
-    return text.replace(" ", "_") if text else empty
-
-
 def percent(part: float, whole: float) -> float:
     return 100 * part / whole if whole else 0
-
-
-def bracketed(names: Iterable[str]) -> str:
-    return "".join(f"[{name}]" for name in names) or NONE
-
-
-def amounts(resources: Mapping[str, int]) -> str:
-    words = [
-        f"{_SIZE_NAMES.get(name, name)}: {amount}{'M' * (name in _SIZE_NAMES and name != 'procs')}"
-        for name, amount in resources.items()
-        if amount
-    ]
-    return "  ".join(words) or NONE

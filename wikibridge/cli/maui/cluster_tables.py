@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from wikibridge.cli import display
-from wikibridge.cli.display import NONE, amounts, bracketed, duration, field, percent, until
-from wikibridge.cli.maui.showres import label
+from wikibridge.cli.display import percent
+from wikibridge.control import formats
+from wikibridge.control.formats import NONE, amounts, bracketed, duration, field, label, until
 from wikibridge.control.views import JobRow, NodeRow, ReservationRow, Schedule
 
 _DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
@@ -42,7 +43,7 @@ def _job(job: JobRow, now: int) -> str:
     state = job.state if job.section == "active" or job.state == "Hold" else "Idle"
     features = wants.get("Features", "").replace(" or ", "|").split(":")
     return (
-        f"{display.short_id(job.id):<18} {state:>8} {field(job.partition[:3], 'ALL'):>3}"
+        f"{formats.short_id(job.id):<18} {state:>8} {field(job.partition[:3], 'ALL'):>3}"
         f" {job.procs:>4} {field(job.qos[:3]):>3} {duration(job.wclimit):>11}"
         f" {bool(job.start_time or job.reserved_start):d} {job.procs:>4} {field(job.user):>8}"
         f" {field(job.group):>8} {field(job.account):>8}"

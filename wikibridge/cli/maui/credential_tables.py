@@ -5,7 +5,7 @@ As in Maui, a row has what its own lines set. The row of DEFAULT has the rest.
 
 from collections.abc import Iterable, Iterator
 
-from wikibridge.cli.display import NONE, field
+from wikibridge.control.formats import NONE, field
 from wikibridge.control.views import CredentialRow
 
 _MEMBERS = {"user": "Users:", "group": "Groups:", "account": "Accounts:", "class": "Classes:"}

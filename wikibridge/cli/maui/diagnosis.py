@@ -6,7 +6,8 @@ from itertools import groupby
 from typing import Any
 
 from wikibridge.cli import display
-from wikibridge.cli.display import NONE, bracketed, date, duration, field, percent, short_id, until
+from wikibridge.cli.display import percent
+from wikibridge.control.formats import NONE, bracketed, date, duration, field, short_id, until
 from wikibridge.control.views import (
     Component,
     FairshareTable,

@@ -9,7 +9,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from wikibridge.cli import arguments, client, display
-from wikibridge.cli.display import duration
+from wikibridge.control import formats
+from wikibridge.control.formats import duration
 from wikibridge.control.requests import ShowBackfill, ShowUsage
 from wikibridge.control.views import FreeNode, Offer, Usage, Window
 from wikibridge.text import counted
@@ -79,7 +80,7 @@ def run(args: argparse.Namespace) -> int:
 def _title(request: ShowBackfill) -> str:
     return (
         f"backfill window (user: '{request.user or '[ALL]'}' group: '{request.group or '[ALL]'}'"
-        f" partition: {request.partition or 'ALL'}) {display.date(display.now())}"
+        f" partition: {request.partition or 'ALL'}) {formats.date(display.now())}"
     )
 
 

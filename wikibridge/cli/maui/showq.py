@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, get_args
 
 from wikibridge.cli import arguments, client, display
-from wikibridge.cli.display import date, duration, field, percent, short_id
+from wikibridge.cli.display import percent
+from wikibridge.control.formats import date, duration, field, short_id
 from wikibridge.control.requests import Credential, ShowQueue, ShowUsage
 from wikibridge.control.views import JobRow, Usage
 

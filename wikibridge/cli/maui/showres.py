@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 from wikibridge.cli import client, display
-from wikibridge.cli.display import date, duration, short_id, until
+from wikibridge.control.formats import date, duration, label, until
 from wikibridge.control.requests import ShowReservations
 from wikibridge.control.views import ReservationRow
 from wikibridge.text import counted
@@ -33,11 +33,6 @@ def run(args: argparse.Namespace) -> int:
     else:
         display.show(_by_name(reservations, display.now(), args.verbose))
     return 0
-
-
-def label(row: ReservationRow) -> tuple[str, str]:
-    """Its name and its type, as Maui's tables have them."""
-    return (short_id(row.id), "Job") if row.kind == "job" else (row.id, "User")
 
 
 def _start(row: ReservationRow, verbose: bool) -> str:

@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator
 
 from wikibridge.cli import arguments, client, display
-from wikibridge.cli.display import date, duration
 from wikibridge.cli.maui.showbf import identity
+from wikibridge.control.descriptions import likely_lines
+from wikibridge.control.formats import date, duration
 from wikibridge.control.requests import ShowStart
-from wikibridge.control.views import Estimate, JobRow
+from wikibridge.control.views import Estimate
 from wikibridge.errors import WikibridgeError
 from wikibridge.text import counted, printable
 
@@ -53,15 +54,3 @@ def _lines(job: Estimate) -> Iterator[str]:
         yield f"Best Partition: {job.partition}"
     yield f"Basis: {job.basis}"
     yield from likely_lines(job, now)
-
-
-def likely_lines(job: Estimate | JobRow, now: int) -> Iterator[str]:
-    if likely := job.likely:
-        wait, low, high = (
-            duration(max(t - now, 0)) for t in (likely.start, likely.low, likely.high)
-        )
-        yield f"Likely start in        {wait:>11} on {date(likely.start)}"
-        odds = "" if likely.rough else ", 4 times in 5"
-        yield f"Likely range: {low} to {high}{odds} ({job.likely_basis})"
-    elif job.likely_basis:
-        yield f"No likely start ({job.likely_basis})"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import cycle
 
 from wikibridge.cli import client, display
-from wikibridge.cli.display import date, duration, field, short_id
+from wikibridge.control.formats import date, duration, field, short_id
 from wikibridge.control.requests import ShowNodes, ShowQueue
 from wikibridge.control.views import JobRow, NodeRow
 

@@ -8,6 +8,7 @@ from msgspec import to_builtins
 from wikibridge.cli import arguments, client, display
 from wikibridge.cli.display import percent
 from wikibridge.cli.maui.node_statistics import node_statistics
+from wikibridge.control import formats
 from wikibridge.control.requests import ShowNodeUse, ShowStatistics, ShowUsage
 from wikibridge.control.views import NodeUse, Statistics, Usage
 
@@ -59,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _since(rows: list[Statistics]) -> str:
     first = min((row.first_start for row in rows if row.first_start), default=0)
-    return f"statistics initialized {display.date(first)}" if first else "no job has ended yet"
+    return f"statistics initialized {formats.date(first)}" if first else "no job has ended yet"
 
 
 def _ratio(part: int, whole: int) -> str:
@@ -104,7 +105,7 @@ def _table(
     )
     for row in rows:
         yield (
-            f"{row.name or display.NONE:<12} {row.running_jobs:>5} {row.running_procs:>5}"
+            f"{row.name or formats.NONE:<12} {row.running_jobs:>5} {row.running_procs:>5}"
             f" {row.running_work / _HOUR:>9.2f} {row.jobs:>6} {percent(row.jobs, jobs):>6.2f}"
             f" {row.requested / _HOUR:>9.1f} {percent(row.requested, requested):>6.2f}"
             f" {row.dedicated / _HOUR:>9.1f} {percent(row.dedicated, dedicated):>6.2f}"

@@ -1,7 +1,9 @@
 """The start on limits is the true one, and the likely start follows the cluster's history."""
 
+import gc
 import itertools
 import random
+import weakref
 
 import pytest
 from msgspec.structs import replace
@@ -11,7 +13,8 @@ from tests.support.invariants import check_invariants
 from wikibridge.control.requests import ShowQueue, ShowStart
 from wikibridge.model import Capabilities, Dependency, JobState, Node, Quota, Request
 from wikibridge.scheduler import Effort
-from wikibridge.scheduler.queries import effort, forecast
+from wikibridge.scheduler.planner.planner import Planner
+from wikibridge.scheduler.queries import effort, forecast, turns
 from wikibridge.scheduler.queries.futures import Futures
 
 DAY = 24 * HOUR
@@ -138,7 +141,7 @@ def test_the_likely_start_follows_the_history():
 def test_with_little_history_there_is_no_likely_start():
     answer = with_history(10).forecast("b")
     assert (answer.start, answer.likely) == (NOON + 2 * HOUR, None)
-    assert "too little history" in answer.likely_basis
+    assert answer.likely_basis == "too little history: 10 finished jobs, and it takes 50"
 
 
 def test_a_start_date_holds_in_every_future():
@@ -283,11 +286,68 @@ def test_with_little_effort_the_answer_is_rough_and_says_so_until_others_have_pl
     assert (played.start, "rough" in played.basis) == (NOON + 600 * HOUR, False)
 
 
-def test_no_start_is_drawn_out_from_a_handful_of_jobs():
-    bench = Bench("", nodes(1), [BUSY, *(job(f"j{n}", 4) for n in range(600))])
-    row = listing(bench, Effort(seconds=1, clock=itertools.count().__next__))["j599"]
-    assert (row.limit_start, row.likely) == (0, None)
-    assert "ask again" in row.likely_basis
+def test_the_last_job_gets_a_start_however_little_time_there_is():
+    bench = Bench("", nodes(1), [BUSY, *(job(f"j{n}", 4) for n in range(2000))])
+    effort = Effort(seconds=1, clock=itertools.count().__next__)
+    found = finished(bench.questions.forecasts.start(ShowStart("j1999"), NOON, effort))
+    assert "drawn out from the first 500" in found.basis
+    assert found.start == pytest.approx(NOON + 2000 * HOUR, abs=2 * HOUR)
+
+
+def _drawn_out(monkeypatch, policy, jobs):
+    """Hours until the last job starts, when only the first 40 are counted."""
+    monkeypatch.setattr(turns, "MOST_COUNTED", 40)
+    jobs = [replace(each, queue_time=NOON - 900 + n) for n, each in enumerate(jobs)]
+    found = Bench(policy, nodes(1), [BUSY, *jobs]).forecast(jobs[-1].id)
+    assert "drawn out from the first 40" in found.basis
+    return (found.start - NOON) / HOUR
+
+
+@pytest.mark.usefixtures("no_plays")
+def test_the_rest_of_a_long_queue_is_weighed_by_its_work(monkeypatch):
+    small = [job(f"s{n}", 1) for n in range(40)]
+    large = [replace(job(f"l{n}", 4), wclimit=2 * HOUR) for n in range(100)]
+    held = [replace(job(f"h{n}", 4), state=JobState.HOLD) for n in range(100)]
+    too_wide = [job(f"w{n}", 5) for n in range(100)]
+    jobs = [*small, *large, *held, *too_wide, job("last", 4)]
+    assert _drawn_out(monkeypatch, "", jobs) == pytest.approx(211, abs=2)
+
+
+@pytest.mark.usefixtures("no_plays")
+@pytest.mark.parametrize("limit", ["MAXJOB=1", "MAXPROC=1", "MAXPS=3600"])
+def test_a_limit_binds_a_sweep_that_the_count_never_met(monkeypatch, limit):
+    front = [job(f"a{n}", 1) for n in range(40)]
+    sweep = [job(f"s{n}", 1, user="bob") for n in range(300)]
+    hours = _drawn_out(monkeypatch, f"USERCFG[bob] {limit}", front + sweep)
+    assert hours == pytest.approx(310, abs=12)
+
+
+@pytest.mark.usefixtures("no_plays")
+def test_a_long_sweep_at_its_limit_does_not_delay_the_job_behind_it(monkeypatch):
+    sweep = [job(f"s{n}", 1, user="bob") for n in range(400)]
+    assert _drawn_out(monkeypatch, "USERCFG[bob] MAXJOB=1", [*sweep, job("last", 1)]) < 5
+
+
+@pytest.mark.usefixtures("no_plays")
+def test_a_count_and_its_snapshots_are_freed_without_the_garbage_collector(monkeypatch):
+    made, snapshot = [], Planner.snapshot
+
+    def noted(planner):
+        made.append(weakref.ref(twin := snapshot(planner)))
+        return twin
+
+    monkeypatch.setattr(Planner, "snapshot", noted)
+    bench = Bench("", nodes(1), [BUSY, *(job(f"j{n}", 1 + n % 4) for n in range(600))])
+    gc.disable()
+    try:
+        bench.forecast("j10")
+        made.append(weakref.ref(bench.questions.forecasts._latest[MANAGER]))
+        bench.report(jobs=[job("new")])
+        bench.forecast("new")
+        # What is left is the latest dry run's.
+        assert [each() is not None for each in made].count(True) == 1 < len(made) - 4
+    finally:
+        gc.enable()
 
 
 def test_a_slow_machine_takes_fewer_steps():

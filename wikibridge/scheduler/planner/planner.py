@@ -116,6 +116,12 @@ class Planner:
         taken = self._capacity_cells[resource][node] - self._free_cells[resource][node]
         return taken - self._outside_cells[resource][node]
 
+    def procs_held(self, nodes: Mask) -> tuple[Ints, Ints]:
+        """For each piece that is booked on these nodes, its end and its processors."""
+        running = self._running[:, : self._slots_used]
+        there = nodes.take(running[_NODE]) & (running[_AMOUNTS + PROCS] > 0)
+        return running[_END].compress(there), running[_AMOUNTS + PROCS].compress(there)
+
     def has_outside(self, node: int) -> bool:
         return any(cells[node] for cells in self._outside_cells)
 

@@ -34,7 +34,7 @@ class Accounting:
         self._manager, self._table, self._fairshare = manager, table, fairshare
         self.runs: MutableMapping[Run, JobRecord] = {}
         self.procs = 0
-        self._every, self.running = every, RunningJobs(every)
+        self._every = every
         self.next_deadline = FOREVER
         """No started job needs attention before this."""
         self._own_meters: dict[Meter, Meter] | None = None
@@ -47,8 +47,13 @@ class Accounting:
         twin = copy(self)
         twin._table, twin._own_meters, twin.runs = table, {}, ChainMap({}, self.runs)
         twin._while_waiting = {}
-        twin.running = RunningJobs({**self._every, self._manager: twin})
         return twin
+
+    @property
+    def running(self) -> "RunningJobs":
+        """Not kept, since a snapshot that referred to itself would outlive its last use."""
+        live = self._own_meters is None
+        return RunningJobs(self._every if live else {**self._every, self._manager: self})
 
     def attach(self, record: JobRecord, run: Run, since: int, pieces: Pieces | None = None) -> None:
         """Count the run, and in fairshare from `since`. `pieces` saves working those out again."""

@@ -18,9 +18,9 @@ class Budget:
     def __init__(self, seconds: float, clock: Callable[[], float]) -> None:
         self._cycles, self._seconds, self._clock = CYCLES, seconds, clock
 
-    def take(self, steps: Iterator[int]) -> int:
+    def take(self, steps: Iterator[int], overdraw: bool = False) -> int:
         """Take a step and return its cost: 0 if there is none, or nothing is left to pay for it."""
-        if self._cycles <= 0 or self._seconds <= 0:
+        if (self._cycles <= 0 or self._seconds <= 0) and not overdraw:
             return 0
         began, cost = self._clock(), next(steps, 0)
         taken = self._clock() - began

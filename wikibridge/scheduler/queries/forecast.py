@@ -10,8 +10,9 @@ A `Forecast` serves all who ask. Its plays go only as far as someone has needed,
 
 from collections.abc import Generator, Iterator, Sequence
 from functools import cached_property
-from itertools import count
 from typing import NamedTuple
+
+import numpy as np
 
 from wikibridge.control.views import LikelyStart
 from wikibridge.model import Job
@@ -25,7 +26,6 @@ from wikibridge.scheduler.queries.playback import Playback
 from wikibridge.scheduler.queries.replica import NewScheduler, Original
 from wikibridge.scheduler.queries.turns import Turns, in_steps
 from wikibridge.scheduler.state.jobs import JobRecord
-from wikibridge.text import counted
 
 MOST_RUNNING = 2000
 MOST_WAITING = 1000
@@ -82,6 +82,20 @@ class _Play:
         return self.playback.now if self.playback else 0
 
 
+class _Places:
+    """Where each job stands in a list. A dict of a long queue would take five times the memory."""
+
+    def __init__(self, records: Sequence[JobRecord]) -> None:
+        identities = np.fromiter(map(id, records), np.int64, len(records))
+        self._places = identities.argsort()
+        self._identities = identities.take(self._places)
+
+    def get(self, record: JobRecord, default: int) -> int:
+        at = self._identities.searchsorted(id(record))
+        found = at < len(self._identities) and self._identities.item(at) == id(record)
+        return int(self._places.item(at)) if found else default
+
+
 class Forecast:
     """For one cluster, as it stood at one moment. `newcomer` is a job that might be submitted."""
 
@@ -92,9 +106,10 @@ class Forecast:
         self.changes, self.policy = cluster.changes, cluster.policy
         self._newcomer, self._ordered = newcomer, list[JobRecord]()
         """Every job in the queue, barred or not, by priority."""
-        self._places: dict[JobRecord, int] = {}
-        self._ordering, self._placing = self._order(), self._note_places()
+        self._places = _Places(())
+        self._ordering = self._order()
         self._turns = Turns(cluster, self._ordered)
+        self._counting = self._turns.steps()
         self._played: dict[str, int] = {}
         """The jobs in the plays, each with how many are ahead of it."""
         self._on_limits: _Play | None = None
@@ -112,12 +127,8 @@ class Forecast:
             yield
             some = rows[first : first + _JOBS_PER_STEP].tolist()
             self._ordered += filter(None, map(records.__getitem__, some))
-
-    def _note_places(self) -> Iterator[None]:
-        for first in range(0, len(self._ordered), _JOBS_PER_STEP):
-            some = self._ordered[first : first + _JOBS_PER_STEP]
-            self._places.update(zip(some, count(first)))
-            yield
+        yield
+        self._places = _Places(self._ordered)
 
     @cached_property
     def _futures(self) -> Futures:
@@ -159,8 +170,8 @@ class Forecast:
             for number, runtimes in enumerate(futures)
         ]
 
-    def _spend(self, steps: Iterator[int], budget: Budget) -> bool:
-        cost = budget.take(steps)
+    def _spend(self, steps: Iterator[int], budget: Budget, overdraw: bool = False) -> bool:
+        cost = budget.take(steps, overdraw)
         self.spent += cost
         return bool(cost)
 
@@ -199,11 +210,10 @@ class Forecast:
 
     def _count(self, record: JobRecord, reason: str, effort: Effort) -> Steps[Outlook]:
         turns, cluster, job = self._turns, self.cluster, record.job
-        for _ in self._placing:
-            yield
         place = self._places.get(record, len(self._ordered))
         while job.id not in turns.starts and turns.passed <= place:
-            if not self._spend(turns.steps, effort.counting):
+            # Every job gets an answer, so a sample is counted whatever it costs.
+            if not self._spend(self._counting, effort.counting, not turns.tells_of(place)):
                 break
             yield
         # Turns know nothing of a plugin's rule.
@@ -216,11 +226,9 @@ class Forecast:
             return Outlook(turns.at_the_back(record), _rough(len(turns.starts)), len(turns.starts))
         elif turns.passed > place:
             return Outlook(None, reason)
-        elif beyond := turns.beyond(record, place):
-            start, ahead = max(beyond, job.start_date), len(turns.starts) + place - turns.passed
         else:
-            unreached = "the count of the queue has yet to come near it: ask again"
-            return Outlook(None, unreached, likely_basis=unreached)
+            start = max(turns.beyond(record, place), job.start_date)
+            ahead = min(len(turns.starts), turns.passed) + place - turns.passed
         basis = _rough(ahead)
         if turns.passed < place and job.id not in turns.starts:
             basis += f", drawn out from the first {len(turns.starts)}"
@@ -234,7 +242,7 @@ class Forecast:
     ) -> Steps[tuple[LikelyStart | None, str]]:
         job, known = record.job.id, self._futures.known
         if known < LEAST_HISTORY:
-            finished = counted(known, "finished job")
+            finished = f"{known} finished job{'s' * (known != 1)}"
             return None, f"too little history: {finished}, and it takes {LEAST_HISTORY}"
         # Nothing that ends early brings a start date forward.
         ready, starts, not_by = max(self.cluster.now, record.job.start_date), [], 0

@@ -1,12 +1,18 @@
 """A rough start on limits for every job, where the queue is too long to be played.
 
 Jobs take processors and their limits' allowances in order of priority. There is no backfill.
+Only the front of the queue is counted so. The rest is drawn out from its `backlog` of work.
 """
 
 import heapq
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from wikibridge.model import JobState
 from wikibridge.scheduler.arrays import Mask
@@ -14,14 +20,17 @@ from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.rules import least_amounts
 from wikibridge.scheduler.placement.earliest import earliest
 from wikibridge.scheduler.planner.demand import PROCS
+from wikibridge.scheduler.queries.backlog import Backlog
 from wikibridge.scheduler.queries.dry_run import catch_up
 from wikibridge.scheduler.state import queue
-from wikibridge.scheduler.state.credentials import Profile
 from wikibridge.scheduler.state.jobs import JobRecord
-from wikibridge.scheduler.state.usage import PS, WC, Cap
+from wikibridge.scheduler.state.usage import JOB, PROC, PS, WC, Cap
 
 _JOBS_PER_STEP, _NEW_SHAPES_PER_STEP, _STEP_COST = 250, 8, 4
+_RUNNING_PER_STEP = 2500
 _LEAST_SAMPLE = 1000
+MOST_COUNTED = 10_000
+"""Each job that is counted takes memory, for as long as the forecast is kept."""
 _SIZES_TRIED = 12
 """After so many trials on the nodes, a job has those of one that differs from it only in size."""
 _KINDS_TRIED = 60
@@ -31,15 +40,23 @@ _KINDS_TRIED = 60
 class _Pool:
     """An amount that jobs take in turn, and give back when they end."""
 
-    def __init__(self, size: float, running: Iterable[tuple[int, float]], nodes: int = 1) -> None:
-        self.size, self.nodes, self._returns = size, nodes, sorted(running)
-        self._used, self._last = sum(amount for _, amount in self._returns), 0
+    def __init__(self, size: float, ends: ArrayLike, amounts: ArrayLike, nodes: int = 1) -> None:
+        """`ends` and `amounts` are those of the running jobs."""
+        self.size, self.nodes, self.last = size, nodes, 0
+        self.work = 0.0
+        """The amounts, times their seconds, of the jobs that waited for nothing but this."""
+        order, held = np.argsort(ends), np.asarray(amounts, float)
+        # They stay in arrays, which are small, and join the heap one ahead of need.
+        self._running = zip(map(int, np.take(ends, order)), map(float, held[order]), strict=True)
+        self._returns, self._used = list(islice(self._running, 1)), float(held.sum())
 
     def opens(self, amount: float) -> int:
         while self._returns and self._used + amount > self.size:
-            self._last, freed = heapq.heappop(self._returns)
+            self.last, freed = heapq.heappop(self._returns)
             self._used -= freed
-        return self._last
+            if following := next(self._running, None):
+                heapq.heappush(self._returns, following)
+        return self.last
 
     def take(self, amount: float, end: int, later: int = 0) -> None:
         """What is taken only from a `later` time is left to the jobs behind until then."""
@@ -94,7 +111,7 @@ def in_steps(
 
 
 class Turns:
-    """Take `steps` until `starts` has the job. The cluster may change between them."""
+    """Take `steps()` until `starts` has the job. The cluster may change between them."""
 
     def __init__(self, live: Cluster, ordered: Sequence[JobRecord]) -> None:
         self.starts: dict[str, int] = {}
@@ -102,44 +119,64 @@ class Turns:
         """Of the jobs that will run: when, and behind how many others."""
         self.passed = 0
         """How many of `ordered` have been counted."""
-        self._live, self._pools = live, dict[Hashable, _Pool]()
+        self._live, self._ordered, self._pools = live, ordered, dict[Hashable, _Pool]()
         self._kinds: dict[Hashable, _Chance | None] = {}
         self._families: dict[Hashable, tuple[_Pool, bool]] = {}
         """For jobs that differ only in size: their pool, and whether they hold whole nodes."""
         self._whole_nodes = False
         self._running: dict[object, list[JobRecord]] = {}
+        self._gathered = 0
+        """How many of those have been put into the pools of their limits."""
         self._dependents: dict[str, list[JobRecord]] = {}
-        self._spans: dict[Profile | _Pool | None, list[int]] = {}
-        """The first and last start that each profile's limits, each pool and any pool allowed."""
-        self.steps = self._take_turns(ordered)
+        self._rooms: dict[_Pool, int] = {}
+        """When each pool of nodes had room for the last job that it took."""
 
-    def beyond(self, record: JobRecord, place: int) -> int | None:
-        """A start for a job that is not yet counted, if the queue goes on as it began."""
-        if self.passed < min(_LEAST_SAMPLE, max(place // 4, 1)):
-            return None
+    def tells_of(self, place: int) -> bool:
+        """Whether enough are counted to draw out the start of a job in that place."""
+        return self.passed >= min(_LEAST_SAMPLE, max(place // 4, 1), len(self._ordered))
+
+    def beyond(self, record: JobRecord, place: int) -> int:
+        """A start for a job that is not counted.
+
+        Its nodes get the same share of the work between as they got of the work that is counted.
+        """
+        backlog, now = self._backlog, self._live.now
         family = self._families.get((record.shape.kind, record.context.kind))
-        keys = (family[0] if family else None, record.profile)
-        spans = filter(None, map(self._spans.get, keys))
-        starts = (first + (last - first) * place // self.passed for first, last in spans)
-        return max(starts, default=self._live.now)
+        pools = [family[0]] if family and family[0] in self._rooms else list(self._rooms)
+        start: float = max((self._rooms[pool] for pool in pools), default=now)
+        if counted := backlog.work(0, self.passed):
+            pace = max((pool.work / pool.size for pool in pools), default=0) / counted
+            start += pace * backlog.work(self.passed, place)
+        for cap in record.profile.limits.active:
+            pool = self._pools.get((cap.meter, cap.metric))
+            opened = max(pool.last if pool else 0, now)
+            start = max(start, opened + backlog.seconds_under(cap, self.passed, place + 1))
+        return int(start)
+
+    @cached_property
+    def _backlog(self) -> Backlog:
+        return Backlog(self._live, self._ordered)
 
     def at_the_back(self, record: JobRecord) -> int | None:
         """The start of a job that is not in the queue, once all others are counted."""
         return self.starts[record.job.id] if self._take_turn(record) else None
 
-    def _take_turns(self, ordered: Sequence[JobRecord]) -> Iterator[int]:
+    def steps(self) -> Iterator[int]:
         live = self._live
-        for record in live.started.values():
+        for number, record in enumerate(list(live.started.values()), 1):
             for meter in record.profile.limits.meters:
                 self._running.setdefault(meter, []).append(record)
-        for end, lot in in_steps(live, ordered):
+            if not number % _RUNNING_PER_STEP:
+                yield _STEP_COST
+        for end, lot in in_steps(live, self._ordered[:MOST_COUNTED]):
             due, taken = deque(lot), 0
             while due:
-                record, tried = due.popleft(), len(self._kinds)
+                record, tried, gathered = due.popleft(), len(self._kinds), self._gathered
                 if record.row >= 0 and not record.run and self._take_turn(record):
                     due += self._dependents.pop(record.job.id, ())
-                taken += 1
-                if tried < len(self._kinds) or not taken % (_JOBS_PER_STEP + 1):
+                taken += 1 + (self._gathered - gathered) * _JOBS_PER_STEP // _RUNNING_PER_STEP
+                if tried < len(self._kinds) or taken > _JOBS_PER_STEP:
+                    taken = 0
                     yield _STEP_COST
             self.passed = end
             yield _STEP_COST
@@ -158,10 +195,9 @@ class Turns:
         for pool, amount in allowances:
             pool.take(amount, start + record.wclimit)
         self.starts[record.job.id], self.ahead[record.job.id] = start, len(self.ahead)
-        span = self._spans.setdefault
-        span(None, [room, room])[1] = span(chance.pool, [room, room])[1] = room
-        if allowances:
-            span(record.profile, [start, start])[1] = start
+        self._rooms[chance.pool] = room
+        if start == room:
+            chance.pool.work += chance.procs * record.wclimit
         return True
 
     def _after(self, record: JobRecord) -> int | None:
@@ -210,23 +246,23 @@ class Turns:
     def _pool(self, cluster: Cluster, nodes: Mask) -> _Pool:
         planner = cluster.planner
         if (key := nodes.tobytes()) not in self._pools:
-            running = [
-                (max(each.end, cluster.now), each.pieces[node].get(PROCS, 0))
-                for node in nodes.nonzero()[0].tolist()
-                for each in planner.occupants[node]
-            ]
+            ends, procs = planner.procs_held(nodes)
             size = max(int(planner.capacity[PROCS].dot(nodes)), 1)
-            self._pools[key] = _Pool(size, running, max(int(nodes.sum()), 1))
+            self._pools[key] = _Pool(size, ends.clip(cluster.now), procs, max(int(nodes.sum()), 1))
         return self._pools[key]
 
     def _allowances(self, record: JobRecord) -> Iterator[tuple[_Pool, float]]:
         for cap in record.profile.limits.active:
             if (key := (cap.meter, cap.metric)) not in self._pools:
                 others = [other for other in self._running.get(cap.meter, ()) if other.run]
-                held = [(o.end, self._amount(o, cap, o.end - self._live.now)) for o in others]
-                self._pools[key] = _Pool(cap.hard, held)
+                ends = [other.end for other in others]
+                held = [self._amount(o, cap, o.end - self._live.now) for o in others]
+                self._pools[key] = _Pool(cap.hard, ends, held)
+                self._gathered += len(others)
             yield self._pools[key], self._amount(record, cap, record.wclimit)
 
     def _amount(self, record: JobRecord, cap: Cap, seconds: int) -> float:
+        if cap.metric in (JOB, PROC):
+            return 1 if cap.metric == JOB else record.shape.totals.procs
         amount = self._live.accounting.amounts(record)[cap.metric]
         return amount * seconds / record.wclimit if cap.metric in (PS, WC) else amount

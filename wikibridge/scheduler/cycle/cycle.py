@@ -1,6 +1,6 @@
 """One scheduling cycle: start jobs by priority, reserve for the blocked, then backfill."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Hashable
 from functools import cached_property
 
 import numpy as np
@@ -52,6 +52,7 @@ class Cycle:
         self._undecided = np.ones(len(cluster.queue.records), np.bool_)
         self._misfits = Misfits(cluster.queue.footprints)
         """What backfill has found not to fit. Nodes only fill up, so that holds to the end."""
+        self._sized_up: set[Hashable] = set()
         self._narrowest: int | None = None
         self._at_hand: JobRecord | None = None
         self._any_suspended = bool(cluster.in_state[RunState.SUSPENDED])
@@ -74,7 +75,8 @@ class Cycle:
             self.decisions[:0] = self._effects.evict(self.preemptions.finish())
         self._promises.claims = claims
         self._effects.finish(self.eligibility)
-        self._reserver.save(bool(self.started), not (self._any_suspended or claims))
+        # A later start may have changed the best place for an earlier reservation.
+        self._reserver.save(reusable=not (self.started or self._any_suspended or claims))
         return self
 
     def _decide(self) -> None:
@@ -309,7 +311,22 @@ class Cycle:
                 elif not attempt.vetoed:
                     tasks = min(record.shape.sizes.tasks, attempt.most_tasks + 1)
                     lone = len(record.shape.needs) == 1
-                    pruner.drop_like(record, tasks if lone else 0, *self._shortest_alike(record))
+                    span = self._shortest_alike(record)
+                    pruner.drop_like(record, tasks if lone else 0, *span)
+                    if pruner.has_far_to_go:
+                        self._rule_out_sizes(attempt, span)
+
+    def _rule_out_sizes(self, attempt: Attempt, span: tuple[int, int]) -> None:
+        """What was free for this job shows which others are too large, whatever else they ask."""
+        record, table = attempt.record, self.cluster.table
+        if (seen := (record.context.kind, span, self._free)) in self._sized_up:
+            return
+        self._sized_up.add(seen)
+        level = attempt.level.compress((attempt.level[PROCS] > 0) & table.usable, axis=1)
+        # Memory has no row only while no job asks for any.
+        memory = level[table.resources.get("memory", PROCS)]
+        footprints = self.cluster.queue.footprints
+        self._misfits.add(footprints.too_large(record, level[PROCS], memory), *span)
 
     def _drop_patient(self, record: JobRecord, pruner: Pruner) -> None:
         """The job waits rather than strand something, and so will the patient ones like it."""

@@ -81,15 +81,19 @@ class Misfits:
         if self._wasted > 0:
             self._wasted -= 1
             return
+        added = self.add(self._footprints.no_smaller(record, tasks), duration, wclimit)
+        self._wasted = self._footprints.of_kind(record) // _ROWS_PER_TRY - added
+
+    def add(self, footprints: Ints, duration: int, wclimit: int) -> int:
+        """Return for how many of them that is news."""
         if self._from is None:
             self._from = np.full((2, len(self._footprints)), FOREVER)
             self._cells = row_views(self._from)
-        like = self._footprints.no_smaller(record, tasks)
-        like = like[: like.searchsorted(self._from.shape[1])]
+        like = footprints[: footprints.searchsorted(self._from.shape[1])]
         durations, wclimits = self._from
         like = like.compress((durations.take(like) >= duration) & (wclimits.take(like) >= wclimit))
         durations[like], wclimits[like] = duration, wclimit
-        self._wasted = self._footprints.of_kind(record) // _ROWS_PER_TRY - len(like)
+        return len(like)
 
     def has(self, record: JobRecord) -> bool:
         if not self._cells or (number := record.footprint) >= len(self._cells[0]):
@@ -142,6 +146,10 @@ class Pruner:
             left, end = left[:_AHEAD], first + left.item(_AHEAD)
         self._span = 2 * (end - first)
         return (left + first).tolist(), end
+
+    @property
+    def has_far_to_go(self) -> bool:
+        return len(self._jobs.rows) - self._next > 2 * _AHEAD
 
     def keep(self, test: Callable[[Jobs], Mask]) -> int:
         """Return how many were dropped."""

@@ -41,13 +41,11 @@ class Reserver:
         self._cluster.placer.refresh()
         self.reserved[record] = booking
 
-    def save(self, started_any: bool, reusable: bool) -> None:
+    def save(self, reusable: bool) -> None:
         """Offer these reservations to the next cycle, unless the stored ones still stand."""
-        if started_any or len(self.reserved) > self._reused:
+        if reusable and len(self.reserved) > self._reused:
             made = tuple([(r, r.shape, r.context, booking) for r, booking in self.reserved.items()])
-            self._cluster.promises.plan = Plan(
-                self._cluster.planner.stamp, made if reusable else ()
-            )
+            self._cluster.promises.plan = Plan(self._cluster.planner.stamp, made)
 
     def _as_before(self, record: JobRecord) -> Booking | None:
         """The last cycle's reservation, if all that led up to it is still the same."""

@@ -1,7 +1,7 @@
 """The timeline of one manager's resources."""
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -16,6 +16,7 @@ from wikibridge.scheduler.planner.sweep import Steps, first_fit
 from wikibridge.scheduler.planner.windows import (
     REPEATS_WITHIN,
     Access,
+    Kept,
     ReservationWindow,
     ReservationWindows,
 )
@@ -25,6 +26,8 @@ Pieces: TypeAlias = dict[int, dict[int, int]]
 
 _NODE, _START, _END, _OWNER, _PRIVATE, _AMOUNTS = range(6)
 _LOOK_AHEAD = 2 * 86400
+_MOST_LEVELS = 8
+_FIRST_ENDS = 256
 
 
 @dataclass(slots=True, eq=False)
@@ -74,13 +77,16 @@ class Planner:
         self._running: Ints = np.zeros((_AMOUNTS + 1, 0), np.int64)
         self._spare_slots: list[int] = []
         self._slots_used = 0
+        self._ends: tuple[object, Ints] = None, self._running[_END]
+        """The running pieces' ends in order, and for which state."""
         self._reserved: Ints
         self._slack: Ints
         """For each reserved piece, what is still free on its node at the moment it begins."""
         self._reservation_starts: list[int] = []
         self._reserved_on: dict[int, list[int]] = {}
         self._first_piece: dict[Booking, int] = {}
-        self._levels: dict[int, Ints] = {}
+        self._levels: dict[tuple[int, int], Ints] = {}
+        """What is free from now, past so many reservations and beside what some windows keep."""
         self.quotas = Quotas()
         self._is_snapshot = False
         self._window_use = self.windows.amount.copy()
@@ -134,10 +140,11 @@ class Planner:
             self._outside_count += bool(outside) - bool(outsides[node])
             sizes[node], outsides[node] = size, outside
             self._free_cells[resource][node] = unbooked - outside
+            self._levels.clear()
             self.version += 1
 
     def set_windows(self, windows: Sequence[ReservationWindow]) -> None:
-        self.windows = ReservationWindows(windows, len(self.free))
+        self.windows, self._levels = ReservationWindows(windows, len(self.free)), {}
         used = self._window_use = np.zeros_like(self.windows.amount)
         for node in {n for window in windows if window.amounts for n in window.nodes.tolist()}:
             for each in self.occupants[node]:
@@ -273,16 +280,13 @@ class Planner:
         `limit` is the latest that the job may end, if that is after its planned `end`. It may
         then delay another job, but it must not run into a reservation window.
         """
-        if vacancy:
-            level = self._least(vacancy.added_to(self._free_at(start)), start, end, vacancy)
-        else:
-            level = self.unreserved(start, end)
-        windows = self.windows
-        if windows.all and (kept := windows.kept_from(start, limit or end, access, level.shape[1])):
-            level = level - kept.amounts
-            if len(kept.partial) and start <= self.now:
-                held = np.minimum(windows.amount, self._window_use).take(kept.partial, axis=1)
-                np.add.at(level.T, windows.node.take(kept.partial), held.T)
+        windows, nodes = self.windows, self.free.shape[1]
+        kept = windows.kept_from(start, limit or end, access, nodes) if windows.all else None
+        level = self.unreserved(start, end, vacancy, kept)
+        if kept and len(kept.partial) and start <= self.now:
+            held = np.minimum(windows.amount, self._window_use).take(kept.partial, axis=1)
+            level = level.copy()
+            np.add.at(level.T, windows.node.take(kept.partial), held.T)
         if access.owner:
             level, others = (
                 level.copy(),
@@ -291,23 +295,34 @@ class Planner:
             level[PROCS, others[_NODE, (others[_START] < end) & (others[_END] > start)]] = 0
         return level
 
-    def unreserved(self, start: int, end: int) -> Ints:
-        """As `available`, for a job that every window admits."""
-        if start > self.now:
-            return self._least(self._free_at(start), start, end)
+    def unreserved(
+        self, start: int, end: int, vacancy: Vacancy | None = None, kept: Kept | None = None
+    ) -> Ints:
+        """As `available`, for a job that only the windows in `kept` keep out."""
+        if vacancy or start > self.now:
+            level = vacancy.added_to(self._free_at(start)) if vacancy else self._free_at(start)
+            level = self._least(level, start, end, vacancy)
+            return np.subtract(level, kept.amounts, out=level) if kept else level
         count = bisect_left(self._reservation_starts, end)
-        if not count:
+        if not (count or kept):
             return self.free
-        if count not in self._levels:
-            self._levels[count] = self._least(self.free, start, end)
-        return self._levels[count]
+        if (known := self._levels.get(key := (count, kept.number if kept else 0))) is None:
+            # Each must be corrected at every start.
+            if len(self._levels) >= _MOST_LEVELS:
+                self._levels.clear()
+            level = self._least(self.free.copy(), start, end)
+            known = self._levels[key] = (
+                np.subtract(level, kept.amounts, out=level) if kept else level
+            )
+        return known
 
     def _least(self, level: Ints, start: int, end: int, vacancy: Vacancy | None = None) -> Ints:
+        """Lower `level`, in place, to what the reservations that begin in the span leave."""
         if not self.job_reservations:
             return level
         begins = self._reserved[_START]
         pieces = ((begins >= start) & (begins < end)).nonzero()[0]
-        level, nodes = level.copy(), self._reserved[_NODE].take(pieces)
+        nodes = self._reserved[_NODE].take(pieces)
         slack = self._slack.take(pieces, axis=1)
         for begin in set(begins.take(pieces).tolist()) if vacancy else ():
             assert vacancy
@@ -320,14 +335,16 @@ class Planner:
     def _free_at(self, time: int) -> Ints:
         level = self.free.copy()
         if time > self.now:
-            running = self._running[:, : self._slots_used]
-            self._add(level, running.compress(running[_END] <= time, axis=1), np.add)
+            self._add(level, self._ended_by(time), np.add)
             if self._outside_count and time >= self.now + self.outside_lasts:
                 level += self.outside
         if self.job_reservations:
             active = (self._reserved[_START] <= time) & (self._reserved[_END] > time)
             self._add(level, self._reserved.compress(active, axis=1), np.subtract)
         return level
+
+    def _ended_by(self, time: int) -> Ints:
+        return self._running.compress(self._running[_END, : self._slots_used] <= time, axis=1)
 
     @staticmethod
     def _add(level: Ints, pieces: Ints, operation: np.ufunc) -> None:
@@ -396,6 +413,48 @@ class Planner:
         access: Access,
     ) -> int | None:
         """The first start at which the usable nodes have room for `tasks` throughout."""
+        # The answer is mostly among the next few ends, and then few nodes can have a part in it.
+        for horizon in self._horizons(max(not_before, self.now + 1)):
+            nodes, level = self._most_free_by(horizon, usable)
+            if (fits := room(level, nodes)).sum() >= tasks:
+                near = np.zeros_like(usable)
+                near[nodes.compress(fits)] = True
+                start = self._sweep(near, room, tasks, not_before, duration, access)
+                if start is not None and start <= horizon:
+                    return start
+        return self._sweep(usable, room, tasks, not_before, duration, access)
+
+    def _horizons(self, first: int) -> Iterator[int]:
+        """Times by which ever more of the running pieces have ended, up to a quarter of them."""
+        count = _FIRST_ENDS
+        while 4 * count < self._slots_used:
+            if self._ends[0] != (self.version, self._booked):
+                ends = np.sort(self._running[_END, : self._slots_used])
+                self._ends = (self.version, self._booked), ends
+            yield max(self._ends[1].item(count), first)
+            count *= 4
+
+    def _most_free_by(self, time: int, usable: Mask) -> tuple[Ints, Ints]:
+        """The usable nodes on which a processor comes free by then, and all that does."""
+        ended = self._ended_by(time)
+        some = self.free[PROCS] + self.outside[PROCS] > 0
+        some[ended[_NODE]] = True
+        nodes = (some & usable).nonzero()[0]
+        level = self.free.take(nodes, axis=1) + self.outside.take(nodes, axis=1)
+        ended = ended.compress(usable.take(ended[_NODE]), axis=1)
+        ended[_NODE] = nodes.searchsorted(ended[_NODE])
+        self._add(level, ended, np.add)
+        return nodes, level
+
+    def _sweep(
+        self,
+        usable: Mask,
+        room: Callable[[Ints, Ints], Ints],
+        tasks: int,
+        not_before: int,
+        duration: int,
+        access: Access,
+    ) -> int | None:
         nodes, last = usable.nonzero()[0], None
         # Recurring windows have no end, so look a few days ahead at a time.
         while True:
@@ -420,7 +479,7 @@ class Planner:
         self, usable: Mask, duration: int, access: Access, after: int = 0, until: int = 0
     ) -> Steps:
         """The last two bound the periods of recurring windows."""
-        running = self._running[:, : self._slots_used]
+        running = self._running.compress(usable.take(self._running[_NODE, : self._slots_used]), 1)
         # An overdue job may end at any moment.
         parts = [Steps(running[_NODE], np.maximum(running[_END], self.now + 1), running[_AMOUNTS:])]
 

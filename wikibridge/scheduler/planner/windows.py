@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import count
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -84,6 +85,8 @@ class Access(Struct, frozen=True, cache_hash=True, dict=True):
 
 
 class Kept(NamedTuple):
+    number: int
+    """No other of these windows' answers has it."""
     amounts: Ints
     """By resource and node."""
     partial: Ints
@@ -135,6 +138,7 @@ class ReservationWindows:
         self._by_access: dict[Access, tuple[Ints, Ints]] = {}
         self._kept: dict[tuple[int, int, Access, int], Kept | None] = {}
         self._by_barring: dict[tuple[bytes, int], Kept | None] = {}
+        self._numbers = count(1)
         self._affinities: dict[tuple[int, int, Access, int], Ints] = {}
         self._obstacles: dict[tuple[int, int, Access], Obstacles] = {}
 
@@ -188,7 +192,8 @@ class ReservationWindows:
         pieces = windows.take(self.owner).nonzero()[0]
         amounts = np.zeros((len(self.amount), nodes), np.int64)
         np.add.at(amounts.T, self.node.take(pieces), self.amount.take(pieces, axis=1).T)
-        return Kept(amounts, (windows & self._is_partial).take(self.owner).nonzero()[0])
+        partial = (windows & self._is_partial).take(self.owner).nonzero()[0]
+        return Kept(next(self._numbers), amounts, partial)
 
     def period_in_the_way(
         self, number: int, start: int, end: int, access: Access

@@ -1,12 +1,29 @@
 """Numbers the different things that waiting jobs ask of nodes, whoever asks and for how long."""
 
+from collections import defaultdict
+
 import numpy as np
 
-from wikibridge.scheduler.arrays import Ints, grown
+from wikibridge.scheduler.arrays import PLENTY, Ints, grown
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.requests import Sizes
 
-_NO_JOBS: Ints = np.zeros((1 + len(Sizes._fields), 0), np.int64)
+_MOST_CELLS = 10_000
+
+
+class _Columns:
+    """A column for each footprint: its number, and then some of its figures."""
+
+    def __init__(self) -> None:
+        self._table: Ints = np.zeros((0, 0), np.int64)
+        self.filled = self._table
+
+    def add(self, *column: int) -> None:
+        rows, count = self.filled.shape
+        if count == self._table.shape[1]:
+            self._table = grown(self._table, len(column) - rows, count + 1)
+        self._table[:, count] = column
+        self.filled = self._table[:, : count + 1]
 
 
 class Footprints:
@@ -14,8 +31,8 @@ class Footprints:
 
     def __init__(self) -> None:
         self._numbers: dict[tuple[int, Sizes], int] = {}
-        self._by_kind: dict[int, tuple[Ints, int]] = {}
-        """A column for each: its number and then its sizes. And how many columns are filled."""
+        self._by_kind = defaultdict[int, _Columns](_Columns)
+        self._by_context = defaultdict[int, _Columns](_Columns)
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -24,19 +41,31 @@ class Footprints:
         kind, sizes = key = record.shape.kind ^ record.context.kind, record.shape.sizes
         if (number := self._numbers.get(key)) is None:
             number = self._numbers[key] = len(self._numbers)
-            columns, count = self._by_kind.get(kind, (_NO_JOBS, 0))
-            if count == columns.shape[1]:
-                columns = grown(columns, 0, count + 1)
-            columns[:, count] = number, *sizes
-            self._by_kind[kind] = columns, count + 1
+            self._by_kind[kind].add(number, *sizes)
+            # A task with a layout may span nodes, so no one node's room tells anything.
+            tasks = 0 if record.shape.layout else sizes.tasks
+            self._by_context[record.context.kind].add(number, tasks, sizes.procs, sizes.memory)
         return number
 
     def of_kind(self, record: JobRecord) -> int:
         """How many differ from the job's only in their sizes."""
-        return self._by_kind.get(record.shape.kind ^ record.context.kind, (_NO_JOBS, 0))[1]
+        return self._by_kind[record.shape.kind ^ record.context.kind].filled.shape[1]
 
     def no_smaller(self, record: JobRecord, tasks: int) -> Ints:
         """Those that would not fit if the job did not with this many tasks."""
-        columns, count = self._by_kind.get(record.shape.kind ^ record.context.kind, (_NO_JOBS, 0))
+        columns = self._by_kind[record.shape.kind ^ record.context.kind].filled
+        if not columns.size:
+            return np.zeros(0, np.int64)
         least = np.array((0, tasks, *record.shape.sizes[1:]))[:, None]
-        return columns[0, :count].compress(np.logical_and.reduce(columns[:, :count] >= least))
+        return columns[0].compress((columns >= least).all(axis=0))
+
+    def too_large(self, record: JobRecord, procs: Ints, memory: Ints) -> Ints:
+        """Those with the job's access whose tasks do not fit in what these nodes have free."""
+        columns = self._by_context[record.context.kind].filled
+        if not columns.size or columns.shape[1] * len(procs) > _MOST_CELLS:
+            return np.zeros(0, np.int64)
+        numbers, tasks, task_procs, task_memory = columns
+        room = procs[:, None] // np.maximum(task_procs, 1)
+        by_memory = np.maximum(memory, 0)[:, None] // np.maximum(task_memory, 1)
+        np.minimum(room, np.where(task_memory > 0, by_memory, PLENTY), out=room)
+        return numbers.compress(room.sum(axis=0) < tasks)

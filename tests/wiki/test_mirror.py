@@ -27,11 +27,11 @@ def test_whatever_came_before_a_good_listing_is_the_truth_and_is_parsed_once(ste
         tracker, follower, parsed = Tracker(), Tracker(), []
         mirror = mirror_of(tracker, parsed)
         for incremental, records in [*steps, (False, last)]:
-            mirror.take(records, since=int(incremental), began=0)
+            await mirror.take(records, since=int(incremental), began=0)
             follower.apply(tracker.take())
         assert follower.jobs == {each.id: each for each in map(parse_job, last)}
         parsed.clear()
-        mirror.take(last, since=0, began=0)
+        await mirror.take(last, since=0, began=0)
         assert not (parsed or mirror.problems or tracker.pending)
 
     trio.run(play)

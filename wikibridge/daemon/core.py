@@ -56,6 +56,14 @@ class Core:
     def now(self) -> int:
         return int(self.time())
 
+    async def catch_up(self) -> None:
+        """Let the scheduler finish what it has begun gradually, while other tasks run too."""
+        while self.scheduler.is_busy:
+            self.scheduler.work()
+            if self.scheduler.is_busy:
+                self.try_save()
+                await trio.lowlevel.cancel_shielded_checkpoint()
+
     def save(self, *, to_disk: bool = False) -> None:
         """Store and log what the scheduler has to tell. Raises StoreError.
 

@@ -316,7 +316,7 @@ class ManagerLoop:
         report = None if self._problem else adapter.pushed()
         if report is not None:
             self._pace.news_at = math.inf
-            self._apply(report, None)
+            await self._apply(report, None)
         elif trio.current_time() >= self._pace.quiet_until:
             await self._poll(adapter)
         else:
@@ -338,10 +338,11 @@ class ManagerLoop:
             return
         if self._problem:
             self._logger.info("manager up")
+        await core.catch_up()
         if self._first_report:
             result = self._with_the_missing(result)
         self._problem, self._vital_until, self._first_report = "", -math.inf, False
-        self._apply(result, self._wall_time(began) if full else None)
+        await self._apply(result, self._wall_time(began) if full else None)
         self._polled_at = began
         if core.scheduler.awaits_victims(self.name):
             self._pace.follow_up(ended, again=True)
@@ -358,9 +359,13 @@ class ManagerLoop:
             quotas=report.quotas or (),
         )
 
-    def _apply(self, report: Report, full_poll_began: int | None) -> None:
-        now = self._health.last_report = self._core.now()
-        self._core.scheduler.apply(self.name, report, now, full_poll_began=full_poll_began)
+    async def _apply(self, report: Report, full_poll_began: int | None) -> None:
+        core = self._core
+        await core.catch_up()
+        now = self._health.last_report = core.now()
+        core.scheduler.apply(self.name, report, now, full_poll_began, gradually=True)
+        await core.catch_up()
+        core.scheduler.check(self.name)
         if self._core.watching:
             self._watcher.forget(report)
         elif self.adapter and self.adapter.annotates:
@@ -370,6 +375,10 @@ class ManagerLoop:
 
     async def _cycle(self, adapter: Guard) -> None:
         core, health = self._core, self._health
+        await core.catch_up()
+        core.scheduler.prepare(self.name, core.now())
+        await core.catch_up()
+        core.scheduler.check(self.name)
         self._cycle_at = math.inf
         if core.store.problem:
             core.try_save()

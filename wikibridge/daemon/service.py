@@ -181,6 +181,7 @@ class Daemon:
                     [it for it in self.managers.values() if it.name not in names]
                 )
             self._adopt(settings)
+            await self.core.catch_up()
 
     def announce(self, event: str) -> list[str]:
         """Log the settings that are in force, and return their warnings."""
@@ -205,7 +206,7 @@ class Daemon:
 
     def _adopt(self, settings: Settings) -> None:
         core, old = self.core, self.settings
-        core.scheduler.configure(settings, core.now(), list(self.plugins.values()))
+        core.scheduler.configure(settings, core.now(), list(self.plugins.values()), gradually=True)
         core.settings = settings
         core.store.note_changed(changed_lines(settings))
         if isinstance(core.store, SharedStore) and (database := shared_database(settings.server)):

@@ -133,7 +133,7 @@ class Cluster:
         self.endings, self.dependents = endings, Dependents()
         self.promises, self.pending, self.failed_starts = Promises(), Pending(), FailedStarts()
         self.configure()
-        self.renew_policy(by_user=False)
+        self.renew_policy()
 
     def configure(self) -> None:
         """Take up the site's settings. Every job must then be worked out again."""
@@ -148,12 +148,11 @@ class Cluster:
         first = not own or own[0] is settings.managers[0]
         self.calendar.configure([s for s in settings.standing if first or s.hosts or not s.tasks])
 
-    def renew_policy(self, by_user: bool) -> None:
+    def renew_policy(self) -> None:
         """Forget all that was worked out from the settings, the nodes and the reservations."""
         site, table = self.site, self.table
         self.intake = Intake(
-            *(self.name, site.policy, table, self.calendar, self.class_limits),
-            *(site.user_number, by_user),
+            self.name, site.policy, table, self.calendar, self.class_limits, site.user_number
         )
         self.priority = MauiPriority(site.settings, self.intake.profiles.all, site.fairshare)
         self.placer = Placer(table, site.policy.plugins, self.accounting.running)
@@ -192,7 +191,7 @@ class Cluster:
         """For a snapshot: an intake for jobs that do not exist, which leaves no trace of them."""
         return Intake(
             *(self.name, self.policy, self.table, self.calendar, self.class_limits),
-            *(self.site.peek_user_number, self.intake.by_user),
+            *(self.site.peek_user_number, self.intake.private_users),
         )
 
     def admit(self, reported: Job) -> JobRecord:

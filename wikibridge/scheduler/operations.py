@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Literal
 
@@ -30,6 +30,7 @@ from wikibridge.scheduler.site import Site
 from wikibridge.scheduler.state.jobs import JobRecord, RunState
 from wikibridge.scheduler.state.stored import AdminReservation, Pause
 
+_LOT = 2000
 _FORCE = " (runjob -f overrides that)"
 
 
@@ -64,16 +65,22 @@ class Operations:
         cluster, record = find_job(self._clusters, job)
         return JobName(cluster.name, record.job.id, record.reported.user)
 
-    def matching(self, glob: str, owner: str | None) -> list[JobName]:
-        """The jobs of one owner or of all whose id matches, with or without its server's name."""
+    def matching(self, glob: str, owner: str | None) -> Iterator[list[JobName]]:
+        """The jobs of one owner or of all whose id matches, with or without its server's name.
+
+        The scheduler may be used between one lot and the next.
+        """
         matches = re.compile(fnmatch.translate(glob)).match
-        return [
-            JobName(cluster.name, job, record.reported.user)
-            for cluster in self._clusters.values()
-            for job, record in cluster.jobs.items()
-            if owner in (None, record.reported.user)
-            and (matches(job) or matches(job.partition(".")[0]))
-        ]
+        for manager, cluster in list(self._clusters.items()):
+            ids = list(cluster.jobs)
+            for first in range(0, len(ids), _LOT):
+                yield [
+                    JobName(manager, job, record.reported.user)
+                    for job in ids[first : first + _LOT]
+                    if (record := cluster.jobs.get(job))
+                    and owner in (None, record.reported.user)
+                    and (matches(job) or matches(job.partition(".")[0]))
+                ]
 
     def exists(self, job: JobName) -> bool:
         cluster = self._clusters.get(job.manager)
@@ -260,7 +267,6 @@ class Operations:
         for calendar in calendars:
             calendar.lapsed.pop(name, None)
         cluster.calendar.store(name, reservation)
-        queueing.refresh(cluster)
         occupants = (cluster.planner.occupants[cluster.table.index[node]] for node in nodes)
         inside = {b.label for bookings in occupants for b in bookings if b.end > start}
         return describe_new(cluster, reservation, sorted(inside))

@@ -27,6 +27,7 @@ from wikibridge.scheduler.policy.plugins import PluginCalls
 from wikibridge.scheduler.queries.questions import Questions
 from wikibridge.scheduler.results import Decision, JobsFailedError, Notice
 from wikibridge.scheduler.site import Site
+from wikibridge.scheduler.state.deferred import Work, complete
 from wikibridge.scheduler.state.jobs import RunState
 from wikibridge.scheduler.state.stored import (
     Changes,
@@ -66,6 +67,7 @@ class Scheduler:
         self._untold: dict[str, recovery.Listing] = {}
         """What a rebuilt cluster must be told again with its next report."""
         self._quarantines: dict[str, recovery.Quarantine] = defaultdict(recovery.Quarantine)
+        self._failures: dict[str, Exception] = {}
         for manager in settings.managers:
             self._open(manager.name, now)
 
@@ -77,7 +79,35 @@ class Scheduler:
     def paused(self) -> bool:
         return self._site.paused
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether a change that was begun `gradually` is unfinished. Any other use finishes it."""
+        return bool(self._site.deferred)
+
+    def work(self) -> None:
+        """Go on with that change, for some milliseconds."""
+        if self._site.deferred:
+            self._site.deferred.advance()
+
+    def check(self, manager: str) -> None:
+        """Raise what went wrong in a change that was made `gradually`."""
+        if error := self._failures.pop(manager, None):
+            raise error
+
+    def _begin(self, manager: str, work: Work, gradually: bool) -> None:
+        def guarded() -> Work:
+            try:
+                yield from work
+            except Exception as error:
+                self._failures[manager] = error
+
+        if gradually:
+            self._site.deferred.add(guarded())
+        else:
+            complete(work)
+
     def operations(self, now: int) -> Operations:
+        self._site.deferred.finish()
         return Operations(self._site, self.clusters, now)
 
     def _open(self, manager: str, now: int, counted_until: int = 0) -> Cluster:
@@ -90,11 +120,14 @@ class Scheduler:
 
     def _at(self, manager: str, now: int) -> Cluster:
         """The manager's cluster, moved to `now` and about to be changed."""
+        self._site.deferred.finish()
         cluster = self.clusters.get(manager) or self._open(manager, now, counted_until=now)
         cluster.advance(now)
         return cluster
 
-    def configure(self, settings: Settings, now: int, plugins: Sequence[object] = ()) -> None:
+    def configure(
+        self, settings: Settings, now: int, plugins: Sequence[object] = (), gradually: bool = False
+    ) -> None:
         wanted = [manager.name for manager in settings.managers]
         for name in list(self.clusters):
             runs.withdraw_all(self._at(name, now))
@@ -102,34 +135,52 @@ class Scheduler:
                 self._unclaimed += recovery.dismantle(self.clusters.pop(name))
                 self._untold.pop(name, None)
         self._site.configure(settings, now, plugins)
-        for name in wanted:
-            cluster = self._at(name, now)
-            try:
-                cluster.configure()
-                queueing.revise_all(cluster)
-                cluster.table.measure(range(len(cluster.table.nodes)))
-            except Exception as error:
-                details: dict[str, object] = {"manager": name, "exc_info": error}
-                self._site.notices.append(Notice("error", "scheduling failed", details))
-                self.rebuild(name, error, now)
+        for cluster in [self._at(name, now) for name in wanted]:
+            self._begin(cluster.name, self._reconfigure(cluster), gradually)
+
+    def _reconfigure(self, cluster: Cluster) -> Work:
+        try:
+            cluster.configure()
+            yield from queueing.revise_all(cluster)
+            cluster.table.measure(range(len(cluster.table.nodes)))
+        except Exception as error:
+            details: dict[str, object] = {"manager": cluster.name, "exc_info": error}
+            self._site.notices.append(Notice("error", "scheduling failed", details))
+            self.rebuild(cluster.name, error, cluster.now)
 
     def declare(self, manager: str, capabilities: Capabilities) -> None:
         self.clusters[manager].capabilities = capabilities
 
     def apply(
-        self, manager: str, report: Report, now: int, full_poll_began: int | None = None
+        self,
+        manager: str,
+        report: Report,
+        now: int,
+        full_poll_began: int | None = None,
+        gradually: bool = False,
     ) -> None:
         """Take what has changed. Only a full poll can show that something has not happened."""
         cluster = self._at(manager, now)
+        self._begin(manager, self._apply(cluster, report, full_poll_began), gradually)
+
+    def _apply(self, cluster: Cluster, report: Report, full_poll_began: int | None) -> Work:
+        manager = cluster.name
         if untold := self._untold.pop(manager, None):
             untold.add(report)
             report = untold.whole()
         try:
-            reports.apply(cluster, self._quarantines[manager].screen(report), full_poll_began)
+            screened = self._quarantines[manager].screen(report)
+            yield from reports.apply(cluster, screened, full_poll_began)
         except Exception:
             self._untold[manager] = untold or recovery.Listing(cluster)
             self._untold[manager].add(report)
             raise
+
+    def prepare(self, manager: str, now: int) -> None:
+        """Begin `gradually` what the next cycle would have to do first, if that may take long."""
+        cluster = self._at(manager, now)
+        if cluster.reported and (cluster.intake.has_news or cluster.calendar.is_due(now)):
+            self._begin(manager, queueing.refreshing(cluster), gradually=True)
 
     def decide(self, manager: str, now: int) -> list[Decision]:
         """Run one cycle. Starts are booked at once: `dispatch` them in order, and `settle` each."""
@@ -180,7 +231,7 @@ class Scheduler:
         """Drop what was worked out for credentials that have neither jobs nor recent usage."""
         self._site.fairshare.forget_unused()
         for name in self.clusters:
-            queueing.revise_all(self._at(name, now))
+            complete(queueing.revise_all(self._at(name, now)))
 
     def _worth_a_cycle(self, cluster: Cluster, narrowest: int) -> bool:
         return (
@@ -203,6 +254,7 @@ class Scheduler:
 
     def rebuild(self, manager: str, error: Exception, now: int) -> None:
         """Start afresh from what would survive a restart. The next report must be a full poll."""
+        self._site.deferred.finish()
         if isinstance(error, JobsFailedError):
             self._quarantines[manager].blame(error.errors)
         broken = self.clusters[manager]
@@ -214,6 +266,7 @@ class Scheduler:
 
     def step_clock(self, seconds: int, reading: ClockReading) -> None:
         """The wall clock has jumped by this much, and now stands as in `reading`."""
+        self._site.deferred.finish()
         self._site.clock = self._site.journal.records["clock"] = reading
         if seconds:
             self._site.fairshare.step_clock(seconds)
@@ -222,6 +275,7 @@ class Scheduler:
 
     def set_unreachable(self, manager: str, problem: str) -> None:
         """Say why no job can start there, or with an empty text that they can again."""
+        self._site.deferred.finish()
         if cluster := self.clusters.get(manager):
             if cluster.problem and not problem:
                 failed_starts.lift(cluster, only_first=True)
@@ -260,6 +314,7 @@ class Scheduler:
 
     def known(self, manager: str) -> tuple[list[str], list[str]]:
         """The names of the manager's nodes, and the ids of its unfinished jobs."""
+        self._site.deferred.finish()
         if untold := self._untold.get(manager):
             return untold.names()
         cluster = self.clusters[manager]

@@ -10,6 +10,7 @@ from wikibridge.scheduler.policy.fairshare import Fairshare
 from wikibridge.scheduler.policy.plugins import PluginCalls, Plugins
 from wikibridge.scheduler.policy.policy import Policy
 from wikibridge.scheduler.results import Notice
+from wikibridge.scheduler.state.deferred import DeferredWork
 from wikibridge.scheduler.state.endings import REMEMBERED_JOBS
 from wikibridge.scheduler.state.stored import (
     Balance,
@@ -45,6 +46,7 @@ class Site:
         self.accounting: dict[str, Accounting] = {}
         """By manager."""
         self.user_numbers: dict[str, int] = {}
+        self.deferred = DeferredWork()
         self._observers: Sequence[object] = ()
         self.configure(settings, now, plugins)
 

@@ -57,6 +57,7 @@ async def _change_each(
         except WikibridgeError as error:
             results.append(Result(job, False, str(error)))
         if not count % _JOBS_PER_TURN:
+            caller.daemon.core.try_save()
             await trio.lowlevel.checkpoint()
     return results
 

@@ -1,7 +1,7 @@
 """Which jobs the words of a command stand for: ids, arrays and sweeps, ALL, and patterns."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import trio
@@ -42,9 +42,10 @@ async def select(words: Iterable[str], caller: Caller, *, patterns: bool) -> Sel
                 selected.jobs |= dict.fromkeys(array.jobs)
                 selected.unlisted |= {word: array.listed_until} if array.listed_until else {}
             else:
-                jobs = _named(word, caller, patterns)
-                selected.jobs |= dict.fromkeys(jobs)
-                selected.unlisted |= _partly_listed(jobs, caller) if word == "ALL" else {}
+                for jobs in _named(word, caller, patterns):
+                    selected.jobs |= dict.fromkeys(jobs)
+                    selected.unlisted |= _partly_listed(jobs, caller) if word == "ALL" else {}
+                    await trio.lowlevel.checkpoint()
         except SchedulerError as error:
             selected.failures.append(Result(word, False, str(error)))
         await trio.lowlevel.checkpoint()
@@ -61,20 +62,23 @@ def _partly_listed(jobs: list[JobName], caller: Caller) -> dict[str, str]:
     }
 
 
-def _named(word: str, caller: Caller, patterns: bool) -> list[JobName]:
+def _named(word: str, caller: Caller, patterns: bool) -> Iterator[list[JobName]]:
     operations = caller.daemon.scheduler.operations(caller.daemon.core.now())
     try:
-        return [operations.find(word)]
+        yield [operations.find(word)]
+        return
     except NoSuchJobError:
         is_pattern = patterns and re.search(_PATTERN, word)
         if word != "ALL" and not is_pattern:
             raise
     # A user's regular expression could keep the daemon busy for ever; a glob cannot.
     glob = "*" if word == "ALL" else word.strip("^$").replace(".*", "*")
-    found = operations.matching(glob, None if caller.authority >= Authority.ADMIN2 else caller.user)
+    owner, found = None if caller.authority >= Authority.ADMIN2 else caller.user, 0
+    for jobs in operations.matching(glob, owner):
+        found += len(jobs)
+        yield jobs
     if not found and word != "ALL":
         raise SchedulerError(f"no job that {caller.user} may change matches {word}")
-    return found
 
 
 async def name_jobs(request: NameJobs, caller: Caller) -> Named:

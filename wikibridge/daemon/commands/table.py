@@ -36,6 +36,7 @@ def _once_reported(answer: Answer[Q]) -> Answer[Q]:
     async def answer_later(request: Q, caller: Caller) -> object:
         while _is_starting(caller):
             await trio.sleep(0.02)
+        await caller.daemon.core.catch_up()
         return await answer(request, caller)
 
     return answer_later

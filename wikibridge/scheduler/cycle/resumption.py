@@ -1,6 +1,7 @@
 """Gives the jobs that preemption suspended their processors back."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.cluster import Cluster
@@ -19,7 +20,7 @@ def awaiting_resumption(cluster: Cluster) -> dict[JobRecord, Booking]:
         assert record.run
         left = max(1, record.end - record.run.stored.suspended_since)
         pieces = accounting.needs_to_resume(record)
-        needs[record] = Booking(record.job.id, now, now + left, pieces, record.context.access)
+        needs[record] = replace(record.booking(now, now + left, pieces), quotas=())
     return needs
 
 
@@ -43,4 +44,4 @@ def reserve_for_suspended(cluster: Cluster, all_needs: Iterable[Booking]) -> Non
         start = max([cluster.now + 1, *ends])
         if needs.pieces:
             end = start + needs.end - needs.start
-            planner.reserve(Booking(needs.label, start, end, needs.pieces, needs.access))
+            planner.reserve(replace(needs, start=start, end=end, slots=[]))

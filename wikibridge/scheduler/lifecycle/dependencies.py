@@ -1,13 +1,16 @@
 """Whether the jobs that a job depends on have done what it waits for."""
 
+from collections import OrderedDict
 from itertools import chain
 
 from wikibridge.model import Dependency
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.results import Refusal
+from wikibridge.scheduler.state.endings import LongWait
 from wikibridge.scheduler.state.job_arrays import Elements, read_elements
 from wikibridge.scheduler.state.jobs import JobRecord
 
+_LONG = 16
 _WANTS = {"after": "start", "afterany": "end", "afterok": "succeed", "afternotok": "fail"}
 _OUTCOMES = {True: "succeeded", False: "failed", None: "left no exit status"}
 
@@ -32,7 +35,28 @@ def unmet_dependency(cluster: Cluster, record: JobRecord) -> Refusal | None:
     }
     if (met, awaited) != (overrides.met_dependencies, overrides.awaited_jobs):
         cluster.store_overrides(record, met_dependencies=met, awaited_jobs=awaited)
-    return max(filter(None, verdicts.values()), key=lambda refusal: refusal.never, default=None)
+    refusal = max(filter(None, verdicts.values()), key=lambda each: each.never, default=None)
+    if refusal and not refusal.never and _LONG <= len(job.depends) == len(others):
+        left = OrderedDict((each.job, each) for name, each in unmet.items() if verdicts[name])
+        if all(other in cluster.jobs for other in left):
+            dependents = cluster.dependents
+            dependents.long_waits[job.id] = LongWait(left, cluster.now, dependents.news)
+    return refusal
+
+
+def tick_off(cluster: Cluster, record: JobRecord, others: list[str]) -> bool:
+    """Take news of these jobs. Return False if all the job's dependencies must be judged again."""
+    if not (wait := cluster.dependents.long_waits.get(record.job.id)):
+        return False
+    for other in filter(wait.unmet.__contains__, others):
+        if not _refusal(cluster, wait.unmet[other]):
+            del wait.unmet[other]
+            wait.ticked_off = True
+        elif other not in cluster.jobs:
+            return False
+    if wait.unmet and record.barrier and record.barrier.rule == "dependency":
+        record.barrier = _refusal(cluster, next(iter(wait.unmet.values())))
+    return bool(wait.unmet and record.barrier)
 
 
 def _deciding(cluster: Cluster, record: JobRecord, dependency: Dependency) -> str:
@@ -97,5 +121,6 @@ def unmeet(cluster: Cluster, job: str) -> None:
     """The job has not ended after all, so those that wait for it must judge it afresh."""
     names = {f"{kind}:{job}" for kind in _WANTS}
     for record in map(cluster.jobs.__getitem__, cluster.dependents.of(job)):
+        cluster.dependents.long_waits.pop(record.job.id, None)
         if names & (met := cluster.overrides_of(record).met_dependencies):
             cluster.store_overrides(record, met_dependencies=met - names)

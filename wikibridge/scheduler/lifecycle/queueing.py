@@ -4,9 +4,10 @@ from wikibridge.model import Job
 from wikibridge.net.backoff import backoff
 from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.lifecycle.dependencies import unmet_dependency
+from wikibridge.scheduler.lifecycle.dependencies import tick_off, unmet_dependency
 from wikibridge.scheduler.policy.barriers import lasting_barrier
 from wikibridge.scheduler.policy.plugins import FAILED
+from wikibridge.scheduler.state.deferred import Work, complete
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.queue import SINCE
 
@@ -82,11 +83,13 @@ def doubt(cluster: Cluster, record: JobRecord, in_doubt: bool) -> None:
     enqueue(cluster, record)
 
 
-def tell_dependents(cluster: Cluster) -> None:
+def tell_dependents(cluster: Cluster) -> Work:
     """Once for each report, however many of the jobs that one waits for have changed."""
-    for job in cluster.dependents.take_affected():
-        if (record := cluster.jobs[job]).row >= 0 and not record.run:
+    for job, others in cluster.dependents.take_affected(cluster.now):
+        record = cluster.jobs[job]
+        if record.row >= 0 and not record.run and not tick_off(cluster, record, others):
             enqueue(cluster, record)
+        yield
 
 
 def _counts_from(cluster: Cluster, record: JobRecord) -> int:
@@ -136,15 +139,37 @@ def readmit_due(cluster: Cluster) -> None:
 
 def refresh(cluster: Cluster) -> None:
     """Bring reservations, and all that follows from them, up to date."""
-    if cluster.calendar.refresh(cluster.now):
-        cluster.intake.check_terms()
-    while cluster.intake.outdated:
-        revise_all(cluster)
+    if cluster.intake.has_news or cluster.calendar.is_due(cluster.now):
+        complete(refreshing(cluster))
     cluster.placer.refresh()
 
 
-def revise_all(cluster: Cluster) -> None:
+def refreshing(cluster: Cluster) -> Work:
+    terms_changed = cluster.calendar.refresh(cluster.now)
+    if cluster.intake.outdated:
+        yield from revise_all(cluster)
+    elif terms_changed or cluster.intake.has_news:
+        yield from _follow_contexts(cluster, terms_changed)
+
+
+def _follow_contexts(cluster: Cluster, terms_changed: bool) -> Work:
+    """Work out again only the jobs whose access to nodes has changed."""
+    stale = set()
+    for context in cluster.intake.renew_contexts(terms_changed):
+        if context:
+            stale.add(context)
+        yield
+    for record in (
+        [each for each in cluster.jobs.values() if each.context in stale] if stale else ()
+    ):
+        revise(cluster, record, record.reported)
+        yield
+
+
+def revise_all(cluster: Cluster) -> Work:
     """Work out every job again, after a change to what that depends on."""
-    cluster.renew_policy(cluster.intake.by_user)
+    cluster.renew_policy()
     for record in list(cluster.jobs.values()):
         revise(cluster, record, record.reported)
+        yield
+    yield from _follow_contexts(cluster, terms_changed=False)

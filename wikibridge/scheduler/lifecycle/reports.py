@@ -8,13 +8,16 @@ from wikibridge.scheduler.lifecycle import confirmation, endings, failed_starts,
 from wikibridge.scheduler.lifecycle.funding import Funding
 from wikibridge.scheduler.lifecycle.transitions import Event, move
 from wikibridge.scheduler.results import JobsFailedError
+from wikibridge.scheduler.state.deferred import Work
 from wikibridge.scheduler.state.jobs import Run, RunState
 
 
-def apply(cluster: Cluster, report: Report, full_poll_began: int | None) -> None:
+def apply(cluster: Cluster, report: Report, full_poll_began: int | None) -> Work:
     """Raises JobsFailedError, after it has tried every job."""
     changed = _apply_nodes(cluster, report) if report.nodes or report.gone_nodes else set()
     _apply_lists(cluster, report)
+    if cluster.intake.outdated:
+        yield from queueing.revise_all(cluster)
     endings.correct_comebacks(cluster, report.jobs)
     gone = report.gone_jobs if cluster.reported else _gone_meanwhile(cluster, report)
     waiting: list[Job] = []
@@ -32,24 +35,27 @@ def apply(cluster: Cluster, report: Report, full_poll_began: int | None) -> None
                 _seen_running(cluster, job, changed)
         except Exception as error:
             failed[job] = error
+        yield
     if gone:
         confirmation.omitted(cluster, gone)
     if not cluster.reported:
         # Reservations choose their nodes around the running jobs, and the queue needs them.
         cluster.reported = True
-        queueing.refresh(cluster)
+        yield from queueing.refreshing(cluster)
+        cluster.placer.refresh()
     for job in sorted(waiting, key=attrgetter("queue_time")):
         try:
             _seen_waiting(cluster, job)
         except Exception as error:
             failed[job] = error
+        yield
     if failed:
         raise JobsFailedError(failed) from next(iter(failed.values()))
     if changed:
         cluster.table.measure(changed)
     if full_poll_began is not None:
         confirmation.believe(cluster, full_poll_began)
-    queueing.tell_dependents(cluster)
+    yield from queueing.tell_dependents(cluster)
     cluster.endings.trim()
     cluster.reported_at = cluster.now
 
@@ -84,13 +90,12 @@ def _apply_lists(cluster: Cluster, report: Report) -> None:
         cluster.calendar.managers = report.reservations
         cluster.calendar.invalidate()
     if report.class_limits is not None:
-        cluster.class_limits = {limits.name: limits for limits in report.class_limits}
-        cluster.intake.outdated = True
+        limits = {each.name: each for each in report.class_limits}
+        cluster.intake.outdated |= limits != cluster.class_limits
+        cluster.class_limits = limits
     if report.quotas is not None:
         cluster.planner.quotas.relist(report.quotas, cluster.policy.floating)
         cluster.planner.version += 1
-    if cluster.intake.outdated:
-        queueing.revise_all(cluster)
 
 
 def _gone_meanwhile(cluster: Cluster, first: Report) -> list[str]:

@@ -37,6 +37,7 @@ class Booking:
     end: int
     pieces: Pieces
     access: Access
+    user: int = 0
     quotas: Counts = ()
     slots: list[int] = field(default_factory=list)
 
@@ -87,6 +88,9 @@ class Planner:
         self._first_piece: dict[Booking, int] = {}
         self._levels: dict[tuple[int, int], Ints] = {}
         """What is free from now, past so many reservations and beside what some windows keep."""
+        self._private_bookings = 0
+        """How many, running or reserved, share their nodes with no other user."""
+        self._private_pieces: Ints | None = None
         self.quotas = Quotas()
         self._is_snapshot = False
         self._window_use = self.windows.amount.copy()
@@ -169,7 +173,9 @@ class Planner:
         self._booked += 1
         if booking.quotas:
             self.quotas.take(booking, booking.quotas, booking.end)
-        owner, private = booking.access.owner, booking.access.private
+        owner, private = booking.user, booking.access.private
+        if private:
+            self._count_private(1)
         for node, amounts in booking.pieces.items():
             slot = self._spare_slots.pop() if self._spare_slots else self._new_slot()
             booking.slots.append(slot)
@@ -194,9 +200,15 @@ class Planner:
             self._take(node, amounts, booking, -1)
         if booking.quotas:
             self.quotas.give_back(booking, booking.quotas)
+        if booking.access.private:
+            self._count_private(-1)
         self._spare_slots += booking.slots
         booking.slots = []
         self.version += 1
+
+    def _count_private(self, change: int) -> None:
+        self._private_bookings += change
+        self._private_pieces = None
 
     def _new_slot(self) -> int:
         if self._slots_used == self._running.shape[1]:
@@ -226,7 +238,7 @@ class Planner:
     def reserve(self, booking: Booking) -> None:
         """Keep these resources free from `booking.start`."""
         resources = range(len(self.free))
-        head = (booking.start, booking.end, booking.access.owner, booking.access.private)
+        head = (booking.start, booking.end, booking.user, booking.access.private)
         columns = np.array(
             [
                 (node, *head, *[amounts.get(resource, 0) for resource in resources])
@@ -242,6 +254,7 @@ class Planner:
         self._reserved = np.concatenate((self._reserved, columns), axis=1)
         self._slack = np.concatenate((self._slack, slack), axis=1)
         self.job_reservations.append(booking)
+        self._count_private(booking.access.private)
         self.quotas.reserve(booking.quotas, booking.start, booking.end)
         insort(self._reservation_starts, booking.start)
         self._levels.clear()
@@ -253,6 +266,7 @@ class Planner:
             self._reserved[_START : _END + 1, piece] = FOREVER
         self._give_way(booking, 1)
         self.job_reservations.remove(booking)
+        self._count_private(-booking.access.private)
         self.quotas.unreserve(booking.quotas, booking.start, booking.end)
         self._reservation_starts.remove(booking.start)
         self._levels.clear()
@@ -267,6 +281,7 @@ class Planner:
 
     def drop_job_reservations(self) -> None:
         self.quotas.drop_reservations()
+        self._count_private(-sum(each.access.private for each in self.job_reservations))
         self.job_reservations, self._reservation_starts = [], []
         self._reserved_on, self._first_piece, self._levels = {}, {}, {}
         self._reserved = self._none_reserved
@@ -287,12 +302,10 @@ class Planner:
             held = np.minimum(windows.amount, self._window_use).take(kept.partial, axis=1)
             level = level.copy()
             np.add.at(level.T, windows.node.take(kept.partial), held.T)
-        if access.owner:
-            level, others = (
-                level.copy(),
-                self._strangers(access, vacancy.leaving if vacancy else ()),
-            )
-            level[PROCS, others[_NODE, (others[_START] < end) & (others[_END] > start)]] = 0
+        if access.owner or self._private_bookings:
+            node, begins, ends = self._strangers(access, vacancy.leaving if vacancy else ())
+            level = level.copy()
+            level[PROCS].put(node.compress((begins < end) & (ends > start)), 0)
         return level
 
     def unreserved(
@@ -364,15 +377,22 @@ class Planner:
         np.subtract.at(level.T, self.windows.node.take(pieces), kept.T)
         return level
 
-    def _strangers(self, access: Access, leaving: Iterable[Booking] = ()) -> Ints:
-        """The pieces, running or reserved, with which this job may not share a node."""
-        pieces = np.concatenate((self._running[:, : self._slots_used], self._reserved), axis=1)
-        pieces[_OWNER, [slot for booking in leaving for slot in booking.slots]] = 0
-        foreign = (pieces[_OWNER] != 0) & (pieces[_OWNER] != access.owner)
-        private = (pieces[_PRIVATE] != 0) | access.private | self.one_user.take(pieces[_NODE])
-        pieces = pieces.compress(foreign & private, axis=1)
-        np.maximum(pieces[_END], self.now + 1, out=pieces[_END])
-        return pieces
+    def _strangers(
+        self, access: Access, leaving: Iterable[Booking] = ()
+    ) -> tuple[Ints, Ints, Ints]:
+        """The node, start and end of the pieces with which this job may not share a node."""
+        gone = [slot for booking in leaving for slot in booking.slots]
+        if (pieces := None if access.owner or gone else self._private_pieces) is None:
+            running = self._running[:_AMOUNTS, : self._slots_used]
+            pieces = np.concatenate((running, self._reserved[:_AMOUNTS]), axis=1)
+            pieces[_OWNER, gone] = 0
+            apart = (pieces[_OWNER] != 0) & (pieces[_OWNER] != access.owner)
+            if not access.private:
+                apart &= (pieces[_PRIVATE] != 0) | self.one_user.take(pieces[_NODE])
+            pieces = pieces[:_OWNER].compress(apart, axis=1)
+            if not (access.owner or gone):
+                self._private_pieces = pieces
+        return pieces[_NODE], pieces[_START], np.maximum(pieces[_END], self.now + 1)
 
     def held_by(self, owner: int) -> tuple[Ints, Ints]:
         """The owner's running jobs and processors on each node."""
@@ -499,11 +519,12 @@ class Planner:
             )
         if self.windows.all:
             span(*self.windows.closed_spans(self.now, duration, access, after, until))
-        if access.owner:
+        if access.owner or self._private_bookings:
             others = self._strangers(access)
-            others[_AMOUNTS + PROCS] = PLENTY
-            others[_AMOUNTS + PROCS + 1 :] = 0
-            span(others[_NODE], others[_START], others[_END], others[_AMOUNTS:])
+            node, start, end = (each.compress(usable.take(others[0])) for each in others)
+            closed = np.zeros((len(self.free), len(node)), np.int64)
+            closed[PROCS] = PLENTY
+            span(node, start, end, closed)
         joined = (np.concatenate(column, axis=-1) for column in zip(*parts, strict=True))
         node, time, amount = parts[0] if len(parts) == 1 else joined
         wanted = (usable.take(node) & (time < FOREVER)).nonzero()[0]

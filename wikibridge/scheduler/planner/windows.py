@@ -64,7 +64,7 @@ class Access(Struct, frozen=True, cache_hash=True, dict=True):
 
     grants: tuple[Grant, ...] = ()
     owner: int = 0
-    """Its user's number, where nodes are shared by user; otherwise 0."""
+    """Its user's number, if some nodes may be open to that user alone; otherwise 0."""
     private: bool = False
     """It shares nodes only with its owner's jobs."""
 

@@ -1,6 +1,6 @@
 """Works out what each job is entitled to and needs. Alike jobs share the answer."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
 
 from msgspec.structs import replace
@@ -22,7 +22,7 @@ _PREEMPTING = frozenset({"PREEMPTOR", "RESTARTPREEMPT"})
 
 
 class Intake:
-    """Good until the settings, the nodes' vocabulary or the reservations' terms change."""
+    """Good until the settings or the nodes' vocabulary change."""
 
     def __init__(
         self,
@@ -32,14 +32,14 @@ class Intake:
         calendar: Calendar,
         class_limits: Mapping[str, ClassLimits],
         user_number: Callable[[str], int],
-        by_user: bool,
+        private_users: Iterable[int] = (),
     ) -> None:
         settings = self._settings = table.settings
         self._policy, self._plugins, self._calendar = policy, policy.plugins, calendar
-        classes = (credential.node_access for credential in settings.credentials.named.values())
-        private = "SINGLEUSER" in (settings.nodes.access, *classes)
-        self.by_user = by_user or private or table.vocabulary.by_user
-        """Whether the planner must know whose each job is. That costs time, so it is rare."""
+        self._by_user = table.vocabulary.by_user
+        self.private_users = set(private_users)
+        """Those who have asked to share nodes with no other user. Each is a kind of their own."""
+        self._newly_private: set[int] = set()
         self.outdated = False
         """Every job must be worked out again."""
         self.profiles = Profiles(manager, settings, policy.throttle, class_limits, user_number)
@@ -71,23 +71,30 @@ class Intake:
             wclimit, duration = at_speed(wclimit, speed), at_speed(duration, speed)
         return JobRecord(reported, job, context, shape, wclimit, duration, rejection, now)
 
-    def check_terms(self) -> None:
-        """Call when reservations have changed whom they admit."""
-        for key, context in self.contexts.items():
-            if self._context(*key).kind != context.kind:
-                self.outdated = True
-                return
+    @property
+    def has_news(self) -> bool:
+        return self.outdated or bool(self._newly_private)
+
+    def renew_contexts(self, terms_changed: bool) -> Iterator[JobContext | None]:
+        """Check those that may be out of date. Yield each that has been replaced, else None."""
+        users, self._newly_private = self._newly_private, set()
+        for key, context in list(self.contexts.items()):
+            if terms_changed or context.profile.user_number in users:
+                if stale := (renewed := self._context(*key)).kind != context.kind:
+                    self.contexts[key] = renewed
+                yield context if stale else None
 
     def _context(
         self, profile: Profile, reservation: str, private: bool, too_large: frozenset[str]
     ) -> JobContext:
-        if private and not self.by_user:
-            self.by_user = self.outdated = True
-        flags = profile.flags
+        flags, user = profile.flags, profile.user_number
+        if private and user not in self.private_users:
+            self.private_users.add(user)
+            self._newly_private.add(user)
         asked_for = self._calendar.full_name(reservation or profile.only_reservation)
         grants = self._calendar.grants(profile, asked_for)
         queue_class = self._queue_class(profile, any(grant.owns for grant in grants), too_large)
-        access = Access(grants, profile.user_number if self.by_user else 0, private)
+        access = Access(grants, user if self._by_user or user in self.private_users else 0, private)
         confined_to = asked_for if asked_for or flags & {"USERESERVED", "ADVRES"} else None
         self.has_privileged |= queue_class.preempts or queue_class.always_reserves
         number = self.queue_classes.setdefault(queue_class, len(self.queue_classes))

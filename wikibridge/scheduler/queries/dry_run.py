@@ -24,6 +24,7 @@ def standstill(cluster: Cluster) -> Refusal | None:
 
 def catch_up(cluster: Cluster, now: int) -> Cluster:
     """Let time pass, exactly as the next report or cycle would."""
+    cluster.site.deferred.finish()
     if now > cluster.now:
         cluster.advance(now)
     queueing.refresh(cluster)
@@ -36,6 +37,7 @@ class DryRuns:
         self._latest: dict[str, tuple[object, Explainer]] = {}
 
     def of(self, cluster: Cluster, now: int) -> Explainer:
+        self.site.deferred.finish()
         basis, explainer = self._latest.get(cluster.name, (None, None))
         if not explainer or basis != self._basis(cluster) or now > explainer.now:
             catch_up(cluster, now)

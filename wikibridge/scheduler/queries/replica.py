@@ -141,7 +141,7 @@ class Original:
                 lent.observers = [learner]
                 lent.priorities = [learner if each is plugin else each for each in live.priorities]
         cluster.site.user_numbers = self._users.copy()
-        cluster.renew_policy(cluster.intake.by_user)
+        cluster.renew_policy()
 
     def _call_plugin(self, plugin: object, hook: Callable[..., object], *args: Any) -> object:
         """A hang is watched for as ever. A fault is not logged, since its job may be invented."""

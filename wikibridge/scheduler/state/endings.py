@@ -8,6 +8,7 @@ from wikibridge.model import Dependency, JobState
 from wikibridge.scheduler.state.stored import FinishedJob, Journal, StoredEnding, StoredRun
 
 REMEMBERED_JOBS = 20_000
+_STORE_WITHIN, _MOST_NEWS = 60, REMEMBERED_JOBS // 4
 REQUEUED = "Requeued"
 """The state in the history of a run after which the job waited again."""
 
@@ -94,6 +95,18 @@ class Endings:
             self._journal.records[f"ending {self._manager} {job}"] = None
 
 
+@dataclass(slots=True)
+class LongWait:
+    """What is left of many dependencies, so that one job's news does not cost them all."""
+
+    unmet: OrderedDict[str, Dependency]
+    """By the job that each is on."""
+    judged_at: int
+    news_before: int
+    ticked_off: bool = False
+    """Some have been met since the whole list was judged, and that is not stored yet."""
+
+
 class Dependents:
     """Which waiting jobs depend on which others."""
 
@@ -104,9 +117,13 @@ class Dependents:
         self._waiting_for: dict[str, set[str]] = {}
         self.witnesses: dict[Dependency, str | None] = {}
         """For dependencies on arrays, the element that decides each. They last for one report."""
+        self.long_waits: dict[str, LongWait] = {}
+        self.news = 0
+        """How many pieces of news there have been."""
 
     def watch(self, job: str, awaited: frozenset[str]) -> None:
         """Replace what the job waits for. Nothing forgets it."""
+        self.long_waits.pop(job, None)
         before = self._awaited_by.pop(job, frozenset())
         if awaited:
             self._awaited_by[job] = awaited
@@ -124,8 +141,20 @@ class Dependents:
     def of(self, job: str) -> list[str]:
         return list(self._waiting_for.get(job, ()))
 
-    def take_affected(self) -> list[str]:
+    def take_affected(self, now: int) -> list[tuple[str, list[str]]]:
+        """Each job that must be told, and those of which there is news for it."""
         changed, self.changed, self.witnesses = self.changed, set(), {}
         if not self._waiting_for:
             return []
-        return sorted({other for job in changed for other in self._waiting_for.get(job, ())})
+        self.news += len(changed)
+        affected: dict[str, list[str]] = {}
+        for other in changed:
+            for job in self._waiting_for.get(other, ()):
+                affected.setdefault(job, []).append(other)
+        # What is met must be stored well before the endings that show it are forgotten.
+        for job, wait in list(self.long_waits.items()):
+            late = now > wait.judged_at + _STORE_WITHIN or self.news > wait.news_before + _MOST_NEWS
+            if late and (wait.ticked_off or job in affected):
+                del self.long_waits[job]
+                affected.setdefault(job, [])
+        return sorted(affected.items())

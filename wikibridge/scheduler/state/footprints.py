@@ -57,7 +57,8 @@ class Footprints:
         if not columns.size:
             return np.zeros(0, np.int64)
         least = np.array((0, tasks, *record.shape.sizes[1:]))[:, None]
-        return columns[0].compress((columns >= least).all(axis=0))
+        numbers: Ints = columns[0].compress((columns >= least).all(axis=0))
+        return numbers
 
     def too_large(self, record: JobRecord, procs: Ints, memory: Ints) -> Ints:
         """Those with the job's access whose tasks do not fit in what these nodes have free."""
@@ -68,4 +69,5 @@ class Footprints:
         room = procs[:, None] // np.maximum(task_procs, 1)
         by_memory = np.maximum(memory, 0)[:, None] // np.maximum(task_memory, 1)
         np.minimum(room, np.where(task_memory > 0, by_memory, PLENTY), out=room)
-        return numbers.compress(room.sum(axis=0) < tasks)
+        found: Ints = numbers.compress(room.sum(axis=0) < tasks)
+        return found

@@ -117,7 +117,9 @@ class JobRecord:
 
     def booking(self, start: int, end: int, pieces: Pieces) -> Booking:
         quotas = self.job.quotas and tuple(dict(self.job.quotas).items())
-        return Booking(self.job.id, start, end, pieces, self.context.access, quotas)
+        context = self.context
+        user = context.profile.user_number
+        return Booking(self.job.id, start, end, pieces, context.access, user, quotas)
 
     def end_of(self, stored: StoredRun) -> int:
         suspended_for = max(stored.suspended_for, self.job.suspended_for)

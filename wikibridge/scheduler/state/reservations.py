@@ -148,10 +148,13 @@ class Calendar:
         for name in [name for name, at in self.lapsed_at.items() if at + _KEEP_LAPSED < now]:
             self.store(name, None)
 
+    def is_due(self, now: int) -> bool:
+        return now >= self.valid_until or self._table_version != self._table.version
+
     def refresh(self, now: int) -> bool:
         """Return whether the terms of any reservation changed."""
         table = self._table
-        if now < self.valid_until and self._table_version == table.version:
+        if not self.is_due(now):
             return False
         self._table_version = table.version
         self._sort_out_lapsed(now)

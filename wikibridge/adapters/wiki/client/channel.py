@@ -1,16 +1,18 @@
 """The daemon's end of an inbound connection: pipelined requests, and pushes in between."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import trio
 
 from wikibridge.adapters.base import ManagerError
 from wikibridge.net.link import Link
 
+_LOOK_AGAIN = 0.1
+
 
 class _Batch:
-    def __init__(self, size: int, on_reply: Callable[[int, bytes], None] | None) -> None:
+    def __init__(self, size: int, on_reply: Callable[[int, bytes], Awaitable[None]] | None) -> None:
         self.size = size
         self.on_reply = on_reply
         self.replies: list[bytes | None] = []
@@ -30,8 +32,9 @@ class Channel:
         self._turn = trio.StrictFIFOLock()
         self._scopes: set[trio.CancelScope] = set()
         self._last_reply = float("-inf")
+        self._is_reading = False
 
-    async def serve(self, on_push: Callable[[bytes], None]) -> str:
+    async def serve(self, on_push: Callable[[bytes], Awaitable[None] | None]) -> str:
         """Read until the connection ends, and return the cause."""
         with trio.CancelScope() as scope:
             self._scopes.add(scope)
@@ -40,10 +43,9 @@ class Channel:
                     for payload in await self._link.receive():
                         if self.closed:
                             break
-                        if payload.startswith(b"CMD="):
-                            on_push(payload)
-                        else:
-                            self._take_reply(payload)
+                        take = on_push if payload.startswith(b"CMD=") else self._take_reply
+                        if (reading := take(payload)) is not None:
+                            await self._read(reading)
             except ManagerError as error:
                 self.close(str(error))
             finally:
@@ -54,7 +56,7 @@ class Channel:
         self,
         payloads: Sequence[bytes],
         timeout: float,
-        on_reply: Callable[[int, bytes], None] | None = None,
+        on_reply: Callable[[int, bytes], Awaitable[None]] | None = None,
     ) -> list[bytes | None]:
         """Send requests in one write. Those that get no answer have None for it.
 
@@ -103,20 +105,31 @@ class Channel:
     async def _watch(self, batch: _Batch, began: float, timeout: float) -> None:
         while not batch.over.is_set():
             deadline = max(began, self._last_reply) + timeout
+            if self._is_reading:
+                deadline = max(deadline, trio.current_time() + _LOOK_AGAIN)
             if trio.current_time() >= deadline:
                 self.close(f"no answer within {timeout:g} s")
                 return
             with trio.move_on_at(deadline):
                 await batch.over.wait()
 
-    def _take_reply(self, payload: bytes) -> None:
+    async def _read(self, reading: Awaitable[None]) -> None:
+        """A reply that has come may be waiting behind this, so no time is up meanwhile."""
+        self._is_reading = True
+        try:
+            await reading
+        finally:
+            self._is_reading = False
+
+    async def _take_reply(self, payload: bytes) -> None:
         if not self._batches:
             self.close("it sent a reply to no request")
             return
         batch = self._batches[0]
-        batch.replies.append(payload)
-        if len(batch.replies) == batch.size:
-            self._batches.popleft().over.set()
         if batch.on_reply:
-            batch.on_reply(len(batch.replies) - 1, payload)
+            await batch.on_reply(len(batch.replies), payload)
+        if not self.closed:
+            batch.replies.append(payload)
+            if len(batch.replies) == batch.size:
+                self._batches.popleft().over.set()
         self._last_reply = trio.current_time()

@@ -98,13 +98,13 @@ class ClassicAdapter(RemoteAdapter):
         else:
             jobs = self._dialect.split_jobs(job_data)
         del node_data, job_data
-        understood = self._nodes.take(nodes, node_time, began, node_stamp)
-        understood &= self._jobs.take(jobs, job_time, began, job_stamp)
+        understood = await self._nodes.take(nodes, node_time, began, node_stamp)
+        understood &= await self._jobs.take(jobs, job_time, began, job_stamp)
         if self._dialect.slurm:
             self._slurm.polled()
             if self._dialect is WIKI and self._slurm.learn_sharing():
                 self._jobs.reread()
-                self._jobs.take(jobs, job_time, began, job_stamp)
+                await self._jobs.take(jobs, job_time, began, job_stamp)
         return understood
 
     def _adopt(self, dialect: Dialect) -> None:

@@ -29,6 +29,7 @@ class InboundAdapter(RemoteAdapter):
         self._channel: Channel | None = None
         self._listed: Channel | None = None
         """The connection on which the mirrors were last filled."""
+        self._reading = trio.StrictFIFOLock()
         self._push_lost = False
         self._bad_push = ""
 
@@ -64,13 +65,15 @@ class InboundAdapter(RemoteAdapter):
         self._logger.info("manager connected", peer=channel.peer)
         self._news.set()
         try:
-            cause = await channel.serve(self._take_push)
+            # The connection that this one replaces may be in the middle of a listing.
+            async with self._reading:
+                cause = await channel.serve(self._take_push)
             if channel is self._channel:
                 self._logger.warning("manager disconnected", peer=channel.peer, cause=cause)
         finally:
             self._news.set()
 
-    def _take_push(self, payload: bytes) -> None:
+    async def _take_push(self, payload: bytes) -> None:
         try:
             push = decode_from_manager(payload)
         except ProtocolError as error:
@@ -80,9 +83,9 @@ class InboundAdapter(RemoteAdapter):
             self._bad_push, self._push_lost = str(error), True
         else:
             if isinstance(push, UpdateJobs):
-                self._jobs.update(push.records, pushed=True)
+                await self._jobs.update(push.records, pushed=True)
             elif isinstance(push, UpdateNodes):
-                self._nodes.update(push.records, pushed=True)
+                await self._nodes.update(push.records, pushed=True)
         self._news.set()
 
     def _open_channel(self) -> Channel:
@@ -98,14 +101,14 @@ class InboundAdapter(RemoteAdapter):
         problems: list[Exception] = []
         understood: list[bool] = []
 
-        def take(index: int, payload: bytes) -> None:
+        async def take(index: int, payload: bytes) -> None:
             """Applied as it arrives, so that it cannot undo a push that came after it."""
             try:
                 records = split_listing(read_listing(payload))
             except (ManagerError, ProtocolError) as error:
                 problems.append(error)
             else:
-                understood.append(mirrors[index].take(records, times[index], began))
+                understood.append(await mirrors[index].take(records, times[index], began))
 
         self._listed, self._push_lost = channel, False
         try:

@@ -8,6 +8,7 @@ from itertools import filterfalse
 from typing import ClassVar, Generic, TypeVar
 
 import structlog
+import trio
 from msgspec.structs import replace
 
 from wikibridge.adapters.tracker import Tracker
@@ -21,6 +22,7 @@ from wikibridge.protocol.records import join_record, merge_records, record_id, s
 
 T = TypeVar("T", Node, Job)
 _GROWTH = 20_000
+_RECORDS_PER_TURN = 1000
 _NAMELESS = ""
 _ESSENTIAL = ("STATE=", "UNAME=", "GNAME=", "QUEUETIME=", "EXITCODE=")
 _TWICE = "it is listed twice"
@@ -34,7 +36,10 @@ SMALL_RANGES = 64
 
 
 class Mirror(ABC, Generic[T]):
-    """A bad record leaves its node or job as it was last seen, but closed to new starts."""
+    """A bad record leaves its node or job as it was last seen, but closed to new starts.
+
+    Other tasks run while it reads many records, but it takes one lot at a time, and all of it.
+    """
 
     fields: ClassVar[Table]
     whole: ClassVar[tuple[bytes, ...]]
@@ -74,23 +79,23 @@ class Mirror(ABC, Generic[T]):
         self.problems.clear()
         self.cursor.invalidate()
 
-    def take(
+    async def take(
         self, records: Sequence[bytes], since: int, began: float, stamp: int | None = None
     ) -> bool:
         """Take the answer to a query. Return False if a full one is needed to understand it."""
         understood = self.cursor.answered(since, began, stamp, len(records), len(self._ids))
         crossed = {name: self._records[name] for name in self._pushed if name in self._records}
         if since:
-            understood &= self.update(records)
+            understood &= await self.update(records)
         else:
-            self._replace(records)
+            await self._replace(records)
         # A listing may have been written before a push that overtook it.
         for name, record in crossed.items():
             if name not in self._records and name not in self.problems:
                 self._take(record, once=False)
         return understood and all(self._records.get(name) == crossed[name] for name in crossed)
 
-    def _replace(self, records: Sequence[bytes]) -> None:
+    async def _replace(self, records: Sequence[bytes]) -> None:
         """Take a full listing: whatever it leaves out is gone."""
         listed, self._last_full_size = set(records), len(records)
         missing = self._shielded | self.problems.keys()
@@ -99,14 +104,16 @@ class Mirror(ABC, Generic[T]):
         fresh = [] if len(listed) == len(self._ids) else self._unknown(records)
         del listed
         present: list[str] = []
-        for record in fresh:
+        for count, record in enumerate(fresh, 1):
             if record not in self._ids:
                 present += self._take(record, once=True)
+            if not count % _RECORDS_PER_TURN:
+                await trio.lowlevel.cancel_shielded_checkpoint()
         self.cursor.saw(fresh)
         missing.difference_update(present)
         self._drop_missing(missing, present.count(_NAMELESS))
 
-    def update(self, records: Sequence[bytes], *, pushed: bool = False) -> bool:
+    async def update(self, records: Sequence[bytes], *, pushed: bool = False) -> bool:
         """Take some records, in order, leaving the others as they are."""
         understood = True
         fresh = []
@@ -114,6 +121,8 @@ class Mirror(ABC, Generic[T]):
             if record in self._ids:
                 continue
             fresh.append(record)
+            if not len(fresh) % _RECORDS_PER_TURN:
+                await trio.lowlevel.cancel_shielded_checkpoint()
             if not all(field in record for field in self.whole):
                 record, complete = self._complete(record)
                 if not complete and not pushed:

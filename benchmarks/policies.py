@@ -126,6 +126,13 @@ class Workload:
                 news.append(self.pending.setdefault(job.id, job))
         return spent, news
 
+    def turn_over(self, news, share=1):
+        """The next report: 30 s later, this percentage has ended and the queue is full again."""
+        self.now += 30
+        ended = self.random.sample(sorted(self.running), len(self.running) * share // 100)
+        ends = [replace(self.running.pop(name), state=JobState.COMPLETED) for name in ended]
+        return Report(jobs=[*news, *ends, *self.top_up()])
+
     def churn(self):
         """Milliseconds of CPU a poll."""
         self.fill()
@@ -133,10 +140,7 @@ class Workload:
         gc.freeze()
         total = 0
         for _ in range(POLLS):
-            self.now += 30
-            for name in self.random.sample(sorted(self.running), len(self.running) // 100):
-                news.append(replace(self.running.pop(name), state=JobState.COMPLETED))
-            spent, news = self.poll(Report(jobs=[*news, *self.top_up()]))
+            spent, news = self.poll(self.turn_over(news))
             total += spent
         gc.unfreeze()
         return 1e3 * total / POLLS

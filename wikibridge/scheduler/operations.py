@@ -267,6 +267,7 @@ class Operations:
         for calendar in calendars:
             calendar.lapsed.pop(name, None)
         cluster.calendar.store(name, reservation)
+        queueing.refresh_calendar(cluster)
         occupants = (cluster.planner.occupants[cluster.table.index[node]] for node in nodes)
         inside = {b.label for bookings in occupants for b in bookings if b.end > start}
         return describe_new(cluster, reservation, sorted(inside))

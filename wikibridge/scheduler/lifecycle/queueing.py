@@ -144,26 +144,30 @@ def refresh(cluster: Cluster) -> None:
     cluster.placer.refresh()
 
 
+def refresh_calendar(cluster: Cluster) -> None:
+    """Bring reservations up to date. What follows for the jobs is left to `refresh`."""
+    cluster.intake.terms_changed |= cluster.calendar.refresh(cluster.now)
+
+
 def refreshing(cluster: Cluster) -> Work:
-    terms_changed = cluster.calendar.refresh(cluster.now)
+    refresh_calendar(cluster)
     if cluster.intake.outdated:
         yield from revise_all(cluster)
-    elif terms_changed or cluster.intake.has_news:
-        yield from _follow_contexts(cluster, terms_changed)
+    elif cluster.intake.has_news:
+        yield from _follow_contexts(cluster)
 
 
-def _follow_contexts(cluster: Cluster, terms_changed: bool) -> Work:
+def _follow_contexts(cluster: Cluster) -> Work:
     """Work out again only the jobs whose access to nodes has changed."""
     stale = set()
-    for context in cluster.intake.renew_contexts(terms_changed):
+    for context in cluster.intake.renew_contexts():
         if context:
             stale.add(context)
         yield
-    for record in (
-        [each for each in cluster.jobs.values() if each.context in stale] if stale else ()
-    ):
-        revise(cluster, record, record.reported)
-        yield
+    if stale:
+        for record in [each for each in cluster.jobs.values() if each.context in stale]:
+            revise(cluster, record, record.reported)
+            yield
 
 
 def revise_all(cluster: Cluster) -> Work:
@@ -172,4 +176,4 @@ def revise_all(cluster: Cluster) -> Work:
     for record in list(cluster.jobs.values()):
         revise(cluster, record, record.reported)
         yield
-    yield from _follow_contexts(cluster, terms_changed=False)
+    yield from _follow_contexts(cluster)

@@ -174,8 +174,7 @@ class Planner:
         if booking.quotas:
             self.quotas.take(booking, booking.quotas, booking.end)
         owner, private = booking.user, booking.access.private
-        if private:
-            self._count_private(1)
+        self._count_private(private)
         for node, amounts in booking.pieces.items():
             slot = self._spare_slots.pop() if self._spare_slots else self._new_slot()
             booking.slots.append(slot)
@@ -200,15 +199,15 @@ class Planner:
             self._take(node, amounts, booking, -1)
         if booking.quotas:
             self.quotas.give_back(booking, booking.quotas)
-        if booking.access.private:
-            self._count_private(-1)
+        self._count_private(-booking.access.private)
         self._spare_slots += booking.slots
         booking.slots = []
         self.version += 1
 
     def _count_private(self, change: int) -> None:
-        self._private_bookings += change
-        self._private_pieces = None
+        if change:
+            self._private_bookings += change
+            self._private_pieces = None
 
     def _new_slot(self) -> int:
         if self._slots_used == self._running.shape[1]:

@@ -40,6 +40,8 @@ class Intake:
         self.private_users = set(private_users)
         """Those who have asked to share nodes with no other user. Each is a kind of their own."""
         self._newly_private: set[int] = set()
+        self.terms_changed = False
+        """Reservations have changed whom they admit."""
         self.outdated = False
         """Every job must be worked out again."""
         self.profiles = Profiles(manager, settings, policy.throttle, class_limits, user_number)
@@ -73,13 +75,14 @@ class Intake:
 
     @property
     def has_news(self) -> bool:
-        return self.outdated or bool(self._newly_private)
+        return self.outdated or self.terms_changed or bool(self._newly_private)
 
-    def renew_contexts(self, terms_changed: bool) -> Iterator[JobContext | None]:
+    def renew_contexts(self) -> Iterator[JobContext | None]:
         """Check those that may be out of date. Yield each that has been replaced, else None."""
         users, self._newly_private = self._newly_private, set()
+        everyone, self.terms_changed = self.terms_changed, False
         for key, context in list(self.contexts.items()):
-            if terms_changed or context.profile.user_number in users:
+            if everyone or context.profile.user_number in users:
                 if stale := (renewed := self._context(*key)).kind != context.kind:
                     self.contexts[key] = renewed
                 yield context if stale else None

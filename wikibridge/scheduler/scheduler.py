@@ -61,7 +61,7 @@ class Scheduler:
         self._site = Site(settings, now, saved, plugins, calls or PluginCalls())
         self.clusters: dict[str, Cluster] = {}
         """By manager. Outside this package, use only its keys."""
-        self._questions = Questions(self._site, self.clusters, Scheduler)
+        self.questions = Questions(self._site, self.clusters, Scheduler)
         self._unclaimed = [record for record in saved.records if isinstance(record, ClusterRecord)]
         """What is stored for managers that are not in the settings, in case they return."""
         self._untold: dict[str, recovery.Listing] = {}
@@ -78,11 +78,6 @@ class Scheduler:
     @property
     def paused(self) -> bool:
         return self._site.paused
-
-    @property
-    def questions(self) -> Questions:
-        self._site.deferred.finish()
-        return self._questions
 
     @property
     def is_busy(self) -> bool:

@@ -33,8 +33,14 @@ def catch_up(cluster: Cluster, now: int) -> Cluster:
 
 class DryRuns:
     def __init__(self, site: Site, clusters: Mapping[str, Cluster]) -> None:
-        self.site, self.clusters = site, clusters
+        self.site, self._clusters = site, clusters
         self._latest: dict[str, tuple[object, Explainer]] = {}
+
+    @property
+    def clusters(self) -> Mapping[str, Cluster]:
+        """With no change half made."""
+        self.site.deferred.finish()
+        return self._clusters
 
     def of(self, cluster: Cluster, now: int) -> Explainer:
         self.site.deferred.finish()

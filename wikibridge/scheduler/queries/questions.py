@@ -34,10 +34,15 @@ class Questions:
     """The scheduler may be used between the steps of any iterator that these return."""
 
     def __init__(self, site: Site, clusters: Mapping[str, Cluster], new: NewScheduler) -> None:
-        self._site, self._clusters = site, clusters
+        self._site, self._unsettled = site, clusters
+        """For what does not depend on jobs, and so need not wait for a gradual change."""
         self.dry_runs = DryRuns(site, clusters)
         self.forecasts = Forecasts(self.dry_runs, new)
         self.node_use = nodes.NodeSamples(clusters)
+
+    @property
+    def _clusters(self) -> Mapping[str, Cluster]:
+        return self.dry_runs.clusters
 
     def reason(self, manager: str, job: str, now: int) -> Refusal | None:
         """Why the job waits. None for one that is running or unknown."""
@@ -111,7 +116,7 @@ class Questions:
 
     def partition(self, manager: str, nodes: Sequence[str]) -> str:
         """That of the first node; empty if it is unknown."""
-        cluster = self._clusters.get(manager)
+        cluster = self._unsettled.get(manager)
         return listing.partition_of(cluster, nodes) if cluster else ""
 
     def node_sizes(self, manager: str) -> list[tuple[str, int, bool]]:
@@ -136,7 +141,7 @@ class Questions:
 
     def made_reservations(self) -> dict[str, AdminReservation]:
         """Those that `setres` has made, and that have not ended."""
-        calendars = (cluster.calendar for cluster in self._clusters.values())
+        calendars = (cluster.calendar for cluster in self._unsettled.values())
         return {name: made for each in calendars for name, made in each.administrative.items()}
 
     def offers(self, query: requests.ShowBackfill, now: int) -> Iterator[views.Offer]:

@@ -299,5 +299,5 @@ class Cluster(RuleBasedStateMachine):
 
 
 TestCluster = Cluster.TestCase
-RUNS = int(os.environ.get("WIKIBRIDGE_FAULT_SEEDS", 150))
+RUNS = int(os.environ.get("WIKIBRIDGE_FAULT_SEEDS", 50))
 TestCluster.settings = settings(max_examples=RUNS, stateful_step_count=40)

@@ -22,6 +22,11 @@ def pytest_xdist_auto_num_workers(config):
     return min(2 * len(os.sched_getaffinity(0)), 8)
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Every worker must find the same names, and a signed frame holds the time."""
+    return argname if isinstance(val, bytes) else None
+
+
 _JOB_PROCESSES = []
 
 

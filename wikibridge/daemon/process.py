@@ -99,4 +99,5 @@ def _raise_file_limit() -> None:
 def _tune_collector() -> None:
     """Jobs make no reference cycles, so scanning a deep queue for them is time lost."""
     gc.freeze()
-    gc.set_threshold(50_000, 10, 20)
+    # Small young generations keep each scan short. A full one is needed only rarely.
+    gc.set_threshold(10_000, 4, 250)

@@ -115,6 +115,7 @@ CONFIGS = {
     "contiguous nodes": "NODEALLOCATIONPOLICY CONTIGUOUS",
     "preemption": "QOSCFG[high] QFLAGS=PREEMPTOR\nQOSCFG[low] QFLAGS=PREEMPTEE",
     "bypass counts": "BYPASSWEIGHT 1",
+    "a reservation for short jobs": "SRCFG[short] HOSTLIST=^amd ENDTIME=13:00:00 TIMELIMIT=0:30:00",
     "a plugin": "",
 }
 

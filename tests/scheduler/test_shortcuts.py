@@ -9,10 +9,11 @@ from benchmarks.cliffs import CONFIGS, JOBS, NODES
 from benchmarks.mixed import Mixed
 from wikibridge.model import Report
 from wikibridge.scheduler.cycle import pruning
-from wikibridge.scheduler.cycle.pruning import Misfits, Pruner
+from wikibridge.scheduler.cycle.pruning import Pruner
 from wikibridge.scheduler.cycle.reserving import Reserver
 from wikibridge.scheduler.placement.placer import Placer
 from wikibridge.scheduler.planner import planner
+from wikibridge.scheduler.state.misfits import Misfits
 
 SEEDS = range(int(os.environ.get("WIKIBRIDGE_SHORTCUT_SEEDS", 6)))
 

@@ -22,6 +22,7 @@ from wikibridge.scheduler.site import Site
 from wikibridge.scheduler.state.credentials import JobContext
 from wikibridge.scheduler.state.endings import Dependents, Endings
 from wikibridge.scheduler.state.jobs import JobRecord, Run, RunState
+from wikibridge.scheduler.state.misfits import Misfits
 from wikibridge.scheduler.state.nodes import NodeTable
 from wikibridge.scheduler.state.queue import Jobs, Queue
 from wikibridge.scheduler.state.requests import Shape
@@ -55,6 +56,8 @@ class Promises:
     keep_reserving: dict[JobRecord, None] = field(default_factory=dict)
     """Under RESERVATIONPOLICY HIGHEST, the jobs that have had a reservation."""
     plan: Plan = field(default_factory=Plan)
+    misfits: tuple[object, Misfits] | None = None
+    """The state in which the last backfill began, and what it found not to fit."""
     throttled: bool = False
     """A job was left waiting for a limit or for funds."""
     retry_at: int = 0

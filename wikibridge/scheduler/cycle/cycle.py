@@ -13,7 +13,7 @@ from wikibridge.scheduler.cycle.effects import Effects
 from wikibridge.scheduler.cycle.eligibility import Eligibility, within_limits
 from wikibridge.scheduler.cycle.overtaking import Overtaking
 from wikibridge.scheduler.cycle.preemption import Preemptions
-from wikibridge.scheduler.cycle.pruning import Headroom, Misfits, Pruner
+from wikibridge.scheduler.cycle.pruning import Headroom, Pruner
 from wikibridge.scheduler.cycle.reserving import ReservationBudget, Reserver
 from wikibridge.scheduler.cycle.rules import Objection, Rules
 from wikibridge.scheduler.interfaces import Gap
@@ -25,6 +25,7 @@ from wikibridge.scheduler.results import Decision, JobsFailedError, Refusal
 from wikibridge.scheduler.state import queue
 from wikibridge.scheduler.state.credentials import QueueClass
 from wikibridge.scheduler.state.jobs import JobRecord, RunState
+from wikibridge.scheduler.state.misfits import Misfits
 from wikibridge.scheduler.state.nodes import DEFAULT_PARTITION
 from wikibridge.scheduler.state.queue import Jobs
 from wikibridge.scheduler.state.requests import Allocation
@@ -50,7 +51,7 @@ class Cycle:
         """Jobs that only their other account can pay for, and what stops them there."""
         self._free = self.free_before = cluster.table.free_procs()
         self._undecided = np.ones(len(cluster.queue.records), np.bool_)
-        self._misfits = Misfits(cluster.queue.footprints)
+        self._misfits: Misfits | None = None
         """What backfill has found not to fit. Nodes only fill up, so that holds to the end."""
         self._sized_up: set[Hashable] = set()
         self._narrowest: int | None = None
@@ -288,10 +289,25 @@ class Cycle:
         if len(positions) > 1 or len(self._policy.plugins.backfills) > 1:
             gap, running = Gap(self._free, self._windows), cluster.accounting.running
             chosen = self._policy.plugins.backfill(chosen, gap, running)
+        if self._misfits is None:
+            self._misfits = self._known_misfits()
         self._fill(Pruner(chosen, headroom, self._misfits), hard)
         if self._policy.weighs_bypass:
             overtakers = np.isin(jobs.rows, [record.row for record in list(self.started)[before:]])
             self._effects.bypassed(jobs.rows, overtakers[::-1].cumsum()[::-1])
+
+    def _known_misfits(self) -> Misfits:
+        """What did not fit in the last cycle fits no better now, if nothing else has changed."""
+        cluster, planner, promises = self.cluster, self._planner, self._promises
+        # As such a reservation runs out, it admits longer jobs.
+        timed = any(terms.time_limit for terms in cluster.calendar.terms.values())
+        basis = (
+            *(planner.stamp, tuple(planner.job_reservations), self.budget.strictly_closed()),
+            *(self._placer, cluster.table.version, cluster.queue.footprints, timed and self.now),
+        )
+        if not promises.misfits or promises.misfits[0] != basis:
+            promises.misfits = basis, Misfits(cluster.queue.footprints)
+        return promises.misfits[1]
 
     def _fill(self, pruner: Pruner, hard: bool) -> None:
         closed = self.budget.strictly_closed()
@@ -300,6 +316,8 @@ class Cycle:
                 if not self._free:
                     break
                 pruner.widest = self._free
+            elif self._placer.names_only_full_nodes(record):
+                pruner.misfits.add(np.array([record.footprint]), 0, 0)
             elif self._undecided[record.row] and self._allowed(record, pruner, hard):
                 decided, attempt = self._try(record, "backfill", hard, closed)
                 if attempt and attempt.short_of_quota:
@@ -314,9 +332,9 @@ class Cycle:
                     span = self._shortest_alike(record)
                     pruner.drop_like(record, tasks if lone else 0, *span)
                     if pruner.has_far_to_go:
-                        self._rule_out_sizes(attempt, span)
+                        self._rule_out_sizes(attempt, span, pruner.misfits)
 
-    def _rule_out_sizes(self, attempt: Attempt, span: tuple[int, int]) -> None:
+    def _rule_out_sizes(self, attempt: Attempt, span: tuple[int, int], misfits: Misfits) -> None:
         """What was free for this job shows which others are too large, whatever else they ask."""
         record, table = attempt.record, self.cluster.table
         if (seen := (record.context.kind, span, self._free)) in self._sized_up:
@@ -326,7 +344,7 @@ class Cycle:
         # Memory has no row only while no job asks for any.
         memory = level[table.resources.get("memory", PROCS)]
         footprints = self.cluster.queue.footprints
-        self._misfits.add(footprints.too_large(record, level[PROCS], memory), *span)
+        misfits.add(footprints.too_large(record, level[PROCS], memory), *span)
 
     def _drop_patient(self, record: JobRecord, pruner: Pruner) -> None:
         """The job waits rather than strand something, and so will the patient ones like it."""

@@ -6,12 +6,13 @@ import numpy as np
 
 from wikibridge.scheduler.arrays import Floats, Ints, Mask, highest_first
 from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.cycle.pruning import Headroom, Misfits, Pruner
+from wikibridge.scheduler.cycle.pruning import Headroom, Pruner
 from wikibridge.scheduler.policy.policy import Policy
 from wikibridge.scheduler.policy.priority import with_adjustments
 from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state import queue
 from wikibridge.scheduler.state.jobs import JobRecord
+from wikibridge.scheduler.state.misfits import Misfits
 from wikibridge.scheduler.state.queue import Jobs
 from wikibridge.scheduler.state.usage import NODE, Cap, Meter
 

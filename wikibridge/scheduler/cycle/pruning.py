@@ -4,15 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from wikibridge.scheduler.arrays import FOREVER, PLENTY, Floats, Ints, Mask, row_views
+from wikibridge.scheduler.arrays import PLENTY, Floats, Ints, Mask
 from wikibridge.scheduler.state import queue
-from wikibridge.scheduler.state.footprints import Footprints
 from wikibridge.scheduler.state.jobs import JobRecord
+from wikibridge.scheduler.state.misfits import ROWS_PER_TRY, Misfits
 from wikibridge.scheduler.state.queue import Jobs
 from wikibridge.scheduler.state.usage import METRICS
 
-_ROWS_PER_TRY = 3200
-"""Pruning this many rows takes about as long as trying one job."""
 _AHEAD = 48
 _NOT_WORTH_PRUNING = 1
 
@@ -63,57 +61,11 @@ class Headroom:
         return allowed
 
 
-class Misfits:
-    """What failures have shown not to fit: for each footprint, from what length on."""
-
-    def __init__(self, footprints: Footprints) -> None:
-        self._footprints, self._wasted = footprints, 0
-        self._from: Ints | None = None
-        """A row of durations and one of limits."""
-        self._cells: list[memoryview] = []
-
-    def __bool__(self) -> bool:
-        return self._from is not None
-
-    def note(self, record: JobRecord, tasks: int, duration: int, wclimit: int) -> None:
-        """Add the jobs of this one's kind and sizes that are at least as wide and as long."""
-        # Where jobs have little in common, this costs more than it saves: do it less often.
-        if self._wasted > 0:
-            self._wasted -= 1
-            return
-        added = self.add(self._footprints.no_smaller(record, tasks), duration, wclimit)
-        self._wasted = self._footprints.of_kind(record) // _ROWS_PER_TRY - added
-
-    def add(self, footprints: Ints, duration: int, wclimit: int) -> int:
-        """Return for how many of them that is news."""
-        if self._from is None:
-            self._from = np.full((2, len(self._footprints)), FOREVER)
-            self._cells = row_views(self._from)
-        like = footprints[: footprints.searchsorted(self._from.shape[1])]
-        durations, wclimits = self._from
-        like = like.compress((durations.take(like) >= duration) & (wclimits.take(like) >= wclimit))
-        durations[like], wclimits[like] = duration, wclimit
-        return len(like)
-
-    def has(self, record: JobRecord) -> bool:
-        if not self._cells or (number := record.footprint) >= len(self._cells[0]):
-            return False
-        return (
-            record.wclimit >= self._cells[1][number] and record.duration >= self._cells[0][number]
-        )
-
-    def allows(self, jobs: Jobs) -> Mask:
-        assert self._from is not None
-        durations, wclimits = self._from.take(jobs.column(queue.FOOTPRINT), axis=1, mode="clip")
-        allowed: Mask = (jobs.duration < durations) | (jobs.wclimit < wclimits)
-        return allowed
-
-
 class Pruner:
     """Looks a little way ahead at a time, so that a refusal does not cost a pass over the queue."""
 
     def __init__(self, jobs: Jobs, headroom: Headroom, misfits: Misfits) -> None:
-        self._jobs, self._next, self._headroom, self._misfits = jobs, 0, headroom, misfits
+        self._jobs, self._next, self._headroom, self.misfits = jobs, 0, headroom, misfits
         self._span, self._wasted = _AHEAD, 0
         self.widest = PLENTY
         """Jobs of more processors are dropped."""
@@ -123,7 +75,7 @@ class Pruner:
             jobs, (positions, end) = self._jobs, self._look_ahead()
             for position in positions:
                 self._next, record = position + 1, jobs.record(position)
-                if record.shape.procs <= self.widest and not self._misfits.has(record):
+                if record.shape.procs <= self.widest and not self.misfits.has(record):
                     yield record
                     if self._jobs is not jobs:
                         break
@@ -138,8 +90,8 @@ class Pruner:
             return range(first, end), end
         ahead = self._jobs.between(first, end)
         left = (ahead.procs <= self.widest).nonzero()[0]
-        if self._misfits:
-            left = left.compress(self._misfits.allows(ahead.subset(left)))
+        if self.misfits:
+            left = left.compress(self.misfits.allows(ahead.subset(left)))
         if self._headroom:
             left = left.compress(self._headroom.allows(ahead.subset(left)))
         if len(left) > _AHEAD:
@@ -165,7 +117,7 @@ class Pruner:
     def drop_like(self, record: JobRecord, tasks: int, duration: int, wclimit: int) -> None:
         """Drop the jobs of this one's kind and sizes that are at least as wide and as long."""
         if len(self._jobs.rows) - self._next > _NOT_WORTH_PRUNING:
-            self._misfits.note(record, tasks, duration, wclimit)
+            self.misfits.note(record, tasks, duration, wclimit)
 
     def drop_same(self, record: JobRecord, duration: int, wclimit: int) -> None:
         """Drop the jobs with this one's footprint and credentials that are at least as long."""
@@ -191,4 +143,4 @@ class Pruner:
         if self._wasted > 0:
             self._wasted -= 1
         else:
-            self._wasted = (len(self._jobs.rows) - self._next) // _ROWS_PER_TRY - self.keep(keep)
+            self._wasted = (len(self._jobs.rows) - self._next) // ROWS_PER_TRY - self.keep(keep)

@@ -393,6 +393,14 @@ class Placer:
                 return dict(zip(shares, counts, strict=True))
         return shares
 
+    def names_only_full_nodes(self, record: JobRecord) -> bool:
+        """A quick test, since each job that names its nodes is of a kind of its own."""
+        request = record.shape.needs[0].request
+        if not request.hosts or request.other_hosts or not request.procs:
+            return False
+        free, index = self.planner.free[PROCS], self.table.index
+        return not any(free[index[name]] > 0 for name, _ in request.hosts if name in index)
+
     def hosts(self, need: Need) -> dict[int, int]:
         """The nodes that the request names. One that does not exist gets an index with no room."""
         named = enumerate(need.request.hosts, 1)

@@ -336,13 +336,23 @@ class Planner:
         pieces = ((begins >= start) & (begins < end)).nonzero()[0]
         nodes = self._reserved[_NODE].take(pieces)
         slack = self._slack.take(pieces, axis=1)
-        for begin in set(begins.take(pieces).tolist()) if vacancy else ():
-            assert vacancy
-            freed = vacancy.added_to(np.zeros_like(level), begin if begin > self.now else 0)
-            slack += freed.take(nodes, axis=1) * (begins.take(pieces) == begin)
+        if vacancy:
+            self._add_vacated(slack, nodes, begins.take(pieces), vacancy)
         for resource in range(len(level)):
             np.minimum.at(level[resource], nodes, slack[resource])
         return level
+
+    def _add_vacated(self, slack: Ints, nodes: Ints, begins: Ints, vacancy: Vacancy) -> None:
+        """Add to the slack of some reserved pieces what the vacancy would leave them."""
+        place = np.zeros(self.free.shape[1], np.int64)
+        place[nodes] = np.arange(1, len(nodes) + 1)
+        cells = vacancy.cells.compress(place.take(vacancy.cells[1]), axis=1)
+        cells[1], columns = place.take(cells[1]) - 1, place.take(nodes) - 1
+        vacated = np.zeros(len(nodes), np.bool_)
+        vacated[cells[1]] = True
+        for begin in set(begins.compress(vacated.take(columns)).tolist()):
+            freed = Vacancy(cells, ()).added_to(np.zeros_like(slack), begin * (begin > self.now))
+            slack += freed.take(columns, axis=1) * (begins == begin)
 
     def _free_at(self, time: int) -> Ints:
         level = self.free.copy()

@@ -12,7 +12,7 @@ _MOST_CELLS = 10_000
 
 
 class _Columns:
-    """A column for each footprint: its number, and then some of its figures."""
+    """A table that grows by a column at a time."""
 
     def __init__(self) -> None:
         self._table: Ints = np.zeros((0, 0), np.int64)
@@ -26,13 +26,27 @@ class _Columns:
         self.filled = self._table[:, : count + 1]
 
 
+class _Sizes:
+    """Some footprints by their tasks, processors and memory, of which there are fewer still."""
+
+    def __init__(self) -> None:
+        self._places: dict[tuple[int, ...], int] = {}
+        self.distinct, self.members = _Columns(), _Columns()
+
+    def add(self, number: int, *sizes: int) -> None:
+        if sizes not in self._places:
+            self._places[sizes] = len(self._places)
+            self.distinct.add(*sizes)
+        self.members.add(number, self._places[sizes])
+
+
 class Footprints:
     """Jobs with one footprint fit in the same places. A long queue has far fewer than jobs."""
 
     def __init__(self) -> None:
         self._numbers: dict[tuple[int, Sizes], int] = {}
         self._by_kind = defaultdict[int, _Columns](_Columns)
-        self._by_context = defaultdict[int, _Columns](_Columns)
+        self._by_context = defaultdict[int, _Sizes](_Sizes)
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -62,12 +76,13 @@ class Footprints:
 
     def too_large(self, record: JobRecord, procs: Ints, memory: Ints) -> Ints:
         """Those with the job's access whose tasks do not fit in what these nodes have free."""
-        columns = self._by_context[record.context.kind].filled
+        sizes = self._by_context[record.context.kind]
+        columns = sizes.distinct.filled
         if not columns.size or columns.shape[1] * len(procs) > _MOST_CELLS:
             return np.zeros(0, np.int64)
-        numbers, tasks, task_procs, task_memory = columns
+        (tasks, task_procs, task_memory), (numbers, places) = columns, sizes.members.filled
         room = procs[:, None] // np.maximum(task_procs, 1)
         by_memory = np.maximum(memory, 0)[:, None] // np.maximum(task_memory, 1)
         np.minimum(room, np.where(task_memory > 0, by_memory, PLENTY), out=room)
-        found: Ints = numbers.compress(room.sum(axis=0) < tasks)
+        found: Ints = numbers.compress((room.sum(axis=0) < tasks).take(places))
         return found

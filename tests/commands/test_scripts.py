@@ -263,6 +263,12 @@ def test_showbf_puts_the_whole_cluster_before_its_partitions(tmp_path):
     assert parts == [[(6, None)], [(4, None)], [(6, None)]]
 
 
+def test_a_standing_reservation_shows_its_flags(tmp_path):
+    policy = "SRCFG[ops] PERIOD=INFINITY TASKCOUNT=1 CLASSLIST=ops FLAGS=SPACEFLEX,BYNAME\n"
+    with open_office(tmp_path, policy, ["n1:STATE=Idle;CPROC=4;"], []) as office:
+        assert "    Flags: STANDINGRES BYNAME SPACEFLEX\n" in office.out("diagnose", "-r")
+
+
 def test_mjobctl_changes_jobs(office):
     office.out("mjobctl", "-h", 212)
     office.out("mjobctl", "-h", "system", 203)

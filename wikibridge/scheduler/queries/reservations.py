@@ -91,6 +91,7 @@ def _window_rows(cluster: Cluster) -> Iterator[ReservationRow]:
         if own := standing.get(terms.name) if terms.kind == "standing" else None:
             shown.per_task, shown.hosts = dict(own.resources), own.hosts
             shown.schedule = Schedule(own.tasks, own.start, own.end, sorted(own.days))
+            shown.flags += sorted(own.flags.difference(shown.flags))
         elif made := calendar.administrative.get(terms.name):
             shown.per_task = dict(made.resources)
         return shown

@@ -83,7 +83,7 @@ def core_of(location):
     async def query(text, *values):
         return query_history(location, text, *values)
 
-    questions = SimpleNamespace(add_unfinished=lambda *_: None)
+    questions = SimpleNamespace(add_unfinished=lambda *_: iter(()))
     return SimpleNamespace(
         query_history=query, now=lambda: 0, scheduler=SimpleNamespace(questions=questions)
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Awaitable, Callable, Container, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import structlog
@@ -28,13 +28,14 @@ STEADY = 60
 """An adapter that has lasted this long is replaced without much delay."""
 REVIEW_DELAY = 0.5
 """Unconfirmed starts are looked through once for all that happens in this time."""
+_DECISIONS_PER_TURN = 500
 _CLOCK_MARGIN = 0.01
 _NO_ANSWER_YET = "it has not answered yet"
 
 
 @dataclass(eq=False)
 class _Order:
-    prepare: Callable[[], Sequence[Decision]]
+    prepare: Callable[[], Iterable[Decision]]
     result: list[Outcome] | Exception = field(
         default_factory=lambda: ManagerError("the manager's answer was lost; check the job")
     )
@@ -100,11 +101,11 @@ class ManagerLoop:
         self._pace.poll_by(trio.current_time() + self._core.settings.server.poll_interval)
         self.wake()
 
-    async def carry_out(self, prepare: Callable[[], Sequence[Decision]]) -> list[Outcome]:
+    async def carry_out(self, prepare: Callable[[], Iterable[Decision]]) -> list[Outcome]:
         """Send decisions from outside a cycle, settle them, and return their outcomes.
 
-        `prepare` is called when the loop is free, so that nothing can change between deciding and
-        sending. What it raises is raised here, as is a WikibridgeError if nothing can be sent.
+        `prepare` is called when the loop is free, so that no report or cycle comes between deciding
+        and sending. What it raises is raised here, as is a WikibridgeError if nothing can be sent.
         """
         if self._core.watching:
             raise WikibridgeError("under SERVERMODE TEST the daemon sends only queries")
@@ -268,8 +269,13 @@ class ManagerLoop:
                 order.done.set()
 
     async def _obey(self, adapter: Guard, order: _Order) -> None:
+        decisions: list[Decision] = []
         try:
-            decisions = order.prepare()
+            for decision in order.prepare():
+                decisions.append(decision)
+                if not len(decisions) % _DECISIONS_PER_TURN:
+                    self._core.try_save()
+                    await trio.lowlevel.cancel_shielded_checkpoint()
         except Exception as error:
             order.result = error
             if not isinstance(error, WikibridgeError):

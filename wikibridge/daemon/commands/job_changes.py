@@ -169,7 +169,7 @@ async def _send(
     try:
         if not (loop := caller.daemon.managers.get(manager)):
             raise SchedulerError(f"resource manager {manager} has been removed")
-        outcomes = await loop.carry_out(lambda: list(prepare()))
+        outcomes = await loop.carry_out(prepare)
     except WikibridgeError as error:
         jobs = (target.id for target in targets)
         return [Result(job, False, f"job {job}: {error}") for job in jobs]

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from wikibridge.control.requests import ShowStatistics
 from wikibridge.control.views import Statistics
+from wikibridge.daemon.forecasting import in_slices
 from wikibridge.daemon.handlers import Caller
 
 # Both SQLite and PostgreSQL take these, and give the same types.
@@ -46,5 +47,5 @@ async def show_statistics(request: ShowStatistics, caller: Caller) -> list[Stati
     rows = {} if by else {"": Statistics("")}
     for name, *figures in ended:
         rows[name] = replace(Statistics(name), **dict(zip(_FIGURES, figures, strict=True)))
-    core.scheduler.questions.add_unfinished(rows, by, core.now())
+    await in_slices(core.scheduler.questions.add_unfinished(rows, by, core.now()))
     return sorted(rows.values(), key=lambda row: (-row.dedicated, -row.running_procs, row.name))

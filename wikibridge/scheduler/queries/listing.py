@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeAlias
 
 import numpy as np
@@ -29,6 +29,8 @@ from wikibridge.scheduler.state.usage import PS, WC
 
 PAGE = 1000
 """The rows that are worked out and sent before other tasks get a turn."""
+_EXPLAINED_PER_PAGE = 100
+"""A page ends sooner if this many of its jobs wait in new ways, since each needs the planner."""
 _NO_REASON = Refusal("", "")
 _NOT_READY, _SHUT_OUT, _OVER_LIMIT, _OVER_SOFT, _CLEAR = range(5)
 """How far a job gets: past barriers, idle limits, hard limits and soft limits."""
@@ -240,21 +242,25 @@ class _Listing:
             return record.shape, context.kind, context.class_number, span, young
         return record.shape, context, length if traits[1] else span, level, young
 
-    def rows(self, jobs: Iterable[tuple[JobRecord, float | None, int]]) -> list[JobRow]:
+    def rows(
+        self, jobs: Iterator[tuple[JobRecord, float | None, int]]
+    ) -> Iterator[tuple[JobRecord, JobRow]]:
+        """One page, for which it takes as many of the jobs as it needs."""
+        explained = 0
         cluster, verdicts = catch_up(self._cluster, self._now), self._verdicts
         if self._basis != self._vocabulary():
             self._run_dry()
         policy = cluster.policy
         more_rules = policy.teller.enabled or policy.has_share_caps or policy.plugins.rules
         each_its_own = policy.plugins.choose_nodes or cluster.capabilities.starts_jobs
-        rules, rows = Rules(cluster, policy, Funding(cluster)), []
+        rules = Rules(cluster, policy, Funding(cluster))
         for record, priority, level in jobs:
             refused = more_rules and level != _OVER_LIMIT and rules.objection(record, hard=True)
             if level >= _OVER_SOFT and not refused:
                 refused = self._explainer.dry_run.overtaking.objection(record)
             likeness = None if refused or each_its_own else self._likeness(record, level)
             if verdict := verdicts.get(likeness):
-                rows.append(_row(cluster.name, record, priority, verdict))
+                yield record, _row(cluster.name, record, priority, verdict)
                 continue
             if (
                 level >= _OVER_SOFT
@@ -265,10 +271,12 @@ class _Listing:
             if likeness and self._is_ordinary(record):
                 verdict = _verdict(cluster, self._explainer, record, priority is not None)
                 verdicts[likeness] = verdict
-                rows.append(_row(cluster.name, record, priority, verdict))
+                yield record, _row(cluster.name, record, priority, verdict)
             else:
-                rows.append(job_row(cluster, self._explainer, record, priority))
-        return rows
+                yield record, job_row(cluster, self._explainer, record, priority)
+            explained += level >= _OVER_SOFT and not refused
+            if explained == _EXPLAINED_PER_PAGE:
+                return
 
     def _is_ordinary(self, record: JobRecord) -> bool:
         dry_run = self._explainer.dry_run
@@ -298,14 +306,18 @@ def queue_pages(dry_runs: DryRuns, query: ShowQueue, now: int) -> Iterator[list[
             continue
         listing, wanted = _Listing(dry_runs, cluster, query, now), _wanted(cluster, query)
         waiting = zip(listing.records, listing.priorities, listing.levels, strict=True)
-        while dry_runs.clusters.get(name) is cluster and (page := list(islice(waiting, PAGE))):
-            jobs = [(e, p, n) for e, p, n in page if e and (e.row >= 0 or _is_active(cluster, e))]
+        while dry_runs.clusters.get(name) is cluster and (first := next(waiting, None)):
+            page = chain([first], islice(waiting, PAGE - 1))
+            jobs = ((e, p, n) for e, p, n in page if e and (e.row >= 0 or _is_active(cluster, e)))
             if query.where or query.partition:
-                jobs = [job for job in jobs if wanted(job[0])]
-            rows = listing.rows(jobs)
-            for row, (record, _, _) in zip(rows, jobs, strict=True) if query.requests else ():
-                row.first_request = request_view(record.job.requests[0])
-            yield [row for row in rows if row.section in query.sections]
+                jobs = (job for job in jobs if wanted(job[0]))
+            rows = []
+            for record, row in listing.rows(jobs):
+                if query.requests:
+                    row.first_request = request_view(record.job.requests[0])
+                if row.section in query.sections:
+                    rows.append(row)
+            yield rows
 
 
 def _is_active(cluster: Cluster, record: JobRecord) -> bool:

@@ -165,10 +165,13 @@ class Questions:
 
     def add_unfinished(
         self, rows: dict[str, views.Statistics], by: requests.Credential | None, now: int
-    ) -> None:
+    ) -> Steps[None]:
         """Add the running and waiting jobs, and fairshare targets, to statistics by credential."""
-        for cluster in self._clusters.values():
-            for record in cluster.jobs.values():
+        for cluster in list(self._clusters.values()):
+            for record in list(cluster.jobs.values()):
+                yield
+                if cluster.jobs.get(record.job.id) is not record:
+                    continue
                 name = record.profile.names.get(by, "") if by else ""
                 row = rows.get(name) or rows.setdefault(name, views.Statistics(name))
                 if record.run:

@@ -65,6 +65,8 @@ class Manager:
             if words["CMD"] == "STARTJOB":
                 replies.append(self.cluster.start(words["ARG"], words["TASKLIST"].split(":")))
                 started.append(self.cluster.running[words["ARG"]])
+            elif words["CMD"] == "CANCELJOB":
+                replies.append(self.cluster.cancel(words["ARG"]))
             else:
                 since = int(words["ARG"].split(":")[0])
                 records = (self.cluster.nodes if "NODES" in request else self.cluster.jobs)(since)
@@ -88,24 +90,24 @@ class Manager:
 
 
 @contextlib.contextmanager
-def connected(cluster, policy="", depth=1):
-    """Yield a manager that a new daemon has polled once, the daemon's process, and its config."""
+def connected(cluster, policy="", depth=1, program=WIKIBRIDGE, polled=True):
+    """Yield a manager that has dialled a new daemon, the daemon's process, and its config."""
     with tempfile.TemporaryDirectory() as home:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         text = rmload.CONFIG.format(admin_port=port, user="root", port=0, depth=depth)
-        text = re.sub(r"RMCFG.*\nRMPOLL.*", "RMCFG[base] TYPE=WIKI DIRECTION=IN", text)
+        text = re.sub(r"RMCFG.*\nRMPOLL.*", "RMCFG[base] TYPE=WIKI DIRECTION=IN TIMEOUT=120", text)
         config = Path(home, "maui.cfg")
         config.write_text(text + policy)
         Path(home, "maui-private.cfg").touch(0o600)
         Path(home, "maui-private.cfg").write_text(f'CLIENTCFG[RM:base] CSKEY="{KEY}"\n')
         with Path(home, "output").open("wb") as log:
             daemon = subprocess.Popen(
-                [WIKIBRIDGE, "serve", "--config", config], stderr=log, start_new_session=True
+                [program, "serve", "--config", config], stderr=log, start_new_session=True
             )
         try:
             manager = Manager(cluster, port)
-            while not manager.polled:
+            while polled and not manager.polled:
                 manager.answer()
             yield manager, daemon, config
             assert not cluster.violations, cluster.violations[:3]

@@ -1,7 +1,7 @@
 """The queue as `showq` lists it."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, islice
 from typing import TypeAlias

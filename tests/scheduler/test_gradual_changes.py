@@ -107,3 +107,11 @@ def test_one_failure_among_many_counts_whatever_its_place(restarts, exit_code):
         if number:
             assert bench.reason("merge").never == bool(exit_code and number <= 20)
     assert list(bench.starts()) == ([] if exit_code else ["merge"])
+
+
+def test_a_start_is_forecast_after_new_settings_though_a_user_has_left_the_queue():
+    policy = "USERWEIGHT 1"
+    bench = Bench(policy, nodes(1), [job("a", 4, on={"n1": 4}), job("b"), job("c", user="cat")])
+    bench.finish("c", None, JobState.REMOVED)
+    bench.scheduler.configure(settings(policy), bench.now)
+    assert bench.forecast("b").start == NOON + HOUR

@@ -98,7 +98,8 @@ class Queue:
 
     def remove(self, record: JobRecord) -> None:
         if record.row >= 0:
-            self.set_aside(record)
+            # A gap is never ready, not even for those who ask for the barred jobs too.
+            self._cells[READY_AT][record.row] = FOREVER + 1
             self.records[record.row], record.row = None, -1
             self.count -= 1
 

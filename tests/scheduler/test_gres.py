@@ -173,6 +173,15 @@ def test_a_limit_may_be_set_while_jobs_run():
     assert list(bench.starts()) == ["b"]
 
 
+@pytest.mark.parametrize(
+    ("limited", "named"), [("GPU", "gpu"), ("gpu:A100", "gpu:a100"), ("gpu:a100", "gpu:A100")]
+)
+def test_a_limit_holds_whatever_the_case_of_the_name(limited, named):
+    machine, asking = Node("n", procs=4, gres=((named, 4),)), job("j", gres=((named, 2),))
+    bench = Bench(f"USERCFG[DEFAULT] MAXGRES={limited}:1", [machine], [asking])
+    assert bench.reason("j").rule == "MAXGRES"
+
+
 def test_limits_are_shown_as_they_are_read():
     text = "USERCFG[u] MAXGRES=gpu:2,4,gpu:a100:-1 MAXIGRES=fpga:0\nGRESRATES gpu:1.5\n"
     text += "CLASSCFG[c] MAXGRES[USER]=gpu:1\nNODECFG[n1] GRES=gpu:a100:2,tape SWITCH=s1"

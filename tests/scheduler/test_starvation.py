@@ -6,7 +6,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from tests.support.bench import HOUR, Bench, job, nodes
+from tests.support.bench import HOUR, NOON, Bench, job, nodes
 from wikibridge.control.requests import ShowQueue
 from wikibridge.model import JobState, Node, Quota
 
@@ -157,6 +157,72 @@ def test_a_job_holds_no_reservation_that_comes_too_late_for_its_end_date():
     assert bench.reservations() == {"next": DAY}
 
 
+TYPED = [Node(kind, procs=8, gres=((f"gpu:{kind}", 4),)) for kind in ("a100", "v100")]
+NO_A100 = "USERCFG[alice] MAXGRES=gpu:a100:0\n"
+
+
+def holding(kind, hours, user="zoe"):
+    return job(kind, 1, hours * HOUR, user=user, on={kind: 1}, gres=((f"gpu:{kind}", 1),))
+
+
+@pytest.mark.parametrize("also", [[], [holding("a100", 1)]])
+def test_a_job_reserves_the_type_that_its_limit_allows_though_another_is_free_sooner(also):
+    big = job("big", waited=60, gres=(("gpu", 4),))
+    small = job("small", 1, 9 * HOUR, user="zoe", gres=(("gpu:v100", 1),))
+    bench = Bench(NO_A100, TYPED, [holding("v100", 5), *also, big, small])
+    assert bench.reservations() == {"big": 5 * HOUR}
+    assert not bench.starts()
+
+
+def test_a_job_that_maxnode_keeps_off_scattered_processors_reserves_a_node():
+    running = [job(f"r{n}", 2, user="zoe", on={f"n{n}": 2}) for n in (1, 2, 3)]
+    small = [job(f"s{n}", 2, 9 * HOUR, user="zoe") for n in (1, 2, 3)]
+    bench = Bench("USERCFG[alice] MAXNODE=1", nodes(3), [*running, job("big", 4, waited=9), *small])
+    assert bench.reason("big").text.startswith("on the nodes that have room, it needs 2 nodes")
+    assert bench.reservations()["big"] == HOUR
+    assert len(bench.starts()) == 2
+
+
+@pytest.mark.parametrize(
+    "asks",
+    [
+        {"tasks": 5, "gres": GPU},
+        {"tasks": 2, "nodes": 2, "gres": GPU},
+        {"tasks": 2, "nodes": 2, "node_gres": GPU},
+        {"tasks": 9, "node_gres": GPU},
+    ],
+)
+def test_a_job_that_must_take_a_forbidden_type_says_so_and_reserves_nothing(asks):
+    running = [job(n.name, 8, user="zoe", on={n.name: 8}) for n in TYPED]
+    bench = Bench(NO_A100, TYPED, [*running, job("big", **asks)])
+    assert (bench.reason("big").rule, bench.reason("big").never) == ("MAXGRES", True)
+    assert not bench.reservations()
+
+
+def test_jobs_that_name_no_type_do_not_starve_one_under_a_limit_on_the_type_that_they_get():
+    old = job("old", waited=DAY, gres=(("gpu:a100", 4),))
+    later = [job("long", 1, HOUR + 1, gres=GPU), job("short", 1, HOUR, gres=GPU)]
+    full = job("full", 8, 9 * HOUR, user="zoe", on={"v100": 8})
+    jobs = [holding("a100", 1, "alice"), full, old, *later]
+    bench = Bench("USERCFG[alice] MAXGRES=gpu:a100:4", TYPED, jobs)
+    assert bench.reason("long").rule == "LIMITOVERTAKETIME"
+    assert list(bench.starts()) == ["short"]
+
+
+@pytest.mark.parametrize(
+    ("asks", "rule"),
+    [
+        ({"tasks": 9}, "MAXPROC"),
+        ({"gres": (("matlab", 2),)}, "floating resource"),
+        ({"end_date": NOON + 60}, "end date"),
+    ],
+)
+def test_a_full_limit_does_not_hide_that_a_job_can_never_run(asks, rule):
+    policy = "USERCFG[alice] MAXJOB=1 MAXPROC=8\nNODECFG[GLOBAL] GRES=matlab:1"
+    bench = Bench(policy, nodes(4), [job("r", on={"n1": 1}), job("j", **asks)])
+    assert (bench.reason("j").rule, bench.reason("j").never) == (rule, True)
+
+
 LONGEST = 4 * HOUR
 STEP = 1200
 
@@ -166,9 +232,9 @@ def random_site(dice):
         Node(f"n{number}", procs=dice.choice([4, 8]), memory=dice.choice([1000, 4000]))
         for number in range(dice.randint(2, 4))
     ]
-    machines += [Node(name, procs=4, memory=4000, gres=(("gpu", 4),)) for name in "gh"]
-    limits = ["MAXPROC=8", "MAXJOB=2", "MAXNODE=2", "MAXPS=115200", "MAXMEM=6000"]
-    limits += [f"MAXGRES=gpu:{most}" for most in (1, 2, 4)]
+    machines += [Node(name, procs=4, memory=4000, gres=((f"gpu:{name}", 4),)) for name in "gh"]
+    limits = ["MAXPROC=8", "MAXJOB=2", "MAXNODE=1", "MAXNODE=2", "MAXPS=115200", "MAXMEM=6000"]
+    limits += [f"MAXGRES=gpu:{most}" for most in (1, 2, 4, "g:0", "g:2")]
     lines = [
         dice.choice(["", "QUEUEPOLICY RECOMMENDED"]),
         f"BACKFILLPOLICY {dice.choice(['FIRSTFIT', 'BESTFIT', 'NONE'])}",

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tests.support.bench import HOUR, Bench, job, nodes
+from tests.support.bench import HOUR, NOON, Bench, job, nodes
 from wikibridge.model import JobState, Node, Outcome, Quota, Requeue, Start, Status
 
 RUNS = int(os.environ.get("WIKIBRIDGE_FAULT_SEEDS", 100))
@@ -160,6 +160,27 @@ def test_a_node_that_still_shows_its_victim_costs_no_second_one():
     assert "has yet to report their nodes free" in bench.reason("p").text
     bench.report(nodes=nodes(1, free_procs=4))
     assert bench.starts() == {"p": {"n1": 4}}
+
+
+@pytest.mark.parametrize(("slack", "victims"), [(119, set()), (120, {"a"})])
+@pytest.mark.parametrize("bound", ["end date", "own reservation"])
+def test_nobody_goes_for_a_preemptor_whose_time_would_run_out_while_they_leave(
+    bound, slack, victims
+):
+    policy, fields = POLICY, {"end_date": NOON + HOUR + slack}
+    if bound == "own reservation":
+        policy += f"SRCFG[r] HOSTLIST=n1 USERLIST=bob,alice ENDTIME={13 * HOUR + slack}"
+        fields = {"reservation": "r"}
+    bench = Bench(policy, nodes(1), [victim("a", "n1", 4), urgent("p", 4, **fields)])
+    assert evicted(bench.step()) == victims
+
+
+def test_a_preemptor_clears_the_type_that_its_limit_allows_though_another_is_idle():
+    machines = [Node(kind, procs=4, gres=((f"gpu:{kind}", 1),)) for kind in ("v100", "a100")]
+    jobs = [victim("a", "v100", 4), urgent("p", gres=(("gpu", 1),))]
+    bench = Bench(POLICY + "USERCFG[bob] MAXGRES=gpu:a100:0", machines, jobs)
+    assert evicted(bench.step()) == {"a"}
+    assert bench.starts() == {"p": {"v100": 1}, "a": {"a100": 1}}
 
 
 OWNED = """QOSCFG[low] QFLAGS=PREEMPTEE\nUSERCFG[alice] QDEF=low\nUSERCFG[olga] QDEF=low

@@ -36,9 +36,12 @@ def family_of(name: str) -> str:
 
 
 def common_name(name: str) -> str:
-    """The name by which limits and rates know a resource: any manager's GPU is `gpu`."""
-    family, colon, kind = name.partition(":")
-    return f"gpu{colon}{kind}" if family in GPU_NAMES else name
+    """The name by which limits and rates know a resource: any manager's GPU is `gpu`.
+
+    It is in lower case, or a limit on `gpu:a100` would silently miss a node's `gpu:A100`.
+    """
+    family, colon, kind = name.lower().partition(":")
+    return f"{'gpu' if family in GPU_NAMES else family}{colon}{kind}"
 
 
 def worth(counts: Mapping[str, int], rates: Mapping[str, float]) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """One scheduling cycle: start jobs by priority, reserve for the blocked, then backfill."""
 
 from collections.abc import Callable, Container, Hashable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -39,7 +40,8 @@ class Cycle:
         self._promises = cluster.promises
         self.eligibility = Eligibility(cluster, policy, ready)
         self.rules = Rules(cluster, policy, effects.funding)
-        self.budget, self._reserver = ReservationBudget(cluster, policy), Reserver(cluster)
+        self.budget = ReservationBudget(cluster, policy)
+        self._reserver = Reserver(cluster, self.rules)
         self.decisions: list[Decision] = []
         self.started: dict[JobRecord, None] = {}
         self.reserved = self._reserver.reserved
@@ -165,7 +167,7 @@ class Cycle:
                     self._reserve_for_suspended()
                 why = "backfill" if self.reserved or budget.closed else "priority"
                 decided, attempt = self._try(record, why, hard, budget.closed_to(queue_class))
-                if decided or self._throttled(attempt, pruner):
+                if decided or self._waits_for_limit(attempt, pruner, hard):
                     continue
                 if not (self._thorough or self._anything_fits()):
                     return False
@@ -188,7 +190,7 @@ class Cycle:
                     self._reserve_for_suspended()
                 closed = self.budget.strictly_closed()
                 decided, attempt = self._try(record, "backfill", False, closed)
-                if decided or self._throttled(attempt, pruner):
+                if decided or self._waits_for_limit(attempt, pruner, hard=False):
                     continue
                 if not (self._thorough or self._anything_fits()):
                     return False
@@ -202,20 +204,25 @@ class Cycle:
             pruner.drop_like(record, record.shape.sizes.tasks, 0, shortest)
         return feasible
 
-    def _is_typical(self, record: JobRecord) -> bool:
-        """A plugin's choice of nodes, or a MAXNODE, may fall otherwise for a job that is alike."""
-        if self._policy.plugins.choose_nodes or record.profile.limits.node_caps:
-            return False
-        job = record.job
-        return not (job.end_date or (job.quotas and any(self._planner.quotas.changes(job.quotas))))
+    def _drop_alike(self, record: JobRecord, pruner: Pruner, duration: int, wclimit: int) -> None:
+        """Drop the jobs that would fail as this one has, if they are at least as long."""
+        job, limits = record.job, record.profile.limits
+        if self._policy.plugins.choose_nodes or job.end_date:
+            return
+        if job.quotas and any(self._planner.quotas.changes(job.quotas)):
+            return
+        if limits.node_caps or (limits.gres_caps and record.shape.gres):
+            pruner.drop_same(record, duration, wclimit)
+        else:
+            pruner.drop_like(record, record.shape.sizes.tasks, duration, wclimit)
 
     def _reserve_or_drop(self, record: JobRecord, pruner: Pruner) -> bool:
-        if not (reserved := self._reserve(record)) and self._is_typical(record):
-            pruner.drop_like(record, record.shape.sizes.tasks, 0, record.wclimit)
+        if not (reserved := self._reserve(record)):
+            self._drop_alike(record, pruner, 0, record.wclimit)
         return reserved
 
     def _blocked(self, record: JobRecord, pruner: Pruner) -> None:
-        queue_class, tasks = record.context.queue_class, record.shape.sizes.tasks
+        queue_class = record.context.queue_class
         if not self._is_feasible(record, pruner) or (
             queue_class.preempts and self._preempt(record)
         ):
@@ -228,8 +235,8 @@ class Cycle:
         confined = record.context.confined_to is not None
         if not confined:
             self.budget.close(record)
-        if (confined or queue_class.preempts) and self._is_typical(record):
-            pruner.drop_like(record, tasks, *self._shortest_alike(record))
+        if confined or queue_class.preempts:
+            self._drop_alike(record, pruner, *self._shortest_alike(record))
 
     def _shortest_alike(self, record: JobRecord) -> tuple[int, int]:
         duration, wclimit = record.duration, record.wclimit
@@ -368,6 +375,12 @@ class Cycle:
         patient[jobs.rows] = patient_jobs(self._placer, jobs)
         return patient
 
+    def _waits_for_limit(self, attempt: Attempt | None, pruner: Pruner, hard: bool) -> bool:
+        """If its limits would allow it on nodes that are busy, it waits for those as others do."""
+        if not (attempt and attempt.throttled) or self.rules.has_room(attempt.record, hard):
+            return False
+        return self._throttled(attempt, pruner)
+
     def _throttled(self, attempt: Attempt | None, pruner: Pruner) -> bool:
         """Whether a limit ruled out the nodes with room. A MAXGRES does so for its like too."""
         if attempt and attempt.throttled and attempt.throttled[0].gres and not attempt.vetoed:
@@ -385,20 +398,23 @@ class Cycle:
     ) -> tuple[Allocation | None, Attempt]:
         """Nodes on which the job could start now."""
         cluster, placer = self.cluster, self._placer
-        attempt, allocation = placer.attempt(record, self.now), None
+        attempt = placer.attempt(record, self.now)
         if attempt.short_of_quota:
             return None, attempt
-        if (overrides := cluster.overrides.get(record.job.id)) and overrides.refused_nodes:
-            elsewhere = ~cluster.table.named(overrides.refused_nodes)
-            allocation = placer.place(Attempt(record, self.now, attempt.level, elsewhere), closed)
-        if not allocation:
-            attempt.obstacles = (record.context.kind, *self._shortest_alike(record))
-            allocation = placer.place(attempt, closed)
-        if allocation and (excess := self.rules.node_excess(record, allocation, hard)):
-            fewer = self.rules.nodes_within(excess[0], attempt, hard)
-            allocation = placer.place(Attempt(record, self.now, attempt.level, fewer), closed)
-            if not allocation or self.rules.node_excess(record, allocation, hard):
-                allocation, attempt.throttled, self._promises.throttled = None, excess, True
+        attempt.obstacles = (record.context.kind, *self._shortest_alike(record))
+        overrides = cluster.overrides.get(record.job.id)
+
+        def place(attempt: Attempt) -> Allocation | None:
+            if overrides and overrides.refused_nodes:
+                only = ~cluster.table.named(overrides.refused_nodes)
+                only &= True if attempt.only is None else attempt.only
+                if elsewhere := placer.place(replace(attempt, only=only, obstacles=None), closed):
+                    return elsewhere
+            return placer.place(attempt, closed)
+
+        allocation = self.rules.place(attempt, hard, place)
+        if attempt.throttled:
+            self._promises.throttled = True
         return allocation, attempt
 
     def _try(

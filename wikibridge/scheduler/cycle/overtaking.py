@@ -6,7 +6,7 @@ then. Once the limit lets it, the room is kept only if it fits or holds a job re
 that waits for its turn at the nodes holds nobody back. Limits here include the manager's quotas.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import chain, takewhile
 from typing import NamedTuple
@@ -59,6 +59,7 @@ class Overtaking:
         self._as_of = 0
         self._leaders: dict[Tally, list[JobRecord]] = {}
         self._room: dict[JobRecord, tuple[int, dict[Tally, float]]] = {}
+        self._types: dict[tuple[int, int, int], dict[str, int]] = {}
         self._fits: dict[JobRecord, bool] = {}
 
     @cached_property
@@ -76,7 +77,8 @@ class Overtaking:
             return None
         if self._as_of != len(self._started):
             self._as_of, self._leaders, self._room = len(self._started), {}, {}
-        for tally, share in self._shares(record).items():
+            self._types = {}
+        for tally, share in self._shares(record, self._types_now(record)).items():
             holders = (each for each in self._reserved if each.arrived <= self._arrived_by)
             for senior in chain(self._leading(tally), holders):
                 if (senior.arrived, senior.row) >= (record.arrived, record.row):
@@ -87,11 +89,22 @@ class Overtaking:
                         return self._refuse(record, senior, tally, share)
         return None
 
-    def _shares(self, record: JobRecord) -> dict[Tally, _Share]:
+    def _types_now(self, record: JobRecord) -> dict[str, int]:
+        """What it would hold if it started now. A job that names no type still takes one."""
+        if not (record.shape.typed and any(":" in c.gres for c in record.profile.limits.gres_caps)):
+            return {}
+        if (key := (record.footprint, record.profile.number, record.wclimit)) not in self._types:
+            cluster, placer = self._cluster, self._cluster.placer
+            found = self._rules.place(placer.attempt(record, cluster.now), True, placer.place)
+            pieces = record.shape.pieces(found or [], cluster.table)
+            self._types[key] = cluster.accounting.gres_of(record, pieces)
+        return self._types[key]
+
+    def _shares(self, record: JobRecord, gres: Mapping[str, int]) -> dict[Tally, _Share]:
         cluster, shares = self._cluster, dict[Tally, _Share]()
         amounts = least_amounts(cluster, record)
         for cap in record.context.profile.limits.active:
-            amount = amounts[cap.metric]
+            amount = max(amounts[cap.metric], gres.get(cap.gres, 0))
             limit = cap.soft if amount <= cap.soft else cap.hard
             shares[cap.meter, cap.metric] = _Share(
                 amount, limit, f"{cap.name} for {cap.meter.label}"
@@ -123,7 +136,7 @@ class Overtaking:
             if cap.metric not in largest:
                 largest[cap.metric] = float(self._amounts(self._seniors, cap.metric).max())
             needed = largest[cap.metric] + amounts[cap.metric]
-            by_nodes = cap.metric == NODE or (cap.gres and amounts[cap.metric])
+            by_nodes = cap.metric == NODE or (cap.gres and record.shape.gres)
             if by_nodes or accounting.used(cap) + needed > cap.soft:
                 return True
         return False
@@ -199,7 +212,7 @@ class Overtaking:
         """
         if senior not in self._room:
             self._room[senior] = 0, {}
-            shares, start = self._shares(senior), self._cluster.now
+            shares, start = self._shares(senior, {}), self._cluster.now
             if not self._cluster.placer.feasible(senior) or self._rules.beyond_limits(senior):
                 return self._room[senior]
             for tally, share in shares.items():

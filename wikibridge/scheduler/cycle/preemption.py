@@ -52,8 +52,7 @@ class Preemptions:
         placer, now = self._cluster.placer, self._cluster.now
         attempt = placer.attempt(record, now, self._victims.vacancy(gone), late=ASK_AGAIN_AFTER)
         attempt.only = attempt.only if attempt.short_of_quota else only
-        allocation = placer.place(attempt)
-        if not allocation or self._rules.node_excess(record, allocation, False, attempt.level):
+        if not (allocation := self._rules.place(attempt, False, placer.place, attempt.level)):
             return None
         pieces = record.shape.pieces(allocation, placer.table, now, attempt.level)
         return record.booking(now, now + record.wclimit, pieces)
@@ -93,6 +92,8 @@ class Preemptions:
     def make_room(self, record: JobRecord, priority: float) -> bool:
         """Return whether the job now has a place."""
         if len(self.claims) >= _MOST_PREEMPTORS or not self._victims.records:
+            return False
+        if 0 < record.job.end_date < self._cluster.now + ASK_AGAIN_AFTER + record.wclimit:
             return False
         gone = self._gone()
 

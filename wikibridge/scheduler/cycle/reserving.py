@@ -1,32 +1,45 @@
 """The job reservations that one cycle makes for blocked jobs, and how many it may make."""
 
 from collections.abc import Collection
+from functools import partial
 
 from wikibridge.scheduler.cluster import Cluster, Plan
+from wikibridge.scheduler.cycle.rules import Rules
 from wikibridge.scheduler.placement.earliest import earliest
-from wikibridge.scheduler.placement.zones import partitions_of
+from wikibridge.scheduler.placement.placer import Attempt
+from wikibridge.scheduler.placement.zones import Zone, partitions_of
 from wikibridge.scheduler.planner.planner import Booking
 from wikibridge.scheduler.policy.policy import Policy
 from wikibridge.scheduler.state.credentials import QueueClass
 from wikibridge.scheduler.state.jobs import JobRecord
+from wikibridge.scheduler.state.requests import Allocation
 
 
 class Reserver:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, rules: Rules) -> None:
+        self._cluster, self._rules = cluster, rules
         self.reserved: dict[JobRecord, Booking] = {}
         self._reused = 0
 
     def reserve(self, record: JobRecord) -> bool:
         cluster = self._cluster
         booking = self._as_before(record) or earliest(
-            cluster.placer, record, cluster.now + 1, self._reserves_in
+            cluster.placer, record, cluster.now + 1, self._reserves_in, self._place_in
         )
         # A start that comes too late for the job's end date would never be used.
         if not booking or booking.end > (record.job.end_date or booking.end):
             return False
         self.keep(record, booking)
         return True
+
+    def _place_in(self, attempt: Attempt, zone: Zone) -> Allocation | None:
+        """Nodes that the job's limits would forbid are no promise."""
+        place = partial(self._cluster.placer.place_in, zone=zone)
+        for hard in (False, True):
+            if self._rules.has_room(attempt.record, hard):
+                return self._rules.place(attempt, hard, place, attempt.level)
+        # It is at its MAXNODE, but its credential may hold fewer nodes by then.
+        return place(attempt)
 
     def _reserves_in(self, partition: str) -> bool:
         policy = self._cluster.policy

@@ -1,13 +1,14 @@
 """The policies that may refuse an eligible job now. A cycle and `checkjob` ask the same ones."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from wikibridge.model import Quota
-from wikibridge.model.gres import common_name
+from wikibridge.model import Quota, Request
+from wikibridge.model.gres import family_of
 from wikibridge.scheduler.arrays import Floats, Ints, Mask
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.pruning import PES
@@ -15,12 +16,17 @@ from wikibridge.scheduler.lifecycle.funding import Funding, lien_for
 from wikibridge.scheduler.placement.placer import Attempt
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.planner import Booking
+from wikibridge.scheduler.policy.accounting import gres_columns, units_asked
 from wikibridge.scheduler.policy.policy import Policy
 from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.queue import Jobs
-from wikibridge.scheduler.state.requests import Allocation, Shape
+from wikibridge.scheduler.state.requests import Allocation
 from wikibridge.scheduler.state.usage import JOB, NODE, PS, Cap
+
+_TOO_LATE = Refusal(
+    "end date", "it could not run for its whole limit before its end date", never=True
+)
 
 
 class Objection(NamedTuple):
@@ -50,31 +56,65 @@ def quota_refusal(quota: Quota, amount: int, used: int) -> Refusal:
 
 
 def least_amounts(cluster: Cluster, record: JobRecord) -> Sequence[float]:
-    """What a job would add to each metric of a limit, on the fewest nodes that could hold it."""
+    """What a job would add to each metric of a limit, on the nodes where that is least."""
     amounts, shape, limits = cluster.accounting.amounts(record), record.shape, record.profile.limits
-    if shape.totals.nodes or not (limits.node_caps or (limits.gres_caps and shape.gres)):
+    gres_caps = limits.gres_caps if shape.gres else ()
+    if not (gres_caps or (limits.node_caps and not shape.totals.nodes)):
         return amounts
     least = list(amounts)
-    least[NODE] = nodes = cluster.placer.cached(
-        (shape, NODE), lambda: _fewest_nodes(cluster, shape)
-    )
-    if len(shape.needs) == 1 and not shape.layout:
-        each = {common_name(name): n for name, n in shape.needs[0].request.node_gres}
-        for cap in limits.gres_caps:
-            least[cap.metric] = max(least[cap.metric], nodes * each.get(cap.gres, 0))
+    for metric, name in [(NODE, ""), *((cap.metric, cap.gres) for cap in gres_caps)]:
+        key = (shape, record.context.kind, name)
+        fewest = cluster.placer.cached(key, partial(_fewest, cluster, record, name))
+        least[metric] = max(least[metric], fewest)
     return least
 
 
-def _fewest_nodes(cluster: Cluster, shape: Shape) -> int:
-    """Nodes that are down count too. 0 if there are too few."""
-    capacity, need = cluster.planner.capacity, shape.needs[0]
+def _fewest(cluster: Cluster, record: JobRecord, name: str) -> int:
+    """Units of this generic resource, or with no name nodes. Nodes that are down count too."""
+    shape, capacity, need = record.shape, cluster.planner.capacity, record.shape.needs[0]
     room, wanted = capacity[PROCS], shape.procs
     if len(shape.needs) == 1 and not shape.layout:
-        nodes = cluster.placer.suited(need.match).nonzero()[0]
-        room = need.demand.room(capacity.take(nodes, axis=1), nodes, capacity)
-        wanted = need.request.tasks
-    fewest = int(np.sort(room)[::-1].cumsum().searchsorted(wanted)) + 1
-    return fewest if fewest <= len(room) else 0
+        room = need.demand.room(capacity, np.arange(len(room)), capacity)
+        room, wanted = room * cluster.placer.suited(need.match), need.request.tasks
+    elif name:
+        return 0
+    found = []
+    for zone in cluster.placer.zones(record):
+        within = room * zone.nodes
+        if within.sum() >= wanted and np.count_nonzero(within) >= need.request.nodes:
+            nodes = (
+                shape.totals.nodes or int(np.sort(within)[::-1].cumsum().searchsorted(wanted)) + 1
+            )
+            found.append(_units(cluster, need.request, within, nodes, name) if name else nodes)
+    return min(found, default=0)
+
+
+def _units(cluster: Cluster, request: Request, room: Ints, nodes: int, name: str) -> int:
+    """On at least that many nodes. Of a type, it takes only what other types cannot supply."""
+    family, columns = family_of(name), cluster.table.derived(gres_columns)
+    each, once = units_asked(request, family)
+    room = np.minimum(room, request.tasks_per_node or request.tasks - max(request.nodes - 1, 0))
+    alone = request.nodes == 1 and not request.more_nodes
+    others = np.minimum(columns[family] - columns[name], room * each + once)
+    others = np.sort(others.compress(room >= (request.tasks if alone else 1)))[::-1]
+    # What is taken once on each node costs more on every further node.
+    most = (request.more_nodes or request.nodes or None) if each else nodes
+    return max(request.tasks * each + nodes * once - int(others[:most].sum()), 0)
+
+
+def hopeless(cluster: Cluster, record: JobRecord) -> Refusal | None:
+    """The end date, limit or quota that would stop the job even if no other job ran."""
+    if record.job.end_date and cluster.now + record.wclimit > record.job.end_date:
+        return _TOO_LATE
+    if caps := record.context.profile.limits.active:
+        amounts = least_amounts(cluster, record)
+        for cap in caps:
+            if amounts[cap.metric] > cap.hard:
+                return cap.refusal(amounts[cap.metric], 0, cap.hard)
+    for name, amount in record.job.quotas:
+        if (quota := cluster.planner.quotas.listed.get(name)) and amount > quota.size:
+            return quota_refusal(quota, amount, 0)
+    return None
 
 
 class Rules:
@@ -111,7 +151,7 @@ class Rules:
 
     def objection(self, record: JobRecord, hard: bool) -> Objection | None:
         limits = record.context.profile.limits
-        if (limits.node_caps or limits.gres_caps) and (objection := self._too_wide(record)):
+        if limits.node_caps and (objection := self._too_wide(record)):
             return objection
         if limits.active and (objection := self._over_limit(record, hard)):
             return objection
@@ -123,8 +163,7 @@ class Rules:
         """What would stop the job even if all its limits had room."""
         cluster = self._cluster
         if record.job.end_date and cluster.now + record.wclimit > record.job.end_date:
-            text = "it could not run for its whole limit before its end date"
-            return Objection(lambda: Refusal("end date", text, never=True))
+            return Objection(lambda: _TOO_LATE)
         if self._usage is not None and (objection := self._over_share(record, self._usage)):
             return objection
         if self._policy.teller.enabled and (objection := self._unfunded(record)):
@@ -134,9 +173,13 @@ class Rules:
         return None
 
     def _over_limit(self, record: JobRecord, hard: bool) -> Objection | None:
-        amounts = self._accounting.amounts(record)
-        for cap in record.context.profile.limits.active:
-            if (amount := amounts[cap.metric]) > (room := self._room(cap, hard, record)):
+        asked, limits = self._accounting.amounts(record), record.context.profile.limits
+        # Under MAXNODE a job may share nodes that count already, so only its placement tells.
+        least = least_amounts(self._cluster, record) if limits.gres_caps else asked
+        for cap in limits.active:
+            if (amount := (least if cap.gres else asked)[cap.metric]) > (
+                room := self._room(cap, hard, record)
+            ):
                 pledged = self._accounting.room(cap, hard) - room if self._pledged else 0
                 used, limit = self._accounting.used(cap) + pledged, cap.hard if hard else cap.soft
                 state = "running or preempting" if pledged > 0 else "running"
@@ -156,9 +199,9 @@ class Rules:
         return None
 
     def _too_wide(self, record: JobRecord) -> Objection | None:
-        """A MAXNODE or MAXGRES that the job would pass even on the fewest nodes that hold it."""
+        """A MAXNODE that the job would pass even on the fewest nodes that hold it."""
         amounts, limits = least_amounts(self._cluster, record), record.profile.limits
-        for cap in (*limits.node_caps, *limits.gres_caps):
+        for cap in limits.node_caps:
             if amounts[cap.metric] > cap.hard:
                 return Objection(partial(cap.refusal, amounts[cap.metric], 0, cap.hard))
         return None
@@ -189,12 +232,51 @@ class Rules:
         metric = PES if self._policy.teller.by_equivalents else PS
         return Objection(lambda: refusal, metric, funds, unfunded=True)
 
+    def has_room(self, record: JobRecord, hard: bool) -> bool:
+        """Whether its limits have room for it now on some nodes, which may be busy."""
+        limits = record.profile.limits
+        caps = (*limits.node_caps, *limits.gres_caps)
+        amounts = least_amounts(self._cluster, record) if caps else ()
+        return all(amounts[cap.metric] <= self._room(cap, hard, record) for cap in caps)
+
+    def place(
+        self,
+        attempt: Attempt,
+        hard: bool,
+        place: Callable[[Attempt], Allocation | None],
+        cleared: Ints | None = None,
+    ) -> Allocation | None:
+        """Call `place`, and again on fewer nodes if its choice would pass a MAXNODE or MAXGRES."""
+        record, start, allocation = attempt.record, attempt.start, place(attempt)
+        if not allocation or not (
+            first := self.node_excess(record, allocation, hard, cleared, start)
+        ):
+            return allocation
+        for zone in self._cluster.placer.zones(record):
+            only = zone.nodes if attempt.only is None else zone.nodes & attempt.only
+            excess: tuple[Cap, int] | None = first
+            tried = set[Cap]()
+            while excess and excess[0] not in tried:
+                tried.add(cap := excess[0])
+                only = only & self._nodes_within(cap, replace(attempt, only=only), hard)
+                if not (allocation := place(replace(attempt, only=only, obstacles=None))):
+                    break
+                if not (excess := self.node_excess(record, allocation, hard, cleared, start)):
+                    return allocation
+        attempt.throttled = first
+        return None
+
     def node_excess(
-        self, record: JobRecord, allocation: Allocation, hard: bool, cleared: Ints | None = None
+        self,
+        record: JobRecord,
+        allocation: Allocation,
+        hard: bool,
+        cleared: Ints | None = None,
+        start: int = 0,
     ) -> tuple[Cap, int] | None:
         """A MAXGRES, or the MAXNODE of a job that names no number, that these nodes would pass."""
         if record.shape.gres and record.context.profile.limits.gres_caps:
-            pieces = record.shape.pieces(allocation, self._cluster.table, cleared=cleared)
+            pieces = record.shape.pieces(allocation, self._cluster.table, start, cleared)
             held = self._accounting.gres_of(record, pieces)
             for cap in record.context.profile.limits.gres_caps:
                 if (amount := held.get(cap.gres, 0)) > self._room(cap, hard, record):
@@ -208,7 +290,7 @@ class Rules:
                 return cap, more
         return None
 
-    def nodes_within(self, cap: Cap, attempt: Attempt, hard: bool) -> Mask:
+    def _nodes_within(self, cap: Cap, attempt: Attempt, hard: bool) -> Mask:
         """The nodes that count against the limit already, and the roomiest that it still allows."""
         cluster, record = self._cluster, attempt.record
         if cap.gres:

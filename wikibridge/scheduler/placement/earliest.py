@@ -1,18 +1,21 @@
 """Finds the first time at which a job would fit, if every job runs to its limit."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from wikibridge.scheduler.arrays import Ints
 from wikibridge.scheduler.placement.patience import patient_until
-from wikibridge.scheduler.placement.placer import Placer
+from wikibridge.scheduler.placement.placer import Attempt, Placer
 from wikibridge.scheduler.placement.switches import holds_out_until
 from wikibridge.scheduler.placement.zones import Zone
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.planner import Booking
 from wikibridge.scheduler.state.jobs import JobRecord
-from wikibridge.scheduler.state.requests import Need
+from wikibridge.scheduler.state.requests import Allocation, Need
+
+PlaceIn = Callable[[Attempt, Zone], Allocation | None]
 
 
 def earliest(
@@ -20,24 +23,28 @@ def earliest(
     record: JobRecord,
     not_before: int,
     allowed: Callable[[str], bool] = lambda _: True,
+    place_in: PlaceIn | None = None,
 ) -> Booking | None:
-    """`allowed` says in which partitions to look."""
+    """`allowed` says in which partitions to look, and `place_in` replaces the placer's own."""
     found = [
         booking
         for zone in placer.lasting_zones(record)
         if allowed(zone.partition)
-        and (booking := _earliest_in(placer, record, zone, max(not_before, zone.not_before)))
+        and (booking := _earliest_in(placer, record, zone, not_before, place_in or placer.place_in))
     ]
     return min(found, key=lambda booking: booking.start, default=None)
 
 
-def _earliest_in(placer: Placer, record: JobRecord, zone: Zone, start: int) -> Booking | None:
+def _earliest_in(
+    placer: Placer, record: JobRecord, zone: Zone, start: int, place_in: PlaceIn
+) -> Booking | None:
     """The sweep is exact for most requests; for the rest it is a bound to search on from."""
+    start, at = max(start, zone.not_before), partial(_at, placer, record, zone, place_in)
     for need in record.shape.needs:
         if (bound := _sweep(placer, record, need, zone, start)) is None:
             return None
         start = bound
-    if found := _at(placer, record, zone, start):
+    if found := at(start):
         return found
     usable = zone.nodes & placer.table.usable
     later = placer.planner.changes(usable, record.wclimit, record.context.access)
@@ -49,23 +56,25 @@ def _earliest_in(placer: Placer, record: JobRecord, zone: Zone, start: int) -> B
     times = later[later > start].tolist()
     # Stride ahead to some time that works, then bisect back.
     position, failed = 0, -1
-    while position < len(times) and not (found := _at(placer, record, zone, times[position])):
+    while position < len(times) and not (found := at(times[position])):
         failed, position = position, max(position + 1, min(2 * position, len(times) - 1))
     while found and position - failed > 1:
         middle = (position + failed) // 2
-        if sooner := _at(placer, record, zone, times[middle]):
+        if sooner := at(times[middle]):
             found, position = sooner, middle
         else:
             failed = middle
     return found
 
 
-def _at(placer: Placer, record: JobRecord, zone: Zone, start: int) -> Booking | None:
+def _at(
+    placer: Placer, record: JobRecord, zone: Zone, place_in: PlaceIn, start: int
+) -> Booking | None:
     if start + record.wclimit > zone.end_by:
         return None
     attempt = placer.attempt(record, start)
     attempt.sparing = placer.planner.free
-    allocation = placer.place_in(attempt, zone)
+    allocation = place_in(attempt, zone)
     return placer.booking(record, start, allocation) if allocation else None
 
 

@@ -58,6 +58,8 @@ class Attempt:
     """No node is on offer, since too little of a licence or the like is free."""
     throttled: tuple[Cap, int] | None = None
     """Nodes were found, but this MAXNODE or MAXGRES forbids that many more."""
+    late: int = 0
+    """It must end in time even if it starts this much later."""
 
 
 class Placer:
@@ -154,7 +156,7 @@ class Placer:
         ):
             return Attempt(record, start, planner.free, self.table.mask(()), short_of_quota=True)
         level = planner.available(start, end, record.context.access, vacancy, limit)
-        return Attempt(record, start, level)
+        return Attempt(record, start, level, late=late)
 
     def place(self, attempt: Attempt, closed: Container[str] = ()) -> Allocation | None:
         """Place the job in the first zone that has room, outside the closed partitions."""
@@ -168,7 +170,7 @@ class Placer:
 
     def _place(self, attempt: Attempt, closed: Container[str]) -> Allocation | None:
         record = attempt.record
-        end = attempt.start + record.wclimit
+        end = attempt.start + attempt.late + record.wclimit
         zones, shape = self.zones(record), record.shape
         if len(zones) > 1 and shape.node_set:
             zones = self._by_fit(attempt, zones)

@@ -6,6 +6,7 @@ from copy import copy
 
 import numpy as np
 
+from wikibridge.model import Request
 from wikibridge.model.gres import common_name, family_of
 from wikibridge.scheduler.arrays import FOREVER, Ints, Mask
 from wikibridge.scheduler.interfaces import RunningJob
@@ -184,13 +185,10 @@ class Accounting:
         `room` is the tasks that fit on each node.
         """
         table, request = self._table, record.shape.needs[0].request
-        within: Mask = table.derived(_gres_columns)[cap.gres] == 0
+        within: Mask = table.derived(gres_columns)[cap.gres] == 0
         others, wanted = (~within & (room > 0)).nonzero()[0], family_of(cap.gres)
         others = others.take((-room.take(others)).argsort(kind="stable"))
-        each, once = (
-            sum(n for name, n in counts if common_name(name) == wanted)
-            for counts in (request.gres, request.node_gres)
-        )
+        each, once = units_asked(request, wanted)
         taken = (np.minimum(room.take(others), request.tasks) * each + once).cumsum()
         within[others.compress(taken <= self.room(cap, hard))] = True
         return within
@@ -253,7 +251,16 @@ class Accounting:
         return *sums, *[gres.get(name, 0) for name in limited]
 
 
-def _gres_columns(table: NodeTable) -> dict[str, Ints]:
+def units_asked(request: Request, family: str) -> tuple[int, int]:
+    """What a request takes of a resource for each task, and once on each node."""
+    each, once = (
+        sum(n for name, n in counts if common_name(name) == family)
+        for counts in (request.gres, request.node_gres)
+    )
+    return each, once
+
+
+def gres_columns(table: NodeTable) -> dict[str, Ints]:
     """What each node has of each generic resource, by its common name."""
     columns = defaultdict[str, Ints](lambda: np.zeros(len(table.nodes), np.int64))
     for index, node in enumerate(table.nodes):

@@ -8,7 +8,7 @@ from wikibridge.scheduler.arrays import Mask
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.cycle import Cycle
 from wikibridge.scheduler.cycle.effects import DryEffects
-from wikibridge.scheduler.cycle.rules import quota_refusal
+from wikibridge.scheduler.cycle.rules import hopeless, quota_refusal
 from wikibridge.scheduler.placement.patience import patient_until
 from wikibridge.scheduler.placement.placer import Attempt
 from wikibridge.scheduler.planner.demand import PROCS
@@ -64,7 +64,7 @@ class Explainer:
         if cluster.settles_at(record) > self.now:
             return SETTLING
         if objection := dry_run.rules.objection(record, hard=True):
-            return objection.refusal()
+            return hopeless(cluster, record) or objection.refusal()
         if refusal := dry_run.eligibility.refusal(record) or dry_run.refused_after_move.get(record):
             return refusal
         objection = None if record in dry_run.reserved else dry_run.overtaking.objection(record)
@@ -126,11 +126,11 @@ class Explainer:
         allocation, attempt = self.dry_run.find(record, hard=True)
         if attempt.throttled:
             cap, more = attempt.throttled
-            # Fewer nodes may do once others are free.
-            return replace(
-                cap.refusal(more, cluster.accounting.used(cap), cap.hard),
-                never=False,
-            )
+            refusal = cap.refusal(more, cluster.accounting.used(cap), cap.hard)
+            if refusal.never:
+                # Other nodes may do once they are free.
+                return Refusal(refusal.rule, f"on the nodes that have room, {refusal.text}")
+            return refusal
         if allocation:
             return self._out_of_turn(record)
         if attempt.held_out:

@@ -218,6 +218,9 @@ def test_a_folder_that_has_used_statedb_does_not_start_afresh_without_it(server,
     trio.run(start, shared)
     with pytest.raises(StoreError, match=re.escape(f"has kept its state in {database}")):
         trio.run(start, plain)
+    (home / "hosts-a.json").write_text("{}")
+    with pytest.raises(StoreError, match="Set it again for the backup"):
+        make_backup(home, tmp_path / "incomplete")
     with store.open_store(tmp_path) as opened:
         opened.write(Changes({"bank": Balance("lab")}, []))
     make_backup(tmp_path, tmp_path / "backup")

@@ -55,6 +55,8 @@ def make_backup(state: Path, target: Path, shared: Postgres | None = None) -> li
     """
     with _explaining(f"cannot back up {state}"), contextlib.ExitStack() as snapshots:
         backup.refuse_unfinished_restore(state)
+        if not shared:
+            database.refuse_lost_statedb(state, "Set it again for the backup")
         databases = _databases(state)
         session = snapshots.enter_context(database.reading_state(shared)) if shared else None
         if shared and not session:

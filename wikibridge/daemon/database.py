@@ -14,10 +14,13 @@ from pathlib import Path
 from msgspec import msgpack
 
 from wikibridge.config.parameters.server import ServerSettings
-from wikibridge.storage.database import Connection, Migration, Schema, reading
+from wikibridge.errors import StoreError
+from wikibridge.storage.database import Connection, Migration, Schema, reading, reporting
 from wikibridge.storage.postgres import Postgres
 
 FILE_NAME = "wikibridge.db"
+SIGNPOST = "statedb.url"
+"""In the state folder of a daemon with STATEDB, it says where the state is."""
 
 Location = Path | Postgres
 """Where the state is: a SQLite file, or the database that STATEDB names."""
@@ -114,6 +117,17 @@ SHARED_SCHEMA = Schema(
         Migration(["CREATE TABLE parameters AS SELECT ''::text AS changed"]),
     ),
 )
+
+
+def refuse_lost_statedb(folder: Path, advice: str) -> None:
+    """For a config without STATEDB: raise StoreError if the folder's state is in PostgreSQL."""
+    signpost = folder / SIGNPOST
+    with reporting(signpost, "read"):
+        if signpost.exists() and not (folder / FILE_NAME).exists():
+            raise StoreError(
+                "STATEDB is not set, but this daemon has kept its state in"
+                f" {signpost.read_text(errors='replace').strip()}. {advice}"
+            )
 
 
 def shared_database(server: ServerSettings) -> Postgres | None:

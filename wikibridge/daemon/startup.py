@@ -11,7 +11,7 @@ from wikibridge.config.history import read_fairshare
 from wikibridge.daemon import store
 from wikibridge.daemon.clock import Clock
 from wikibridge.daemon.core import Core, direct_log
-from wikibridge.daemon.database import FILE_NAME, shared_database
+from wikibridge.daemon.database import FILE_NAME, SIGNPOST, refuse_lost_statedb, shared_database
 from wikibridge.daemon.shared_store import SharedStore
 from wikibridge.errors import StoreError
 from wikibridge.logs import Log
@@ -20,9 +20,6 @@ from wikibridge.storage.backup import refuse_unfinished_restore
 from wikibridge.storage.database import reporting
 from wikibridge.storage.files import write_atomically
 from wikibridge.storage.lock import LockedError, locked
-
-SIGNPOST = "statedb.url"
-"""In the state folder of a daemon with STATEDB, it says where the state is."""
 
 
 @contextlib.contextmanager
@@ -85,14 +82,12 @@ def _put_up_signpost(file: Path, url: bytes) -> None:
 def _refuse_to_start_afresh(folder: Path) -> None:
     """A daemon that has lost its STATEDB line would forget every hold, and act beside a leader."""
     signpost = folder / SIGNPOST
+    refuse_lost_statedb(
+        folder,
+        "Set it again, or `wikibridge restore` a backup that was made with it. To start with no"
+        f" state, remove {signpost}",
+    )
     with reporting(signpost, "read"):
-        if signpost.exists() and not (folder / FILE_NAME).exists():
-            raise StoreError(
-                f"STATEDB is not set, but this daemon has kept its state in"
-                f" {signpost.read_text(errors='replace').strip()}. Set it again, or `wikibridge"
-                f" restore` a backup that was made with it. To start with no state, remove"
-                f" {signpost}"
-            )
         signpost.unlink(missing_ok=True)
 
 

@@ -297,7 +297,7 @@ def test_check_config_names_a_program_that_cannot_run(tmp_path, capsys):
     )
     assert main(["check-config", str(tmp_path)]) == 0
     [warning] = capsys.readouterr().err.splitlines()
-    assert f"FEEDBACKPROGRAM: {tmp_path}/tools/gone.pl is not an executable" in warning
+    assert f"maui.cfg:2: FEEDBACKPROGRAM: {tmp_path}/tools/gone.pl is not an executable" in warning
 
 
 def test_a_program_that_hangs_holds_up_neither_jobs_nor_the_stop(tmp_path):

@@ -98,7 +98,8 @@ def program_warnings(settings: Settings) -> list[str]:
         "FEEDBACKPROGRAM": server.feedback_program,
     }
     return [
-        f"{name}: {path} is not an executable file; the setting takes a path and no arguments"
+        f"{settings.where(name)}: {name}: {path} is not an executable file; the setting takes a"
+        " path and no arguments"
         for name, path in programs.items()
         if path and not (os.path.isfile(path) and os.access(path, os.X_OK))
     ]

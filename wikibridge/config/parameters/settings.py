@@ -40,16 +40,20 @@ class Settings(Struct, frozen=True):
 
     @contextmanager
     def blame(self, parameter: str | tuple[str, ...], word: str = "") -> Iterator[None]:
-        """Make a failure name its line: the last whose name begins so and that holds the word."""
+        """Make a failure name its line."""
         try:
             yield
         except WikibridgeError as error:
-            places = [
-                statement.where
-                for statement in self.source.statements
-                if statement.name.startswith(parameter) and word.upper() in statement.value.upper()
-            ]
-            raise ConfigError(f"{places[-1] if places else self.path}: {error}") from error
+            raise ConfigError(f"{self.where(parameter, word)}: {error}") from error
+
+    def where(self, parameter: str | tuple[str, ...], word: str = "") -> str:
+        """Name the last line whose name begins so and that holds the word, or else the file."""
+        places = [
+            statement.where
+            for statement in self.source.statements
+            if statement.name.startswith(parameter) and word.upper() in statement.value.upper()
+        ]
+        return places[-1] if places else self.path
 
     @property
     def suspends(self) -> bool:

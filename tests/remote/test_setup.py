@@ -1,10 +1,13 @@
 """`init --login-hosts`, and what `check-config` says about commands from other hosts."""
 
+import re
+
 import pytest
 
 from tests.support.hosts import require
 from wikibridge.cli.main import main
 from wikibridge.config import load_settings
+from wikibridge.config.certificate import make_certificate
 from wikibridge.net.tls import server_context
 
 
@@ -44,3 +47,24 @@ def test_check_config_names_what_would_keep_users_out(tmp_path, capsys):
     warnings = capsys.readouterr().err
     for cause in ("SERVERBIND is 127.0.0.1", "munged does not answer", "holds its private key"):
         assert cause in warnings
+
+
+@pytest.mark.parametrize(
+    ("named", "missing"),
+    [
+        (["head1.lab"], ["Head2.lab", "192.0.2.7"]),
+        (["head1.lab", "head2.LAB", "192.0.2.7"], []),
+        (["*.lab"], ["192.0.2.7"]),
+    ],
+)
+def test_a_standby_that_the_certificate_lacks_is_named(tmp_path, capsys, named, missing):
+    for name, text in zip(("server.pem", "server.key"), make_certificate(named), strict=True):
+        (tmp_path / name).write_text(text)
+    (tmp_path / "maui-private.cfg").write_text(f"CLIENTCFG[RM:a] CSKEY={'k' * 16}")
+    (tmp_path / "maui.cfg").write_text(
+        "RMCFG[a] TYPE=WIKI DIRECTION=IN\nSERVERHOST head1.lab Head2.lab:7000 192.0.2.7\n"
+        "TLSCERTFILE server.pem\nTLSKEYFILE server.key\n"
+    )
+    for words in (["check-config"], ["init", "--login-hosts"]):
+        assert main([*words, str(tmp_path)]) == 0
+        assert re.findall(r"does not name (\S+),", "".join(capsys.readouterr())) == missing

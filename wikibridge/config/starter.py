@@ -81,6 +81,8 @@ def prepare_login_hosts(config: Path) -> list[str]:
 
     A certificate that exists is kept, since login hosts may have it. So it may be run again.
     """
+    from wikibridge.config.certificate import name_warnings
+
     server, told = locate(config).server, []
     certificate = Path(server.tls_certificate or config.parent / CERTIFICATE_FILE)
     key = Path(server.tls_key or config.parent / KEY_FILE)
@@ -105,6 +107,7 @@ def prepare_login_hosts(config: Path) -> list[str]:
             told += [f"added to {config}:", *(f"    {line}" for line in added)]
     except OSError as error:
         raise ConfigError(f"will not write {error.filename or config}: {error.strerror}") from None
+    told += name_warnings(str(certificate), hosts)
     if all(map(is_loopback, hosts)):
         told.append(
             f"set SERVERHOST to the name by which login hosts reach this one, not {hosts[0]}"

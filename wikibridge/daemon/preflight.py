@@ -90,6 +90,16 @@ def login_host_warnings(settings: Settings) -> list[str]:
     return warnings
 
 
+def agent_warnings(settings: Settings) -> list[str]:
+    """What would keep a manager that dials in from one of the daemon's hosts."""
+    from wikibridge.config.certificate import name_warnings
+
+    server = settings.server
+    if not server.tls_certificate or all(each.direction != "IN" for each in settings.managers):
+        return []
+    return name_warnings(server.tls_certificate, [host for host, _ in server.addresses])
+
+
 def program_warnings(settings: Settings) -> list[str]:
     """The daemon would find out only at the first event, and that call would be lost."""
     server = settings.server

@@ -10,7 +10,12 @@ from wikibridge.config import ConfigError, load_settings, show_settings
 from wikibridge.config.differences import differences_from_maui
 from wikibridge.daemon.one_host import one_host_warnings
 from wikibridge.daemon.plugins import plugin_warnings
-from wikibridge.daemon.preflight import login_host_warnings, preflight, program_warnings
+from wikibridge.daemon.preflight import (
+    agent_warnings,
+    login_host_warnings,
+    preflight,
+    program_warnings,
+)
 from wikibridge.text import printable
 
 
@@ -31,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     warnings = [*settings.warnings, *differences_from_maui(settings)]
     _warn(warnings)
     doubts = [*plugin_warnings(preflight(settings)), *login_host_warnings(settings)]
-    doubts += [*one_host_warnings(settings), *program_warnings(settings)]
+    doubts += [*agent_warnings(settings), *one_host_warnings(settings), *program_warnings(settings)]
     _warn(doubts)
     warnings += doubts
     if args.json:

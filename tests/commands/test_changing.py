@@ -46,6 +46,7 @@ def test_holds_priorities_and_reservations_survive_a_kill(office):
         ("sethold -b 999", "no unfinished job 999"),
         ("sethold 20", "no unfinished job 20"),
         ("canceljob 20[1-3]", "no unfinished job"),
+        ("canceljob 9*", "this command takes no pattern"),
         ("setspri abc 202", "invalid int"),
         ("setspri -5 202", "from 0 to"),
         ("setspri 99999999999999999999999 202", "priority"),

@@ -33,6 +33,21 @@ def _unlisted(last: str) -> str:
     return f"the resource manager does not list the elements after {last} yet"
 
 
+def unreported(caller: Caller) -> str:
+    """Name the managers whose jobs the daemon cannot know yet; empty if there are none."""
+    scheduler = caller.daemon.scheduler
+    return "; ".join(
+        f"resource manager {each.name} has not listed its jobs ({each.problem})"
+        for each in caller.daemon.health().managers
+        if each.name in scheduler.clusters and not scheduler.has_reported(each.name)
+    )
+
+
+def explain_absence(error: NoSuchJobError, caller: Caller) -> str:
+    """Keep the owner of a job that is only out of sight from taking it for lost."""
+    return f"{error}, but {doubt}" if (doubt := unreported(caller)) else str(error)
+
+
 async def select(words: Iterable[str], caller: Caller, *, patterns: bool) -> Selected:
     """The unfinished jobs. ALL and patterns reach only those that the caller may change."""
     selected = Selected()
@@ -46,6 +61,8 @@ async def select(words: Iterable[str], caller: Caller, *, patterns: bool) -> Sel
                     selected.jobs |= dict.fromkeys(jobs)
                     selected.unlisted |= _partly_listed(jobs, caller) if word == "ALL" else {}
                     await trio.lowlevel.checkpoint()
+        except NoSuchJobError as error:
+            selected.failures.append(Result(word, False, explain_absence(error, caller)))
         except SchedulerError as error:
             selected.failures.append(Result(word, False, str(error)))
         await trio.lowlevel.checkpoint()
@@ -67,10 +84,11 @@ def _named(word: str, caller: Caller, patterns: bool) -> Iterator[list[JobName]]
     try:
         yield [operations.find(word)]
         return
-    except NoSuchJobError:
-        is_pattern = patterns and re.search(_PATTERN, word)
-        if word != "ALL" and not is_pattern:
+    except NoSuchJobError as error:
+        if word != "ALL" and not re.search(_PATTERN, word):
             raise
+        if word != "ALL" and not patterns:
+            raise NoSuchJobError(f"{error} (this command takes no pattern)") from None
     # A user's regular expression could keep the daemon busy for ever; a glob cannot.
     glob = "*" if word == "ALL" else word.strip("^$").replace(".*", "*")
     owner, found = None if caller.authority >= Authority.ADMIN2 else caller.user, 0
@@ -78,7 +96,9 @@ def _named(word: str, caller: Caller, patterns: bool) -> Iterator[list[JobName]]
         found += len(jobs)
         yield jobs
     if not found and word != "ALL":
-        raise SchedulerError(f"no job that {caller.user} may change matches {word}")
+        raise NoSuchJobError(f"no job that {caller.user} may change matches {word}")
+    if word == "ALL" and (doubt := unreported(caller)):
+        raise SchedulerError(f"ALL may have missed jobs: {doubt}")
 
 
 async def name_jobs(request: NameJobs, caller: Caller) -> Named:

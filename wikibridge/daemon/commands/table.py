@@ -11,7 +11,7 @@ from wikibridge.control import requests, views
 from wikibridge.control.server import Q
 from wikibridge.daemon.commands import job_changes, jobs, naming, reservations, statistics
 from wikibridge.daemon.handlers import Authority, Caller, Handler
-from wikibridge.scheduler import Questions
+from wikibridge.scheduler import NoSuchJobError, Questions
 
 FIRST_REPORT_WAIT = 5
 _ROWS_PER_PAGE = 500
@@ -37,7 +37,10 @@ def _once_reported(answer: Answer[Q]) -> Answer[Q]:
         while _is_starting(caller):
             await trio.sleep(0.02)
         await caller.daemon.core.catch_up()
-        return await answer(request, caller)
+        try:
+            return await answer(request, caller)
+        except NoSuchJobError as error:
+            raise NoSuchJobError(naming.explain_absence(error, caller)) from None
 
     return answer_later
 

@@ -8,9 +8,11 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import trio
+import trio.testing
 from msgspec.structs import replace
 
 from tests.commands import maui_site
@@ -19,6 +21,7 @@ from tests.support.daemon import PATIENCE, WIKIBRIDGE, ScriptedManager, eventual
 from tests.support.office import open_office
 from wikibridge.cli.main import main
 from wikibridge.config.history import read_fairshare
+from wikibridge.daemon.health import ManagerHealth
 from wikibridge.daemon.outputs import programs, workload
 from wikibridge.daemon.outputs.job_formats import workload_line
 from wikibridge.daemon.outputs.workload import WorkloadFiles, file_name
@@ -289,6 +292,34 @@ def test_the_notification_program_hears_of_events(tmp_path):
         office.manager.answer = lambda _: "SC=-1 RESPONSE=broken"
         hears("RMFAILURE:  resource manager 'base'")
     assert sum(message.startswith("RMFAILURE") for (message,) in calls()) == 1
+
+
+def test_a_manager_that_has_yet_to_dial_in_has_time_before_it_has_failed():
+    lab, heard = ManagerHealth("lab", "WIKI", "down"), []
+    daemon = SimpleNamespace(
+        settings=SimpleNamespace(
+            server=SimpleNamespace(notification_program="notify"),
+            managers=[SimpleNamespace(name="lab", direction="IN")],
+        ),
+        health=lambda: SimpleNamespace(managers=[lab]),
+    )
+
+    async def calls_after(seconds):
+        await trio.sleep(seconds)
+        return len(heard)
+
+    async def watch():
+        async with trio.open_nursery() as tasks:
+            tasks.start_soon(programs._watch_managers, daemon, SimpleNamespace(notify=heard.append))
+            assert await calls_after(programs.DIALS_IN_WITHIN - 1) == 0
+            assert await calls_after(60) == 1
+            lab.state, lab.last_report = "up", NOW
+            assert await calls_after(2) == 1
+            lab.state = "down"
+            assert await calls_after(2) == 2
+            tasks.cancel_scope.cancel()
+
+    trio.run(watch, clock=trio.testing.MockClock(autojump_threshold=0))
 
 
 def test_check_config_names_a_program_that_cannot_run(tmp_path, capsys):

@@ -26,6 +26,8 @@ TIME_LIMIT = 60
 LONGEST_ARGUMENT = 4000
 LAST_CALLS_WITHIN = 2
 HEALTH_INTERVAL = 1
+DIALS_IN_WITHIN = 15
+"""Seconds that an inbound manager has to find a daemon that has just started or taken over."""
 
 
 class Calls:
@@ -153,10 +155,19 @@ async def run_programs(daemon: "Daemon", task_status: trio.TaskStatus[None]) -> 
 async def _watch_managers(daemon: "Daemon", announcer: _Announcer) -> None:
     """Tell of each outage once."""
     told: set[str] = set()
+    due: dict[str, float] = {}
     while True:
         await trio.sleep(HEALTH_INTERVAL)
         if daemon.settings.server.notification_program:
             down = {each.name: each for each in daemon.health().managers if each.state == "down"}
-            for name in down.keys() - told:
+            inbound = {each.name for each in daemon.settings.managers if each.direction == "IN"}
+            now = trio.current_time()
+            due = {
+                name: due.get(name, now + DIALS_IN_WITHIN)
+                for name in down.keys() & inbound
+                if not down[name].last_report
+            }
+            failed = {name for name in down if due.get(name, now) <= now}
+            for name in failed - told:
                 announcer.notify(events.manager_failure(down[name]))
-            told = set(down)
+            told = failed

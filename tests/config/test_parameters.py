@@ -93,12 +93,16 @@ def test_named_credentials_take_the_rest_from_default_in_any_order():
     [
         ("5,10", Limit(5, 10)),
         ("5, 10", Limit(5, 10)),
-        ("10,5", Limit(5, 5)),
         ("5,-1", Limit(5, UNLIMITED)),
     ],
 )
 def test_soft_and_hard_limits(text, limit):
     assert clean(f"USERCFG[bob] MAXJOB={text}").credentials.get("user", "bob").limits[JOBS] == limit
+
+
+def test_a_soft_limit_above_the_hard_one_comes_down_to_it():
+    settings = parse_settings("USERCFG[bob] MAXJOB=10,5")
+    assert settings.credentials.get("user", "bob").limits[JOBS] == Limit(5, 5)
 
 
 @pytest.mark.parametrize(

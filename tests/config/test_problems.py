@@ -43,12 +43,31 @@ INBOUND = "RMCFG[a] TYPE=WIKI DIRECTION=IN"
         ("SRCFG[x] PERIOD=INFINITY", "reserves nothing"),
         ("SRCFG[x] HOSTLIST=^compute-1-[0-13]", "one digit"),
         ("SITECFG[s] PROVIDER=slurm", "TYPE=PILOT"),
+        ("USERCFG[u] MAXGPU=4", "nearest name is MAXGRES"),
+        ("NODECFG[g1] GPUS=4", "nearest name is GRES"),
+        ("USERCFG[u] MAXGRES=gpu:8,4", "soft limit is above"),
+        ("USERCFG[u] MAXJOB=8,4", "soft limit is above"),
+        ("USERCFG[u] MAXGRES=gres/gpu:4", "write gpu:4"),
+        ("GRESRATES gres:gpu:4", "write gpu:4"),
+        ("NODECFG[g1] GRES=gpu=4", "write gpu:4"),
+        ("NODECFG[GLOBAL] GRES=matlab@10", "write matlab:10"),
+        ("NODECFG[global] GRES=matlab:10", "NODECFG[GLOBAL]"),
+        ("NODECFG[g1,g2] SWITCH=s", "not a list"),
+        ("USERCFG[guest*] MAXJOB=1", "or a pattern"),
+        ("STRANDINGWAIT 1:00:00", "QUEUEPOLICY RECOMMENDED"),
+        ("SRCFG[x] HOSTLIST=n1 FLAGS=OWNERPREEMPT", "without an OWNER"),
+        ("SRCFG[x] HOSTLIST=n1 STARTTIME=8", "write 8:00"),
     ],
 )
 def test_warnings(line, hint):
     (warning,) = parse_settings(f"# first\n\n{line}").warnings
     assert warning.startswith("maui.cfg:3: ")
     assert hint in warning
+
+
+def test_a_range_of_nodes_is_refused_for_what_it_is():
+    with pytest.raises(ConfigError, match="with one name"):
+        parse_settings("NODECFG[g[1-4]] GRES=gpu:4")
 
 
 def test_what_maui_ignores_sets_nothing():
@@ -88,7 +107,7 @@ def test_the_last_of_two_values_wins():
         ("SERVERBIND 0.0.0.0", "TLSCERTFILE"),
         ("SERVERBIND", "TLSCERTFILE"),
         ("USERCFG MAXJOB=1", "USERCFG[name]"),
-        ("USERCFG[u MAXJOB=1", "NAME=VALUE"),
+        ("USERCFG[u MAXJOB=1", "USERCFG[name]"),
         ("USERCFG[u] MAXJOB=1,2,3", "SOFT,HARD"),
         ("CLASSCFG[c] MAXJOB[HOST]=1", "USER, GROUP"),
         ("QOSCFG[q] QFLAGS=RUNNOW", "not implemented"),

@@ -13,6 +13,10 @@ _AFFIXES = re.compile(r"^MAX|(?:WEIGHT|POLICY|CAP|TIME|LIST|CFG)$")
 _MEANT = {
     "CPUWEIGHT": "PROCWEIGHT",
     "MAXCPU": "MAXPROC",
+    "MAXGPU": "MAXGRES",
+    "MAXGPUS": "MAXGRES",
+    "GPUS": "GRES",
+    "LICENSES": "GRES",
     "ENFORCERESOURCELIMITS": "RESOURCELIMITPOLICY",
 }
 """Names that sites write, whose spelling does not lead to the real one."""

@@ -64,7 +64,13 @@ def _limit(text: str, place: Place, is_duration: bool) -> Limit | None:
         place.warn("0 sets no limit, as in Maui; write -1 to lift one that DEFAULT sets")
         return None
     hard = amounts[-1] or UNLIMITED
-    return Limit(min(amounts[0] or hard, hard), hard)
+    return _soft_and_hard(amounts[0] or hard, hard, place)
+
+
+def _soft_and_hard(soft: int, hard: int, place: Place) -> Limit:
+    if hard < soft < UNLIMITED:
+        place.warn("the soft limit is above the hard one, and so has no effect: write SOFT,HARD")
+    return Limit(min(soft, hard), hard)
 
 
 def limit_kind(is_duration: bool) -> Kind:
@@ -144,20 +150,23 @@ def _check_pattern(pattern: str, place: Place) -> None:
 
 
 def _counts(text: str, place: Place) -> Counts:
-    pairs = (_name_and_amount(item, "1") for item in re.findall(r"[^\s,;]+", text))
+    pairs = (_name_and_amount(item, place, "1") for item in re.findall(r"[^\s,;]+", text))
     return tuple({name: count(amount) for name, amount in pairs}.items())
 
 
-def _name_and_amount(item: str, default: str = "") -> tuple[str, str]:
+def _name_and_amount(item: str, place: Place, default: str = "") -> tuple[str, str]:
     """Split `gpu:2` or `gpu:a100:2`."""
     name, _, amount = item.rpartition(":") if ":" in item else (item, "", default)
     if not (amount and re.fullmatch(r"[^:]+(:[^:]+)?", name)):
         raise ValueError(f"{item!r} is not NAME:NUMBER or NAME:TYPE:NUMBER")
+    # These are how Slurm and Torque write a request.
+    if (meant := re.sub(r"(?i)^gres[/:](?=\D)", "", re.sub(r"[=@](?=\d+$)", ":", item))) != item:
+        place.warn(f"{name!r} is taken as the name of a resource: write {meant}")
     return name, amount
 
 
 def _rates(text: str, place: Place) -> tuple[tuple[str, float], ...]:
-    pairs = map(_name_and_amount, re.findall(r"[^\s,;]+", text))
+    pairs = (_name_and_amount(item, place) for item in re.findall(r"[^\s,;]+", text))
     rates = {common_name(name): number(amount) for name, amount in pairs}
     if not all(0 <= rate <= _HIGHEST_RATE for rate in rates.values()):
         raise ValueError(f"a rate must be between 0 and {_HIGHEST_RATE}")
@@ -170,12 +179,12 @@ def _gres_limits(text: str, place: Place) -> dict[str, Limit]:
     name = ""
     for item in re.findall(r"[^\s,;]+", text) or [""]:
         continues = name and ":" not in item and (item.isdecimal() or is_unlimited(item))
-        name, amount = (name, item) if continues else _name_and_amount(item)
+        name, amount = (name, item) if continues else _name_and_amount(item, place)
         given = amounts.setdefault(common_name(name), [])
         given.append(UNLIMITED if is_unlimited(amount) else count(amount))
         if len(given) > 2:
             raise ValueError(f"{name} has three limits: write {name}:HARD or {name}:SOFT,HARD")
-    return {name: Limit(min(given), given[-1]) for name, given in amounts.items()}
+    return {name: _soft_and_hard(given[0], given[-1], place) for name, given in amounts.items()}
 
 
 def _show_gres_limits(limits: Mapping[str, Limit]) -> list[str]:
@@ -270,6 +279,8 @@ def _show_resource_limit(limit: ResourceLimit) -> str:
 
 def _clock(text: str, place: Place) -> int:
     """Unlike a duration, 8:30 is hours and minutes."""
+    if re.fullmatch("[0-9]{1,2}", text) and 0 < int(text) <= 24:
+        place.warn(f"{text} is read as seconds: for the hour, write {text}:00")
     return parse_duration(f"{text}:00" if text.count(":") == 1 else text)
 
 

@@ -130,6 +130,10 @@ def _complete_plain(draft: Draft) -> None:
         values["nodes", "set_attribute"] = None
         where = draft.plain.place("nodes", "set_attribute")
         draft.problems.warn(where, "NODESETATTRIBUTE has no effect without NODESETPOLICY")
+    chosen = values.get(("queue", "stranding_wait")) not in (None, 0, defaults.queue.stranding_wait)
+    if chosen and values.get(("queue", "policy")) != "RECOMMENDED":
+        where = draft.plain.place("queue", "stranding_wait")
+        draft.problems.warn(where, "STRANDINGWAIT has no effect without QUEUEPOLICY RECOMMENDED")
     nodes = draft.objects["NODECFG"]
     if (floating := nodes.get(GLOBAL)) and floating.values.keys() != {("gres",)}:
         draft.problems.warn(floating.where, "of NODECFG[GLOBAL], only GRES has any effect")
@@ -203,6 +207,8 @@ def _standing(name: str, entry: Entry, problems: Problems) -> StandingReservatio
     label = f"SRCFG[{name}]"
     if given.period != "DAY" and len(given.days) < 7:
         problems.warn(entry.place("days"), f"{label} DAYS has no effect without PERIOD=DAY")
+    if "OWNERPREEMPT" in given.flags and not given.owner:
+        problems.warn(entry.place("flags"), f"{label} OWNERPREEMPT has no effect without an OWNER")
     if given.period == "INFINITY":
         for field in ("start", "end"):
             if getattr(given, field):

@@ -9,6 +9,7 @@ from wikibridge.config.parameters import legacy
 from wikibridge.config.parameters.credentials import Credential, Flags, Limit
 from wikibridge.config.parameters.kinds import Place, keyword
 from wikibridge.config.parameters.managers import BUILT_IN_TYPES
+from wikibridge.config.parameters.nodes import GLOBAL
 from wikibridge.config.parameters.partitions import PartitionSettings
 from wikibridge.config.parameters.policy import ReservationBucket
 from wikibridge.config.parameters.table import (
@@ -80,12 +81,12 @@ class Draft:
     def _object(self, statement: Statement) -> None:
         name, where = statement.name, statement.where
         try:
+            index = self._index(statement)
             pairs = [
                 pair
                 for attribute, value in split_attributes(statement.value)
                 for pair in _spell_out(name, attribute, value)
             ]
-            index = self._index(statement)
         except ValueError as error:
             self.problems.error(where, f"{name}: {error}")
             return
@@ -116,6 +117,12 @@ class Draft:
             return ""
         if not re.fullmatch(r"""[^\s'"#]+""", index):
             raise ValueError(f"write {name}[name], with one name")
+        if name in (*CREDENTIALS, "NODECFG") and re.search("[,*]", index):
+            message = f"{name}[{index}] is one name, not a list or a pattern: write a line for each"
+            self.problems.warn(statement.where, message)
+        if name == "NODECFG" and index != GLOBAL and index.upper() == GLOBAL:
+            message = f"NODECFG[{index}] is a node: floating resources go in NODECFG[{GLOBAL}]"
+            self.problems.warn(statement.where, message)
         if index != "DEFAULT" and index.upper() == "DEFAULT":
             if name in ("USERCFG", "GROUPCFG", "NODECFG"):
                 return "DEFAULT"

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tests.support.bench import HOUR, NOON, Bench, job, nodes
+from wikibridge.control.requests import ShowQueue
 from wikibridge.model import JobState, Node, Outcome, Quota, Requeue, Start, Status
 
 RUNS = int(os.environ.get("WIKIBRIDGE_FAULT_SEEDS", 100))
@@ -290,3 +291,29 @@ def test_sparing_any_victim_would_have_kept_a_preemptor_out(cluster, waiting):
     for spared in gone:
         staying = [each for n, each in enumerate(running) if n not in gone or n == spared]
         assert not could_fit(capacity, staying + placed, started), spared
+
+
+@pytest.mark.parametrize(
+    ("policy", "fields", "cause"),
+    [
+        ("", {"user": "carol"}, "no job on its nodes can be preempted"),
+        ("", {"flags": frozenset({"NOREQUEUE"})}, "no job on its nodes can be preempted"),
+        ("QOSCFG[low] PRIORITY=200000", {}, "has a lower priority"),
+        ("PREEMPTPOLICY SUSPEND", {}, "keeps its memory and GPUs"),
+    ],
+)
+def test_a_preemptor_says_why_it_preempts_nobody(policy, fields, cause):
+    gpu = (("gpu", 1),)
+    jobs = [victim("a", "n1", gres=gpu, **fields), urgent("p", gres=gpu)]
+    bench = Bench(POLICY + policy, nodes(1, gres=gpu), jobs)
+    assert bench.step() == []
+    assert cause in bench.reason("p").text
+    (page,) = bench.questions.queue(ShowQueue(), bench.now)
+    assert page[-1].reason == bench.reason("p").text
+
+
+def test_a_preemptor_is_told_that_it_cannot_take_a_licence():
+    licence = (("ansys", 1),)
+    jobs = [victim("a", "n1", gres=licence), urgent("p", gres=licence)]
+    bench = Bench(f"{POLICY}NODECFG[GLOBAL] GRES=ansys:1", nodes(1), jobs)
+    assert bench.reason("p").text.endswith("preemption frees only what is on nodes")

@@ -29,12 +29,15 @@ _MOST_SPARED = 200
 _MOST_RETRIES = 40
 _RETRIES_PER_CYCLE = 400
 """Other places tried for preemptors, to spare one victim and to spare them all."""
+_NO_VICTIM = "no job on its nodes can be preempted"
 
 
 class Preemptions:
     def __init__(self, cluster: Cluster, policy: Policy, rules: Rules, reserver: Reserver) -> None:
         self._cluster, self._policy, self._rules, self._reserver = cluster, policy, rules, reserver
         self.claims: dict[JobRecord, Claim] = {}
+        self.in_vain: dict[JobRecord, str] = {}
+        """The preemptors that were tried and got no place, each with the cause."""
         self._chosen_by: dict[int, JobRecord] = {}
         """This cycle's victims, and for whom each goes."""
         self._tries, self._retries = 0, _RETRIES_PER_CYCLE
@@ -91,10 +94,19 @@ class Preemptions:
 
     def make_room(self, record: JobRecord, priority: float) -> bool:
         """Return whether the job now has a place."""
-        if len(self.claims) >= _MOST_PREEMPTORS or not self._victims.records:
-            return False
+        self.in_vain.pop(record, None)
+        if cause := self._claim_place(record, priority):
+            self.in_vain[record] = cause
+        return not cause
+
+    def _claim_place(self, record: JobRecord, priority: float) -> str:
+        """Return why the job gets none, or nothing if it does."""
+        if len(self.claims) >= _MOST_PREEMPTORS:
+            return f"{_MOST_PREEMPTORS} preemptors already wait for their victims"
+        if not self._victims.records:
+            return _NO_VICTIM
         if 0 < record.job.end_date < self._cluster.now + ASK_AGAIN_AFTER + record.wclimit:
-            return False
+            return "its end date leaves victims no time to go"
         gone = self._gone()
 
         def place(victims: Ints) -> Booking | None:
@@ -110,14 +122,28 @@ class Preemptions:
             overrides = self._cluster.overrides_of(record)
             # Its start would fail again, and each try would cost more jobs their work.
             if overrides.deferrals or overrides.refusals >= _MOST_FAILED_STARTS:
-                return False
+                return "its own starts have failed"
             candidates = (self._victims.open_to(record, priority) & ~gone).nonzero()[0]
             victims = self._victims.cheapest(candidates, enough)
             if victims is None or not (booking := place(victims)):
-                return False
+                return self._too_few(record, priority)
             self._chosen_by |= dict.fromkeys(victims.tolist(), record)
         self._keep(record, self._cluster.now + _CLAIM_LASTS, booking)
-        return True
+        return ""
+
+    def _too_few(self, record: JobRecord, priority: float) -> str:
+        """Why the jobs that could make way are not enough."""
+        if self._cluster.placer.attempt(record, self._cluster.now).short_of_quota:
+            return "preemption frees only what is on nodes"
+        allowed, any_priority = (self._victims.open_to(record, p) for p in (priority, np.inf))
+        if not any_priority.any():
+            return _NO_VICTIM
+        if not allowed.any():
+            return "no preemptible job on its nodes has a lower priority"
+        text = "it could not start even without the jobs that it may preempt"
+        if self._policy.preemption == "SUSPEND":
+            text += " (a suspended job keeps its memory and GPUs)"
+        return text
 
     def finish(self) -> dict[JobRecord, JobRecord]:
         """Spare whoever can be spared, and return each victim with its preemptor."""

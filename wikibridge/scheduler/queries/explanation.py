@@ -45,7 +45,10 @@ class Explainer:
             return refusal
         if self._standstill and self._standstill.rule != "test mode":
             return self._standstill
-        return self._not_placed(record)
+        refusal = self._not_placed(record)
+        if cause := self.dry_run.preemptions.in_vain.get(record):
+            return replace(refusal, text=f"{refusal.text}; it preempts nobody, since {cause}")
+        return refusal
 
     def _not_considered(self, record: JobRecord) -> Refusal | None:
         """What would keep the job waiting even on an empty cluster. The most lasting goes first."""

@@ -7,7 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.bench import HOUR, MANAGER, NOON, Bench, job, nodes, settings
+from wikibridge.control.requests import ShowQueue
 from wikibridge.model import (
+    JobState,
     ManagerReservation,
     NodeState,
 )
@@ -200,6 +202,18 @@ def test_a_job_that_fits_in_no_gap_says_so_and_is_in_nobodys_way(policy, tasks, 
     assert bench.starts() == {}
     assert bench.reason("never").never and "fits in no gap" in bench.reason("never").text
     assert bench.reservations() == {"next": HOUR}
+
+
+@pytest.mark.parametrize("state", [JobState.IDLE, JobState.HOLD])
+@pytest.mark.parametrize("order", [1, -1])
+def test_showq_tells_a_job_that_fits_in_no_gap_from_one_that_does(state, order):
+    gap = 7 * DAY - 4 * HOUR
+    lengths = [4 * DAY, 5 * DAY, gap, gap + 1, 8 * DAY][::order]
+    waiting = [job(f"j{n}", 1, length, state=state) for n, length in enumerate(lengths)]
+    bench = Bench(PATCH, nodes(1), [job("first", 1, 4 * DAY, waited=HOUR), *waiting])
+    rows = [row for page in bench.questions.queue(ShowQueue(), bench.now) for row in page]
+    assert {row.wclimit for row in rows if row.never} == {gap + 1, 8 * DAY}
+    assert [row.reason for row in rows] == [bench.reason(row.id).text for row in rows]
 
 
 def test_a_job_that_only_a_down_node_could_hold_is_not_called_hopeless():

@@ -244,6 +244,17 @@ class ReservationWindows:
             found = self._obstacles[key] = frozenset(sets)
         return found
 
+    def longest_gap(self, now: int, access: Access) -> int:
+        """The longest that such a job can run, at some time, without meeting a recurring window."""
+
+        def too_long(duration: int) -> bool:
+            met = self.obstacles(now, duration, access)
+            return any(self._recurs[number] for windows in met for number in windows)
+
+        if not (self.recur and too_long(2 * REPEATS_WITHIN)):
+            return FOREVER
+        return bisect_left(range(2 * REPEATS_WITHIN), True, key=too_long) - 1
+
     def pieces_of(self, windows: frozenset[int]) -> Mask:
         chosen = np.zeros(len(self.given), np.bool_)
         chosen[list(windows)] = True

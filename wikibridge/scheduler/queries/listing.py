@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from itertools import chain, islice
 from typing import TypeAlias
 
@@ -11,7 +11,6 @@ import numpy as np
 from wikibridge.control.requests import Section, ShowQueue
 from wikibridge.control.views import JobRow, Usage
 from wikibridge.model import Job, JobState, Request
-from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.eligibility import Eligibility, within_limits
 from wikibridge.scheduler.cycle.rules import Rules
@@ -162,10 +161,11 @@ class _Listing:
     def __init__(self, dry_runs: DryRuns, cluster: Cluster, query: ShowQueue, now: int) -> None:
         self._dry_runs, self._cluster, self._now = dry_runs, cluster, now
         self._verdicts: dict[Hashable, _Verdict] = {}
-        self._traits: dict[JobContext, tuple[bool, bool]] = {}
+        self._traits: dict[JobContext, tuple[int, bool]] = {}
         self._run_dry()
         dry_run, windows = self._explainer.dry_run, cluster.planner.windows
-        self._singled_out = {*dry_run.started, *dry_run.reserved}
+        self._singled_out = {*dry_run.started, *dry_run.reserved, *dry_run.preemptions.in_vain}
+        self._longest_gap = cache(partial(windows.longest_gap, cluster.now))
         starts = [each.start for each in self._explainer.snapshot.planner.job_reservations]
         starts += windows.starts
         self._claims = sorted(start - cluster.now for start in starts)
@@ -204,13 +204,12 @@ class _Listing:
         cluster = self._cluster
         return cluster.placer, cluster.table.version, len(cluster.table.resources)
 
-    def _by_length(self, context: JobContext) -> tuple[bool, bool]:
-        """Whether a job's exact length matters to where it fits, and to its limits."""
-        limits, grants = context.profile.limits, context.access.grants
+    def _by_length(self, context: JobContext) -> tuple[int, bool]:
+        """Above what length the exact one decides where a job fits, and whether limits count it."""
+        limits, access = context.profile.limits, context.access
+        always = self._nodes_end or context.confined_to is not None or access.timed
         return (
-            self._nodes_end
-            or context.confined_to is not None
-            or any(grant.overlap < FOREVER for grant in grants),
+            0 if always else self._longest_gap(access),
             any(cap.metric in (PS, WC) for cap in (*limits.active, *limits.idle)),
         )
 
@@ -221,11 +220,12 @@ class _Listing:
             return None
         if (traits := self._traits.get(context)) is None:
             traits = self._traits[context] = self._by_length(context)
+        exact = length > traits[0]
         if level == _NOT_READY:
             return record.barrier and (
                 record.shape,
                 context,
-                traits[0] * length,
+                exact * length,
                 record.barrier,
                 job.state,
             )
@@ -233,14 +233,14 @@ class _Listing:
             return None
         if level == _SHUT_OUT and self._cluster.policy.rejects_negative:
             return None
-        span = length if traits[0] else bisect_left(self._claims, length)
+        span = -length if exact else bisect_left(self._claims, length)
         young = record.arrived > self._now - self._cluster.placer.stranding_wait
         if record.duration < length or job.quotas:
             return record.shape, context, length, record.duration, job.quotas, level, young
         limits = context.profile.limits
         if level == _CLEAR and not (limits.node_caps or (limits.gres_caps and record.shape.gres)):
             return record.shape, context.kind, context.class_number, span, young
-        return record.shape, context, length if traits[1] else span, level, young
+        return record.shape, context, -length if traits[1] else span, level, young
 
     def rows(
         self, jobs: Iterator[tuple[JobRecord, float | None, int]]
@@ -280,7 +280,8 @@ class _Listing:
 
     def _is_ordinary(self, record: JobRecord) -> bool:
         dry_run = self._explainer.dry_run
-        return not (record in dry_run.started or record in dry_run.reserved)
+        special = dry_run.started, dry_run.reserved, dry_run.preemptions.in_vain
+        return not any(record in each for each in special)
 
 
 def _wanted(cluster: Cluster, query: ShowQueue) -> Callable[[JobRecord], bool]:

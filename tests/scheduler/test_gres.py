@@ -5,6 +5,7 @@ import pytest
 from tests.support.bench import HOUR, MANAGER, NOON, Bench, job, nodes, settings
 from wikibridge.config import ConfigError, parse_settings
 from wikibridge.config.show import show_settings
+from wikibridge.control.requests import ShowBackfill
 from wikibridge.model import JobState, Node, Quota, Report, Share
 from wikibridge.protocol import values
 
@@ -262,3 +263,39 @@ def test_managers_share_a_floating_resource():
     assert list(bench.starts()) == ["a"]
     assert "floating resource matlab for all managers is 3" in bench.reason("b").text
     assert bench.scheduler.clusters[MANAGER].jobs["a"].job.state is JobState.RUNNING
+
+
+def verdicts(bench, name):
+    return bench.questions.job(name, bench.now, verbose=True).availability
+
+
+def test_a_nodes_verdict_names_what_it_lacks_for_good():
+    jobs = [job("full", 4, on={"n1": 4}), job("a", gres=gpus(1)), job("b", gres=gpus(1, "fpga"))]
+    bench = Bench("", [*nodes(1), A100], jobs)
+    assert verdicts(bench, "a")["n1"] == "has too little gres:gpu in all"
+    assert set(verdicts(bench, "b").values()) == {"has too little gres:fpga in all"}
+
+
+def test_no_node_is_blamed_for_the_want_of_a_licence():
+    jobs = [job("a", gres=gpus(1, "ansys"), on={"n1": 1}), job("b", gres=gpus(1, "ansys"))]
+    bench = Bench("NODECFG[GLOBAL] GRES=ansys:1", nodes(2), jobs)
+    assert bench.reason("b").rule == "floating resource"
+    assert set(verdicts(bench, "b").values()) == {"has room"}
+
+
+@pytest.mark.parametrize(
+    ("limit", "offered"),
+    [
+        ("fpga:0", 7),
+        ("gpu:0", 0),
+        ("gpu:2,4", 3),
+        ("gpu:a100:2", 5),
+        ("gpu:v100:1", 4),
+        ("gpu:4,gpu:a100:1,gpu:v100:2", 2),
+    ],
+)
+def test_showbf_offers_only_the_gpus_that_limits_allow(limit, offered):
+    running = job("r", gres=gpus(1, "gpu:a100"), on={"a100": 1})
+    bench = Bench(f"USERCFG[alice] MAXGRES={limit}", [A100, V100], [running])
+    (offer,) = bench.questions.offers(ShowBackfill(user="alice"), bench.now)
+    assert [window.gpus for window in offer.windows] == [offered]

@@ -5,9 +5,11 @@ from msgspec.structs import asdict
 
 from wikibridge.control.views import JobDetail
 from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.placement.placer import Attempt
 from wikibridge.scheduler.queries.explanation import Explainer
 from wikibridge.scheduler.queries.listing import job_row
 from wikibridge.scheduler.queries.request_view import request_view
+from wikibridge.scheduler.queries.shortage import resource_name
 from wikibridge.scheduler.state import queue
 from wikibridge.scheduler.state.jobs import JobRecord
 
@@ -45,24 +47,27 @@ def job_detail(explainer: Explainer, record: JobRecord, verbose: bool) -> JobDet
 
 
 def _availability(cluster: Cluster, record: JobRecord) -> dict[str, str]:
-    """For the job's first request, the first test that each node fails."""
+    """For the job's first request, the most lasting test that each node fails."""
     table, planner, placer, now = cluster.table, cluster.planner, cluster.placer, cluster.now
     need, everywhere, end = record.shape.needs[0], np.arange(len(table.nodes)), now + record.wclimit
-    nowhere, names = table.mask(()), list(table.resources)
+    nowhere, access = table.mask(()), record.context.access
     zones = np.logical_or.reduce([nowhere, *(zone.nodes for zone in placer.zones(record))])
     tests = [("is not up", table.usable)]
     tests += [(f"is not one that {words}", mask) for words, mask in need.match.tests(table)]
     tests.append(("is outside its partitions, node sets or reservation", zones))
-    for row, amount in (*need.demand.per_task, *need.demand.per_node):
-        tests.append((f"has too little {names[row]} in all", planner.capacity[row] >= amount))
-        tests.append((f"has too little {names[row]} free", planner.free[row] >= amount))
+    for state, level in (("in all", planner.capacity), ("free", planner.free)):
+        for row, amount in (*need.demand.per_task, *need.demand.per_node):
+            name = resource_name(cluster, need, row)
+            tests.append((f"has too little {name} {state}", level[row] >= amount))
     for words, level in (
         ("is in use, and the job needs it whole", planner.free),
         ("is reserved for a job ahead", planner.unreserved(now, now + record.duration)),
     ):
         tests.append((words, need.demand.room(level, everywhere, planner.capacity) > 0))
-    fits = placer.room(placer.attempt(record, now), need, everywhere) > 0
-    barring = planner.windows.in_the_way(now, end, record.context.access)
+    # Not `placer.attempt`, which offers no node to a job that lacks a licence.
+    level = planner.available(now, now + record.duration, access, limit=end)
+    fits = placer.room(Attempt(record, now, level), need, everywhere) > 0
+    barring = planner.windows.in_the_way(now, end, access)
     for owner in np.unique(planner.windows.owner[barring]).tolist():
         window = planner.windows.given[owner]
         tests.append(

@@ -9,10 +9,12 @@ from msgspec.structs import replace
 from wikibridge.control.requests import ShowBackfill
 from wikibridge.control.views import FreeNode, Offer, Window
 from wikibridge.model import Bound, Job, Request
-from wikibridge.scheduler.arrays import Ints
+from wikibridge.model.gres import common_name, family_of
+from wikibridge.scheduler.arrays import Ints, Mask
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.cycle import Cycle
 from wikibridge.scheduler.cycle.effects import DryEffects
+from wikibridge.scheduler.policy.accounting import gres_columns
 from wikibridge.scheduler.policy.barriers import lasting_barrier
 from wikibridge.scheduler.queries.dry_run import catch_up
 from wikibridge.scheduler.queries.queue_order import only_orders
@@ -87,11 +89,27 @@ class _Probe:
         zones = [z for z in placer.zones(record) if z.not_before <= now <= z.end_by - duration]
         return max((room * zone.nodes for zone in zones), key=np.sum, default=room * 0)
 
-    def _gpus(self, duration: int) -> Ints:
+    def _level(self, duration: int) -> Ints:
         cluster, access = self._cluster, self._record(1, duration).context.access
-        return cluster.table.gpus(
-            cluster.planner.available(cluster.now, cluster.now + duration, access)
-        )
+        return cluster.planner.available(cluster.now, cluster.now + duration, access)
+
+    def _gpus_allowed(self, duration: int, nodes: Mask) -> int:
+        """Those free on the nodes, as far as the job's MAXGRES limits have room for them."""
+        cluster, table, level = self._cluster, self._cluster.table, self._level(duration)
+        free = int(table.gpus(level).dot(nodes))
+        rooms: dict[str, float] = {}
+        for cap in self._record(1, duration).profile.limits.gres_caps:
+            if family_of(cap.gres) == "gpu":
+                room = cluster.accounting.room(cap, hard=True)
+                rooms[cap.gres] = min(room, rooms.get(cap.gres, room))
+        most = rooms.pop("gpu", free)
+        for kind, room in rooms.items():
+            left = table.derived(gres_columns)[kind]
+            for name, row in table.resources.items():
+                if name.startswith("gres:") and common_name(name.removeprefix("gres:")) == kind:
+                    left = left - (cluster.planner.capacity[row] - level[row])
+            free -= int(max(left.clip(0).dot(nodes) - room, 0))
+        return int(max(min(free, most), 0))
 
     def _obstacle(self, procs: int, duration: int) -> str:
         record = self._record(procs, duration)
@@ -144,7 +162,7 @@ class _Probe:
             if nodes >= self._query.nodes and not too_narrow:
                 yield Window(
                     *(width, nodes, length if length < UNLIMITED else None),
-                    gpus=int(self._gpus(length).dot(room > 0)),
+                    gpus=self._gpus_allowed(length, room > 0),
                     unshared_procs=min(width, int(room.dot(room >= at_first))),
                 )
             if length == UNLIMITED:
@@ -159,7 +177,8 @@ class _Probe:
             row = table.resources.get(name)
             return max(0, int(table.size(name)[node] if row is None else free[row, node]))
 
-        gpus, nodes = {w.duration: self._gpus(w.duration or UNLIMITED) for w in windows}, []
+        gpus = {w.duration: table.gpus(self._level(w.duration or UNLIMITED)) for w in windows}
+        nodes = []
         for node in rooms[0].nonzero()[0].tolist():
             procs = int(rooms[0][node])
             lasts = [w for w, room in zip(windows, rooms, strict=True) if room[node] >= procs][-1]

@@ -32,14 +32,19 @@ _NOUNS = {
 }
 
 
-def _resource(cluster: Cluster, need: Need, row: int) -> tuple[str, str]:
-    """Its kind, and the words for an amount of it."""
+def resource_name(cluster: Cluster, need: Need, row: int) -> str:
+    """Resources that no node has share one row, so for that the request gives the name."""
     name = list(cluster.table.resources)[row]
     if name == ABSENT:
         wanted = (f"gres:{gres}" for gres, _ in need.request.gres + need.request.node_gres)
         known = cluster.table.vocabulary.counted
         name = next((gres for gres in wanted if gres not in known), "gres:")
-    kind, _, detail = name.partition(":")
+    return name
+
+
+def _resource(cluster: Cluster, need: Need, row: int) -> tuple[str, str]:
+    """Its kind, and the words for an amount of it."""
+    kind, _, detail = resource_name(cluster, need, row).partition(":")
     return kind, _NOUNS[kind].format(detail)
 
 

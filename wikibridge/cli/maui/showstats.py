@@ -84,7 +84,7 @@ def _summary(total: Statistics, usage: Usage, for_people: bool) -> Iterator[str]
     }
     if for_people and (usage.gpus or total.gpu_seconds):
         figures["Current Active/Total GPUs"] = _ratio(usage.active_gpus, usage.gpus)
-        figures["GPUs Wanted by Idle Jobs"] = f"{total.waiting_gpus:>9}"
+        figures["GPUs Wanted by Waiting Jobs"] = f"{total.waiting_gpus:>9}"
         figures["Dedicated GPUHours"] = f"{total.gpu_seconds / _HOUR:>9.2f}"
     yield from (_since([total]), "")
     yield from (f"{name + ':':<31}{text}" for name, text in figures.items())

@@ -299,3 +299,9 @@ def test_showbf_offers_only_the_gpus_that_limits_allow(limit, offered):
     bench = Bench(f"USERCFG[alice] MAXGRES={limit}", [A100, V100], [running])
     (offer,) = bench.questions.offers(ShowBackfill(user="alice"), bench.now)
     assert [window.gpus for window in offer.windows] == [offered]
+
+
+def test_a_reason_names_a_typed_gpu_once():
+    jobs = [job("full", 8, on={"a100": 8}), job("a", gres=gpus(1, "gpu:a100"))]
+    text = Bench("", [A100, V100], jobs).reason("a").text
+    assert "needs 1 processor and 1 of generic resource gpu:a100 on one node" in text

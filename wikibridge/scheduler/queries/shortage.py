@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
+from wikibridge.model import with_totals
 from wikibridge.scheduler.arrays import FOREVER, Ints, Mask
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.placement.placer import Attempt, Placer
@@ -102,7 +103,12 @@ def _lack_of(
     if sharing.sum() >= request.tasks:
         cause = "it needs nodes to itself" if demand.whole else "nodes limit each user's share"
         return "node access", f"{cause}, so {fit}"
-    each = (counted(amount, _resource(cluster, need, row)[1]) for row, amount in demand.per_task)
+    # A type brings its untyped total with it, which would read as a further request.
+    typed = with_totals(pair for pair in request.gres if ":" in pair[0])
+    totals = with_totals(request.gres).items()
+    implied = {f"gres:{name}" for name, n in totals if ":" not in name and typed.get(name) == n}
+    asked = [(r, n) for r, n in demand.per_task if resource_name(cluster, need, r) not in implied]
+    each = (counted(amount, _resource(cluster, need, row)[1]) for row, amount in asked)
     return "resources", f"each task needs {' and '.join(each)} on one node, so {fit}"
 
 

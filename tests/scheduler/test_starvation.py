@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tests.support.bench import HOUR, NOON, Bench, job, nodes
 from wikibridge.control.requests import ShowQueue
-from wikibridge.model import JobState, Node, Quota
+from wikibridge.model import JobState, Layout, Node, Quota, Request
 
 DAY = 24 * HOUR
 GPU = (("gpu", 1),)
@@ -197,6 +197,43 @@ def test_a_job_that_must_take_a_forbidden_type_says_so_and_reserves_nothing(asks
     bench = Bench(NO_A100, TYPED, [*running, job("big", **asks)])
     assert (bench.reason("big").rule, bench.reason("big").never) == ("MAXGRES", True)
     assert not bench.reservations()
+
+
+@pytest.mark.parametrize("policy", ["BACKFILLPOLICY NONE", "GROUPCFG[users] MAXJOB=1"])
+@pytest.mark.parametrize(
+    "asks",
+    [
+        {"tasks": 2, "memory": 800, "layout": Layout()},
+        {"requests": (Request(memory=800), Request(memory=700))},
+        {"gres": GPU, "layout": Layout(), "features": (frozenset({"a100"}),)},
+    ],
+)
+def test_a_job_that_its_limits_allow_on_no_nodes_holds_nobody_back(policy, asks):
+    machines = [replace(n, memory=1000, features=frozenset({n.name})) for n in TYPED]
+    policy += f"\nENABLEMULTIREQJOBS TRUE\n{NO_A100}USERCFG[alice] MAXNODE=1"
+    bench = Bench(policy, machines, [job("stuck", waited=2 * DAY, **asks), job("next", user="bob")])
+    assert not bench.reservations()
+    assert list(bench.starts()) == ["next"]
+
+
+def test_a_job_at_its_maxnode_reserves_no_type_that_is_forbidden():
+    running = [job("own", on={"n1": 1}), job("a", 8, user="zoe", on={"a100": 8})]
+    running.append(job("v", 8, 5 * HOUR, user="zoe", on={"v100": 8}))
+    policy = NO_A100 + "USERCFG[alice] MAXNODE=1"
+    bench = Bench(policy, [*TYPED, *nodes(1, 1)], [*running, job("j", gres=GPU)])
+    assert bench.reservations() == {"j": 5 * HOUR}
+
+
+def test_a_job_that_holds_out_on_the_type_that_it_may_have_keeps_no_other_waiting():
+    a100 = Node("a100", procs=8, gres=(("gpu:a100", 4),))
+    apart = [
+        Node(name, procs=4, gres=(("gpu:v100", 1),), features=frozenset({f"switch-{name[0]}"}))
+        for name in ("x1", "x2", "y1")
+    ]
+    asks = {"tasks": 2, "gres": GPU, "switches": 1}
+    jobs = [job("r", 4, user="zoe", on={"x1": 4}), job("waits", switch_wait=DAY, waited=9, **asks)]
+    bench = Bench(f"{NO_A100}RESERVATIONPOLICY NEVER", [*apart, a100], [*jobs, job("j", **asks)])
+    assert list(bench.starts()) == ["j"]
 
 
 def test_jobs_that_name_no_type_do_not_starve_one_under_a_limit_on_the_type_that_they_get():

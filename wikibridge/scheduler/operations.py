@@ -186,7 +186,7 @@ class Operations:
             vague = nodes or partition or ignore_policies or not reason
             cause = reason.text if reason and not vague else "the nodes are in use or reserved"
             raise SchedulerError(f"job {job} does not fit now: {cause}")
-        if not ignore_policies and (excess := rules.node_excess(record, allocation, hard=True)):
+        if not ignore_policies and (excess := rules.allowance(record, True).excess(allocation)):
             raise SchedulerError(f"job {job} would pass {excess[0].name}{_FORCE}")
         return runs.begin(cluster, record, allocation, backfilled=False)
 

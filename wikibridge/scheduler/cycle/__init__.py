@@ -3,8 +3,8 @@
 1. `eligibility` puts the ready jobs in order of priority, less those that idle limits shut out.
 2. Promises of earlier cycles come first: preemptors get the room that they cleared, and suspended
    jobs resume.
-3. Each job in turn must pass the `rules`, and is started if it fits. One that does not fit may
-   preempt, or gets a job reservation while the budget for those lasts (`reserving`).
+3. Each job in turn must pass the `rules`, and is started if it fits within its `allowance`. One
+   that does not may preempt, or gets a job reservation while the budget lasts (`reserving`).
 4. The jobs behind the blocked ones are backfilled where they delay no reservation.
 
 A long queue is cheap because one refusal covers many jobs, which `pruning` drops in one step.

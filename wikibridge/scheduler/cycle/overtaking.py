@@ -21,6 +21,7 @@ from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state import queue
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.queue import Jobs
+from wikibridge.scheduler.state.requests import Allocation
 from wikibridge.scheduler.state.usage import NODE, Meter
 from wikibridge.text import format_duration
 
@@ -94,11 +95,13 @@ class Overtaking:
         if not (record.shape.typed and any(":" in c.gres for c in record.profile.limits.gres_caps)):
             return {}
         if (key := (record.footprint, record.profile.number, record.wclimit)) not in self._types:
-            cluster, placer = self._cluster, self._cluster.placer
-            found = self._rules.place(placer.attempt(record, cluster.now), True, placer.place)
-            pieces = record.shape.pieces(found or [], cluster.table)
-            self._types[key] = cluster.accounting.gres_of(record, pieces)
+            pieces = record.shape.pieces(self._place_now(record) or [], self._cluster.table)
+            self._types[key] = self._cluster.accounting.gres_of(record, pieces)
         return self._types[key]
+
+    def _place_now(self, record: JobRecord) -> Allocation | None:
+        placer = self._cluster.placer
+        return self._rules.place(placer.attempt(record, self._cluster.now), True, placer.place)
 
     def _shares(self, record: JobRecord, gres: Mapping[str, int]) -> dict[Tally, _Share]:
         cluster, shares = self._cluster, dict[Tally, _Share]()
@@ -230,11 +233,10 @@ class Overtaking:
 
     def _is_due(self, senior: JobRecord, start: int) -> bool:
         """Whether its limits are what it waits for."""
-        placer, now = self._cluster.placer, self._cluster.now
-        if start > now or senior in self._reserved:
+        if start > self._cluster.now or senior in self._reserved:
             return True
         if senior not in self._fits:
-            self._fits[senior] = placer.place(placer.attempt(senior, now)) is not None
+            self._fits[senior] = self._place_now(senior) is not None
         return self._fits[senior]
 
     def _refuse(

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from functools import partial
 
 from wikibridge.scheduler.cluster import Cluster, Plan
+from wikibridge.scheduler.cycle.allowance import Allowance
 from wikibridge.scheduler.cycle.rules import Rules
 from wikibridge.scheduler.placement.earliest import earliest
 from wikibridge.scheduler.placement.placer import Attempt
@@ -38,8 +39,8 @@ class Reserver:
         for hard in (False, True):
             if self._rules.has_room(attempt.record, hard):
                 return self._rules.place(attempt, hard, place, attempt.level)
-        # It is at its MAXNODE, but its credential may hold fewer nodes by then.
-        return place(attempt)
+        # It is at a limit, but its credential may hold less by then.
+        return Allowance(self._cluster, attempt.record).place(attempt, place, attempt.level)
 
     def _reserves_in(self, partition: str) -> bool:
         policy = self._cluster.policy

@@ -1,7 +1,6 @@
 """The policies that may refuse an eligible job now. A cycle and `checkjob` ask the same ones."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from wikibridge.model import Quota, Request
 from wikibridge.model.gres import family_of
 from wikibridge.scheduler.arrays import Floats, Ints, Mask
 from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.cycle.allowance import Allowance, Place, caps_on_placement
 from wikibridge.scheduler.cycle.pruning import PES
 from wikibridge.scheduler.lifecycle.funding import Funding, lien_for
 from wikibridge.scheduler.placement.placer import Attempt
@@ -125,6 +125,7 @@ class Rules:
         self._accounting, self._fairshare = cluster.accounting, cluster.site.fairshare
         self._usage = self._fairshare.usage() if policy.has_share_caps else None
         self._pledged: dict[JobRecord, Booking] = {}
+        self._would_do: dict[Hashable, bool] = {}
 
     def pledge(self, record: JobRecord, booking: Booking | None) -> None:
         """Count a preemptor as started, or with None no longer: its limits and funds must last."""
@@ -232,76 +233,26 @@ class Rules:
         metric = PES if self._policy.teller.by_equivalents else PS
         return Objection(lambda: refusal, metric, funds, unfunded=True)
 
+    def allowance(self, record: JobRecord, hard: bool) -> Allowance:
+        return Allowance(self._cluster, record, lambda cap: self._room(cap, hard, record))
+
     def has_room(self, record: JobRecord, hard: bool) -> bool:
         """Whether its limits have room for it now on some nodes, which may be busy."""
-        limits = record.profile.limits
-        caps = (*limits.node_caps, *limits.gres_caps)
-        amounts = least_amounts(self._cluster, record) if caps else ()
-        return all(amounts[cap.metric] <= self._room(cap, hard, record) for cap in caps)
+        if not caps_on_placement(record):
+            return True
+        allowance, least = self.allowance(record, hard), least_amounts(self._cluster, record)
+        if any(least[cap.metric] > room for cap, room in allowance.room.items()):
+            return False
+        # That is only a bound, and a job that no nodes would suit must not stand in others' way.
+        key = (record.shape, record.context, record.wclimit, *allowance.room.values())
+        if key not in self._would_do:
+            self._would_do[key] = allowance.would_do()
+        return self._would_do[key]
 
     def place(
-        self,
-        attempt: Attempt,
-        hard: bool,
-        place: Callable[[Attempt], Allocation | None],
-        cleared: Ints | None = None,
+        self, attempt: Attempt, hard: bool, place: Place, cleared: Ints | None = None
     ) -> Allocation | None:
-        """Call `place`, and again on fewer nodes if its choice would pass a MAXNODE or MAXGRES."""
-        record, start, allocation = attempt.record, attempt.start, place(attempt)
-        if not allocation or not (
-            first := self.node_excess(record, allocation, hard, cleared, start)
-        ):
-            return allocation
-        for zone in self._cluster.placer.zones(record):
-            only = zone.nodes if attempt.only is None else zone.nodes & attempt.only
-            excess: tuple[Cap, int] | None = first
-            tried = set[Cap]()
-            while excess and excess[0] not in tried:
-                tried.add(cap := excess[0])
-                only = only & self._nodes_within(cap, replace(attempt, only=only), hard)
-                if not (allocation := place(replace(attempt, only=only, obstacles=None))):
-                    break
-                if not (excess := self.node_excess(record, allocation, hard, cleared, start)):
-                    return allocation
-        attempt.throttled = first
-        return None
-
-    def node_excess(
-        self,
-        record: JobRecord,
-        allocation: Allocation,
-        hard: bool,
-        cleared: Ints | None = None,
-        start: int = 0,
-    ) -> tuple[Cap, int] | None:
-        """A MAXGRES, or the MAXNODE of a job that names no number, that these nodes would pass."""
-        if record.shape.gres and record.context.profile.limits.gres_caps:
-            pieces = record.shape.pieces(allocation, self._cluster.table, start, cleared)
-            held = self._accounting.gres_of(record, pieces)
-            for cap in record.context.profile.limits.gres_caps:
-                if (amount := held.get(cap.gres, 0)) > self._room(cap, hard, record):
-                    return cap, amount
-        if record.shape.totals.nodes or not record.context.profile.limits.node_caps:
-            return None
-        nodes = {(self._cluster.name, node) for _, node, _, _ in allocation}
-        for cap in record.context.profile.limits.node_caps:
-            more = len([node for node in nodes if node not in self._accounting.meter(cap).nodes])
-            if more > self._room(cap, hard, record):
-                return cap, more
-        return None
-
-    def _nodes_within(self, cap: Cap, attempt: Attempt, hard: bool) -> Mask:
-        """The nodes that count against the limit already, and the roomiest that it still allows."""
-        cluster, record = self._cluster, attempt.record
-        if cap.gres:
-            every = np.arange(len(cluster.table.nodes))
-            room = cluster.placer.room(attempt, record.shape.needs[0], every)
-            room = room * cluster.placer.suitable(record)
-            return self._accounting.nodes_within_gres(cap, record, room, hard)
-        counted = self._accounting.meter(cap).nodes
-        within = cluster.table.mask(node for name, node in counted if name == cluster.name)
-        others = (cluster.placer.suitable(record) & ~within).nonzero()[0]
-        room = cluster.placer.room(attempt, record.shape.needs[0], others)
-        spare = self._accounting.room(cap, hard)
-        within[others.take((-room).argsort(kind="stable")[: max(0, int(spare))])] = True
-        return within
+        """Call `place`, and keep its choice within MAXNODE and MAXGRES."""
+        if not caps_on_placement(attempt.record):
+            return place(attempt)
+        return self.allowance(attempt.record, hard).place(attempt, place, cleared)

@@ -427,7 +427,7 @@ class Placer:
                 self._feasible.clear()
             levels = map(planner.capacity_beside, obstacles)
             only = unexposed(record, self.table) if harmless else None
-            fits = any(self.fits_anywhere(Attempt(record, FOREVER, each, only)) for each in levels)
+            fits = any(self.place_anywhere(Attempt(record, FOREVER, each, only)) for each in levels)
             self._feasible[key] = fits
         return fits
 
@@ -435,8 +435,10 @@ class Placer:
         """Whether a shorter job might be feasible where this one is not."""
         return self.planner.windows.lasting or record.context.confined_to is not None
 
-    def fits_anywhere(self, attempt: Attempt) -> bool:
-        return any(self.place_in(attempt, zone) for zone in self.lasting_zones(attempt.record))
+    def place_anywhere(self, attempt: Attempt) -> Allocation | None:
+        """In any zone that the job would wait for, whenever that opens."""
+        placed = (self.place_in(attempt, zone) for zone in self.lasting_zones(attempt.record))
+        return next(filter(None, placed), None)
 
     def lasting_zones(self, record: JobRecord) -> Iterator[Zone]:
         """The zones that the job would wait for, and that last long enough for it."""

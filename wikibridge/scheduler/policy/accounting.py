@@ -7,8 +7,8 @@ from copy import copy
 import numpy as np
 
 from wikibridge.model import Request
-from wikibridge.model.gres import common_name, family_of
-from wikibridge.scheduler.arrays import FOREVER, Ints, Mask
+from wikibridge.model.gres import common_name
+from wikibridge.scheduler.arrays import FOREVER, Ints
 from wikibridge.scheduler.interfaces import RunningJob
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.planner import Pieces
@@ -177,21 +177,6 @@ class Accounting:
                 held[common_name(name.removeprefix("gres:"))] += amount
         asked = dict(record.shape.gres)
         return asked | {name: n for name, n in held.items() if n > asked.get(name, 0)}
-
-    def nodes_within_gres(self, cap: Cap, record: JobRecord, room: Ints, hard: bool) -> Mask:
-        """The nodes on which a job is likeliest to keep within a MAXGRES that it would pass.
-
-        Those are the nodes without the resource, and as many of the roomiest as the limit allows.
-        `room` is the tasks that fit on each node.
-        """
-        table, request = self._table, record.shape.needs[0].request
-        within: Mask = table.derived(gres_columns)[cap.gres] == 0
-        others, wanted = (~within & (room > 0)).nonzero()[0], family_of(cap.gres)
-        others = others.take((-room.take(others)).argsort(kind="stable"))
-        each, once = units_asked(request, wanted)
-        taken = (np.minimum(room.take(others), request.tasks) * each + once).cumsum()
-        within[others.compress(taken <= self.room(cap, hard))] = True
-        return within
 
     def pieces_of(self, record: JobRecord, run: Run) -> Pieces:
         """What a started job takes while it runs, on those of its nodes that are known."""

@@ -156,7 +156,7 @@ def impossibility(cluster: Cluster, record: JobRecord) -> Refusal:
     hopeful.refresh()
     if down.any() and hopeful.feasible(record):
         return _nodes_down(cluster, record, down)
-    if hopeful.fits_anywhere(whole):
+    if hopeful.place_anywhere(whole):
         reserved = Refusal("reservation", "its nodes are reserved")
         return lasting_obstacle(cluster, record, hopeful) or reserved
     rule, text = lack(cluster, hopeful, whole, [zone.nodes for zone in zones], "in all")

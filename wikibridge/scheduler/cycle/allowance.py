@@ -1,0 +1,106 @@
+"""Keeps a job's nodes within MAXNODE and MAXGRES, the limits that depend on where it goes."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from wikibridge.model.gres import family_of
+from wikibridge.scheduler.arrays import FOREVER, Ints, Mask
+from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.placement.placer import Attempt
+from wikibridge.scheduler.policy.accounting import gres_columns, units_asked
+from wikibridge.scheduler.state.jobs import JobRecord
+from wikibridge.scheduler.state.requests import Allocation
+from wikibridge.scheduler.state.usage import Cap
+
+Place: TypeAlias = Callable[[Attempt], Allocation | None]
+
+
+def caps_on_placement(record: JobRecord) -> tuple[Cap, ...]:
+    """Each MAXGRES if it needs such resources, and each MAXNODE if it names no number of nodes."""
+    shape, limits = record.shape, record.context.profile.limits
+    return (limits.gres_caps if shape.gres else ()) + (
+        () if shape.totals.nodes else limits.node_caps
+    )
+
+
+class Allowance:
+    """What those limits leave one job."""
+
+    def __init__(
+        self, cluster: Cluster, record: JobRecord, room: Callable[[Cap], float] | None = None
+    ) -> None:
+        """Without `room` it has the whole of each hard limit, as if no other job ran."""
+        self._cluster, self._record, self._alone = cluster, record, room is None
+        self.room = {cap: room(cap) if room else cap.hard for cap in caps_on_placement(record)}
+
+    def _counted(self, cap: Cap) -> Collection[tuple[str, int]]:
+        """The nodes that count against a MAXNODE already."""
+        return () if self._alone else self._cluster.accounting.meter(cap).nodes
+
+    def excess(
+        self, allocation: Allocation, cleared: Ints | None = None, start: int = 0
+    ) -> tuple[Cap, int] | None:
+        """A limit that these nodes would pass, and what they would add to it."""
+        cluster, record, held = self._cluster, self._record, {}
+        if any(cap.gres for cap in self.room):
+            pieces = record.shape.pieces(allocation, cluster.table, start, cleared)
+            held = cluster.accounting.gres_of(record, pieces)
+        for cap, room in self.room.items():
+            if cap.gres:
+                amount = held.get(cap.gres, 0)
+            else:
+                nodes, counted = {share[1] for share in allocation}, self._counted(cap)
+                amount = sum((cluster.name, node) not in counted for node in nodes)
+            if amount > room:
+                return cap, amount
+        return None
+
+    def place(
+        self, attempt: Attempt, place: Place, cleared: Ints | None = None
+    ) -> Allocation | None:
+        """Call `place`, and again on fewer nodes if its choice would pass a limit."""
+        allocation = place(attempt)
+        if not allocation or not (first := self.excess(allocation, cleared, attempt.start)):
+            return allocation
+        for zone in self._cluster.placer.zones(self._record):
+            only = zone.nodes if attempt.only is None else zone.nodes & attempt.only
+            excess: tuple[Cap, int] | None = first
+            tried = set[Cap]()
+            while excess and excess[0] not in tried:
+                tried.add(cap := excess[0])
+                only = only & self._nodes_within(cap, replace(attempt, only=only))
+                narrower = replace(attempt, only=only, obstacles=None)
+                if not (allocation := place(narrower)):
+                    # A job that is merely holding out says nothing about others like it.
+                    attempt.held_out = narrower.held_out
+                    attempt.vetoed |= narrower.vetoed or narrower.held_out is not None
+                    break
+                if not (excess := self.excess(allocation, cleared, attempt.start)):
+                    return allocation
+        attempt.throttled = first
+        return None
+
+    def would_do(self) -> bool:
+        """Whether the job could be placed within it, if every node that is up were free."""
+        placer, record = self._cluster.placer, self._record
+        level = placer.planner.lasting(record.wclimit, record.context.access)
+        return self.place(Attempt(record, FOREVER, level), placer.place_anywhere, level) is not None
+
+    def _nodes_within(self, cap: Cap, attempt: Attempt) -> Mask:
+        """The nodes that add nothing to the limit, and the roomiest others that it still allows."""
+        cluster, need = self._cluster, self._record.shape.needs[0]
+        if cap.gres:
+            within: Mask = cluster.table.derived(gres_columns)[cap.gres] == 0
+            each, once = units_asked(need.request, family_of(cap.gres))
+        else:
+            within = cluster.table.mask(n for name, n in self._counted(cap) if name == cluster.name)
+            each, once = 0, 1
+        others = (cluster.placer.suitable(self._record) & ~within).nonzero()[0]
+        room = cluster.placer.room(attempt, need, others)
+        order = (-room).argsort(kind="stable")
+        taken = (np.minimum(room.take(order), need.request.tasks) * each + once).cumsum()
+        within[others.take(order).compress(taken <= self.room[cap])] = True
+        return within

@@ -75,12 +75,30 @@ def test_an_administrator_may_start_it():
     assert "idle" in [share.node for share in start.placement]
 
 
-@pytest.mark.parametrize("exempt", [{"waited": 5 * HOUR}, {"memory": 50}])
+@pytest.mark.parametrize(
+    "exempt",
+    [
+        *({"waited": 5 * HOUR}, {"memory": 50}),
+        *({"flags": frozenset({"NOQUEUE"})}, {"end_date": 2**31 - 1}),
+    ],
+)
 def test_jobs_that_wait_hide_no_like_job_that_need_not(exempt):
     young = [job(f"y{number}", 8, 60, waited=HOUR + number) for number in range(70)]
     last = job("last", 8, 600, user="bob", **exempt)
     bench = crowded(*young, last, policy="USERWEIGHT 1\nUSERCFG[alice] PRIORITY=100000")
     assert list(bench.starts()) == ["last"]
+
+
+def test_a_job_that_waits_hides_none_that_is_too_long_for_the_plain_nodes():
+    policy = "RESERVATIONPOLICY NEVER\nSRCFG[daily] HOSTLIST=c STARTTIME=8:00 ENDTIME=9:00"
+    bench = crowded(job("short", 8, 60, waited=HOUR), job("long", 8, 48 * HOUR), policy=policy)
+    assert list(bench.starts()) == ["long"]
+
+
+def test_nobody_waits_to_spare_one_resource_because_another_is_in_use():
+    bench = crowded(job("a", 8))
+    bench.report([Node("idle", procs=8, memory=900, gres=(("fpga", 2),))])
+    assert list(bench.starts()) == ["a"]
 
 
 def test_the_scheduler_wakes_for_the_first_of_many_and_lists_each_ones_reason():

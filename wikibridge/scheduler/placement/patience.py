@@ -40,8 +40,8 @@ def patient_until(placer: "Placer", record: JobRecord) -> int:
     """When the job stops waiting for nodes on which it strands nothing; 0 if it does not wait."""
     if not (placer.stranding_wait and record.arrived and placer.table.has_gres):
         return 0
-    job, until = record.job, record.arrived + placer.stranding_wait
-    if until <= placer.planner.now or job.end_date or "NOQUEUE" in job.flags:
+    until = record.arrived + placer.stranding_wait
+    if until <= placer.planner.now or record.is_hurried:
         return 0
     return until if _has_a_choice(placer, record) else 0
 
@@ -79,19 +79,28 @@ def refusal_to_strand(
     record = attempt.record
     if not attempt.patient or attempt.start >= (until := patient_until(placer, record)):
         return None
-    if stranded_by(allocation, record.shape, attempt.level, placer.table) < _NEGLIGIBLE:
+    names = [
+        name
+        for name in _at_risk(record, placer.table)
+        if stranded_by(allocation, record.shape, attempt.level, placer.table, name) >= _NEGLIGIBLE
+    ]
+    if not names:
         return None
-    names = " or ".join(_at_risk(record, placer.table))
-    text = f"on the nodes that have room it would leave a free {names} unusable, so it waits for"
-    text += f" others until it has been queued for {format_duration(placer.stranding_wait)}"
+    text = f"on the nodes that have room it would leave a free {' or '.join(names)} unusable, so it"
+    wait = format_duration(placer.stranding_wait)
+    text += f" waits for others until it has been queued for {wait}"
     return Refusal(RULE, text, retry_at=until)
 
 
 def patient_jobs(placer: "Placer", jobs: Jobs) -> Mask:
-    """As `patient_until`, judging by one job of each footprint."""
+    """As `patient_until`, judging by one job of each footprint, and length if that matters."""
     patient: Mask = jobs.column(queue.ARRIVED) > jobs.now - placer.stranding_wait
+    patient &= jobs.column(queue.HURRIED) == 0
     young = jobs.subset(patient.nonzero()[0])
-    _, first, same = np.unique(young.column(queue.FOOTPRINT), True, True)
+    kinds = young.column(queue.FOOTPRINT)
+    if placer.planner.windows.lasting:
+        kinds = kinds * len(young) + np.unique(young.wclimit, return_inverse=True)[1]
+    _, first, same = np.unique(kinds, True, True)
     choices = [_has_a_choice(placer, young.record(position)) for position in first.tolist()]
     patient[patient] = np.array(choices, np.bool_).take(same)
     return patient

@@ -47,8 +47,9 @@ class Scarce:
 class Stranding:
     """What one request would strand, where `level` is free."""
 
-    def __init__(self, table: NodeTable, need: Need, level: Ints) -> None:
-        self._table, self._need, self._level = table, need, level
+    def __init__(self, table: NodeTable, need: Need, level: Ints, family: str = "") -> None:
+        """With a `family`, only that resource counts."""
+        self._table, self._need, self._level, self._family = table, need, level, family
         self._scarce = table.derived(Scarce)
         memory = table.resources.get("memory")
         self._shared = [PROCS] if memory is None else [PROCS, memory]
@@ -56,7 +57,7 @@ class Stranding:
     def _units(self, nodes: Ints, own: bool) -> Iterator[tuple[Ints, Ints]]:
         """What the nodes have and have free of each resource that it needs, or of each other."""
         for name, sizes in self._scarce.sizes.items():
-            if (name in self._need.families) == own:
+            if (name in self._need.families) == own and self._family in ("", name):
                 size, row = sizes.take(nodes), self._table.resources.get(f"gres:{name}")
                 yield size, size if row is None else np.clip(self._level[row].take(nodes), 0, size)
 
@@ -113,7 +114,9 @@ class Stranding:
         return [key.astype(np.int64) for key in keys]
 
 
-def stranded_by(allocation: Allocation, shape: Shape, level: Ints, table: NodeTable) -> float:
+def stranded_by(
+    allocation: Allocation, shape: Shape, level: Ints, table: NodeTable, family: str = ""
+) -> float:
     """What a whole job would strand. Any use of a node that it could harm counts for a little."""
     total, scarce = 0.0, table.derived(Scarce)
     for need in shape.needs:
@@ -121,5 +124,5 @@ def stranded_by(allocation: Allocation, shape: Shape, level: Ints, table: NodeTa
         own = [(node, tasks) for index, node, tasks, _ in allocation if index == need.index]
         if exposed is not None and (risky := [pair for pair in own if exposed[pair[0]]]):
             nodes, tasks = np.array(risky, np.int64).T
-            total += Stranding(table, need, level).harm(nodes, tasks).sum() + 1e-4
+            total += Stranding(table, need, level, family).harm(nodes, tasks).sum() + 1e-4
     return round(total, 6)

@@ -110,6 +110,11 @@ class JobRecord:
         return bool(self.job.wclimit or self.context.profile.default_wclimit)
 
     @property
+    def is_hurried(self) -> bool:
+        """Whether to wait for better nodes might cost it its run."""
+        return bool(self.job.end_date) or "NOQUEUE" in self.job.flags
+
+    @property
     def end(self) -> int:
         """When a started job reaches its limit."""
         assert self.run

@@ -23,6 +23,7 @@ from wikibridge.scheduler.state.stored import Overrides
     QUEUE_CLASS,
     QUOTAS,
     GRES,
+    HURRIED,
     WCLIMIT,
     DURATION,
     PROCS,
@@ -31,7 +32,7 @@ from wikibridge.scheduler.state.stored import Overrides
     DISK,
     SWAP,
     WIDTH,
-) = range(20)
+) = range(21)
 
 
 def row_of(
@@ -50,7 +51,7 @@ def row_of(
         *(bypass, -1 if system is None else system, relative - record.job.nice),
         *(context.profile.number, context.profile.user_number, context.class_number),
         *(hash(record.job.quotas), hash(shape.gres) if shape.gres else 0),
-        *(record.wclimit, record.duration),
+        *(record.is_hurried, record.wclimit, record.duration),
         *shape.totals,
     )
 

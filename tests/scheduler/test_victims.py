@@ -184,6 +184,26 @@ def test_a_preemptor_clears_the_type_that_its_limit_allows_though_another_is_idl
     assert bench.starts() == {"p": {"v100": 1}, "a": {"a100": 1}}
 
 
+def test_a_preemptor_whose_starts_have_failed_keeps_no_other_from_preempting():
+    waiting = [urgent(name, 4, waited=60 - place) for place, name in enumerate("pqr")]
+    bench = Bench(POLICY + "RESERVATIONPOLICY NEVER", nodes(1), [victim("a", "n1", 4), *waiting])
+    bench.cluster.store_overrides(bench.cluster.jobs["p"], deferrals=1)
+    assert evicted(bench.step()) == {"a"}
+    assert list(bench.starts()) == ["q"]
+
+
+def test_a_preemptor_that_holds_out_for_switches_says_so_and_keeps_no_other_from_preempting():
+    names = ("x1", "x2", "y1")
+    machines = [Node(name, procs=4, features=frozenset({f"switch-{name[0]}"})) for name in names]
+    running = [victim("a", "x1", 4), victim("b", "y1", 4), victim("safe", "x2", 4, user="zoe")]
+    first = urgent("p", 8, waited=60, switches=1, switch_wait=HOUR)
+    others = [urgent(name, 8, switches=1) for name in "qr"]
+    bench = Bench(POLICY + "RESERVATIONPOLICY NEVER", machines, [*running, first, *others])
+    assert "it preempts nobody, since it holds out for fewer switches" in bench.reason("p").text
+    assert evicted(bench.step()) == {"a", "b"}
+    assert list(bench.starts()) == ["q"]
+
+
 OWNED = """QOSCFG[low] QFLAGS=PREEMPTEE\nUSERCFG[alice] QDEF=low\nUSERCFG[olga] QDEF=low
 SRCFG[lab] HOSTLIST=n1 USERLIST=olga,alice,zoe OWNER=USER:olga FLAGS=OWNERPREEMPT """
 

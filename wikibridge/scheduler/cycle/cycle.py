@@ -207,7 +207,11 @@ class Cycle:
     def _drop_alike(self, record: JobRecord, pruner: Pruner, duration: int, wclimit: int) -> None:
         """Drop the jobs that would fail as this one has, if they are at least as long."""
         job, limits = record.job, record.profile.limits
-        if self._policy.plugins.choose_nodes or job.end_date:
+        if (
+            self._policy.plugins.choose_nodes
+            or job.end_date
+            or record in self.preemptions.own_fault
+        ):
             return
         if job.quotas and any(self._planner.quotas.changes(job.quotas)):
             return

@@ -17,6 +17,7 @@ from wikibridge.scheduler.cycle.victims import Victims
 from wikibridge.scheduler.lifecycle.enforcement import ASK_AGAIN_AFTER
 from wikibridge.scheduler.planner.planner import Booking
 from wikibridge.scheduler.policy.policy import Policy
+from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state.jobs import JobRecord
 
 _CLAIM_LASTS = 10 * ASK_AGAIN_AFTER
@@ -38,9 +39,13 @@ class Preemptions:
         self.claims: dict[JobRecord, Claim] = {}
         self.in_vain: dict[JobRecord, str] = {}
         """The preemptors that were tried and got no place, each with the cause."""
+        self.own_fault: set[JobRecord] = set()
+        """Those of them whose failure says nothing about others that ask for the same."""
         self._chosen_by: dict[int, JobRecord] = {}
         """This cycle's victims, and for whom each goes."""
         self._tries, self._retries = 0, _RETRIES_PER_CYCLE
+        self._held_out: Refusal | None = None
+        """From the last place that was sought in vain."""
 
     @cached_property
     def _victims(self) -> Victims:
@@ -56,6 +61,7 @@ class Preemptions:
         attempt = placer.attempt(record, now, self._victims.vacancy(gone), late=ASK_AGAIN_AFTER)
         attempt.only = attempt.only if attempt.short_of_quota else only
         if not (allocation := self._rules.place(attempt, False, placer.place, attempt.level)):
+            self._held_out = attempt.held_out
             return None
         pieces = record.shape.pieces(allocation, placer.table, now, attempt.level)
         return record.booking(now, now + record.wclimit, pieces)
@@ -107,7 +113,7 @@ class Preemptions:
             return _NO_VICTIM
         if 0 < record.job.end_date < self._cluster.now + ASK_AGAIN_AFTER + record.wclimit:
             return "its end date leaves victims no time to go"
-        gone = self._gone()
+        gone, self._held_out = self._gone(), None
 
         def place(victims: Ints) -> Booking | None:
             also = gone.copy()
@@ -122,6 +128,7 @@ class Preemptions:
             overrides = self._cluster.overrides_of(record)
             # Its start would fail again, and each try would cost more jobs their work.
             if overrides.deferrals or overrides.refusals >= _MOST_FAILED_STARTS:
+                self.own_fault.add(record)
                 return "its own starts have failed"
             candidates = (self._victims.open_to(record, priority) & ~gone).nonzero()[0]
             victims = self._victims.cheapest(candidates, enough)
@@ -135,6 +142,9 @@ class Preemptions:
         """Why the jobs that could make way are not enough."""
         if self._cluster.placer.attempt(record, self._cluster.now).short_of_quota:
             return "preemption frees only what is on nodes"
+        if self._held_out:
+            self.own_fault.add(record)
+            return "it holds out for fewer switches than its victims would leave it"
         allowed, any_priority = (self._victims.open_to(record, p) for p in (priority, np.inf))
         if not any_priority.any():
             return _NO_VICTIM

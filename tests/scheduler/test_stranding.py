@@ -4,9 +4,10 @@ import random
 from itertools import combinations
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.bench import HOUR, Bench, job
-from wikibridge.model import Layout, Node, Request
+from wikibridge.model import Layout, Node, NodeState, Request
 
 POLICIES = (
     *("FIRSTAVAILABLE", "LASTAVAILABLE", "MINRESOURCE", "CPULOAD", "PRIORITY"),
@@ -181,6 +182,30 @@ def test_it_starts_as_soon_as_one_switch_has_room():
     assert bench.reservations() == {"asks": HOUR}
     bench.finish("r0n0")
     assert switches(bench.starts()["asks"]) == {"r0"}
+
+
+@pytest.mark.parametrize(
+    ("policy", "asks"),
+    [
+        ("", {"tasks": 9}),
+        ("", {"tasks": 3, "nodes": 3}),
+        ("", {"tasks": 9, "layout": Layout()}),
+        ("", {"tasks": 17, "switches": 2}),
+        ("", {"tasks": 2, "hosts": (("r0n0", 1), ("r1n0", 1))}),
+        ("SRCFG[kept] HOSTLIST=r0n0,r1n0,r2n0 PERIOD=INFINITY", {"tasks": 8}),
+    ],
+)
+def test_it_does_not_hold_out_for_switches_that_could_never_hold_it(policy, asks):
+    bench = Bench(policy, racks(2, 2, 2), [job("a", switch_wait=HOUR, **{"switches": 1} | asks)])
+    assert list(bench.starts()) == ["a"]
+
+
+@pytest.mark.parametrize("policy", ["", "NODECFG[r0n0] PARTITION=p\nNODECFG[r0n1] PARTITION=p"])
+def test_it_holds_out_for_a_switch_that_has_a_node_down(policy):
+    first, *others = racks(2, 1, 1)
+    cluster = [replace(first, state=NodeState.DOWN), *others]
+    bench = Bench(policy, cluster, [job("a", 8, switches=1, switch_wait=HOUR)])
+    assert bench.reservations() == {"a": HOUR}
 
 
 def test_it_keeps_no_job_like_it_waiting():

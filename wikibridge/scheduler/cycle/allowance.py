@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from wikibridge.model.gres import family_of
-from wikibridge.scheduler.arrays import FOREVER, Ints, Mask
+from wikibridge.scheduler.arrays import Ints, Mask
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.placement.placer import Attempt
 from wikibridge.scheduler.policy.accounting import gres_columns, units_asked
@@ -85,9 +85,9 @@ class Allowance:
 
     def would_do(self) -> bool:
         """Whether the job could be placed within it, if every node that is up were free."""
-        placer, record = self._cluster.placer, self._record
-        level = placer.planner.lasting(record.wclimit, record.context.access)
-        return self.place(Attempt(record, FOREVER, level), placer.place_anywhere, level) is not None
+        placer = self._cluster.placer
+        idle = placer.on_idle_nodes(self._record)
+        return self.place(idle, placer.place_anywhere, idle.level) is not None
 
     def _nodes_within(self, cap: Cap, attempt: Attempt) -> Mask:
         """The nodes that add nothing to the limit, and the roomiest others that it still allows."""

@@ -1,6 +1,8 @@
 """Moves a job that has been placed to nodes under fewer switches, where such nodes have room."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +11,8 @@ from wikibridge.scheduler.arrays import Mask
 from wikibridge.scheduler.placement.stranding import Scarce, stranded_by
 from wikibridge.scheduler.placement.switches import Switches, holding_out
 from wikibridge.scheduler.placement.zones import Zone
-from wikibridge.scheduler.state.requests import Allocation
+from wikibridge.scheduler.state.jobs import JobRecord
+from wikibridge.scheduler.state.requests import Allocation, Match
 
 if TYPE_CHECKING:
     from wikibridge.scheduler.placement.placer import Attempt, Placer
@@ -41,22 +44,43 @@ def compacted(
     if 0 < record.job.switches < under:
         if fewer := _within(placer, attempt, zone, zone.nodes, under - 1):
             allocation, under = fewer, switches.under(fewer)
-        if refusal := holding_out(record.job, record.first_seen, under, attempt.start):
+        refusal = holding_out(record.job, record.first_seen, under, attempt.start)
+        if refusal and _ever_under_its_switches(placer, record):
             attempt.vetoed, attempt.held_out = True, refusal
             return None
     return allocation
+
+
+def _ever_under_its_switches(placer: "Placer", record: JobRecord) -> bool:
+    """Whether as few switches as it asks for would hold it, if their nodes were all up and idle."""
+    idle, most = placer.on_idle_nodes(record), record.job.switches
+    return any(
+        next(_choices(placer, idle, partial(_suited_in, placer, zone), most), None) is not None
+        for zone in placer.lasting_zones(record)
+    )
+
+
+def _suited_in(placer: "Placer", zone: Zone, match: Match) -> Mask:
+    return zone.nodes & placer.suited(match)
+
+
+def _choices(
+    placer: "Placer", attempt: "Attempt", open_to: Callable[[Match], Mask], most: int
+) -> Iterator[Mask]:
+    """As `Switches.choices`, where each request may use the nodes that are `open_to` it."""
+    needs, every = attempt.record.shape.needs, np.arange(len(placer.table.nodes))
+    rooms = [placer.room(attempt, need, every) * open_to(need.match) for need in needs]
+    named = [node for need in needs for node in placer.hosts(need) if node >= 0]
+    requests = [need.request for need in needs]
+    return placer.table.derived(Switches).choices(requests, rooms, named, most)
 
 
 def _within(
     placer: "Placer", attempt: "Attempt", zone: Zone, pool: Mask, most: int
 ) -> Allocation | None:
     """Place the job on nodes of the pool, under the fewest switches up to `most`."""
-    needs, every = attempt.record.shape.needs, np.arange(len(pool))
     pool = pool & zone.nodes if attempt.only is None else pool & zone.nodes & attempt.only
-    rooms = [placer.room(attempt, n, every) * (pool & placer.matching(n.match)) for n in needs]
-    named = [node for need in needs for node in placer.hosts(need) if node >= 0]
-    requests = [need.request for need in needs]
-    for nodes in placer.table.derived(Switches).choices(requests, rooms, named, most):
+    for nodes in _choices(placer, attempt, lambda match: pool & placer.matching(match), most):
         narrower = replace(attempt, only=nodes & pool, obstacles=None)
         if allocation := placer.allocate(narrower, zone):
             return allocation

@@ -158,6 +158,10 @@ class Placer:
         level = planner.available(start, end, record.context.access, vacancy, limit)
         return Attempt(record, start, level, late=late)
 
+    def on_idle_nodes(self, record: JobRecord) -> Attempt:
+        """A try as if no job ran, beside the reservations that this one can never get past."""
+        return Attempt(record, FOREVER, self.planner.lasting(record.wclimit, record.context.access))
+
     def place(self, attempt: Attempt, closed: Container[str] = ()) -> Allocation | None:
         """Place the job in the first zone that has room, outside the closed partitions."""
         if (prefer := attempt.record.job.prefer) and attempt.start <= self.planner.now:

@@ -76,6 +76,27 @@ def test_how_a_table_was_saved_makes_no_difference(simulator, save):
     assert read(simulator, simulator.write("jobs", save(text))) == expected
 
 
+def test_delimiters_in_several_columns_of_free_text_are_put_back(simulator):
+    header = "Constraints|JobID|JobName|Submit|Start|End|SubmitLine|Timelimit|AllocCPUS|User"
+    rows = (
+        f"intel|amd|1|wrap|{TIMES}|sbatch -C intel|amd|01:00:00|4|u1",
+        f"|2|a|b|{TIMES}|sbatch --wrap ls | sort | wc|UNLIMITED|8|u2",
+        f"|3|wrap|{TIMES}|sbatch|01:00:00|2|u3",
+    )
+    found = read(simulator, simulator.write("jobs", header, *rows))
+    assert {name: job[1:3] for name, job in found.items()} == {
+        "1": ("u1", "4"),
+        "2": ("u2", "8"),
+        "3": ("u3", "2"),
+    }
+
+
+def test_a_row_that_could_be_read_in_two_ways_is_not_guessed(simulator):
+    header = "JobID|Submit|Start|End|Timelimit|AllocCPUS|Constraints|User|JobName"
+    rows = (f"1|{TIMES}|01:00:00|4|intel|amd|u1|wrap", f"2|{TIMES}|01:00:00|4||u1|wrap")
+    assert list(read(simulator, simulator.write("jobs", header, *rows))) == ["2"]
+
+
 def test_odd_rows_are_counted_by_cause(simulator):
     rows = [
         f"1|u|p|TIMEOUT|{TIMES}|09:00|1|",

@@ -2,9 +2,12 @@
 
 import csv
 import re
+from bisect import bisect
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from itertools import chain, islice
+from itertools import chain, combinations_with_replacement, islice
+from math import comb
+from operator import itemgetter
 
 import msgspec
 from msgspec import Raw, Struct
@@ -29,12 +32,24 @@ _NEEDED = (
     ("AllocCPUS", "NCPUS", "AllocTRES", "ReqCPUS", "ReqTRES"),
 )
 _KNOWN = {name.lower() for name in (*FORMAT.split(","), *chain(*_NEEDED), "JobName", "ExitCode")}
-_FREE_TEXT = ("jobname", "comment", "constraints", "submitline", "workdir")
+_FREE_TEXT = (
+    *("jobname", "constraints", "submitline", "workdir", "extra"),
+    *("comment", "admincomment", "systemcomment"),
+)
+_MOST_READINGS = 1000
 _NO_TIME = ("", "unknown", "none")
 _NO_LIMIT = ("", "unlimited", "partition_limit", "invalid", "infinite")
 _DURATION = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d\d)(?:\.\d+)?")
 _AMOUNT = re.compile(r"(\d+(?:\.\d+)?)([KMGTP]?)([cn]?)")
 _RULE = re.compile(r"-+( +-+)+")
+_TIME = re.compile(r"(?i)\d{4}-.+|\d{9,10}|unknown|none|")
+_FORMS = {
+    **dict.fromkeys(("submit", "eligible", "start", "end"), _TIME),
+    **dict.fromkeys(("jobid", "jobidraw", "alloccpus", "ncpus", "uid"), re.compile(r"\d.*")),
+    "elapsed": _DURATION,
+    "timelimit": re.compile("(?i)" + "|".join((_DURATION.pattern, *_NO_LIMIT))),
+}
+"""By these a row shows that its cells are under their own headings."""
 _LONGEST_LIMIT = 2**32 - 3
 """Minutes. Above it are Slurm's marks for no limit and for no value."""
 
@@ -77,19 +92,33 @@ def _add_rows(workload: Workload, rows: Iterator[list[str]]) -> None:
     lacking = [any_of[0] for any_of in _NEEDED if not {*map(str.lower, any_of)} & {*names}]
     if lacking:
         raise TraceError(f"{workload.name}: no column {', '.join(lacking)}; run: {COMMAND}")
-    free = next((names.index(name) for name in _FREE_TEXT if name in names), None)
     for cells in rows:
         if cells == header or not any(cells) or cells[0].lstrip().startswith("#"):
             continue
-        # sacct does not quote a delimiter in a job's name.
-        if free is not None and (surplus := len(cells) - len(names)) > 0:
-            del cells[free : free + surplus]
         try:
-            if len(cells) != len(names):
-                raise ValueError(f"{len(cells)} fields under {len(names)} headings")
-            _add_row(workload, dict(zip(names, map(str.strip, cells), strict=True)))
+            whole = cells if len(cells) == len(names) else _realigned(cells, names)
+            _add_row(workload, dict(zip(names, map(str.strip, whole), strict=True)))
         except (ValueError, OverflowError) as error:
             workload.reject(error)
+
+
+def _realigned(cells: list[str], names: list[str]) -> list[str]:
+    """sacct does not quote a delimiter in free text, as in the constraint `intel|amd`.
+
+    Raises ValueError unless all the ways to put the surplus there that make sense are alike.
+    """
+    free = [place for place, name in enumerate(names) if name in _FREE_TEXT]
+    forms = [(place, _FORMS[name]) for place, name in enumerate(names) if name in _FORMS]
+    used = itemgetter(*(p for p, name in enumerate(names) if name in _KNOWN and p not in free))
+    readings, surplus = {}, len(cells) - len(names)
+    if free and surplus > 0 and comb(surplus + len(free) - 1, surplus) <= _MOST_READINGS:
+        for cuts in combinations_with_replacement(free, surplus):
+            if all(form.fullmatch(cells[p + bisect(cuts, p)].strip()) for p, form in forms):
+                reading = [cells[place + bisect(cuts, place)] for place in range(len(names))]
+                readings[used(reading)] = reading
+    if len(readings) != 1:
+        raise ValueError(f"{len(cells)} fields under {len(names)} headings")
+    return readings.popitem()[1]
 
 
 def _add_row(workload: Workload, row: Row) -> None:

@@ -1,7 +1,7 @@
 """QUEUEPOLICY RECOMMENDED: jobs that are likely to be small go first, until others have aged.
 
 The prediction only orders the queue. Limits and reservations are planned on wallclock limits.
-docs/simulator.md has the formula, how its constants were found, and its measured effect.
+docs/recommended-policy.md has the formula and how its constants were found.
 """
 
 from copy import deepcopy

@@ -286,6 +286,15 @@ def test_with_little_effort_the_answer_is_rough_and_says_so_until_others_have_pl
     assert (played.start, "rough" in played.basis) == (NOON + 600 * HOUR, False)
 
 
+@pytest.mark.parametrize(("user", "runs"), [("alice", 600), ("zoe", HOUR - 1)])
+def test_a_rough_likely_start_goes_by_the_users_who_are_in_the_queue(no_plays, user, runs):
+    bench = with_history()
+    bench.report(nodes=nodes(2), jobs=[job("long", 4, user="zoe", on={"n2": 4}, ran=HOUR - 1)])
+    bench.finish("long")
+    bench.report(jobs=[job(f"j{n}", 4, user=user) for n in range(400)])
+    assert bench.forecast("j399").likely.start - NOON == pytest.approx(200 * runs, rel=0.1)
+
+
 def test_the_last_job_gets_a_start_however_little_time_there_is():
     bench = Bench("", nodes(1), [BUSY, *(job(f"j{n}", 4) for n in range(2000))])
     effort = Effort(seconds=1, clock=itertools.count().__next__)

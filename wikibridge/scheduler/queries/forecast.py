@@ -134,6 +134,10 @@ class Forecast:
     def _futures(self) -> Futures:
         return Futures(self.cluster, self.now)
 
+    @cached_property
+    def _pace(self) -> float:
+        return self._futures.pace([*self.cluster.started.values(), *self._ordered])
+
     def covers(self, record: JobRecord) -> bool:
         """False for a job that has arrived, or been released, since."""
         if record.job.id in self._played or record.job.id in self._turns.starts:
@@ -256,7 +260,7 @@ class Forecast:
                     not_by = max(not_by, play.reached)
         rough = len(starts) < FUTURES
         basis = f"{'roughly, from' if rough else 'from'} the last {known:,} finished jobs"
-        starts = starts or [max(ready + int((on_limits - ready) * self._futures.pace), not_by)]
+        starts = starts or [max(ready + int((on_limits - ready) * self._pace), not_by)]
         middle, low, high = _spread([start - ready for start in starts])
         high = max(ready + high, not_by)
         # Where no future is later than the start on limits, nothing suggests that one could be.

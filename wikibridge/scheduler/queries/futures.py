@@ -1,9 +1,8 @@
 """Futures that the cluster's history makes plausible: how long jobs run, and which arrive."""
 
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator, Sequence
-from functools import cached_property
 from itertools import count
 from operator import attrgetter
 
@@ -15,6 +14,8 @@ from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.policy.run_times import Likeness, RunTimes
 from wikibridge.scheduler.queries.replica import Present
 from wikibridge.scheduler.state.endings import REQUEUED
+from wikibridge.scheduler.state.jobs import JobRecord
+from wikibridge.scheduler.state.stored import FinishedJob
 
 FUTURES = 9
 """One more like them would fall between the first and the last of nine 80% of the time."""
@@ -27,7 +28,7 @@ _FRESH, _LEAST_BATCH = 600, 5
 _STILL_TO_COME = (0, 1, 0, 2, 0, 0.5, 4, 1, 8)
 """In each future, the rest of such a batch, as a multiple of what has come so far."""
 _DAY = 86400
-_PACE_FROM = 5000
+_PACE_FROM, _PACE_SAMPLE = 5000, 1000
 
 
 class Futures:
@@ -117,9 +118,20 @@ class Futures:
                 )
                 yield job, max(min(run.end - run.start, run.wclimit), 1)
 
-    @cached_property
-    def pace(self) -> float:
-        """The part of their limits that the last jobs used."""
-        runs = self._runs[-_PACE_FROM:]
-        used = sum(run.procs * (run.end - run.start) for run in runs)
-        return min(used / max(sum(run.procs * run.wclimit for run in runs), 1), 1)
+    def pace(self, jobs: Sequence[JobRecord]) -> float:
+        """The part of their limits that these jobs will use, going by their users' last runs."""
+        runs, by_user = self._runs[-_PACE_FROM:], defaultdict[str, list[FinishedJob]](list)
+        for run in runs:
+            by_user[run.user].append(run)
+        work = Counter[str]()
+        for record in jobs[:: len(jobs) // _PACE_SAMPLE + 1]:
+            work[record.job.user] += record.shape.procs * record.wclimit
+        anyone = _part_used(runs)
+        own = {user: _part_used(by_user[user][-_LIKENESS.runs :]) for user in work.keys() & by_user}
+        used = sum(amount * own.get(user, anyone) for user, amount in work.items())
+        return used / work.total() if work.total() else anyone
+
+
+def _part_used(runs: Sequence[FinishedJob]) -> float:
+    used = sum(run.procs * (run.end - run.start) for run in runs)
+    return min(used / max(sum(run.procs * run.wclimit for run in runs), 1), 1)

@@ -28,6 +28,15 @@ def test_the_policy_that_the_site_ran_is_found_closest(simulator):
     assert "do not rely" in simulator.json(trace)["findings"][-1]
 
 
+def test_a_simulation_in_which_many_jobs_never_ran_is_no_fair_guide(simulator):
+    jobs = [(n * 100, 10, 1 if n < 2 else 4) for n in range(5)]
+    trace = simulator.write("log.swf", with_waits(swf(4, jobs), [1] * 5))
+    config = simulator.write("maui.cfg", "USERCFG[DEFAULT] MAXPROC=2")
+    assert "it ran only 40% of the jobs" in simulator.json(trace, "--config", config)["findings"][0]
+    both = simulator.json(trace, "--config", config, "--policy", "easy")
+    assert both["closest"]["policy"] == "easy"
+
+
 def test_every_user_who_loses_is_in_the_report(simulator):
     jobs = [(0, 9000, 1, 9000, f"long{n}") for n in range(12)] + [(0, 10, 1, 10, "quick")]
     trace = simulator.write("log.swf", swf(1, jobs))

@@ -12,6 +12,8 @@ RECOMMENDED = "recommended"
 _NOISE = 1.1
 """A few percent more load moves a log's slowdown by about this much."""
 _NEAR, _FAR = 1.25, 2
+_MOST = 0.9
+"""With a smaller share of the recorded jobs run, the simulated queue is not the site's."""
 _SLACK = 60
 """Seconds added to both of two mean waits, so that 2 s against 0 s is no great difference."""
 
@@ -23,6 +25,8 @@ class Fit(Struct, frozen=True):
     mean_wait_s: float
     recorded_mean_wait_s: float
     median_job_error_s: int
+    share_run: float
+    """Of the jobs that really ran."""
 
     @property
     def factor(self) -> float:
@@ -56,10 +60,9 @@ def closest(recorded: Result, results: Sequence[Result]) -> Fit | None:
                 each.ran.wait[both[np.flatnonzero(each.ends)]] for each in (recorded, result)
             )
             means = (round(float(waits.mean()), 2) for waits in (ours, real))
-            fits.append(
-                Fit(result.name, next(means), next(means), int(np.median(abs(ours - real))))
-            )
-    return min(fits, key=lambda fit: fit.factor, default=None)
+            error, share = int(np.median(abs(ours - real))), len(real) / len(recorded.ran.wait)
+            fits.append(Fit(result.name, next(means), next(means), error, round(share, 4)))
+    return min(fits, key=lambda fit: (fit.share_run < _MOST, fit.factor), default=None)
 
 
 def baseline_of(results: Sequence[Result]) -> Result:
@@ -122,7 +125,9 @@ def _verdict(baseline: Result, result: Result, effect: Effect) -> str:
 
 
 def _trust(fit: Fit) -> str:
-    if fit.factor <= _NEAR:
+    if fit.share_run < _MOST:
+        advice = f"But it ran only {fit.share_run:.0%} of the jobs, so do not rely on these waits."
+    elif fit.factor <= _NEAR:
         advice = "That is near, so the simulation is a fair guide to this site."
     else:
         advice = "Trust the direction of a change more than its size"

@@ -2,6 +2,7 @@
 
 import os
 import random
+from itertools import permutations
 
 import pytest
 from msgspec.structs import replace
@@ -216,6 +217,39 @@ def test_a_job_that_its_limits_allow_on_no_nodes_holds_nobody_back(policy, asks)
     assert list(bench.starts()) == ["next"]
 
 
+def test_such_a_job_keeps_no_room_under_a_limit_while_others_run():
+    machines = [replace(node, memory=1000) for node in TYPED]
+    policy = "ENABLEMULTIREQJOBS TRUE\nUSERCFG[alice] MAXNODE=1\nGROUPCFG[users] MAXPROC=2"
+    stuck = job("stuck", waited=2 * DAY, requests=(Request(memory=800), Request(memory=700)))
+    others = [job("r", 1, 10 * HOUR, user="zoe", on={"v100": 1}), job("next", 1, DAY, user="bob")]
+    assert list(Bench(policy, machines, [stuck, *others]).starts()) == ["next"]
+
+
+def test_nor_does_it_block_the_queue_while_its_forbidden_nodes_are_busy():
+    machines = [replace(node, features=frozenset({node.name})) for node in TYPED]
+    stuck = job("stuck", waited=60, gres=GPU, layout=Layout(), features=(frozenset({"a100"}),))
+    others = [job("r", 8, user="zoe", on={"a100": 8}), job("next", user="bob")]
+    bench = Bench(f"{NO_A100}BACKFILLPOLICY NONE", machines, [stuck, *others])
+    assert list(bench.starts()) == ["next"]
+
+
+@pytest.mark.parametrize("policy", ["", "QUEUEPOLICY RECOMMENDED"])
+@pytest.mark.parametrize("a100s", [(4,), (2, 4), (1, 4), (1, 3, 1)])
+def test_a_job_takes_what_its_limit_allows_of_one_type_and_the_rest_of_another(policy, a100s):
+    machines = [Node(f"a{i}", procs=8, gres=(("gpu:a100", n),)) for i, n in enumerate(a100s)]
+    machines.append(Node("v", procs=8, gres=(("gpu:v100", 2),)))
+    policy += "\nUSERCFG[alice] MAXGRES=gpu:a100:2"
+    for order in permutations(machines):
+        tasks = Bench(policy, list(order), [job("j", 4, gres=GPU)]).starts()["j"]
+        assert (tasks["v"], sum(tasks.values())) == (2, 4)
+
+
+def test_a_limit_on_a_type_is_kept_by_a_later_request_too():
+    policy, asks = f"{NO_A100}ENABLEMULTIREQJOBS TRUE", (Request(), Request(gres=GPU))
+    for order in permutations(TYPED):
+        assert "v100" in Bench(policy, list(order), [job("j", requests=asks)]).starts()["j"]
+
+
 def test_a_job_at_its_maxnode_reserves_no_type_that_is_forbidden():
     running = [job("own", on={"n1": 1}), job("a", 8, user="zoe", on={"a100": 8})]
     running.append(job("v", 8, 5 * HOUR, user="zoe", on={"v100": 8}))
@@ -233,6 +267,7 @@ def test_a_job_that_holds_out_on_the_type_that_it_may_have_keeps_no_other_waitin
     asks = {"tasks": 2, "gres": GPU, "switches": 1}
     jobs = [job("r", 4, user="zoe", on={"x1": 4}), job("waits", switch_wait=DAY, waited=9, **asks)]
     bench = Bench(f"{NO_A100}RESERVATIONPOLICY NEVER", [*apart, a100], [*jobs, job("j", **asks)])
+    assert bench.reason("waits").rule == "switches"
     assert list(bench.starts()) == ["j"]
 
 

@@ -191,6 +191,7 @@ def test_it_starts_as_soon_as_one_switch_has_room():
         ("", {"tasks": 3, "nodes": 3}),
         ("", {"tasks": 9, "layout": Layout()}),
         ("", {"tasks": 17, "switches": 2}),
+        ("ENABLEMULTIREQJOBS TRUE", {"requests": (Request(6), Request(6))}),
         ("", {"tasks": 2, "hosts": (("r0n0", 1), ("r1n0", 1))}),
         ("SRCFG[kept] HOSTLIST=r0n0,r1n0,r2n0 PERIOD=INFINITY", {"tasks": 8}),
     ],

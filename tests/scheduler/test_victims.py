@@ -204,6 +204,14 @@ def test_a_preemptor_that_holds_out_for_switches_says_so_and_keeps_no_other_from
     assert list(bench.starts()) == ["q"]
 
 
+def test_nor_does_it_keep_those_like_it_from_free_nodes():
+    names = ("x1", "x2", "y1")
+    machines = [Node(name, procs=4, features=frozenset({f"switch-{name[0]}"})) for name in names]
+    jobs = [victim("safe", "x2", 4, user="zoe"), *(urgent(name, 8, switches=1) for name in "qr")]
+    first = urgent("p", 8, waited=60, switches=1, switch_wait=HOUR)
+    assert list(Bench(POLICY + "BACKFILLPOLICY NONE", machines, [first, *jobs]).starts()) == ["q"]
+
+
 OWNED = """QOSCFG[low] QFLAGS=PREEMPTEE\nUSERCFG[alice] QDEF=low\nUSERCFG[olga] QDEF=low
 SRCFG[lab] HOSTLIST=n1 USERLIST=olga,alice,zoe OWNER=USER:olga FLAGS=OWNERPREEMPT """
 

@@ -6,13 +6,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from wikibridge.model.gres import family_of
+from wikibridge.model.gres import common_name, family_of
 from wikibridge.scheduler.arrays import Ints, Mask
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.placement.placer import Attempt
 from wikibridge.scheduler.policy.accounting import gres_columns, units_asked
 from wikibridge.scheduler.state.jobs import JobRecord
-from wikibridge.scheduler.state.requests import Allocation
+from wikibridge.scheduler.state.requests import Allocation, most_on_a_node
 from wikibridge.scheduler.state.usage import Cap
 
 Place: TypeAlias = Callable[[Attempt], Allocation | None]
@@ -33,12 +33,12 @@ class Allowance:
         self, cluster: Cluster, record: JobRecord, room: Callable[[Cap], float] | None = None
     ) -> None:
         """Without `room` it has the whole of each hard limit, as if no other job ran."""
-        self._cluster, self._record, self._alone = cluster, record, room is None
+        self._cluster, self._record, self.alone = cluster, record, room is None
         self.room = {cap: room(cap) if room else cap.hard for cap in caps_on_placement(record)}
 
     def _counted(self, cap: Cap) -> Collection[tuple[str, int]]:
         """The nodes that count against a MAXNODE already."""
-        return () if self._alone else self._cluster.accounting.meter(cap).nodes
+        return () if self.alone else self._cluster.accounting.meter(cap).nodes
 
     def excess(
         self, allocation: Allocation, cleared: Ints | None = None, start: int = 0
@@ -67,15 +67,15 @@ class Allowance:
             return allocation
         for zone in self._cluster.placer.zones(self._record):
             only = zone.nodes if attempt.only is None else zone.nodes & attempt.only
+            narrower = replace(attempt, only=only)
             excess: tuple[Cap, int] | None = first
             tried = set[Cap]()
             while excess and excess[0] not in tried:
                 tried.add(cap := excess[0])
-                only = only & self._nodes_within(cap, replace(attempt, only=only))
-                narrower = replace(attempt, only=only, obstacles=None)
+                narrower = self._within(cap, narrower)
                 if not (allocation := place(narrower)):
                     # A job that is merely holding out says nothing about others like it.
-                    attempt.held_out = narrower.held_out
+                    attempt.held_out = narrower.held_out or attempt.held_out
                     attempt.vetoed |= narrower.vetoed or narrower.held_out is not None
                     break
                 if not (excess := self.excess(allocation, cleared, attempt.start)):
@@ -89,18 +89,33 @@ class Allowance:
         idle = placer.on_idle_nodes(self._record)
         return self.place(idle, placer.place_anywhere, idle.level) is not None
 
-    def _nodes_within(self, cap: Cap, attempt: Attempt) -> Mask:
-        """The nodes that add nothing to the limit, and the roomiest others that it still allows."""
-        cluster, need = self._cluster, self._record.shape.needs[0]
+    def _within(self, cap: Cap, attempt: Attempt) -> Attempt:
+        """Keep the nodes that add nothing to the limit, and the roomiest others that it allows.
+
+        What that leaves of a MAXGRES may be taken from a part of one more node.
+        """
+        cluster, needs, family = self._cluster, self._record.shape.needs, family_of(cap.gres)
         if cap.gres:
             within: Mask = cluster.table.derived(gres_columns)[cap.gres] == 0
-            each, once = units_asked(need.request, family_of(cap.gres))
+            need = max(needs, key=lambda need: any(units_asked(need.request, family)))
+            each, once = units_asked(need.request, family)
         else:
             within = cluster.table.mask(n for name, n in self._counted(cap) if name == cluster.name)
-            each, once = 0, 1
+            need, each, once = needs[0], 0, 1
         others = (cluster.placer.suitable(self._record) & ~within).nonzero()[0]
         room = cluster.placer.room(attempt, need, others)
         order = (-room).argsort(kind="stable")
-        taken = (np.minimum(room.take(order), need.request.tasks) * each + once).cumsum()
-        within[others.take(order).compress(taken <= self.room[cap])] = True
-        return within
+        others = others.take(order)
+        costs = np.minimum(room.take(order), most_on_a_node(need.request)) * each + once
+        whole = costs <= self.room[cap]
+        whole &= (costs * whole).cumsum() <= self.room[cap]
+        within[others.compress(whole)] = True
+        level, left = attempt.level, self.room[cap] - costs.compress(whole).sum()
+        if each and left >= each + once and not whole.all():
+            level, node = level.copy(), others[whole.argmin()]
+            within[node] = True
+            for name, row in cluster.table.resources.items():
+                if name.startswith("gres:") and common_name(name.removeprefix("gres:")) == family:
+                    level[row, node] = min(level[row, node], int(left))
+        only = within if attempt.only is None else within & attempt.only
+        return replace(attempt, level=level, only=only, obstacles=None)

@@ -20,6 +20,7 @@ from wikibridge.scheduler.cycle.rules import Objection, Rules
 from wikibridge.scheduler.interfaces import Gap
 from wikibridge.scheduler.placement.patience import patient_jobs
 from wikibridge.scheduler.placement.placer import Attempt
+from wikibridge.scheduler.placement.switches import holds_out_until
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.policy.policy import Policy
 from wikibridge.scheduler.results import Decision, JobsFailedError, Refusal
@@ -202,7 +203,7 @@ class Cycle:
         if not (feasible := self._placer.feasible(record)):
             shortest = record.wclimit if self._placer.length_matters(record) else 0
             pruner.drop_like(record, record.shape.sizes.tasks, 0, shortest)
-        return feasible
+        return feasible and self.rules.allowed_somewhere(record)
 
     def _drop_alike(self, record: JobRecord, pruner: Pruner, duration: int, wclimit: int) -> None:
         """Drop the jobs that would fail as this one has, if they are at least as long."""
@@ -210,6 +211,7 @@ class Cycle:
         if (
             self._policy.plugins.choose_nodes
             or job.end_date
+            or holds_out_until(job, record.first_seen) > self.now
             or record in self.preemptions.own_fault
         ):
             return

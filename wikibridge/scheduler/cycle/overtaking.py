@@ -216,7 +216,8 @@ class Overtaking:
         if senior not in self._room:
             self._room[senior] = 0, {}
             shares, start = self._shares(senior, {}), self._cluster.now
-            if not self._cluster.placer.feasible(senior) or self._rules.beyond_limits(senior):
+            could = self._cluster.placer.feasible(senior) and self._rules.allowed_somewhere(senior)
+            if not could or self._rules.beyond_limits(senior):
                 return self._room[senior]
             for tally, share in shares.items():
                 most = share.limit - share.amount

@@ -143,7 +143,6 @@ class Preemptions:
         if self._cluster.placer.attempt(record, self._cluster.now).short_of_quota:
             return "preemption frees only what is on nodes"
         if self._held_out:
-            self.own_fault.add(record)
             return "it holds out for fewer switches than its victims would leave it"
         allowed, any_priority = (self._victims.open_to(record, p) for p in (priority, np.inf))
         if not any_priority.any():

@@ -21,7 +21,7 @@ from wikibridge.scheduler.policy.policy import Policy
 from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.queue import Jobs
-from wikibridge.scheduler.state.requests import Allocation
+from wikibridge.scheduler.state.requests import Allocation, most_on_a_node
 from wikibridge.scheduler.state.usage import JOB, NODE, PS, Cap
 
 _TOO_LATE = Refusal(
@@ -93,7 +93,7 @@ def _units(cluster: Cluster, request: Request, room: Ints, nodes: int, name: str
     """On at least that many nodes. Of a type, it takes only what other types cannot supply."""
     family, columns = family_of(name), cluster.table.derived(gres_columns)
     each, once = units_asked(request, family)
-    room = np.minimum(room, request.tasks_per_node or request.tasks - max(request.nodes - 1, 0))
+    room = np.minimum(room, most_on_a_node(request))
     alone = request.nodes == 1 and not request.more_nodes
     others = np.minimum(columns[family] - columns[name], room * each + once)
     others = np.sort(others.compress(room >= (request.tasks if alone else 1)))[::-1]
@@ -236,6 +236,18 @@ class Rules:
     def allowance(self, record: JobRecord, hard: bool) -> Allowance:
         return Allowance(self._cluster, record, lambda cap: self._room(cap, hard, record))
 
+    def allowed_somewhere(self, record: JobRecord) -> bool:
+        """Whether its hard limits would allow it on some nodes, if no other job ran."""
+        return not caps_on_placement(record) or self._suffices(
+            record, Allowance(self._cluster, record)
+        )
+
+    def _suffices(self, record: JobRecord, allowance: Allowance) -> bool:
+        key = (record.shape, record.context, record.wclimit, allowance.alone)
+        if (asked := (*key, *allowance.room.values())) not in self._would_do:
+            self._would_do[asked] = allowance.would_do()
+        return self._would_do[asked]
+
     def has_room(self, record: JobRecord, hard: bool) -> bool:
         """Whether its limits have room for it now on some nodes, which may be busy."""
         if not caps_on_placement(record):
@@ -244,10 +256,7 @@ class Rules:
         if any(least[cap.metric] > room for cap, room in allowance.room.items()):
             return False
         # That is only a bound, and a job that no nodes would suit must not stand in others' way.
-        key = (record.shape, record.context, record.wclimit, *allowance.room.values())
-        if key not in self._would_do:
-            self._would_do[key] = allowance.would_do()
-        return self._would_do[key]
+        return self._suffices(record, allowance)
 
     def place(
         self, attempt: Attempt, hard: bool, place: Place, cleared: Ints | None = None

@@ -11,6 +11,7 @@ from wikibridge.scheduler.arrays import Mask
 from wikibridge.scheduler.placement.stranding import Scarce, stranded_by
 from wikibridge.scheduler.placement.switches import Switches, holding_out
 from wikibridge.scheduler.placement.zones import Zone
+from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.requests import Allocation, Match
 
@@ -55,8 +56,10 @@ def _ever_under_its_switches(placer: "Placer", record: JobRecord) -> bool:
     """Whether as few switches as it asks for would hold it, if their nodes were all up and idle."""
     idle, most = placer.on_idle_nodes(record), record.job.switches
     return any(
-        next(_choices(placer, idle, partial(_suited_in, placer, zone), most), None) is not None
+        # Each request's room was counted as if the others took none.
+        idle.level[PROCS].compress(nodes & zone.nodes).sum() >= record.shape.procs
         for zone in placer.lasting_zones(record)
+        for nodes in _choices(placer, idle, partial(_suited_in, placer, zone), most)
     )
 
 

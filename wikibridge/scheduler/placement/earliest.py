@@ -13,7 +13,7 @@ from wikibridge.scheduler.placement.zones import Zone
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.planner import Booking
 from wikibridge.scheduler.state.jobs import JobRecord
-from wikibridge.scheduler.state.requests import Allocation, Need
+from wikibridge.scheduler.state.requests import Allocation, Need, most_on_a_node
 
 PlaceIn = Callable[[Attempt, Zone], Allocation | None]
 
@@ -115,4 +115,4 @@ def _useful_room(placer: Placer, need: Need) -> tuple[int, int | Ints]:
     if each := request.tasks_per_node:
         return request.tasks % each or each, each
     alone = request.nodes == 1 and not request.more_nodes and len(hosts) <= 1
-    return request.tasks if alone else 0, request.tasks - max(request.nodes - 1, 0)
+    return request.tasks if alone else 0, most_on_a_node(request)

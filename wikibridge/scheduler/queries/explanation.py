@@ -127,7 +127,7 @@ class Explainer:
         if not unreserved and (delay := self._delays_another(record)):
             return delay
         allocation, attempt = self.dry_run.find(record, hard=True)
-        if attempt.throttled:
+        if attempt.throttled and not attempt.held_out:
             cap, more = attempt.throttled
             refusal = cap.refusal(more, cluster.accounting.used(cap), cap.hard)
             if refusal.never:

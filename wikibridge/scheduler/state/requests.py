@@ -187,6 +187,11 @@ class Shape:
         return pieces
 
 
+def most_on_a_node(request: Request) -> int:
+    """The most of the request's tasks that one node could be given."""
+    return request.tasks_per_node or request.tasks - max(request.nodes - 1, 0)
+
+
 def _sizes(request: Request) -> tuple[Sizes, Request]:
     """Split a request into the numbers by which it only gets harder to place, and the rest."""
     least = {"memory": 0, "disk": 0}

@@ -305,3 +305,41 @@ def test_a_reason_names_a_typed_gpu_once():
     jobs = [job("full", 8, on={"a100": 8}), job("a", gres=gpus(1, "gpu:a100"))]
     text = Bench("", [A100, V100], jobs).reason("a").text
     assert "needs 1 processor and 1 of generic resource gpu:a100 on one node" in text
+
+
+@pytest.mark.parametrize("answers", [True, False])
+def test_gpus_count_in_fairshare_while_the_daemon_is_down(answers):
+    bench = Bench("FSPOLICY DEDICATEDPES", [A100], [job("a", node_gres=gpus(2))])
+    bench.starts()
+    bench.poll(100)
+    for _ in range(2):
+        bench.now += 500
+        bench.restart(answers)
+    assert usage(bench, "alice") == 4 * 1100
+
+
+def test_a_job_keeps_its_type_over_a_restart():
+    config = "FSPOLICY DEDICATEDPES\nGRESRATES gpu:a100:40 gpu:v100:4"
+    node = Node("g", procs=8, gres=(("gpu:a100", 2), ("gpu:v100", 2)))
+    bench = Bench(config, [node], [job("x", on={"g": 1}, user="bob", gres=gpus(2, "gpu:a100"))])
+    bench.report(jobs=[job("a", gres=gpus(2))])
+    bench.starts()
+    bench.finish("x")
+    bench.restart()
+    bench.poll(100)
+    assert usage(bench, "alice") == 8 * 100
+
+
+def test_a_running_jobs_equivalents_follow_the_clusters_gpus():
+    bench = Bench("FSPOLICY DEDICATEDPES", [A100], [job("a", on={"a100": 1}, gres=gpus(4))])
+    bench.report(nodes=[Node("more", procs=8, gres=gpus(12, "gpu:a100"))])
+    bench.poll(100)
+    assert usage(bench, "alice") == 4 * 100
+
+
+@pytest.mark.parametrize("given", ["gpu:2", "gpu:a100:2"])
+@pytest.mark.parametrize("total", [(), gpus(4)])
+def test_the_site_can_lower_the_count_of_typed_gpus(given, total):
+    node = Node("g", procs=8, gres=total + gpus(4, "gpu:a100"))
+    waiting = [job(f"j{number}", gres=gpus(1)) for number in range(4)]
+    assert len(Bench(f"NODECFG[g] GRES={given}", [node], waiting).starts()) == 2

@@ -65,7 +65,9 @@ def _apply_nodes(cluster: Cluster, report: Report) -> set[int]:
     table = cluster.table
     vocabulary, gone = table.vocabulary, set(report.gone_nodes)
     new = {n.name for n in report.nodes if n.name not in table.index or n.name in gone}
+    rates = table.gres_rates if table.has_gres else None
     changed, flipped = table.update(report.nodes, report.gone_nodes)
+    repriced = rates is not None and rates != table.gres_rates
     cluster.intake.outdated |= table.vocabulary != vocabulary
     if flipped:
         failed_starts.lift(cluster, [table.nodes[index].name for index in flipped])
@@ -78,9 +80,10 @@ def _apply_nodes(cluster: Cluster, report: Report) -> set[int]:
             down_since.setdefault(node.name, cluster.now)
         elif down_since:
             down_since.pop(node.name, None)
-    for record in cluster.started.values() if new else ():
+    for record in cluster.started.values() if new or repriced else ():
         assert record.run
-        if any(share.node in new for share in record.run.stored.placement):
+        on_new = any(share.node in new for share in record.run.stored.placement)
+        if on_new or (repriced and record.shape.gres):
             runs.amend(cluster, record)
     return set(changed)
 

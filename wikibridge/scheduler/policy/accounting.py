@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from copy import copy
 
 import numpy as np
+from msgspec.structs import replace
 
 from wikibridge.model import Request
 from wikibridge.model.gres import common_name
@@ -81,19 +82,30 @@ class Accounting:
         self.runs[run] = record
         self.procs += procs
         gres = self.gres_of(record, pieces)
+        equivalents = max(self.equivalents(record, gres), 0 if pieces else stored.equivalents)
+        if live and gres and (booked := self._named_gres(pieces)):
+            run.stored = replace(stored, gres=booked, equivalents=equivalents)
         if profile.limits.meters:
             asked = record.shape.totals
             # As in Maui, whole nodes count against MAXPROC once the job is seen to hold them.
             held = max(procs, asked.procs) if stored.confirmed else asked.procs
-            equivalents = self.equivalents(record, gres)
             sums = (1, held, asked.nodes, held * end, equivalents, end, asked.memory)
             limited = [gres.get(name, 0) for name in profile.limits.gres]
             run.counted = Use((*sums, *limited), self._manager, tuple(pieces))
         policy = self._fairshare.settings.policy
         if policy.startswith("DEDICATED") and live and not stored.suspended_since:
-            size = procs if policy == "DEDICATEDPS" else max(procs, self.equivalents(record, gres))
+            size = procs if policy == "DEDICATEDPS" else max(procs, equivalents)
             run.rate = size * self.usage_factor(record)
         self._count(record, run, 1, since)
+
+    def _named_gres(self, pieces: Pieces) -> tuple[tuple[str, str, int], ...]:
+        return tuple(
+            (self._table.nodes[node].name, name, amounts[row])
+            for name, row in self._table.resources.items()
+            if name.startswith("gres:")
+            for node, amounts in pieces.items()
+            if amounts.get(row)
+        )
 
     def _scale_limit(self, record: JobRecord, run: Run, pieces: Pieces) -> JobRecord:
         wclimit, duration = self._while_waiting[run] = record.wclimit, record.duration
@@ -183,7 +195,11 @@ class Accounting:
         table, index, last = self._table, self._table.index, len(record.shape.needs) - 1
         shares = [share for share in run.stored.placement if share.node in index]
         allocation = [(min(s.request, last), index[s.node], s.tasks, s.amounts) for s in shares]
-        pieces = record.shape.pieces(allocation, table)
+        earlier: Pieces = {}
+        for node, name, amount in run.stored.gres:
+            if node in index and name in table.resources:
+                earlier.setdefault(index[node], {})[table.resources[name]] = amount
+        pieces = record.shape.pieces(allocation, table, earlier=earlier)
         for share in shares:
             if share.procs or share.memory:
                 amounts = pieces[index[share.node]]

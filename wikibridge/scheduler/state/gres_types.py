@@ -32,6 +32,18 @@ def with_sole_types(counts: dict[str, int], table: NodeTable) -> dict[str, int]:
     return counts
 
 
+def keep_types(pieces: Pieces, rows: TypedRows, earlier: Pieces, free: Ints) -> None:
+    """Give what has no type the types that it had before, as far as they are still free."""
+    for node in earlier.keys() & pieces.keys():
+        amounts = pieces[node]
+        for family, types in rows:
+            for row in types:
+                untyped = amounts.get(family, 0) - sum(amounts.get(each, 0) for each in types)
+                left = min(earlier[node].get(row, 0), int(free[row, node])) - amounts.get(row, 0)
+                if (taken := min(untyped, left)) > 0:
+                    amounts[row] = amounts.get(row, 0) + taken
+
+
 def add_types(pieces: Pieces, rows: TypedRows, planner: Planner, start: int, free: Ints) -> None:
     """Give a type to whatever the pieces hold without one.
 

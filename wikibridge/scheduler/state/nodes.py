@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from wikibridge.config import Settings
 from wikibridge.config.parameters.nodes import NodeConfig, match_hosts
-from wikibridge.model import GPU_NAMES, Node, NodeState, with_totals
+from wikibridge.model import GPU_NAMES, Counts, Node, NodeState, with_totals
 from wikibridge.model.gres import common_name, family_of, worth
 from wikibridge.model.nodes import SWITCH
 from wikibridge.scheduler.arrays import PLENTY, Floats, Ints, Mask
@@ -52,6 +52,20 @@ def _free_totals(node: Node) -> dict[str, int]:
     free = dict(node.free_gres)
     unknown = {family_of(name) for name, _ in node.gres if name not in free}
     return {n: count for n, count in with_totals(node.free_gres).items() if n not in unknown} | free
+
+
+def _configured(reported: Counts, given: Counts) -> Counts:
+    """A total follows a type whose count the site replaces, and types stay within its total."""
+    counts, totals = dict(reported), {name: count for name, count in given if ":" not in name}
+    for name, count in given:
+        if ":" in name and name in counts and family_of(name) in counts:
+            counts[family_of(name)] += count - counts[name]
+    counts.update(given)
+    for name, count in counts.items():
+        if ":" in name and (family := family_of(name)) in totals:
+            counts[name] = min(count, totals[family])
+            totals[family] -= counts[name]
+    return tuple(counts.items())
 
 
 def _untyped(node: Node) -> list[str]:
@@ -152,7 +166,7 @@ class NodeTable:
                 node,
                 partition=config.partition or node.partition,
                 features=node.features.union(config.features, switches),
-                gres=tuple(dict(node.gres + config.gres).items()),
+                gres=_configured(node.gres, config.gres),
                 speed=config.speed or node.speed,
             )
         if node.gres and any(":" in name for name, _ in node.gres):
@@ -286,9 +300,13 @@ class NodeTable:
         made: T = self._memo[make]
         return made
 
+    @property
+    def gres_rates(self) -> Mapping[str, float]:
+        return self.derived(_gres_rates)
+
     def gres_equivalents(self, counts: Mapping[str, int]) -> float:
         """The processors that the dearest of these generic resources is worth."""
-        return max(worth(counts, self.derived(_gres_rates)).values(), default=0.0)
+        return max(worth(counts, self.gres_rates).values(), default=0.0)
 
     def size(self, resource: str) -> Floats:
         return self.column(resource, lambda node, _: getattr(node, resource))

@@ -17,7 +17,13 @@ from wikibridge.model.gres import common_name, family_of
 from wikibridge.scheduler.arrays import PLENTY, Ints, Mask
 from wikibridge.scheduler.planner.demand import PROCS, Demand
 from wikibridge.scheduler.planner.planner import Pieces
-from wikibridge.scheduler.state.gres_types import TypedRows, add_types, typed_rows, with_sole_types
+from wikibridge.scheduler.state.gres_types import (
+    TypedRows,
+    add_types,
+    keep_types,
+    typed_rows,
+    with_sole_types,
+)
 from wikibridge.scheduler.state.hosts import add_exclusion, is_divisible
 from wikibridge.scheduler.state.nodes import NodeTable
 
@@ -141,11 +147,17 @@ class Shape:
     typed: TypedRows = ()
 
     def pieces(
-        self, allocation: Allocation, table: NodeTable, start: int = 0, cleared: Ints | None = None
+        self,
+        allocation: Allocation,
+        table: NodeTable,
+        start: int = 0,
+        cleared: Ints | None = None,
+        earlier: Pieces | None = None,
     ) -> Pieces:
         """What the job takes from each node, if it starts now or at a later `start`.
 
         For a preemptor, `cleared` is what is free once its victims have left.
+        A started job keeps the types on which it was booked `earlier`.
         """
         if self.layout:
             pieces = self._laid_out(allocation, self.layout, table)
@@ -154,6 +166,7 @@ class Shape:
         if self.typed:
             planner = table.planner
             free = planner.free if cleared is None else cleared
+            keep_types(pieces, self.typed, earlier or {}, free)
             add_types(pieces, self.typed, planner, max(start, planner.now), free)
         return pieces
 

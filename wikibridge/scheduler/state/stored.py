@@ -66,6 +66,10 @@ class StoredRun(Struct, frozen=True, tag="Run", omit_defaults=True):
     """Added to the planned length of a job that has no limit."""
     refused_stop: str = ""
     """A way of preempting it that its manager has refused."""
+    gres: tuple[tuple[str, str, int], ...] = ()
+    """The node, planner's name and amount of each generic resource on which it is booked."""
+    equivalents: float = 0
+    """What it is worth with those. After a restart, it stands in until the nodes are reported."""
 
 
 class AdminReservation(Struct, frozen=True, tag=True, omit_defaults=True):

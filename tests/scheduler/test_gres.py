@@ -343,3 +343,11 @@ def test_the_site_can_lower_the_count_of_typed_gpus(given, total):
     node = Node("g", procs=8, gres=total + gpus(4, "gpu:a100"))
     waiting = [job(f"j{number}", gres=gpus(1)) for number in range(4)]
     assert len(Bench(f"NODECFG[g] GRES={given}", [node], waiting).starts()) == 2
+
+
+def test_a_job_that_ran_between_two_polls_counts_the_gpus_of_all_its_nodes():
+    machines = [Node(name, procs=8, gres=gpus(4)) for name in ("g1", "g2")]
+    bench = Bench("", machines, [job("a", 16, node_gres=gpus(4))])
+    bench.now += 100
+    bench.finish("a", start_time=bench.now - 99, placement=(Share("g1", 8), Share("g2", 8)))
+    assert [(each.gpus, each.nodes) for each in bench.store()] == [(8, 2)]

@@ -64,7 +64,7 @@ def adopt(
     record.run = run
     move(cluster, record, event)
     cluster.accounting.attach(record, run, counted_from, pieces)
-    _save(cluster, run)
+    _save(cluster, record, run)
     return run
 
 
@@ -73,7 +73,11 @@ def take_lien(cluster: Cluster, record: JobRecord) -> None:
         teller.lien(cluster.name, record.job.id, record.profile.account, lien_for(cluster, record))
 
 
-def _save(cluster: Cluster, run: Run) -> None:
+def _save(cluster: Cluster, record: JobRecord, run: Run) -> None:
+    accounting = cluster.accounting
+    if record.shape.gres and run.booking and (gres := accounting.named_gres(run.booking.pieces)):
+        equivalents = accounting.equivalents(record, accounting.gres_of(record))
+        run.stored = replace(run.stored, gres=gres, equivalents=equivalents)
     cluster.site.journal.records[f"run {cluster.name} {run.stored.job.id}"] = run.stored
 
 
@@ -84,7 +88,7 @@ def amend(cluster: Cluster, record: JobRecord, **changes: object) -> None:
     cluster.accounting.detach(record, run, cluster.now)
     run.stored = replace(run.stored, **changes)
     cluster.accounting.attach(record, run, cluster.now)
-    _save(cluster, run)
+    _save(cluster, record, run)
 
 
 def note_accepted(cluster: Cluster, record: JobRecord, run: Run) -> None:
@@ -162,7 +166,7 @@ def _follow(cluster: Cluster, record: JobRecord, run: Run, job: Job) -> bool:
         amend(cluster, record, placement=job.placement or before.placement, start=start)
     if _count_cpu_time(cluster, record, job.cpu_seconds - before.job.cpu_seconds):
         # Otherwise a restart would count it again.
-        _save(cluster, run)
+        _save(cluster, record, run)
     return moved
 
 
@@ -209,7 +213,8 @@ def close(cluster: Cluster, record: JobRecord, last: Job, state: str) -> Finishe
     end = min(last.completion_time or now, now)
     ran_unseen = max(job.queue_time, 1) <= last.start_time < last.completion_time
     if run is None and state != REQUEUED and ran_unseen:
-        run = Run(StoredRun(cluster.name, last, (), min(last.start_time, now), confirmed=True))
+        began = min(last.start_time, now)
+        run = Run(StoredRun(cluster.name, last, last.placement, began, confirmed=True))
         adopt(cluster, record, run, Event.SEEN_RUNNING, run.stored.start)
     start, charge, procs, nodes, backfilled = 0, 0.0, record.shape.procs, 0, False
     wclimit = record.wclimit

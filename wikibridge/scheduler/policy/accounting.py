@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from copy import copy
 
 import numpy as np
-from msgspec.structs import replace
 
 from wikibridge.model import Request
 from wikibridge.model.gres import common_name
@@ -83,8 +82,6 @@ class Accounting:
         self.procs += procs
         gres = self.gres_of(record, pieces)
         equivalents = max(self.equivalents(record, gres), 0 if pieces else stored.equivalents)
-        if live and gres and (booked := self._named_gres(pieces)):
-            run.stored = replace(stored, gres=booked, equivalents=equivalents)
         if profile.limits.meters:
             asked = record.shape.totals
             # As in Maui, whole nodes count against MAXPROC once the job is seen to hold them.
@@ -98,7 +95,8 @@ class Accounting:
             run.rate = size * self.usage_factor(record)
         self._count(record, run, 1, since)
 
-    def _named_gres(self, pieces: Pieces) -> tuple[tuple[str, str, int], ...]:
+    def named_gres(self, pieces: Pieces) -> tuple[tuple[str, str, int], ...]:
+        """As `StoredRun.gres`."""
         return tuple(
             (self._table.nodes[node].name, name, amounts[row])
             for name, row in self._table.resources.items()

@@ -125,3 +125,11 @@ def test_a_terminal_shows_progress_and_the_output_stays_json(simulator):
 def test_one_job_is_introduced_in_the_singular(simulator):
     trace = simulator.write("log.swf", swf(1, [(0, 100, 1, 100, 1)]))
     assert simulator.text(trace).startswith("1 job on 1 processor (1 record).")
+
+
+def test_the_plots_of_a_short_trial_count_in_seconds(simulator):
+    trace = simulator.write("log.swf", swf(8, [(0, 10, 8, 60, 1), (0, 10, 8, 60, 2)]))
+    _, mean, _, _, in_use, _ = charts.draw(simulate(trace, policies=["easy"]).results)
+    assert mean.title.endswith("in seconds")
+    assert [bar.label for bar in mean.bars] == ["5.0"]
+    assert len({tick.label for tick in in_use.x_ticks}) == 5

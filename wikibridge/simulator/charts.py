@@ -52,6 +52,8 @@ def draw(results: Sequence[Result]) -> list[Chart]:
         return []
     longest = max(result.summary.max_wait_s or 0 for result in results)
     unit, seconds = ("hours", 3600) if longest > 36_000 else ("minutes", 60)
+    if longest < 300:
+        unit, seconds = "seconds", 1
     return [
         _by_size("Mean bounded slowdown by job size", results, "mean_bounded_slowdown", 1),
         _by_size(f"Mean wait by job size, in {unit}", results, "mean_wait_s", seconds),
@@ -142,6 +144,8 @@ def _over_time(
     last = max(max(result.ends) for result in results)
     edges = np.linspace(first, last, _PERIODS + 1)
     pattern = "%Y-%m-%d" if last - first > 5 * 86400 else "%d %b %H:%M"
+    if last - first < 600:
+        pattern = "%H:%M:%S"
     x_ticks = [
         Tick(
             WIDTH * part, f"{datetime.fromtimestamp(first + part * (last - first), UTC):{pattern}}"

@@ -133,3 +133,11 @@ def test_the_plots_of_a_short_trial_count_in_seconds(simulator):
     assert mean.title.endswith("in seconds")
     assert [bar.label for bar in mean.bars] == ["5.0"]
     assert len({tick.label for tick in in_use.x_ticks}) == 5
+
+
+def test_a_slurm_conf_is_not_taken_for_a_policy(simulator):
+    trace = simulator.write("log.swf", QUEUE)
+    conf = simulator.write("slurm.conf", "ClusterName=test", "NodeName=n1 CPUs=8")
+    assert "give it with --resources" in simulator.error(trace, "--config", conf)
+    assert "3 jobs on 8 processors" in simulator.text(trace, "--resources", conf)
+    simulator.text(trace, "--config", simulator.write("maui.cfg", "# NodeName=n1 in Slurm"))

@@ -141,3 +141,7 @@ def test_a_slurm_conf_is_not_taken_for_a_policy(simulator):
     assert "give it with --resources" in simulator.error(trace, "--config", conf)
     assert "3 jobs on 8 processors" in simulator.text(trace, "--resources", conf)
     simulator.text(trace, "--config", simulator.write("maui.cfg", "# NodeName=n1 in Slurm"))
+
+
+def test_the_terminal_says_how_to_read_a_time(simulator):
+    assert "[days:]hours:minutes:seconds" in simulator.text(simulator.write("log.swf", QUEUE))

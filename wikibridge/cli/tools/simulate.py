@@ -182,3 +182,4 @@ def _show(study: Study, users: int) -> None:
             shown.add_row(*row)
         console.print(f"\n{table.title}", style="bold")
         console.print(shown)
+    console.print("\nTimes are [days:]hours:minutes:seconds.")

@@ -25,6 +25,7 @@ from wikibridge.simulator.readers.files import add_traces
 from wikibridge.simulator.study import Study
 from wikibridge.simulator.workload import Workload, add_finished
 from wikibridge.storage.database import MAGIC
+from wikibridge.text import counted
 
 __all__ = ["Study", "simulate"]
 
@@ -94,7 +95,8 @@ def _files(path: Path, since: int) -> list[Path]:
 def _title(traces: Sequence[Path], source: str | None, since: int) -> str:
     if not traces:
         name = {"slurm": "Slurm", "pbs": "PBS"}.get(source or "", "the daemon's history")
-        return f"the last {since / 86400:.3g} days of {name}"
+        unit, seconds = ("hour", 3600) if since % 86400 else ("day", 86400)
+        return f"the last {counted(max(round(since / seconds), 1), unit, ',')} of {name}"
     return traces[0].name + (f" and {len(traces) - 1} more" if len(traces) > 1 else "")
 
 

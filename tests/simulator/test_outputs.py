@@ -145,3 +145,11 @@ def test_a_slurm_conf_is_not_taken_for_a_policy(simulator):
 
 def test_the_terminal_says_how_to_read_a_time(simulator):
     assert "[days:]hours:minutes:seconds" in simulator.text(simulator.write("log.swf", QUEUE))
+
+
+@pytest.mark.parametrize(("since", "period"), [("2h", "2 hours"), ("3y", "1,095 days")])
+def test_the_period_is_named_in_whole_units(simulator, monkeypatch, since, period):
+    trace = simulator.write("log.swf", QUEUE)
+    monkeypatch.setattr("wikibridge.simulator.fetch.slurm_records", lambda *_: [trace])
+    figures = simulator.json("--from", "slurm", "--since", since, "--procs", 8)
+    assert figures["trace"] == f"the last {period} of Slurm"

@@ -239,3 +239,20 @@ def test_records_without_the_gpus_that_the_nodes_have_get_a_note(simulator):
     assert "AccountingStorageTRES" in simulator.text(jobs, "--resources", SLURM_NODES)
     with_gpus = simulator.text(DATA / "sacct-22.05.txt", "--resources", SLURM_NODES)
     assert "AccountingStorageTRES" not in with_gpus
+
+
+def fixed_width(*jobs):
+    """Each job is an id and a name. Like sacct, this pads by bytes."""
+    widths = (12, 10, 9, 10, 19, 19, 19, 10, 10)
+    header = "JobID JobName User State Submit Start End Timelimit AllocCPUS"
+    rows = [header.split(), ["-" * width for width in widths]]
+    rows += ([*job, "u", "COMPLETED", *TIMES.split("|"), "01:00:00", "128"] for job in jobs)
+    cells = (zip(row, widths, strict=True) for row in rows)
+    return [b" ".join(c.encode().rjust(width) for c, width in row).decode() for row in cells]
+
+
+def test_a_name_outside_ascii_shifts_no_fixed_column(simulator):
+    lines = fixed_width(("1", "plain"), ("2", "größe"), ("3", "計算"), ("4", "grosse"))
+    lines[-1] = lines[-1].replace("grosse", "größen")
+    jobs = read(simulator, simulator.write("jobs", *lines))
+    assert list(jobs.values()) == [jobs["1"]] * 4

@@ -71,9 +71,7 @@ def add_table(workload: Workload, lines: Iterator[str]) -> None:
     rows: Iterable[list[str]]
     if second and _RULE.fullmatch(second[0]):
         spans = [slice(*dashes.span()) for dashes in re.finditer("-+", second[0])]
-        rows = (
-            [line[span] for span in spans] for line in chain([header], lines) if line != second[0]
-        )
+        rows = (_cut(line, spans) for line in chain([header], lines) if line != second[0])
     elif not delimiter:
         raise TraceError(f"{workload.name}: no dashes under the header; run: {COMMAND}")
     elif '"' in header or delimiter[0] in ",;\t":
@@ -84,6 +82,15 @@ def add_table(workload: Workload, lines: Iterator[str]) -> None:
     else:
         rows = (line.split(delimiter[0]) for line in chain([header], second, lines))
     _add_rows(workload, iter(rows))
+
+
+def _cut(line: str, spans: list[slice]) -> list[str]:
+    """sacct's widths are in bytes. A character that it cut in two is taken to have left one."""
+    if line.isascii():
+        return [line[span] for span in spans]
+    raw = line.replace("\ufffd", "?").encode()
+    by_bytes = all(raw[span.stop : span.stop + 1] in b" " for span in spans)
+    return [raw[span].decode(errors="replace") if by_bytes else line[span] for span in spans]
 
 
 def _add_rows(workload: Workload, rows: Iterator[list[str]]) -> None:

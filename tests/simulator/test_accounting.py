@@ -256,3 +256,9 @@ def test_a_name_outside_ascii_shifts_no_fixed_column(simulator):
     lines[-1] = lines[-1].replace("grosse", "größen")
     jobs = read(simulator, simulator.write("jobs", *lines))
     assert list(jobs.values()) == [jobs["1"]] * 4
+
+
+def test_array_tasks_whose_ids_are_cut_short_are_not_repeats(simulator):
+    figures = simulator.json(simulator.write("jobs", *fixed_width(*[("12345678_10+", "a")] * 3)))
+    assert figures["jobs"] == 3
+    assert "ids are cut short" in figures["input_notes"][0]

@@ -70,7 +70,10 @@ class Workload:
             raise ValueError("a time is out of range")
         if not all(0 <= amount < MAX_NUMBER for amount in held):
             raise ValueError("a count is out of range")
-        if (job.id, start) in self._accounted:
+        # sacct ends an id with + where it cuts it short, and an array's tasks then look alike.
+        if job.id.endswith("+"):
+            self.note("Some job ids are cut short, so a run that is listed twice counts twice.")
+        elif (job.id, start) in self._accounted:
             self.drop("duplicate")
             return
         self._accounted.add((job.id, start))

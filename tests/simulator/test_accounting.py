@@ -262,3 +262,11 @@ def test_array_tasks_whose_ids_are_cut_short_are_not_repeats(simulator):
     figures = simulator.json(simulator.write("jobs", *fixed_width(*[("12345678_10+", "a")] * 3)))
     assert figures["jobs"] == 3
     assert "ids are cut short" in figures["input_notes"][0]
+
+
+def test_a_node_in_no_partition_is_no_part_of_the_cluster(simulator):
+    lines = ("NodeName=n1 CPUs=4", "NodeName=login CPUs=64 Gres=gpu:1", "PartitionName=p Nodes=n1")
+    words = (held(simulator, "cpu=4"), "--resources", simulator.write("nodes", *lines))
+    figures = simulator.json(*words, "--policy", "easy")
+    assert (figures["procs"], figures["gpus"], figures["utilisation"]) == (4, 0, 1)
+    assert "Nodes left out as in no partition: 1." in figures["input_notes"]

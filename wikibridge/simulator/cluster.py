@@ -92,6 +92,11 @@ class Cluster:
                 replace(node, classes=(*node.classes, *((name, node.procs) for name in gone)))
                 for node in nodes
             ]
+        elif offered and self.of_today and "" not in named and not all(n.classes for n in nodes):
+            # As login nodes are. They would count in the size of the cluster, and stand idle.
+            nodes = [node for node in nodes if node.classes]
+            workload.note(f"Nodes left out as in no partition: {len(self.nodes) - len(nodes):,}.")
+            return Cluster(sum(n.procs for n in nodes), nodes, sum(n.gpus for n in nodes), True)
         return Cluster(self.procs, nodes, self.gpus, self.of_today)
 
 

@@ -270,3 +270,16 @@ def test_a_node_in_no_partition_is_no_part_of_the_cluster(simulator):
     figures = simulator.json(*words, "--policy", "easy")
     assert (figures["procs"], figures["gpus"], figures["utilisation"]) == (4, 0, 1)
     assert "Nodes left out as in no partition: 1." in figures["input_notes"]
+
+
+ENDED = (
+    "03/02/2026 10:11:00;E;{}.h;user=u qtime=1772445600 start=1772445660 end=1772446260"
+    " exec_host=a/0-3 Resource_List.mem=1gb"
+)
+
+
+def test_a_pbs_node_that_is_down_takes_jobs_that_need_memory(simulator):
+    lines = ("a", "  np = 4", "  status = physmem=8000000kb", "b", "  state = down", "  np = 4")
+    trace = simulator.write("log", ENDED.format(1), ENDED.format(2))
+    machine = simulator.write("nodes", *lines)
+    assert simulator.waits(trace, "--resources", machine, "--policy", "easy") == [0, 0]

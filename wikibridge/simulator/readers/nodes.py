@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 
 from msgspec.structs import replace
 
@@ -122,11 +123,14 @@ def read_pbs(lines: Sequence[str]) -> list[Node]:
         except ValueError as error:
             raise TraceError(f"node {name[:80]}: {error}") from error
         described.setdefault(host, fields)
+    # A node that is down reports no memory. It gets the least that any has for each processor.
+    known = (has for has in sizes.values() if has["memory"] and has["procs"])
+    least = min((Fraction(has["memory"], has["procs"]) for has in known), default=Fraction())
     return [
         Node(
             host,
             procs=has["procs"],
-            memory=has["memory"],
+            memory=has["memory"] or int(least * has["procs"]),
             gres=((GPU, has["gpus"]),) if has["gpus"] else (),
             features=frozenset(
                 words(described[host].get("properties", "")) + _switches(described[host])

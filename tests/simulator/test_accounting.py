@@ -283,3 +283,8 @@ def test_a_pbs_node_that_is_down_takes_jobs_that_need_memory(simulator):
     trace = simulator.write("log", ENDED.format(1), ENDED.format(2))
     machine = simulator.write("nodes", *lines)
     assert simulator.waits(trace, "--resources", machine, "--policy", "easy") == [0, 0]
+
+
+def test_a_crash_in_the_first_record_of_a_day_loses_only_that_record(simulator):
+    trace = simulator.write("log", ENDED.format(1)[:50] + "\0" * 100 + ENDED.format(2))
+    assert list(read(simulator, trace)) == ["2.h"]

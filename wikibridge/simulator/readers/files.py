@@ -32,7 +32,7 @@ def _opened(path: Path) -> Iterator[TextIO]:
 def _lines(path: Path, text: TextIO, first: str = "") -> Iterator[str]:
     read = partial(text.readline, MAX_LINE)
     for number, line in enumerate(chain(filter(None, [first]), iter(read, ""))):
-        if not number and "\0" in line.lstrip("\0"):
+        if not number and "\0" in (head := line.lstrip("\0")) and not pbs.is_event(head):
             raise TraceError(f"{path}: holds NUL bytes; a trace is UTF-8 text, or gzip")
         if len(line) == MAX_LINE:
             raise TraceError(f"{path}: a line has {MAX_LINE:,} characters or more")

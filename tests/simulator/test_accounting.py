@@ -288,3 +288,8 @@ def test_a_pbs_node_that_is_down_takes_jobs_that_need_memory(simulator):
 def test_a_crash_in_the_first_record_of_a_day_loses_only_that_record(simulator):
     trace = simulator.write("log", ENDED.format(1)[:50] + "\0" * 100 + ENDED.format(2))
     assert list(read(simulator, trace)) == ["2.h"]
+
+
+def test_a_negative_time_used_is_passed_over(simulator):
+    trace = simulator.write("log", ENDED.format(1) + " resources_used.walltime=-1:59:58")
+    assert read(simulator, trace)["1.h"][4] == "600"

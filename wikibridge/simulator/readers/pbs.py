@@ -43,7 +43,8 @@ def _add(workload: Workload, name: str, record: Mapping[str, str]) -> None:
         return
     ran = int(record["end"]) - start
     # The time used leaves out suspensions. Some servers write 0 there, or a time since 1970.
-    used = parse_duration(get("resources_used.walltime", "0"))
+    walltime = get("resources_used.walltime") or "0"
+    used = 0 if "-" in walltime else parse_duration(walltime)
     procs, nodes = _held(record)
     memory = size(get(f"{_ASKED}mem", "")) or size(get(f"{_ASKED}pmem", "")) * procs
     eligible = int(get("etime", 0))

@@ -1,5 +1,6 @@
 """Slurm's and PBS's records and nodes. Real servers wrote the files in tests/data/accounting."""
 
+import json
 import os
 import time
 from datetime import date
@@ -293,3 +294,11 @@ def test_a_crash_in_the_first_record_of_a_day_loses_only_that_record(simulator):
 def test_a_negative_time_used_is_passed_over(simulator):
     trace = simulator.write("log", ENDED.format(1) + " resources_used.walltime=-1:59:58")
     assert read(simulator, trace)["1.h"][4] == "600"
+
+
+def test_json_with_no_elapsed_time_goes_by_start_and_end(simulator):
+    document = json.loads((DATA / "sacct-25.11.json").read_text())
+    for job in document["jobs"]:
+        job["time"]["elapsed"] = None
+    trace = simulator.write("jobs", json.dumps(document))
+    assert read(simulator, trace) == read(simulator, DATA / "sacct-25.11.json")

@@ -247,7 +247,7 @@ class _Times(Struct):
     eligible: _Number = 0
     start: _Number = 0
     end: _Number = 0
-    elapsed: _Number = 0
+    elapsed: _Number = None
     limit: _Number = 0
 
 
@@ -309,7 +309,8 @@ def _add_record(workload: Workload, record: _Record) -> None:
         f"{each.type}/{each.name}" if each.name else each.type: max(each.count or 0, 0)
         for each in record.tres.allocated
     }
-    start = _number(times.start)
+    start, end = _number(times.start), _number(times.end)
+    ran = end - start if times.elapsed is None else _number(times.elapsed)
     job = Job(
         f"{array.job_id}_{_number(array.task_id)}"
         if array and array.job_id
@@ -325,4 +326,4 @@ def _add_record(workload: Workload, record: _Record) -> None:
     procs, nodes, memory = (held.get(key, 0) for key in ("cpu", "node", "mem"))
     allocation = Allocation(procs, nodes, memory, _gpus(held))
     words = state if isinstance(state, str) else " ".join(state)
-    _add(workload, job, allocation, words, start, _number(times.elapsed), bool(_number(times.end)))
+    _add(workload, job, allocation, words, start, ran, bool(end))

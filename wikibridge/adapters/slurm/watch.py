@@ -17,7 +17,7 @@ from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.slurm.client import Client
 
 EAGER = 0.2
-"""Seconds between looks just after news, when more is likely. They then grow longer."""
+"""Seconds between looks just after news, when more is likely. They then double."""
 CALM = 1.3
 """This leaves room for the periodic polls within one call a second."""
 PROLOG_TAKES = 5
@@ -116,7 +116,7 @@ class Watch:
     async def run(self) -> None:
         self._looked = max(self._looked, trio.current_time())
         while True:
-            pause = min(max((self._looked - self._stirred) / 2, EAGER), CALM)
+            pause = min(max(self._looked - self._stirred, EAGER), CALM)
             looked = self._looked
             with trio.CancelScope() as self._nap:
                 await trio.sleep_until(looked + pause)
@@ -142,7 +142,7 @@ class Watch:
         """Bring `news` up to date. The caller holds the lock."""
         if self._announced.is_set():
             self._announced = trio.Event()
-            if self.news >= News.ARRIVALS and trio.current_time() - self._looked < EAGER / 10:
+            if trio.current_time() - self._looked < EAGER / 4:
                 return
         await self._look()
 

@@ -129,8 +129,9 @@ def calls(slurm):
 def fill(slurm, count):
     """Queue jobs that need every node, behind one that keeps a node for long."""
     slurm.scontrol("update PartitionName=main State=DOWN")
-    submit = f"for n in $(seq {count}); do sbatch -Q -N4 -n16 -t$((60 + n % 50)) --wrap=true; done"
-    subprocess.run([*slurm.prefix, "sh", "-c", submit], check=True)
+    limits = "".join(f"-t{60 + n % 50}\n" for n in range(count))
+    submit = ("xargs", "-n1", "-P3", slurm.program("sbatch"), "-Q", "-N4", "-n16", "--wrap=true")
+    subprocess.run([*slurm.prefix, *submit], input=limits, text=True, check=True)
     slurm.scontrol("update PartitionName=main State=UP")
     occupy(slurm)
 

@@ -38,6 +38,15 @@ def test_the_script_is_printed_with_the_sites_licence(setup, tmp_path):
     assert setup("--gate", 'a"b')[0] == 1
 
 
+def test_the_config_is_found_in_its_usual_place(setup, tmp_path):
+    (tmp_path / "maui.cfg").write_text("RMCFG[x] TYPE=SLURM GATE=door PARTITIONS=debug\n")
+    script = setup("--lua")[1]
+    assert 'GATE = "door"' in script and 'PARTITIONS = "debug"' in script
+    (tmp_path / "maui.cfg").write_text("RMCFG[x] TYPE=SLURM MODE=NONSENSE\n")
+    assert setup("--lua")[0] == 1
+    assert 'GATE = "door"' in setup("--lua", "--gate", "door")[1]
+
+
 def test_without_slurm_the_check_says_so(setup, monkeypatch):
     monkeypatch.setenv("PATH", "/nonexistent")
     status, text = setup("--check")

@@ -22,6 +22,7 @@ from wikibridge.adapters.slurm.handback import hand_back
 from wikibridge.adapters.slurm.listing import Listing
 from wikibridge.cli import client
 from wikibridge.config import ManagerSettings, load_settings
+from wikibridge.config.parser.files import find_config
 from wikibridge.errors import WikibridgeError
 from wikibridge.text import counted, printable
 
@@ -55,7 +56,7 @@ SchedulerParameters={parameters}
 
 5. In maui.cfg, put this in place of the RMCFG lines for Slurm, and remove any SERVERMODE TEST.
    Check with `wikibridge setup slurm --check {options}`, and run
-   `wikibridge serve` as root or as SlurmUser.
+   `wikibridge serve` as root, or as SlurmUser if that user owns the folder of maui.cfg.
 
 RMCFG[base] TYPE=SLURM GATE={gate}{attribute}
 
@@ -68,8 +69,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("manager", type=str.lower, choices=["slurm"])
     client.add_options(parser, json=False, host=False)
     add = parser.add_argument
-    add("--gate", metavar="LICENCE", help="default: GATE in --config, or gate")
-    add("--partitions", metavar="A,B", help="gate only these; default: PARTITIONS in --config")
+    add("--gate", metavar="LICENCE", help="default: GATE in maui.cfg, or gate")
+    add("--partitions", metavar="A,B", help="gate only these; default: PARTITIONS in maui.cfg")
     add("--follow", action="store_true", help="with --hand-back, stay until our last job has ended")
     action = parser.add_mutually_exclusive_group().add_argument
     action("--lua", action="store_true", help="print only job_submit.lua")
@@ -79,8 +80,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    managers = load_settings(args.config).managers if args.config else ()
-    manager = next((each for each in managers if each.type == "SLURM"), ManagerSettings())
+    manager = _configured(args)
     partitions = args.partitions.split(",") if args.partitions else manager.partitions
     gate = Gate(args.gate or manager.gate, partitions)
     for kind, name in [("licence", gate.licence), *(("partition", name) for name in partitions)]:
@@ -100,6 +100,14 @@ def run(args: argparse.Namespace) -> int:
     else:
         print(_steps(gate), end="")
     return 0
+
+
+def _configured(args: argparse.Namespace) -> ManagerSettings:
+    """Slurm's RMCFG. With --gate, a config in a usual place is not read, so it may be broken."""
+    config = find_config(args.config)
+    wanted = args.config or (not args.gate and os.path.exists(config))
+    managers = load_settings(config).managers if wanted else ()
+    return next((each for each in managers if each.type == "SLURM"), ManagerSettings())
 
 
 def _steps(gate: Gate) -> str:

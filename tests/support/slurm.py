@@ -78,8 +78,8 @@ Licenses=gate:1,lic:2,lic2:2
 PLAIN = """\
 GresTypes=widget
 NodeName=DEFAULT CPUs={cpus} RealMemory={memory} Gres=widget:2
-NodeName=n[1-2] NodeAddr=127.0.0.1 Port=[17001-17002] Features=x86
-NodeName=n[3-4] NodeAddr=127.0.0.1 Port=[17003-17004] Features=x86,fast
+NodeName=n[1-2] NodeAddr=127.0.0.1,127.0.0.1 Port=[17001-17002] Features=x86
+NodeName=n[3-4] NodeAddr=127.0.0.1,127.0.0.1 Port=[17003-17004] Features=x86,fast
 PartitionName=main Nodes=ALL Default=YES
 PartitionName=other Nodes=n[3-4]
 """

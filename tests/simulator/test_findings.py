@@ -23,9 +23,10 @@ def test_the_policy_that_the_site_ran_is_found_closest(simulator):
     figures = simulator.json(trace, "--policy", "easy", "--policy", "fcfs")
     assert figures["recorded"]["total_wait_s"] == sum(waits)
     assert (figures["closest"]["policy"], figures["closest"]["median_job_error_s"]) == ("fcfs", 0)
-    assert "a fair guide" in figures["findings"][-1]
+    assert "a fair guide" in figures["findings"][1]
+    assert "under 300 jobs" in figures["findings"][2]
     trace = simulator.write("log.swf", with_waits(text, [10**6] * 200))
-    assert "do not rely" in simulator.json(trace)["findings"][-1]
+    assert "do not rely" in simulator.json(trace)["findings"][0]
 
 
 def test_a_simulation_in_which_many_jobs_never_ran_is_no_fair_guide(simulator):

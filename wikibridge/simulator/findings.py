@@ -14,6 +14,7 @@ _NOISE = 1.1
 _NEAR, _FAR = 1.25, 2
 _MOST = 0.9
 """With a smaller share of the recorded jobs run, the simulated queue is not the site's."""
+_FEW = 300
 _SLACK = 60
 """Seconds added to both of two mean waits, so that 2 s against 0 s is no great difference."""
 
@@ -90,7 +91,11 @@ def _effect(baseline: Result, result: Result) -> Effect:
 def in_words(fit: Fit | None, results: Sequence[Result]) -> list[str]:
     baseline, by_name = baseline_of(results), {result.name: result for result in results}
     lines = [_verdict(baseline, by_name[effect.policy], effect) for effect in effects(results)]
-    lines += [_trust(fit)] if fit else []
+    if fit:
+        # A warning goes before the verdicts that it undercuts.
+        lines.insert(0 if fit.factor > _FAR or fit.share_run < _MOST else len(lines), _trust(fit))
+    if lines and len(baseline.jobs) < _FEW:
+        lines.append(f"With under {_FEW} jobs, chance decides much of this. Try a longer history.")
     worst = max(results, key=lambda result: len(result.stopped))
     if worst.stopped:
         lines.append(

@@ -17,6 +17,7 @@ from wikibridge.daemon import database, shared_backup, store
 from wikibridge.daemon.history import read_history
 from wikibridge.errors import ManagerError, StoreError
 from wikibridge.model import JobState
+from wikibridge.model.jobs import REQUEUED
 from wikibridge.storage import backup
 from wikibridge.storage.database import (
     JOURNALS,
@@ -159,7 +160,7 @@ def _history(location: database.Location, queue_file: Path, since: int) -> Histo
     with contextlib.suppress(StoreError):
         # A day's margin, in case the clock has been set back.
         for job in read_history(location, since - 86400):
-            if job.manager == manager and job.state != "Requeued":
+            if job.manager == manager and job.state != REQUEUED:
                 ended[job.id, job.queue_time] = job
 
     def find(number: int, batch: queue.Batch) -> queue.QueuedJob | None:

@@ -1,5 +1,6 @@
 """A job, as its resource manager sees it."""
 
+import operator
 from collections import Counter
 from enum import StrEnum
 from typing import Literal, TypeAlias
@@ -20,6 +21,18 @@ class JobState(StrEnum):
     @property
     def finished(self) -> bool:
         return self is JobState.COMPLETED or self is JobState.REMOVED
+
+
+COMPARISONS = {
+    ">=": operator.ge,
+    ">": operator.gt,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+}
+REQUEUED = "Requeued"
+"""In the history, the state of a run whose job went back to the queue."""
 
 
 class Bound(Struct, frozen=True, gc=False):

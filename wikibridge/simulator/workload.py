@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import Job
 from wikibridge.model.allocation import Allocation, requests_for
+from wikibridge.model.jobs import REQUEUED
 from wikibridge.scheduler import FinishedJob
 from wikibridge.text import counted
 
@@ -180,7 +181,7 @@ def describe_counts(counts: Counter[str]) -> str:
 def add_finished(workload: Workload, history: Iterable[FinishedJob]) -> None:
     """Take the jobs from wikibridge's own record."""
     for run in history:
-        if run.state == "Requeued":
+        if run.state == REQUEUED:
             workload.drop("requeued")
             continue
         # Times are whole seconds, so a job that did run may show none.

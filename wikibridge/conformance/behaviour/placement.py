@@ -1,6 +1,5 @@
 """Where to start a job, and where it cannot be right to."""
 
-import operator
 from collections import Counter
 
 from msgspec.structs import replace
@@ -9,15 +8,7 @@ from wikibridge.conformance.behaviour.moves import STARTED
 from wikibridge.conformance.cluster import Poll, holding
 from wikibridge.conformance.options import Options
 from wikibridge.model import Job, JobState, Node, NodeState, Placement, Request, Share
-
-_COMPARISONS = {
-    ">=": operator.ge,
-    ">": operator.gt,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-}
+from wikibridge.model.jobs import COMPARISONS
 
 
 def place(
@@ -143,7 +134,7 @@ def _suits(node: Node, job: Job, request: Request) -> bool:
         and (not (node.os and request.os) or node.os == request.os)
         and (not (node.networks and request.network) or request.network in node.networks)
         and all(
-            _COMPARISONS[bound.comparison](size, bound.amount)
+            COMPARISONS[bound.comparison](size, bound.amount)
             for bound in request.bounds
             if (size := getattr(node, bound.resource))
         )

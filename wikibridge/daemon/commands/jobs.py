@@ -8,6 +8,7 @@ from wikibridge.daemon.core import Core
 from wikibridge.daemon.database import FINISHED_COLUMNS
 from wikibridge.daemon.forecasting import brief, in_slices, thorough
 from wikibridge.daemon.handlers import Authority, Caller
+from wikibridge.model.jobs import REQUEUED
 from wikibridge.scheduler import FinishedJob, NoSuchJobError
 from wikibridge.text import format_duration
 
@@ -52,7 +53,7 @@ def _ending(job: EndedJob) -> str:
     if job.state == "Completed":
         verb = "failed" if job.exit_code else "completed"
     else:
-        verb = "was requeued" if job.state == "Requeued" else "was cancelled"
+        verb = "was requeued" if job.state == REQUEUED else "was cancelled"
     late = f", past its limit of {format_duration(job.wclimit)}" if ran > job.wclimit else ""
     return f"it {verb}{status} after {format_duration(ran)}{late}"
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from wikibridge.model import Job, Request
+from wikibridge.model.jobs import REQUEUED
 from wikibridge.scheduler import FinishedJob, LastSeen
 from wikibridge.text import printable, without_server
 
@@ -13,7 +14,7 @@ _UNSEEN = LastSeen(Job(""), Job(""), ())
 
 def has_left(job: FinishedJob) -> bool:
     """Maui tells of a job once, when it leaves the queue, and not of a run that was requeued."""
-    return job.state != "Requeued"
+    return job.state != REQUEUED
 
 
 def word(text: str) -> str:

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from wikibridge.model import Job, JobState
+from wikibridge.model.jobs import REQUEUED
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.lifecycle import failed_starts, queueing, runs
 from wikibridge.scheduler.lifecycle.dependencies import is_known, judge_afresh, unmeet
 from wikibridge.scheduler.lifecycle.transitions import Event
-from wikibridge.scheduler.state.endings import REQUEUED, Ending, succeeded
+from wikibridge.scheduler.state.endings import Ending, succeeded
 from wikibridge.scheduler.state.jobs import JobRecord, Run
 from wikibridge.scheduler.state.stored import FinishedJob, StoredRun
 

@@ -5,13 +5,13 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from wikibridge.model import Job, JobState, Placement, Resume, Share, Start
+from wikibridge.model.jobs import REQUEUED
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.lifecycle import queueing
 from wikibridge.scheduler.lifecycle.funding import lien_for
 from wikibridge.scheduler.lifecycle.transitions import Event, move
 from wikibridge.scheduler.planner.planner import Pieces
 from wikibridge.scheduler.policy.accounting import running_job
-from wikibridge.scheduler.state.endings import REQUEUED
 from wikibridge.scheduler.state.jobs import JobRecord, Run, RunState
 from wikibridge.scheduler.state.requests import Allocation
 from wikibridge.scheduler.state.stored import FinishedJob, LastSeen, StoredRun

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wikibridge.model.jobs import REQUEUED
 from wikibridge.scheduler.arrays import Floats, Ints
 from wikibridge.scheduler.interfaces import Gap, JobColumns
 from wikibridge.scheduler.policy.run_times import SHORTEST, Likeness, RunTimes
@@ -142,7 +143,7 @@ class Recommended:
         self._long_wait = LongWait()
 
     def job_finished(self, job: FinishedJob, user: int) -> None:
-        if not job.start or job.state == "Requeued":
+        if not job.start or job.state == REQUEUED:
             return
         self._merits.learn(user, job.wclimit, job.procs, job.end - job.start)
         self._long_wait.learn(job.start - job.queue_time, job.end)

@@ -10,10 +10,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from wikibridge.model import GPU_NAMES, Job, JobState
+from wikibridge.model.jobs import REQUEUED
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.policy.run_times import Likeness, RunTimes
 from wikibridge.scheduler.queries.replica import Present
-from wikibridge.scheduler.state.endings import REQUEUED
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.stored import FinishedJob
 

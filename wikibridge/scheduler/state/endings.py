@@ -5,12 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from wikibridge.model import Dependency, JobState
+from wikibridge.model.jobs import REQUEUED
 from wikibridge.scheduler.state.stored import FinishedJob, Journal, StoredEnding, StoredRun
 
 REMEMBERED_JOBS = 20_000
 _STORE_WITHIN, _MOST_NEWS = 60, REMEMBERED_JOBS // 4
-REQUEUED = "Requeued"
-"""The state in the history of a run after which the job waited again."""
 
 
 @dataclass(slots=True)

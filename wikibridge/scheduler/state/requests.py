@@ -1,6 +1,5 @@
 """A job's requests, restated in the planner's terms. Equal requests share one shape."""
 
-import operator
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from wikibridge.config import Settings
 from wikibridge.config.parameters.credentials import UNSET, Credential
 from wikibridge.model import Bound, Counts, Job, Layout, NodeSet, Request, with_totals
 from wikibridge.model.gres import common_name, family_of
+from wikibridge.model.jobs import COMPARISONS
 from wikibridge.scheduler.arrays import PLENTY, Ints, Mask
 from wikibridge.scheduler.planner.demand import PROCS, Demand
 from wikibridge.scheduler.planner.planner import Pieces
@@ -33,14 +33,6 @@ Allocation: TypeAlias = list[tuple[int, int, int, Counts]]
 _MOST_SHAPES = 20_000
 _LARGEST_TOTAL = 1 << 60
 """Products of a job's figures may not fit in the queue's columns."""
-_COMPARISONS = {
-    ">=": operator.ge,
-    ">": operator.gt,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-}
 
 
 class Match(Struct, frozen=True, cache_hash=True):
@@ -82,7 +74,7 @@ class Match(Struct, frozen=True, cache_hash=True):
             words = f"has {bound.resource} {bound.comparison} {bound.amount}{unit}"
             if len(present := sizes.compress(table.present)):
                 words += f" (nodes have {present.min():.0f} to {present.max():.0f})"
-            yield words, _COMPARISONS[bound.comparison](sizes, bound.amount)
+            yield words, COMPARISONS[bound.comparison](sizes, bound.amount)
 
 
 @dataclass(slots=True, eq=False)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from wikibridge.model.gres import common_name, family_of
+from wikibridge.model.gres import family_of
 from wikibridge.scheduler.arrays import Ints, Mask
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.placement.placer import Attempt
@@ -114,8 +114,7 @@ class Allowance:
         if each and left >= each + once and not whole.all():
             level, node = level.copy(), others[whole.argmin()]
             within[node] = True
-            for name, row in cluster.table.resources.items():
-                if name.startswith("gres:") and common_name(name.removeprefix("gres:")) == family:
-                    level[row, node] = min(level[row, node], int(left))
+            for row in cluster.table.gres_rows(family):
+                level[row, node] = min(level[row, node], int(left))
         only = within if attempt.only is None else within & attempt.only
         return replace(attempt, level=level, only=only, obstacles=None)

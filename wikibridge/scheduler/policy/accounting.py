@@ -81,17 +81,19 @@ class Accounting:
         self.runs[run] = record
         self.procs += procs
         gres = self.gres_of(record, pieces)
-        equivalents = max(self.equivalents(record, gres), 0 if pieces else stored.equivalents)
+        least = 0 if pieces else stored.equivalents
         if profile.limits.meters:
             asked = record.shape.totals
             # As in Maui, whole nodes count against MAXPROC once the job is seen to hold them.
             held = max(procs, asked.procs) if stored.confirmed else asked.procs
+            equivalents = max(self.equivalents(record, gres), least)
             sums = (1, held, asked.nodes, held * end, equivalents, end, asked.memory)
             limited = [gres.get(name, 0) for name in profile.limits.gres]
             run.counted = Use((*sums, *limited), self._manager, tuple(pieces))
         policy = self._fairshare.settings.policy
         if policy.startswith("DEDICATED") and live and not stored.suspended_since:
-            size = procs if policy == "DEDICATEDPS" else max(procs, equivalents)
+            by_procs = policy == "DEDICATEDPS"
+            size = procs if by_procs else max(procs, self.equivalents(record, gres), least)
             run.rate = size * self.usage_factor(record)
         self._count(record, run, 1, since)
 

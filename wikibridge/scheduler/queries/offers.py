@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from wikibridge.control.requests import ShowBackfill
 from wikibridge.control.views import FreeNode, Offer, Window
 from wikibridge.model import Bound, Job, Request
-from wikibridge.model.gres import common_name, family_of
+from wikibridge.model.gres import family_of
 from wikibridge.scheduler.arrays import Ints, Mask
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.cycle import Cycle
@@ -105,9 +105,8 @@ class _Probe:
         most = rooms.pop("gpu", free)
         for kind, room in rooms.items():
             left = table.derived(gres_columns)[kind]
-            for name, row in table.resources.items():
-                if name.startswith("gres:") and common_name(name.removeprefix("gres:")) == kind:
-                    left = left - (cluster.planner.capacity[row] - level[row])
+            for row in table.gres_rows(kind):
+                left = left - (cluster.planner.capacity[row] - level[row])
             free -= int(max(left.clip(0).dot(nodes) - room, 0))
         return int(max(min(free, most), 0))
 

@@ -300,6 +300,14 @@ class NodeTable:
         made: T = self._memo[make]
         return made
 
+    def gres_rows(self, kind: str) -> list[int]:
+        """The rows of the generic resources that have this common name."""
+        return [
+            row
+            for name, row in self.resources.items()
+            if name.startswith("gres:") and common_name(name.removeprefix("gres:")) == kind
+        ]
+
     @property
     def gres_rates(self) -> Mapping[str, float]:
         return self.derived(_gres_rates)

@@ -99,7 +99,7 @@ for number, command in enumerate(sys.argv[2:], 1):
     update(str(number), TASKS=1, WCLIMIT=3600, QUEUETIME=int(time.time()), STARTTIME=0)
 while True:
     try:
-        with socket.create_connection(("127.0.0.1", sys.argv[1])) as link:
+        with socket.create_connection(("127.0.0.1", sys.argv[1]), timeout=10) as link:
             register(link)
             serve(link)
     except (OSError, ValueError) as error:

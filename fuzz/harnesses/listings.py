@@ -11,7 +11,7 @@ from wikibridge.protocol.fields import JOB_FIELDS, NODE_FIELDS
 from wikibridge.protocol.jobs import format_job, parse_job
 from wikibridge.protocol.nodes import format_node, parse_node
 from wikibridge.protocol.records import join_listing, merge_records, record_id
-from wikibridge.protocol.slurm_jobs import AMBIGUOUS, claimed_dependencies
+from wikibridge.protocol.slurm_jobs import AMBIGUOUS
 
 WORTH_WRITING = 2000
 """Writing a longer task list back would only slow the search."""
@@ -74,7 +74,6 @@ def _check_listing(dialect: Dialect, data: bytes) -> list[bytes]:
             assert str(error).isprintable()
         else:
             _check_job(job)
-            claimed_dependencies(job)
     return records
 
 

@@ -7,7 +7,6 @@ from tests.support.transcripts import exchange
 from wikibridge.model import (
     Bound,
     Cancel,
-    Dependency,
     JobState,
     Node,
     NodeState,
@@ -20,7 +19,7 @@ from wikibridge.protocol.dialects import SPEC, STANDARD, WIKI, WIKI2, dialect_na
 from wikibridge.protocol.errors import LocalProtocolError, RecordError, RemoteProtocolError
 from wikibridge.protocol.limits import MAX_HOSTS, MAX_SIZE
 from wikibridge.protocol.messages import GetJobs, GetNodes, Modify
-from wikibridge.protocol.slurm_jobs import INCOMPLETE, claimed_dependencies
+from wikibridge.protocol.slurm_jobs import INCOMPLETE
 from wikibridge.protocol.slurm_nodes import read_gres
 
 ON_WIKI, ON_WIKI2 = "wiki-consres", "wiki2-hf0-consres"
@@ -95,10 +94,9 @@ def test_what_only_sched_wiki2_shows():
     assert "INTERACTIVE" in jobs_in("wiki2-memory-holds", "getjobs-interactive")[21].flags
 
 
-def test_dependencies_are_hints_and_never_the_schedulers_to_enforce():
+def test_dependencies_are_never_the_schedulers_to_enforce():
     jobs = jobs_in("wiki2-memory-holds", "getjobs-dependent")
-    assert claimed_dependencies(jobs[17]) == (Dependency("afterany", "2"),)
-    assert claimed_dependencies(jobs[19]) == claimed_dependencies(jobs[20]) == ()
+    assert "DEPEND=afterany:2" in dict(jobs[17].extra)["COMMENT"]
     assert not any(job.depends or job.node_access for job in jobs.values())
 
 

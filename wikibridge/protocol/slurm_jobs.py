@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from wikibridge.model import Bound, Dependency, Job, JobState, Request
+from wikibridge.model import Bound, Job, JobState, Request
 from wikibridge.protocol import slurm_layout, values
 from wikibridge.protocol.errors import RecordError, RemoteProtocolError, excerpt
 from wikibridge.protocol.hosts import expand_hosts
@@ -25,12 +25,11 @@ INCOMPLETE = "Slurm's record of it is incomplete"
 
 _KEPT = ("IWD", "REJMESSAGE", "SUBMITHOST", "WCKEY", "COMMENT")
 _COMMENT = re.compile(
-    r"(?:DEPEND=(?P<depend>[\w:,+.]++(?:\?(?:after|singleton|expand)[\w:,+.]*+)*+)(?:\?|\Z))?"
+    r"(?:DEPEND=(?:[\w:,+.]++(?:\?(?:after|singleton|expand)[\w:,+.]*+)*+)(?:\?|\Z))?"
     r"(?P<shared>NACCESSPOLICY:shared(?:\?|\Z))?"
     r"(?:TPN:(?P<tasks_per_node>[0-9]{1,5})(?:\?|\Z))?"
     r"(?P<restartable>JOBFLAGS:RESTARTABLE(?:\?|\Z))?"
 )
-_DEPENDENCY = re.compile(r"(?:^|,)(after(?:any|ok|notok)?)((?::[0-9]++)++)(?=,|\Z)")
 
 
 def parse_job(record: bytes, wiki2: bool) -> Job:
@@ -178,15 +177,3 @@ def _read_request(fields: Fields, tasks_per_node: int) -> Request:
 @lru_cache(maxsize=1024)
 def _shared(request: Request) -> Request:
     return request
-
-
-def claimed_dependencies(job: Job) -> tuple[Dependency, ...]:
-    """What a sched/wiki2 job's comment says that it waits for, unless any one would do.
-
-    This is a hint: a user can write the same text, and Slurm keeps it after it is met.
-    """
-    text = _comment_items(dict(job.extra).get("COMMENT", ""))["depend"]
-    if not text or "?" in text:
-        return ()
-    listed = _DEPENDENCY.findall(text)
-    return tuple(Dependency(kind, job) for kind, jobs in listed for job in jobs.split(":")[1:])

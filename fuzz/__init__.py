@@ -1,1 +1,1 @@
-"""Coverage-guided fuzzing of every parser. Run `python -m fuzz`; see docs/fuzzing.md."""
+"""Coverage-guided fuzzing of every parser. Run `python -m fuzz`; see docs/internals/fuzzing.md."""

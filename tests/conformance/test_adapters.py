@@ -28,7 +28,7 @@ from wikibridge.adapters.wiki.agent.service import Service
 from wikibridge.conformance.output import text_lines
 
 HOW = {"timeout": 9, "watch": float(os.environ.get("WIKIBRIDGE_WATCH", 0))}
-# The open departures that docs/conformance.md lists. Any other fails its test.
+# The open departures that docs/tested.md lists. Any other fails its test.
 KNOWN = {
     "local": {"life.unfit-start"},
     "torque": {"life.unfit-start", "life.repeat", "life.optional"},

@@ -172,4 +172,4 @@ def test_a_reply_past_the_limits_is_refused(manager, monkeypatch, limit):
 
 def test_every_check_is_in_the_docs(request):
     assert len(Check) == len(Check.__members__), "two equal rules would be one check"
-    assert reference() in (request.config.rootpath / "docs/conformance.md").read_text()
+    assert reference() in (request.config.rootpath / "docs/conformance-checks.md").read_text()

@@ -155,6 +155,6 @@ class Check(Enum):
 
 
 def reference() -> str:
-    """The table in docs/conformance.md."""
+    """The table in docs/conformance-checks.md."""
     rows = [f"| `{one.label}` | {one.level} | {one.rule} | {one.source} |" for one in Check]
     return "\n".join(["| Check | Level | Rule | From |", "|---|---|---|---|", *rows])

@@ -68,3 +68,17 @@ def test_a_standby_that_the_certificate_lacks_is_named(tmp_path, capsys, named, 
     for words in (["check-config"], ["init", "--login-hosts"]):
         assert main([*words, str(tmp_path)]) == 0
         assert re.findall(r"does not name (\S+),", "".join(capsys.readouterr())) == missing
+
+
+@pytest.mark.parametrize("manager", ["TYPE=WIKI DIRECTION=IN", "TYPE=PBS"])
+def test_a_login_host_is_told_where_to_run_the_daemons_commands(tmp_path, capsys, manager):
+    (tmp_path / "maui.cfg").write_text(
+        f"RMCFG[a] {manager}\nSERVERHOST 192.0.2.7\nCLIENTAUTH MUNGE\n"
+        "TLSCERTFILE server.pem\nTLSKEYFILE server.key\n"
+    )
+    for words in (["check-config"], ["backup", f"{tmp_path}/b"], ["restore", f"{tmp_path}/b"]):
+        assert main([*words, "--config", str(tmp_path)]) == 1
+        assert capsys.readouterr().err.endswith("does not have: run it on 192.0.2.7\n")
+    (tmp_path / "maui-private.cfg").touch(0o600)
+    assert main(["check-config", str(tmp_path)]) == 1
+    assert "login host" not in capsys.readouterr().err

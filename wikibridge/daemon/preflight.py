@@ -41,8 +41,7 @@ def preflight(
             )
     with settings.blame("STATEDIR"):
         folder = Path(settings.server.state_dir)
-        nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
-        if not nearest.is_dir():
+        if not (nearest := _nearest(folder)).is_dir():
             raise WikibridgeError(f"cannot keep state in {folder}: {nearest} is not a folder")
     if settings.server.state_db:
         with settings.blame("STATEDB"):
@@ -113,6 +112,23 @@ def program_warnings(settings: Settings) -> list[str]:
         for name, path in programs.items()
         if path and not (os.path.isfile(path) and os.access(path, os.X_OK))
     ]
+
+
+def statistics_warnings(settings: Settings) -> list[str]:
+    """Only this user's rights are tried. `diagnose` tells if the daemon's fall short."""
+    if not (folder := settings.server.stat_output):
+        return []
+    nearest = _nearest(Path(folder))
+    if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
+        return []
+    cause = f"this user may not write in {nearest}"
+    cause = cause if nearest.is_dir() else f"{nearest} is not a folder"
+    return [f"{settings.where('STATDIR')}: STATDIR: no statistics can be written: {cause}"]
+
+
+def _nearest(path: Path) -> Path:
+    """The path itself if it exists, or else the last of its parents that does."""
+    return next(each for each in (path, *path.parents) if os.path.exists(each))
 
 
 def _lines_of(name: str, settings: Settings) -> Settings:

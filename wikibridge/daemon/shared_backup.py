@@ -7,6 +7,7 @@ from pathlib import Path
 
 from wikibridge.config import ConfigError, load_settings, locate
 from wikibridge.daemon.database import FILE_NAME, SCHEMA, SHARED_SCHEMA, shared_database
+from wikibridge.daemon.login_host import refuse_login_host
 from wikibridge.daemon.shared_store import CLAIM, name_of_daemon
 from wikibridge.daemon.store import copy_state
 from wikibridge.errors import StoreError
@@ -20,8 +21,10 @@ _LOOK_EVERY = 0.2
 
 
 def find_state(config: Path | None) -> tuple[Path, Postgres | None]:
-    """Return the state folder, and the database that STATEDB names. Raises ConfigError."""
-    folder = locate(config).state_dir
+    """Return the state folder, and the database that STATEDB names. Raises WikibridgeError."""
+    location = locate(config)
+    refuse_login_host(location)
+    folder = location.state_dir
     try:
         return folder, shared_database(load_settings(config).server)
     except ConfigError:

@@ -6,8 +6,9 @@ import sys
 from collections.abc import Iterable
 
 from wikibridge.cli.client import print_json
-from wikibridge.config import ConfigError, load_settings, show_settings
+from wikibridge.config import ConfigError, load_settings, locate, show_settings
 from wikibridge.config.differences import differences_from_maui
+from wikibridge.daemon.login_host import refuse_login_host
 from wikibridge.daemon.one_host import one_host_warnings
 from wikibridge.daemon.plugins import plugin_warnings
 from wikibridge.daemon.preflight import (
@@ -15,6 +16,7 @@ from wikibridge.daemon.preflight import (
     login_host_warnings,
     preflight,
     program_warnings,
+    statistics_warnings,
 )
 from wikibridge.text import printable
 
@@ -28,15 +30,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    path = args.file or args.config
     try:
-        settings = load_settings(args.file or args.config)
+        settings = load_settings(path)
+        warnings = [*settings.warnings, *differences_from_maui(settings)]
+        _warn(warnings)
+        plugins = preflight(settings)
     except ConfigError as error:
+        refuse_login_host(locate(path))
         _warn(error.warnings)
         raise
-    warnings = [*settings.warnings, *differences_from_maui(settings)]
-    _warn(warnings)
-    doubts = [*plugin_warnings(preflight(settings)), *login_host_warnings(settings)]
-    doubts += [*agent_warnings(settings), *one_host_warnings(settings), *program_warnings(settings)]
+    doubts = [*plugin_warnings(plugins), *login_host_warnings(settings), *agent_warnings(settings)]
+    doubts += [*one_host_warnings(settings), *program_warnings(settings)]
+    doubts += statistics_warnings(settings)
     _warn(doubts)
     warnings += doubts
     if args.json:

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from tests.support.daemon import WIKIBRIDGE
+from tests.support.office import open_office
 
 
 def test_showq_json_is_a_list_of_the_unfinished_jobs(recorded):
@@ -206,3 +207,19 @@ def test_the_clients_import_nothing_heavy():
 def test_dates_are_local_time_without_the_year(recorded):
     queued = time.localtime(recorded.jobs()["201"]["queue_time"])
     assert time.strftime("SubmitTime: %a %b %e %H:%M:%S\n", queued) in recorded.out("checkjob", 201)
+
+
+def test_a_limit_on_a_resource_that_no_node_has_draws_a_warning(tmp_path):
+    limits = "USERCFG[DEFAULT] MAXGRES=gpus:4,gpu:a100:2,matlab:1,gpu:a10:1\n"
+    policy = "NODECFG[n1] GRES=gpu:A100:4\nNODECFG[GLOBAL] GRES=matlab:2\n" + limits
+    with open_office(tmp_path, policy, jobs=[]) as office:
+        (warning,) = office.json("diagnose")["warnings"]
+        assert "gpu:a10 has no effect" in warning and warning.endswith("gpu, gpu:a100, matlab")
+        office.daemon.until(
+            lambda: warning in [e["problem"] for e in office.daemon.events("settings")]
+        )
+        office.daemon.config.write_text(
+            office.daemon.config.read_text().replace("gpu:a10:", "gup:")
+        )
+        ran = office.run("schedctl", "-R")
+        assert "resource gup has no effect" in ran.out + ran.err and "a10 " not in ran.out + ran.err

@@ -185,8 +185,12 @@ def test_a_folder_that_cannot_be_written_is_caught_up_with(tmp_path):
     with open_office(tmp_path, "STATDIR stats\n", NODES, [job(1)]) as office:
         finish(office, 1)
         eventually(lambda: office.daemon.events("statistics not written; trying again"))
+        eventually(lambda: "WARNING:  cannot write STATDIR" in office.out("diagnose"))
+        assert "STATDIR: no statistics can be written" in office.run("check-config").err
         (tmp_path / "stats").unlink()
         eventually(lambda: ids(tmp_path / "stats") == ["1"])
+        eventually(lambda: "STATDIR" not in office.out("diagnose"))
+        assert "STATDIR" not in office.run("check-config").err
 
 
 def leave_fairshare(home):

@@ -44,6 +44,8 @@ class DaemonHealth(Struct, frozen=True):
     dropped_log_lines: int = 0
     standby: str = ""
     """What a daemon with STATEDB is doing, if it does not lead."""
+    warnings: list[str] = []
+    """Settings that do not have their effect, though scheduling goes on."""
 
     @property
     def well(self) -> bool:

@@ -63,6 +63,7 @@ class Daemon:
         self._routes: dict[str, Route[Any]] = {}
         self._since = core.now()
         self._reload_problem = ""
+        self.statistics_problem = ""
         self.catching_up_until = -math.inf
         self._stopping = trio.Event()
         self._changing = trio.Lock()
@@ -95,6 +96,7 @@ class Daemon:
             dropped_log_lines=self.core.log.dropped,
             managers=[loop.health() for loop in self.managers.values() if self.knows_state],
             standby=self.core.store.standby,
+            warnings=[*filter(None, [self.statistics_problem]), *self._limit_warnings()],
         )
 
     def wake(self) -> None:
@@ -122,6 +124,7 @@ class Daemon:
             if isinstance(self.core.store, SharedStore):
                 self._nursery.start_soon(follow_lease, self, self.core.store)
             self._nursery.start_soon(self._prune)
+            self._nursery.start_soon(self._check_limits)
             task_status.started()
             await self._stopping.wait()
             async with self._changing:
@@ -190,12 +193,23 @@ class Daemon:
             *settings.warnings,
             *plugin_warnings(self.plugins),
             *one_host_warnings(settings),
+            *self._limit_warnings(),
         ]
         for warning in warnings:
             logger.warning("settings", problem=warning)
         managers = " ".join(f"{manager.name}({manager.type})" for manager in settings.managers)
         logger.info(event, config=settings.path, mode=settings.server.mode, managers=managers)
         return warnings
+
+    def _limit_warnings(self) -> list[str]:
+        return self.scheduler.questions.limit_warnings()
+
+    async def _check_limits(self) -> None:
+        """At start-up no node is known, so `announce` cannot tell which resources exist."""
+        while not all(map(self.scheduler.has_reported, self.scheduler.clusters)):
+            await trio.sleep(1)
+        for warning in self._limit_warnings():
+            structlog.get_logger().warning("settings", problem=warning)
 
     def _check_adapters(self, settings: Settings) -> None:
         """No file says that a manager has proved to be Slurm or OpenPBS, but its adapter knows."""

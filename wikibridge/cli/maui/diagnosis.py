@@ -163,6 +163,7 @@ def health(daemon: DaemonHealth) -> Iterator[str]:
         yield f"  ALERT:  {daemon.store_problem}"
     if daemon.dropped_log_lines:
         yield f"  ALERT:  the log could not keep up, and has lost {daemon.dropped_log_lines} lines"
+    yield from (f"  WARNING:  {warning}" for warning in daemon.warnings)
     if daemon.reload_problem:
         yield "  ALERT:  the last reload was refused:"
         yield from (f"    {line}" for line in daemon.reload_problem.split("\n"))
@@ -172,17 +173,18 @@ def health(daemon: DaemonHealth) -> Iterator[str]:
             yield f"  ALERT:  {each.problem}"
         yield f"  Last report: {date(each.last_report)}"
         yield f"  Polls: {each.polls}  Failed: {each.failed_polls}  Last: {each.poll_seconds:.3f} s"
-        yield f"  Passes: {each.passes}  Last: {each.pass_seconds:.3f} s"
+        yield f"  Cycles: {each.passes}  Last: {each.pass_seconds:.3f} s"
         rest = f"  Rests for: {until(each.rests_until, now)}" * bool(each.rests_until)
         yield f"  Starts: {each.starts}  Failed: {each.failed_starts}  Score: {each.score:g}{rest}"
         for name, value in each.details.items():
-            yield from _detail(name, value)
+            if value not in (None, "", [], {}):
+                yield from _detail(name.replace("_", " "), value)
 
 
 def _detail(name: str, value: Any) -> Iterator[str]:
     """An adapter's list of records is a table."""
-    if not (value and isinstance(value, list) and all(isinstance(row, dict) for row in value)):
-        yield f"  {name}: {value}"
+    if not (isinstance(value, list) and all(isinstance(row, dict) for row in value)):
+        yield f"  {name}: {'; '.join(map(str, value)) if isinstance(value, list) else value}"
         return
     heads = list(dict.fromkeys(key for row in value for key in row))
     table = [heads, *([str(row.get(head, "")) for head in heads] for row in value)]

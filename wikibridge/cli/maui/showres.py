@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from wikibridge.cli import client, display
 from wikibridge.control.formats import date, duration, label, until
-from wikibridge.control.requests import ShowReservations
-from wikibridge.control.views import ReservationRow
+from wikibridge.control.requests import ShowReservations, ShowUsage
+from wikibridge.control.views import ReservationRow, Usage
 from wikibridge.text import counted
 
 
@@ -32,6 +32,7 @@ def run(args: argparse.Namespace) -> int:
         display.show(_by_node(reservations, display.now(), args.verbose, args.for_grep))
     else:
         display.show(_by_name(reservations, display.now(), args.verbose))
+    display.warn(client.ask(server, ShowUsage(), Usage).warnings)
     return 0
 
 

@@ -48,7 +48,7 @@ class _Keeper:
         self._retracted: list[FinishedJob] = []
         self._shares: dict[int, str] = {}
         """What each FS file was last given."""
-        self._day, self._problem, self._lost = "", "", 0
+        self._day, self.problem, self._lost = "", "", 0
         self._shares_due = 0.0
         self._turn = trio.CapacityLimiter(1)
         """A write that was abandoned keeps it until its thread ends."""
@@ -124,12 +124,12 @@ class _Keeper:
 
     def _complain(self, problem: str) -> None:
         logger = structlog.get_logger()
-        if problem and not self._problem:
+        if problem and not self.problem:
             logger.error("statistics not written; trying again", problem=problem)
-        elif self._problem and not problem:
+        elif self.problem and not problem:
             logger.info("statistics written again", jobs_left_out=self._lost)
             self._lost = 0
-        self._problem = problem
+        self.problem = problem
 
 
 def _identity(job: FinishedJob) -> str:
@@ -147,6 +147,7 @@ async def keep_statistics(daemon: "Daemon", task_status: trio.TaskStatus[None]) 
     try:
         while True:
             await keeper.write()
+            daemon.statistics_problem = keeper.problem and f"cannot write STATDIR: {keeper.problem}"
             await trio.sleep(INTERVAL)
     finally:
         # Maui may be started next, and must find all the usage.

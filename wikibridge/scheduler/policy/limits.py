@@ -46,7 +46,8 @@ class Throttle:
             tables += each.limits, each.overrides, *each.member_limits.values()
         limited = sorted({name for table in tables for _, name in table if name.startswith(GRES)})
         self._metrics = [*METRICS, *limited]
-        self._gres = tuple(name.removeprefix(GRES) for name in limited)
+        self.gres = tuple(name.removeprefix(GRES) for name in limited)
+        """The generic resources that some limit names."""
         self.meters: WeakValueDictionary[str, Meter] = WeakValueDictionary()
         """Each lasts as long as some profile counts on it."""
 
@@ -79,7 +80,7 @@ class Throttle:
         active = tuple(caps["active"])
         node_caps = tuple(cap for cap in active if cap.metric == NODE)
         gres_caps = tuple(cap for cap in active if cap.gres)
-        return Limits(tuple(meters), active, tuple(caps["idle"]), node_caps, self._gres, gres_caps)
+        return Limits(tuple(meters), active, tuple(caps["idle"]), node_caps, self.gres, gres_caps)
 
     def _sources(
         self, names: Mapping[CredentialKind, str], manager: str, queue: ClassLimits | None

@@ -52,6 +52,11 @@ def usage(dry_runs: DryRuns) -> Usage:
         total.active_gpus += int((gpus - cluster.table.gpus(planner.free)).dot(counted))
         if cluster.problem:
             total.warnings.append(f"resource manager {cluster.name}: {cluster.problem}")
+        if not cluster.reported:
+            total.warnings.append(
+                f"resource manager {cluster.name} has not reported yet, so its nodes, its waiting"
+                " jobs and some reservations are not shown"
+            )
         if words := only_orders(cluster):
             total.warnings.append(words)
     if dry_runs.site.paused:

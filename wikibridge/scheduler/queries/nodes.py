@@ -1,14 +1,16 @@
 """Nodes, as `checknode` and `diagnose -n` describe them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
 from wikibridge.control.views import NodeRow, NodeUse, Resource
+from wikibridge.model.gres import common_name, with_totals
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.queries.dry_run import DryRuns
 from wikibridge.scheduler.results import SchedulerError
+from wikibridge.scheduler.site import Site
 from wikibridge.scheduler.state.nodes import DEFAULT_PARTITION, SIZES
 
 
@@ -109,3 +111,19 @@ class NodeSamples:
             seen, up, busy = counts.get((row.manager, row.name), (1, 0, 0))
             memory = row.resources["memory"].configured
             yield NodeUse(row.name, row.manager, row.state, memory, up / seen, busy / seen)
+
+
+def limit_warnings(site: Site, clusters: Iterable[Cluster]) -> list[str]:
+    """There are none until all nodes are known. Those of a pool that grows never are."""
+    known = {common_name(name) for name in with_totals(site.settings.nodes.floating)}
+    for cluster in clusters:
+        if not (site.policy.throttle.gres and cluster.reported) or cluster.capabilities.elastic:
+            return []
+        counted = (each.partition(":") for each in cluster.table.vocabulary.counted)
+        known.update(common_name(name) for kind, _, name in counted if kind == "gres")
+    there = f"there is only {', '.join(sorted(known))}" if known else "there are none"
+    return [
+        f"the limit on the generic resource {name} has no effect, since no node has it; {there}"
+        for name in site.policy.throttle.gres
+        if name not in known
+    ]

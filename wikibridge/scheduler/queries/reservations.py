@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from wikibridge.control.requests import ShowReservations
 from wikibridge.control.views import ReservationRow, Reserved, Schedule
+from wikibridge.model import Job, Placement
 from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.planner.demand import PROCS
@@ -60,12 +61,24 @@ def _finite(time: int) -> int | None:
 def _job_row(cluster: Cluster, record: JobRecord, booking: Booking) -> ReservationRow:
     nodes = cluster.table.nodes
     procs = {nodes[node].name: amounts.get(PROCS, 0) for node, amounts in booking.pieces.items()}
+    if record.run and not cluster.reported:
+        procs = _stored_procs(record.job, record.run.stored.placement)
     return ReservationRow(
         *(record.job.id, cluster.name, "job", state_of(cluster, record)),
         *(booking.start, _finite(booking.end), procs, partition_of(cluster, list(procs))),
         access=[f"JOB=={record.job.id}"],
         credentials=[f"{kind.upper()}=={name}" for kind, name in record.profile.members],
     )
+
+
+def _stored_procs(job: Job, placement: Placement) -> dict[str, int]:
+    """After a restart or a take-over, a job is booked only once its nodes have been reported."""
+    procs: dict[str, int] = {}
+    for share in placement:
+        asked = share.tasks * job.requests[min(share.request, len(job.requests) - 1)].procs
+        own = dict(share.amounts).get("procs", asked)
+        procs[share.node] = max(procs.get(share.node, 0) + own, share.procs)
+    return procs
 
 
 def _reserved_procs(cluster: Cluster, window: ReservationWindow) -> dict[str, int]:

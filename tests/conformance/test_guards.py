@@ -112,5 +112,7 @@ def test_a_huge_range_costs_only_its_record(daemon, field):
             manager.dial(daemon.port, "ranges")
             until_running(manager, good)
         assert manager.cluster.jobs[bad].state is JobState.IDLE
-    [event] = daemon.until(lambda: [e for e in daemon.events("record set aside") if bad in str(e)])
+    [event] = daemon.until(
+        lambda: [e for e in daemon.events("bad record ignored") if bad in str(e)]
+    )
     assert "more than 131072 hosts" in str(event)

@@ -69,7 +69,7 @@ def test_a_hung_call_is_named_then_interrupted_and_its_plugin_left_alone():
         assert calls.call(plugin, wait, 19) == "answered"
         wait(1)
         assert "was interrupted" in calls.call(plugin, wait, 1000).error
-        assert "left alone" in calls.call(plugin, wait, 0).error
+        assert "is not called" in calls.call(plugin, wait, 0).error
         wait(60)
         assert calls.call(plugin, wait, 0) == "answered"
     assert [(event["event"], event["seconds"]) for event in events] == [

@@ -101,7 +101,7 @@ async def test_part_of_a_listing_is_a_failed_poll(openpbs, output):
         ("ncpus=2:vnode=node02", "free", Request(1, 2, hosts=(("node02", 1),))),
         ("1:host=Node02", "free", Request(features=(frozenset({"host=node02"}),))),
         ('1:vntype="a+b:c"', "free", Request(features=(frozenset({"vntype=a+b:c"}),))),
-        ("1:ncpus=-1", "free", "less than nothing"),
+        ("1:ncpus=-1", "free", "is negative"),
         ("1:rack=5", "free", "does not define the resource rack"),
         ("5000000:ncpus=0", "free", "above the limit"),
         ("1", "sideways", "not known"),

@@ -19,10 +19,7 @@ def test_a_lien_at_the_start_becomes_a_debit_at_the_end():
     bench = banked([job(name, 2, account="lab") for name in "ab"], lab=10_000)
     assert list(bench.starts()) == ["a"]
     assert funds(bench) == 10_000 - 2 * HOUR
-    assert (
-        bench.reason("b").text
-        == "it needs a lien of 7200 processor-seconds and account lab has 2800"
-    )
+    assert bench.reason("b").text == "it may cost 7200 processor-seconds, and account lab has 2800"
     bench.now += 100
     bench.finish("a")
     assert funds(bench) == 10_000 - 200

@@ -17,7 +17,7 @@ def test_a_job_that_a_node_sends_back_is_tried_elsewhere():
     bench = Bench("", nodes(2), [job("a")])
     assert bench.starts() == {"a": {"n2": 1}}
     bounce(bench, "a")
-    assert "it came straight back to the queue from its start on n2" in bench.reason("a").text
+    assert "it came back to the queue just after it started on n2" in bench.reason("a").text
     assert bench.starts(1) == {"a": {"n1": 1}}
 
 

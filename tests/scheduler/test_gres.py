@@ -280,7 +280,7 @@ def test_no_node_is_blamed_for_the_want_of_a_licence():
     jobs = [job("a", gres=gpus(1, "ansys"), on={"n1": 1}), job("b", gres=gpus(1, "ansys"))]
     bench = Bench("NODECFG[GLOBAL] GRES=ansys:1", nodes(2), jobs)
     assert bench.reason("b").rule == "floating resource"
-    assert set(verdicts(bench, "b").values()) == {"has room"}
+    assert set(verdicts(bench, "b").values()) == {"can take a task"}
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ TOP = job("top", 8, waited=HOUR)
         (
             "",
             {"tasks": 3, "nodes": 3},
-            "it needs 3 nodes with room for 1 task, and can use 2 with that much",
+            "it needs 3 nodes that can each take 1 task, and can use only 2 such",
         ),
         ("", {"hosts": (("n9", 1),)}, "no node is named n9"),
         ("", {"partitions": ("x",)}, "no node is in partition x"),
@@ -71,7 +71,7 @@ def test_a_job_that_can_never_run_is_told_at_once(policy, fields, text):
             "",
             {"wclimit": 2 * HOUR},
             "it would delay job top, for which the idle nodes are reserved in 01:00:00, "
-            "and its limit is longer",
+            "and its time limit is longer",
             2 * HOUR,
         ),
         (

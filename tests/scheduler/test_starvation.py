@@ -32,7 +32,7 @@ def test_after_a_day_later_jobs_use_the_limits_room_only_if_they_end_in_time(pol
     bench = under_limit(LIMITED + policy, DAY, *later)
     assert list(bench.starts()) == ["short"]
     assert bench.reason("long").text == (
-        "it would take room under MAXPROC for group users from job old, which has waited 1:00:00:00"
+        "it would delay job old, which has waited 1:00:00:00 and shares MAXPROC for group users"
     )
     assert bench.reason("old").rule == "MAXPROC"
     assert bench.reservations() == {}
@@ -179,7 +179,7 @@ def test_a_job_that_maxnode_keeps_off_scattered_processors_reserves_a_node():
     running = [job(f"r{n}", 2, user="zoe", on={f"n{n}": 2}) for n in (1, 2, 3)]
     small = [job(f"s{n}", 2, 9 * HOUR, user="zoe") for n in (1, 2, 3)]
     bench = Bench("USERCFG[alice] MAXNODE=1", nodes(3), [*running, job("big", 4, waited=9), *small])
-    assert bench.reason("big").text.startswith("on the nodes that have room, it needs 2 nodes")
+    assert bench.reason("big").text.startswith("on the nodes that are free, it needs 2 nodes")
     assert bench.reservations()["big"] == HOUR
     assert len(bench.starts()) == 2
 

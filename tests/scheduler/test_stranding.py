@@ -170,7 +170,7 @@ def test_a_job_holds_out_for_its_switches_as_long_as_it_asked(policy):
     assert not bench.starts()
     reason = bench.reason("asks")
     assert reason.rule == "switches"
-    assert "under 2 switches and it asks for 1; it holds out for another 00:08:20" in reason.text
+    assert "under 2 switches and it asks for 1; it will wait for another 00:08:20" in reason.text
     assert bench.reservations() == {"asks": 500}
     assert bench.scheduler.next_wakeup("rm", bench.now) == bench.now + 500
     assert not bench.starts(499)

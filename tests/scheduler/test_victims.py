@@ -158,7 +158,7 @@ def test_a_node_that_still_shows_its_victim_costs_no_second_one():
     assert bench.step() == [Requeue("a")]
     bench.report(nodes=nodes(1, free_procs=0))
     assert bench.step(5) == []
-    assert "has yet to report their nodes free" in bench.reason("p").text
+    assert "their nodes are not free yet" in bench.reason("p").text
     bench.report(nodes=nodes(1, free_procs=4))
     assert bench.starts() == {"p": {"n1": 4}}
 
@@ -199,7 +199,7 @@ def test_a_preemptor_that_holds_out_for_switches_says_so_and_keeps_no_other_from
     first = urgent("p", 8, waited=60, switches=1, switch_wait=HOUR)
     others = [urgent(name, 8, switches=1) for name in "qr"]
     bench = Bench(POLICY + "RESERVATIONPOLICY NEVER", machines, [*running, first, *others])
-    assert "it preempts nobody, since it holds out for fewer switches" in bench.reason("p").text
+    assert "it preempts nobody, since the nodes that it could free lie" in bench.reason("p").text
     assert evicted(bench.step()) == {"a", "b"}
     assert list(bench.starts()) == ["q"]
 
@@ -344,4 +344,4 @@ def test_a_preemptor_is_told_that_it_cannot_take_a_licence():
     licence = (("ansys", 1),)
     jobs = [victim("a", "n1", gres=licence), urgent("p", gres=licence)]
     bench = Bench(f"{POLICY}NODECFG[GLOBAL] GRES=ansys:1", nodes(1), jobs)
-    assert bench.reason("p").text.endswith("preemption frees only what is on nodes")
+    assert bench.reason("p").text.endswith("preemption frees only nodes, not licences or limits")

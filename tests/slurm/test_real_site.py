@@ -157,7 +157,7 @@ def test_a_job_holds_out_for_its_switches_only_as_long_as_it_says(new_slurm, ser
             slurm.sbatch("-N2", "-t10", f"--switches={ask}") for ask in ("1@4", "1@0", "2@4")
         )
         slurm.wait_for("RUNNING", hasty, two)
-        reason(daemon, patient, "holds out")
+        reason(daemon, patient, "it will wait for another")
         slurm.scontrol(f"update JobId={patient} wait-for-switch=1")
         slurm.wait_for("RUNNING", patient)
         assert {slurm.show(job)["NodeList"] for job in (patient, hasty, two)} == {"n[1,4]"}

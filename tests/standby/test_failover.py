@@ -69,7 +69,7 @@ def test_a_frozen_leader_wakes_and_sends_nothing_more(server, tmp_path, command)
             leader.process.send_signal(signal.SIGCONT)
             leader.becomes("standby")
             assert manager.count() == 1
-            assert "stood still" in leader.events("started over")[0]["cause"]
+            assert "stalled" in leader.events("restarted itself")[0]["cause"]
 
 
 @thorough
@@ -91,7 +91,7 @@ def test_while_the_database_hangs_nothing_starts_and_the_daemon_says_why(server,
             assert not manager.started
             it.relay.cut = False
             it.until(lambda: manager.started)
-            assert not it.events("started over") and manager.violations == []
+            assert not it.events("restarted itself") and manager.violations == []
     assert "refused" not in [each.account for each in store.load(db).of_type(Balance)]
 
 

@@ -128,7 +128,7 @@ def jobs_live_on_slurm():
             print(daemon.output.read_text(), run("squeue", "-t", "all"), sep="\n")
             raise
         assert daemon.events("dialect recognised")[-1]["dialect"] == plugin
-        assert not daemon.events("record set aside")
+        assert not daemon.events("bad record ignored")
         assert "999" not in {event["job"] for event in daemon.events("start")}
     assert "UP" in run("scontrol", "ping")
 

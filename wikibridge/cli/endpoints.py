@@ -13,10 +13,10 @@ LOOPBACK = "127.0.0.1"
 
 def add_key(parser: argparse.ArgumentParser, *, unsigned: bool = True) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
-    add("--key", help="other users can read a command line: prefer the next")
+    add("--key", help="other users can see it: prefer --key-file")
     add("--key-file", type=Path, metavar="FILE", help=f"holds the key; default: ${KEY_VARIABLE}")
     if unsigned:
-        add("--unsigned", action="store_true", help="no envelope, as with AUTHTYPE=NONE")
+        add("--unsigned", action="store_true", help="use no checksum, as with AUTHTYPE=NONE")
 
 
 def add_timeout(parser: argparse.ArgumentParser) -> None:

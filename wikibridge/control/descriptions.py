@@ -157,4 +157,5 @@ def node_lines(
     if node.jobs:
         yield f"JobList:  {','.join(node.jobs)}"
     if node.rests_until:
-        yield f"ALERT:  starts keep failing here, so it rests for {until(node.rests_until, now)}"
+        wait = until(node.rests_until, now)
+        yield f"ALERT:  starts keep failing here, so it gets no job for {wait}"

@@ -116,5 +116,5 @@ def direct_log(log: Log, settings: LogSettings) -> None:
     log.level = settings.level
     path = Path(settings.file) if settings.file else None
     if path:
-        structlog.get_logger().info("the log continues", path=settings.file)
+        structlog.get_logger().info("logging to a file", path=settings.file)
     log.send_to(path, settings.max_size, settings.roll_depth)

@@ -127,7 +127,7 @@ class Guard:
         try:
             return _as_stored(record, kind)
         except _UNSOUND as error:
-            structlog.get_logger().warning("record set aside", id=str(name), problem=str(error))
+            structlog.get_logger().warning("bad record ignored", id=str(name), problem=str(error))
             return None
 
 

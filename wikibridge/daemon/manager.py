@@ -419,7 +419,7 @@ class ManagerLoop:
             raise UnfitManagerError(f"resource manager {self.name}: {error}")
         problem = str(error) or "it does not answer"
         if self._settings.direction == "IN" and self._problem == _NO_ANSWER_YET and self.adapter:
-            self._logger.info("manager awaited", problem=problem)
+            self._logger.info("waiting for manager", problem=problem)
         elif without_figures(problem) != without_figures(self._problem):
             self._logger.error("manager down", problem=problem)
         self._problem, self._health.state = problem, "down"
@@ -430,9 +430,11 @@ class ManagerLoop:
         health, pause = self._health, self._sender.backoff
         problem = self._problem or self._core.store.problem
         if not problem and trio.current_time() < pause.until:
-            problem = f"it is left alone for now, since its starts keep failing: {pause.cause}"
+            problem = f"its starts keep failing, so none is tried for now: {pause.cause}"
             if health.state != "resting":
-                self._logger.warning("manager resting", seconds=round(pause.score.delay, 1))
+                self._logger.warning(
+                    "backing off from manager", seconds=round(pause.score.delay, 1)
+                )
             health.state = "resting"
         elif not self._problem:
             health.state = "up"

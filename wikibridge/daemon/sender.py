@@ -25,7 +25,7 @@ EVENTS: dict[type, str] = {
     Requeue: "requeue",
 }
 _INTERRUPTED = Outcome(Status.UNKNOWN, "the daemon stopped waiting for the answer")
-_WITHHELD = Outcome(Status.UNSENT, "the daemon held it back")
+_WITHHELD = Outcome(Status.UNSENT, "the daemon stopped, or lost the lead, before sending it")
 _WITHDRAWN = Outcome(Status.UNSENT, "a later command withdrew it")
 
 

@@ -75,7 +75,7 @@ class SharedStore(store.Store):
     @property
     def standby(self) -> str:
         if self.ready:
-            return "" if self.leads else "this daemon has lost its hold on the database"
+            return "" if self.leads else "this daemon has lost its lease as leader"
         if self.won:
             return "this daemon is taking over"
         leader = self.lease.leader.holder

@@ -37,7 +37,7 @@ async def follow_lease(daemon: "Daemon", store: SharedStore) -> None:
     """Run until cancelled. Raises StoreError if the database is of no use to this daemon."""
     logger, told = structlog.get_logger(), ("", "")
     if cause := os.environ.pop(_CAUSE, ""):
-        logger.warning("started over", cause=cause)
+        logger.warning("restarted itself", cause=cause)
     with _alarm(daemon, store):
         while True:
             if not store.leads:
@@ -54,7 +54,7 @@ async def follow_lease(daemon: "Daemon", store: SharedStore) -> None:
             if told != (state := (store.standby, store.problem)):
                 told = standby, problem = state
                 if problem and problem != NO_ANSWER_YET:
-                    logger.error("database away", problem=problem, leads=not standby)
+                    logger.error("database unreachable", problem=problem, leads=not standby)
                 elif standby:
                     logger.info("standby", state=standby)
                 else:
@@ -87,7 +87,7 @@ async def _take_over(daemon: "Daemon", store: SharedStore) -> None:
 def _alarm(daemon: "Daemon", store: SharedStore) -> Iterator[None]:
     def ring(*_: object) -> None:
         if not store.lease.held and any(loop.acts_abroad for loop in daemon.managers.values()):
-            _start_over(daemon, "it stood still until its lease was over")
+            _start_over(daemon, "it was stalled until its lease as leader had expired")
 
     # The handler stays: the thread may be about to set the alarm once more.
     signal.signal(signal.SIGALRM, ring)

@@ -187,7 +187,7 @@ class Operations:
             cause = reason.text if reason and not vague else "the nodes are in use or reserved"
             raise SchedulerError(f"job {job} does not fit now: {cause}")
         if not ignore_policies and (excess := rules.allowance(record, True).excess(allocation)):
-            raise SchedulerError(f"job {job} would pass {excess[0].name}{_FORCE}")
+            raise SchedulerError(f"job {job} would exceed {excess[0].name}{_FORCE}")
         return runs.begin(cluster, record, allocation, backfilled=False)
 
     def _obstacle(self, cluster: Cluster, record: JobRecord, rules: Rules | None) -> str:

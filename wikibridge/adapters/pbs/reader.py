@@ -110,7 +110,7 @@ class Reader:
             raise UnfitManagerError("; ".join(faults))
         for fault in faults:
             if fault not in self._faults:
-                log.error("nothing starts under a limit of PBS", problem=fault)
+                log.error("a PBS limit cannot be enforced, so its jobs wait", problem=fault)
         self._faults = faults
 
     def _job(self, record: bytes) -> Listed:

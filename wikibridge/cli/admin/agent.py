@@ -42,7 +42,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     way(
         "--connect", metavar="HOST[:PORT],...", help="dial a daemon's SERVERPORT, and its standby's"
     )
-    way("--listen", metavar="[HOST:]PORT", help="be a classic server, on loopback by default")
+    way(
+        "--listen",
+        metavar="[HOST:]PORT",
+        help="wait for a scheduler to dial; on loopback by default",
+    )
     add("--allow-insecure", action="store_true", help="with --listen, obey other machines too")
     add_key(parser, unsigned=False)
     add("--tls", action="store_true", help="use TLS on loopback too")
@@ -74,7 +78,9 @@ async def _run(serve: Serve, manager: ManagerSettings, settings: Settings) -> No
     listener = Listener.from_settings(settings)
     adapter = open_adapter(manager, Context(settings, state, listener))
     if adapter.capabilities.starts_jobs:
-        raise WikibridgeError("an agent cannot pass on an order: run `serve` beside the manager")
+        raise WikibridgeError(
+            "MODE=PRIORITY does not work through an agent: run `serve` on the manager's host"
+        )
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(listener.run)

@@ -17,10 +17,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", metavar="ACTION")
     balance = actions.add_parser("balance", help="show accounts (the default)")
     balance.add_argument("accounts", nargs="*", metavar="ACCOUNT")
-    balance.add_argument("-v", dest="liens", action="store_true", help="list each job's lien")
+    balance.add_argument(
+        "-v", dest="liens", action="store_true", help="list what is reserved for each job"
+    )
     changes = [
-        actions.add_parser("deposit", help="add to an account, which opens it"),
-        actions.add_parser("withdraw", help="take back what is neither spent nor under a lien"),
+        actions.add_parser("deposit", help="add to an account, and open it if it is new"),
+        actions.add_parser("withdraw", help="take back what is neither spent nor reserved"),
     ]
     for change in changes:
         change.add_argument("account", metavar="ACCOUNT")
@@ -57,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _lines(accounts: list[Account], liens: bool) -> Iterator[str]:
-    heads = "".join(f" {head:>14}" for head in ("Deposited", "Spent", "Liens", "Available"))
+    heads = "".join(f" {head:>14}" for head in ("Deposited", "Spent", "Reserved", "Available"))
     yield f"{'Account':<20}{heads}  (processor-seconds)"
     for each in accounts:
         figures = (each.deposited, each.spent, each.reserved, each.available)

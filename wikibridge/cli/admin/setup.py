@@ -66,7 +66,7 @@ To go back: stop wikibridge, take lua and the prolog out of slurm.conf, restart 
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("manager", type=str.lower, choices=["slurm"])
+    parser.add_argument("manager", type=str.lower, choices=["slurm"], help="the resource manager")
     client.add_options(parser, json=False, host=False)
     add = parser.add_argument
     add("--gate", metavar="LICENCE", help="default: GATE in maui.cfg, or gate")

@@ -11,8 +11,10 @@ from wikibridge.control.views import EndedJob, JobDetail
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("job", metavar="JOB")
-    parser.add_argument("-v", dest="verbose", action="store_true", help="give each node's verdict")
+    parser.add_argument("job", metavar="JOB", help="an id, or an array or a range of one")
+    parser.add_argument(
+        "-v", dest="verbose", action="store_true", help="say why each node fits or not"
+    )
     parser.add_argument(
         "-A", dest="attributes", action="store_true", help="one line of NAME=value;"
     )

@@ -12,7 +12,7 @@ from wikibridge.errors import WikibridgeError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("node", metavar="NODE")
+    parser.add_argument("node", metavar="NODE", help="the node's name")
     parser.add_argument("--manager", help="whose node, if several have one of that name")
     parser.add_argument("-v", action="store_true", help="accepted for Maui's scripts")
     arguments.add_reasons(parser)

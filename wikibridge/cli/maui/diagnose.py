@@ -16,7 +16,7 @@ _SUBJECTS = {
     "priority": (["-p"], "each eligible job's priority, by component"),
     "fairshare": (["-f"], "fairshare usage and targets"),
     "queue": (["-q"], "why jobs are blocked"),
-    "nodes": (["-n"], "nodes"),
+    "nodes": (["-n"], "each node's free and configured resources"),
     "reservations": (["-r", "-s"], "reservations and whom they admit"),
     "jobs": (["-j"], "what each job asks for"),
     "user": (["-u"], "users' priorities and limits"),
@@ -25,7 +25,7 @@ _SUBJECTS = {
     "class": (["-c"], "classes' priorities and limits"),
     "qos": (["-Q"], "each QOS, and who may use it"),
     "partitions": (["-t"], "what each partition has, and has in use"),
-    "frames": (["-m"], "frames"),
+    "frames": (["-m"], "Maui's table of frames (racks)"),
     "managers": (["-R", "-S"], "the daemon and its resource managers (the default)"),
 }
 

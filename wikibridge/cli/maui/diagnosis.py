@@ -144,7 +144,7 @@ def nodes(rows: Iterable[NodeRow]) -> Iterator[str]:
             yield f"  WARNING:  node {node.name}: {node.note}"
         if node.rests_until:
             rest = until(node.rests_until, now)
-            yield f"  WARNING:  starts keep failing on {node.name}, so it rests for {rest}"
+            yield f"  WARNING:  starts keep failing on {node.name}, so it gets no job for {rest}"
     yield f"{'-----':<20} {'---':>8} {_sizes(totals)}"
     count, active, idle = states.total(), states["Running"] + states["Busy"], states["Idle"]
     yield ""
@@ -174,7 +174,7 @@ def health(daemon: DaemonHealth) -> Iterator[str]:
         yield f"  Last report: {date(each.last_report)}"
         yield f"  Polls: {each.polls}  Failed: {each.failed_polls}  Last: {each.poll_seconds:.3f} s"
         yield f"  Cycles: {each.passes}  Last: {each.pass_seconds:.3f} s"
-        rest = f"  Rests for: {until(each.rests_until, now)}" * bool(each.rests_until)
+        rest = f"  Back-off: {until(each.rests_until, now)}" * bool(each.rests_until)
         yield f"  Starts: {each.starts}  Failed: {each.failed_starts}  Score: {each.score:g}{rest}"
         for name, value in each.details.items():
             if value not in (None, "", [], {}):

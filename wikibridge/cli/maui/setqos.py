@@ -7,7 +7,7 @@ from wikibridge.control.requests import SetQos
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("qos", metavar="QOS")
+    parser.add_argument("qos", metavar="QOS", help="the new quality of service")
     arguments.add_jobs(parser)
 
 

@@ -23,14 +23,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-n", dest="name", default="", help="its name, to which a number is added")
     add("-s", dest="start", type=arguments.moment, default=0, help="default: now")
     end = parser.add_mutually_exclusive_group()
-    end.add_argument("-e", dest="end", type=_end, default=0, help="default: never")
-    end.add_argument("-d", dest="duration", type=_duration, default=0, help="[[[DD:]HH:]MM:]SS")
+    end.add_argument("-e", dest="end", type=_end, default=0, help="its end (default: never)")
+    end.add_argument(
+        "-d", dest="duration", type=_duration, default=0, help="its length: [[[DD:]HH:]MM:]SS"
+    )
     for kind, flag in _ACCESS.items():
         add(flag, dest=kind, type=arguments.names, metavar="LIST", help=f"admit by {kind}")
     add("-f", dest="features", type=arguments.names, default=(), help="only nodes that have these")
     add("-p", dest="partition", default="", help="only nodes in this partition")
     add("-r", dest="resources", type=_resources, default={}, help="on each node: PROCS=2:MEM=512")
-    add("-c", dest="charge", default="", metavar="ACCOUNT", help="who pays for its idle time")
+    add(
+        "-c",
+        dest="charge",
+        default="",
+        metavar="ACCOUNT",
+        help="the account that pays for idle time",
+    )
     add("-x", dest="flags", type=str.upper, choices=["BYNAME"], help="only for jobs that name it")
     add("--manager", default="", help="only this resource manager's nodes")
     client.add_options(parser)

@@ -27,7 +27,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-p", dest="partition", default="", help="in this partition")
     add("-f", dest="features", type=arguments.names, default=(), help="on nodes that have these")
     add("-m", dest="memory", type=_bound, help="on nodes of this size in MB, such as '>=4096'")
-    add("-M", dest="task_memory", type=count, default=0, metavar="MB", help="for each processor")
+    add(
+        "-M",
+        dest="task_memory",
+        type=count,
+        default=0,
+        metavar="MB",
+        help="with this much memory for each processor",
+    )
     add("-d", dest="duration", type=arguments.duration, default=0, help="for at least this long")
     add("-r", dest="procs", type=count, default=0, help="at least this many processors")
     add("-n", dest="nodes", type=count, default=0, help="at least this many nodes")

@@ -7,7 +7,9 @@ from wikibridge.control.requests import ShowConfig
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-v", dest="everything", action="store_true", help="also those not set")
+    parser.add_argument(
+        "-v", dest="everything", action="store_true", help="also list the settings that are off"
+    )
     client.add_options(parser)
 
 

@@ -13,7 +13,7 @@ from wikibridge.text import counted
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", nargs="?", default="", metavar="NAME")
+    parser.add_argument("name", nargs="?", default="", metavar="NAME", help="only this reservation")
     parser.add_argument("-n", dest="by_node", action="store_true", help="a line for each node")
     parser.add_argument("-v", dest="verbose", action="store_true", help="give the year too")
     parser.add_argument(

@@ -34,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--tls-key", default="", metavar="FILE", help="its key, if that is in another file")
 
     add = parser.add_argument_group(
-        "commands, on Idle jobs: four, some of two tasks, are best"
+        "to test commands, name Idle jobs: ideally four, some with two tasks"
     ).add_argument
     add("--job", action="append", default=[], metavar="ID", help="RUN, ALTER AND CANCEL this job")
     meaning = "RUN a job that ends well after about 5 s, such as `sleep 5`; two are best"

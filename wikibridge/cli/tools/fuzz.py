@@ -25,7 +25,11 @@ from wikibridge.text import counted, printable_json
 def configure(parser: argparse.ArgumentParser) -> None:
     add_manager(parser)
     add, seconds = parser.add_argument, endpoints.seconds
-    add("--run", metavar="COMMAND", help="start the manager with this, and again after each harm")
+    add(
+        "--run",
+        metavar="COMMAND",
+        help="start the manager with this, and again after a crash or hang",
+    )
     add("--job", action="append", default=[], metavar="ID", help="commands may CHANGE this job")
     add("--seed", type=int, help="repeat the inputs of an earlier run (default: a new one)")
     add("--count", type=_count, default=Bounds().count, help="the most inputs (default: 1000000)")
@@ -117,7 +121,9 @@ def _publish(
         lines.append(f"{finding.harm.kind}: {finding.harm.message}")
         lines += [f"  input  {text}" for text in inputs]
         if not finding.reproduced:
-            cure = "it did no harm again" if args.run else "--run lets fuzz restart the manager"
+            cure = (
+                "the failure did not recur" if args.run else "--run lets fuzz restart the manager"
+            )
             lines.append(f"This is the last input as it was sent, not shrunk: {cure}.")
         where = [args.address] if args.listen is None else ["--listen", args.listen or args.address]
         key = ["--key-file", args.key_file] if args.key_file else ["--key", "KEY"] * bool(args.key)

@@ -10,12 +10,12 @@ _NO_END = 2_139_999_999
 _BY_NOTICE = {
     "job deferred": "JOBDEFER:  defer hold placed on job '{job}'.   reason: 'RMFailure' ({cause})",
     "job held": "JOBHOLD:  batch hold placed on job '{job}'.  reason: 'RMFailure' ({cause})",
-    "job is over its time": "JOBWCVIOLATION:  job '{job}' exceeded its wallclock limit: {cause}",
+    "job is over time limit": "JOBWCVIOLATION:  job '{job}' exceeded its wallclock limit: {cause}",
     "job is over its resources": "JOBRESVIOLATION:  job '{job}' has exceeded a limit: {cause}",
     "job has lost a node": "JOBCORRUPTION:  job '{job}' will be cancelled: {cause}",
-    "job is back": "JOBCORRUPTION:  job '{job}' was taken to have ended, and is listed again",
-    "job is waiting after all": "JOBCORRUPTION:  job '{job}' was started, and is listed as waiting",
-    "job set aside": "JOBCORRUPTION:  job '{job}' cannot be scheduled: {error}",
+    "job reappeared": "JOBCORRUPTION:  job '{job}' was taken to have ended, and is listed again",
+    "job did not start": "JOBCORRUPTION:  job '{job}' was started, and is listed as waiting",
+    "job cannot be scheduled": "JOBCORRUPTION:  job '{job}' cannot be scheduled: {error}",
 }
 
 

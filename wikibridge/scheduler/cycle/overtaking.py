@@ -257,6 +257,6 @@ class Overtaking:
             return later
 
         waited = format_duration(now - senior.arrived)
-        text = f"it would take room under {share.name} from job {senior.job.id}"
-        text += f", which has waited {waited}"
+        text = f"it would delay job {senior.job.id}, which has waited {waited}"
+        text += f" and shares {share.name}"
         return Objection(partial(Refusal, "LIMITOVERTAKETIME", text), covers=covers)

@@ -108,11 +108,11 @@ class Preemptions:
     def _claim_place(self, record: JobRecord, priority: float) -> str:
         """Return why the job gets none, or nothing if it does."""
         if len(self.claims) >= _MOST_PREEMPTORS:
-            return f"{_MOST_PREEMPTORS} preemptors already wait for their victims"
+            return f"{_MOST_PREEMPTORS} other jobs are already waiting to preempt"
         if not self._victims.records:
             return _NO_VICTIM
         if 0 < record.job.end_date < self._cluster.now + ASK_AGAIN_AFTER + record.wclimit:
-            return "its end date leaves victims no time to go"
+            return "its end date is too near to wait for other jobs to stop"
         gone, self._held_out = self._gone(), None
 
         def place(victims: Ints) -> Booking | None:
@@ -141,9 +141,9 @@ class Preemptions:
     def _too_few(self, record: JobRecord, priority: float) -> str:
         """Why the jobs that could make way are not enough."""
         if self._cluster.placer.attempt(record, self._cluster.now).short_of_quota:
-            return "preemption frees only what is on nodes"
+            return "preemption frees only nodes, not licences or limits"
         if self._held_out:
-            return "it holds out for fewer switches than its victims would leave it"
+            return "the nodes that it could free lie under more switches than it asks for"
         allowed, any_priority = (self._victims.open_to(record, p) for p in (priority, np.inf))
         if not any_priority.any():
             return _NO_VICTIM

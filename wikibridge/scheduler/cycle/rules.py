@@ -24,9 +24,7 @@ from wikibridge.scheduler.state.queue import Jobs
 from wikibridge.scheduler.state.requests import Allocation, most_on_a_node
 from wikibridge.scheduler.state.usage import JOB, NODE, PS, Cap
 
-_TOO_LATE = Refusal(
-    "end date", "it could not run for its whole limit before its end date", never=True
-)
+_TOO_LATE = Refusal("end date", "its time limit would take it past its end date", never=True)
 
 
 class Objection(NamedTuple):
@@ -229,7 +227,7 @@ class Rules:
         if funds >= needed:
             return None
         whose = f"account {account} has {funds:.0f}" if account else "it names no account"
-        refusal = Refusal("bank", f"it needs a lien of {needed:.0f} processor-seconds and {whose}")
+        refusal = Refusal("bank", f"it may cost {needed:.0f} processor-seconds, and {whose}")
         metric = PES if self._policy.teller.by_equivalents else PS
         return Objection(lambda: refusal, metric, funds, unfunded=True)
 

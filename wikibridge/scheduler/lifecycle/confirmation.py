@@ -144,4 +144,4 @@ def _waits_after_all(cluster: Cluster, record: JobRecord, run: Run) -> None:
     else:
         runs.undo(cluster, record)
         failed_starts.returned(cluster, record, run)
-    cluster.site.warn("job is waiting after all", cluster.name, record.job.id)
+    cluster.site.warn("job did not start", cluster.name, record.job.id)

@@ -143,7 +143,7 @@ def _revive(cluster: Cluster, job: Job, ending: Ending) -> None:
     record = cluster.jobs.get(job.id) or queueing.add(cluster, job)
     cluster.queue.remove(record)
     judge_afresh(cluster, record)
-    site.warn("job is back", cluster.name, job.id)
+    site.warn("job reappeared", cluster.name, job.id)
     if not ending.vanished:
         record.earlier_end = history
     if history is None or not history.start:

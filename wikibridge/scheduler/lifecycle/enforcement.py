@@ -55,7 +55,9 @@ def unqueued(cluster: Cluster) -> Iterator[Decision]:
         if not record or record.run or record.row < 0 or "NOQUEUE" not in record.job.flags:
             impatient.remove(job)
         elif cluster.queue.get(record, READY_AT) <= cluster.now and record not in claims:
-            yield Decision(dismiss(cluster, record), "it asked not to queue, and cannot start now")
+            yield Decision(
+                dismiss(cluster, record), "it has the NOQUEUE flag, and cannot start now"
+            )
 
 
 def _may_ask_at(run: Run) -> int:
@@ -76,7 +78,10 @@ def overruns(cluster: Cluster) -> Iterator[Decision]:
         if run.resume_again_at and run.state is RunState.RESUMING:
             if run.resume_again_at <= now:
                 run.resume_again_at = 0
-                yield Decision(Resume(record.job.id), "the answer to its resumption was lost")
+                yield Decision(
+                    Resume(record.job.id),
+                    "its manager did not answer the last request to resume it",
+                )
             soonest = min(soonest, run.resume_again_at or FOREVER)
         if (planned_end := run.booking.end) < due:
             if planned_end <= now:
@@ -88,7 +93,7 @@ def overruns(cluster: Cluster) -> Iterator[Decision]:
         if due <= now:
             limit, over = format_duration(record.wclimit), format_duration(now - record.end)
             why = f"it is {over} past its limit of {limit}"
-            cluster.site.warn("job is over its time", cluster.name, record.job.id, cause=why)
+            cluster.site.warn("job is over time limit", cluster.name, record.job.id, cause=why)
             yield Decision(stop(cluster, record, action, wallclock=True), why)
             due = now + ASK_AGAIN_AFTER
         soonest = min(soonest, due)

@@ -39,7 +39,7 @@ def returned(cluster: Cluster, record: JobRecord, run: Run) -> None:
         return
     names = list({share.node: None for share in run.stored.placement})
     where = f" on {', '.join(names[:3])}{', ...' * (len(names) > 3)}" if names else ""
-    message = f"it came straight back to the queue from its start{where}"
+    message = f"it came back to the queue just after it started{where}"
     # The same job coming back again says more of the job than of the node.
     before, failed = cluster.overrides_of(record).refused_nodes, cluster.failed_starts
     suspects = [name for name in names if name in cluster.table.index and name not in before]

@@ -37,7 +37,7 @@ def restore(
     except JobsFailedError as failure:
         # One stored job must not keep the daemon from starting.
         for job, error in failure.errors.items():
-            site.warn("job set aside", name, job.id, error=repr(error))
+            site.warn("job cannot be scheduled", name, job.id, error=repr(error))
             quarantine.set_aside(job, error)
         del site.accounting[name]
         site.recount(now)

@@ -86,9 +86,9 @@ def refusal_to_strand(
     ]
     if not names:
         return None
-    text = f"on the nodes that have room it would leave a free {' or '.join(names)} unusable, so it"
+    text = f"where it fits now it would leave a free {' or '.join(names)} unusable, so it"
     wait = format_duration(placer.stranding_wait)
-    text += f" waits for others until it has been queued for {wait}"
+    text += f" waits for other nodes until it has been queued for {wait}"
     return Refusal(RULE, text, retry_at=until)
 
 

@@ -68,8 +68,8 @@ def holding_out(job: Job, first_seen: int, under: int, start: int) -> Refusal | 
     """Why a job will not take nodes under that many switches for a start at that time."""
     if not 0 < job.switches < under or start >= (until := holds_out_until(job, first_seen)):
         return None
-    text = f"the nodes with room are under {under} switches and it asks for {job.switches};"
-    text += f" it holds out for another {format_duration(until - start)}"
+    text = f"the free nodes are under {under} switches and it asks for {job.switches};"
+    text += f" it will wait for another {format_duration(until - start)}"
     return Refusal("switches", text, retry_at=until)
 
 

@@ -68,7 +68,7 @@ class PluginCalls:
         self, plugin: object, hook: Callable[P, T], *args: P.args, **kwargs: P.kwargs
     ) -> T | Fault:
         if self.suspended and self.is_suspended(plugin):
-            return Fault(plugin_name(plugin), "it hung, and is left alone for a while")
+            return Fault(plugin_name(plugin), "it hung, and is not called for a while")
         try:
             try:
                 self.current = (plugin,)
@@ -250,7 +250,9 @@ def _distribute(
     counts = [int(count) for count in plugin.distribute(job, request, room)]
     fits = all(1 <= count <= most for count, most in zip(counts, room, strict=True))
     if not fits or sum(counts) != request.tasks:
-        raise ValueError(f"{counts} does not share {request.tasks} tasks within {room}")
+        raise ValueError(
+            f"{counts} must sum to {request.tasks}, each from 1 to its entry in {room}"
+        )
     return counts
 
 

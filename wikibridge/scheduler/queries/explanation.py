@@ -18,10 +18,12 @@ from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state.jobs import JobRecord, RunState
 from wikibridge.text import format_duration
 
-_JOBS_AHEAD = Refusal("priority", "jobs ahead of it take the nodes or the allowance that is left")
-SETTLING = Refusal("settling", "it may have ended or been cancelled: the next polls will tell")
-_VETOED = Refusal("plugin", "a node choice plugin rules out the nodes that have room")
-_STRANGERS = Refusal("node access", "the nodes with room are for another user's jobs (SINGLEUSER)")
+_JOBS_AHEAD = Refusal(
+    "priority", "jobs ahead of it take the free nodes, or what is left of a limit"
+)
+SETTLING = Refusal("settling", "it may have ended or been cancelled; its manager has yet to say")
+_VETOED = Refusal("plugin", "a plugin rules out the nodes on which it would fit")
+_STRANGERS = Refusal("node access", "the nodes that it fits run another user's jobs (SINGLEUSER)")
 
 
 class Explainer:
@@ -77,7 +79,7 @@ class Explainer:
         dry_run = self.dry_run
         if record in dry_run.preemptions.claims:
             if not (victims := dry_run.preemptions.awaited(record)):
-                text = "its victims have left, and its manager has yet to report their nodes free"
+                text = "the jobs that it preempted have left, but their nodes are not free yet"
                 return Refusal("preempting", text)
             names = ", ".join(victim.job.id for victim in victims[:5])
             more = ", ..." if len(victims) > 5 else ""
@@ -132,7 +134,7 @@ class Explainer:
             refusal = cap.refusal(more, cluster.accounting.used(cap), cap.hard)
             if refusal.never:
                 # Other nodes may do once they are free.
-                return Refusal(refusal.rule, f"on the nodes that have room, {refusal.text}")
+                return Refusal(refusal.rule, f"on the nodes that are free, {refusal.text}")
             return refusal
         if allocation:
             return self._out_of_turn(record)
@@ -161,7 +163,7 @@ class Explainer:
         rule, text = lack(cluster, placer, idle, within, "free")
         row = cluster.table.resources.get(rule, PROCS)
         if planner.outside[row].compress(placer.suitable(record)).any():
-            text += "; the manager reports more in use there than jobs hold"
+            text += "; the manager reports more in use there than its jobs asked for"
         if not ever.all() and placer.place(Attempt(record, self.now, planner.free)):
             if reserved := lasting_obstacle(cluster, record, placer):
                 text += f"; {reserved.text}"
@@ -181,7 +183,7 @@ class Explainer:
         first = min(others, key=lambda each: each.start)
         wait = format_duration(first.start - self.now)
         text = f"it would delay job {first.label}, for which the idle nodes are reserved in {wait}"
-        return Refusal("priority reservation", f"{text}, and its limit is longer")
+        return Refusal("priority reservation", f"{text}, and its time limit is longer")
 
     def _out_of_turn(self, record: JobRecord) -> Refusal:
         policy, budget = self.snapshot.policy, self.dry_run.budget
@@ -196,14 +198,14 @@ class Explainer:
             return Refusal("NOBF", f"{behind} it has the NOBF flag")
         if policy.backfill_depth:
             return Refusal("BACKFILLDEPTH", f"{behind} BACKFILLDEPTH is {policy.backfill_depth}")
-        return Refusal("plugin", f"{behind} the backfill plugin passed it over")
+        return Refusal("plugin", f"{behind} the backfill plugin did not choose it")
 
 
 def _not_running(cluster: Cluster, record: JobRecord) -> Refusal | None:
     run = record.run
     assert run
     if run.state is RunState.MISSING:
-        text = "its manager has stopped listing it; its nodes stay booked until it has surely ended"
+        text = "its manager has stopped listing it; it keeps its nodes until its end is confirmed"
         return Refusal("missing", text)
     if run.stored.suspended_since:
         if cluster.overrides_of(record).preempted:
@@ -211,7 +213,7 @@ def _not_running(cluster: Cluster, record: JobRecord) -> Refusal | None:
             return Refusal("preempted", text)
         return Refusal("suspended", "it was suspended, and stays so until someone resumes it")
     if run.state is RunState.UNCONFIRMED:
-        text = "it may have started; its nodes stay booked until its manager's reports settle that"
+        text = "it may have started, but its manager did not answer; it keeps its nodes meanwhile"
         return Refusal("unknown start", text)
     if run.state is RunState.DECIDED:
         return Refusal("starting", "its start is about to be sent")

@@ -75,7 +75,9 @@ def _availability(cluster: Cluster, record: JobRecord) -> dict[str, str]:
         )
     tests.append(("is closed to this user by its access policy", fits))
     plugins_choose = cluster.policy.plugins.choose_nodes
-    verdicts = np.full(len(table.nodes), "has room" + ", if plugins allow" * plugins_choose, object)
+    verdicts = np.full(
+        len(table.nodes), "can take a task" + ", if plugins allow" * plugins_choose, object
+    )
     for words, passes in reversed(tests):
         verdicts[~passes] = words
     return {name: verdicts[index] for name, index in table.index.items()}

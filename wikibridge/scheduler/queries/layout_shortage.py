@@ -65,8 +65,11 @@ def layout_lack(
             return "node access", f"{which}it needs {whole} to itself, so {fitting}"
     if layout.groups:
         alike = " or ".join(layout.groups)
-        return "node set", f"its nodes must have the same {alike}, and no such group has room"
+        return (
+            "node set",
+            f"its nodes must have the same {alike}, and no such group is large enough",
+        )
     if len(needs) > 1:
         placed = "" if layout.arrangement == "free" else f" with place={layout.arrangement}"
         return "resources", f"its {len(needs)} requests do not all fit at once{placed}"
-    return "nodes", "the limits of its nodes, or what is left of its reservation, leave it no room"
+    return "nodes", "it does not fit within the limits of its nodes, or the rest of its reservation"

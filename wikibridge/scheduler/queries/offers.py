@@ -136,7 +136,7 @@ class _Probe:
         backfills = queue_class.backfills and self._cluster.policy.backfills
         if backfills or not (ahead := budget.closed.get(self._partition)):
             return ""
-        return f"job {ahead.job.id} is waiting, and no backfill may pass it"
+        return f"job {ahead.job.id} is waiting, and no job may be backfilled ahead of it"
 
     def _widest(self, least: int, seconds: int) -> int:
         most = int(self._room(seconds).sum())
@@ -194,7 +194,7 @@ class _Probe:
         if not offer.reason:
             offer.windows = list(self._windows(procs, shortest))
             if not offer.windows:
-                offer.reason = "too few nodes have room"
+                offer.reason = "too few nodes are free"
             elif query.by_node:
                 offer.nodes = self._free_nodes(offer.windows)
         return offer

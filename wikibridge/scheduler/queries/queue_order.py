@@ -35,7 +35,7 @@ class OrderExplainer(Explainer):
         if later := timed_barrier(record, None, self.now):
             return later
         if self.snapshot.problem:
-            text = f"resource manager {name} is out of reach, and goes on in its last order"
+            text = f"resource manager {name} is out of reach, and keeps the last order it was given"
             return Refusal("unreachable", f"{text}: {self.snapshot.problem}")
         place = self._places.get(record.row)
         order = f"it is number {place} in" if place else "it is left out of"

@@ -117,12 +117,12 @@ def _wrong_shape(cluster: Cluster, need: Need, room: dict[int, int]) -> tuple[st
     for (name, tasks), node in zip(request.hosts, cluster.placer.hosts(need), strict=False):
         if (space := room.get(node, 0)) < tasks:
             wanted = f"{counted(tasks, 'task')} on node {name}"
-            return "host list", f"it needs {wanted}, which has room for {space}"
+            return "host list", f"it needs {wanted}, which can take {space}"
     if request.nodes:
         each = request.tasks_per_node or -(-request.tasks // (request.more_nodes or request.nodes))
         if (roomy := sum(space >= each for space in room.values())) < request.nodes:
-            wanted = f"{counted(request.nodes, 'node')} with room for {counted(each, 'task')}"
-            return "nodes", f"it needs {wanted}, and can use {roomy} with that much"
+            wanted = f"{counted(request.nodes, 'node')} that can each take {counted(each, 'task')}"
+            return "nodes", f"it needs {wanted}, and can use only {roomy} such"
         most = request.more_nodes or request.nodes
         if (best := sum(sorted(room.values())[-most:])) < request.tasks:
             nodes = counted(most, "node")
@@ -242,12 +242,12 @@ def _kept_out(
     now = cluster.now
     if window.name not in cluster.calendar.terms:
         if window.name == NODE_BACKOFF:
-            return Refusal("node rest", f"it needs {nodes} left alone for now, after failed starts")
+            return Refusal("node rest", f"it needs {nodes} on which starts have just failed")
         left, limit = format_duration(max(window.start - now, 0)), format_duration(record.wclimit)
         text = f"it may run for {limit}, and the nodes that suit it end in {left}"
         return Refusal("node lifetime", text)
     if window.start > now:
-        when = f"from {format_duration(window.start - now)} ahead, within its limit"
+        when = f"from {format_duration(window.start - now)} ahead, within its time limit"
     elif window.end < FOREVER:
         when = f"for another {format_duration(window.end - now)}"
     else:

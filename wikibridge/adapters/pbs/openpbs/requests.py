@@ -63,7 +63,7 @@ def _part(text: str, site: PbsSite) -> tuple[Request, Counts, list[tuple[str, st
             features.add(feature_of(name, value, resource))
             conditions += [(name, value)] if is_condition(value, resource) else []
         elif (amount := resource.amount(value)) < 0:
-            raise ValueError(f"{name}={value} is less than nothing")
+            raise ValueError(f"{name}={value} is negative")
         elif amount or name == "ncpus":
             exact[name] = amount
     rows = counted(exact, site)

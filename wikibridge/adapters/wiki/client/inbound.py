@@ -79,7 +79,7 @@ class InboundAdapter(RemoteAdapter):
         except ProtocolError as error:
             # The frame was whole, so the connection stands; a full poll gets what was lost.
             if str(error) != self._bad_push:
-                self._logger.warning("push set aside", cause=str(error))
+                self._logger.warning("bad push ignored", cause=str(error))
             self._bad_push, self._push_lost = str(error), True
         else:
             if isinstance(push, UpdateJobs):
@@ -133,7 +133,9 @@ class InboundAdapter(RemoteAdapter):
         try:
             channel = self._open_channel()
             if channel is not self._listed:
-                raise ManagerError(channel.closed or "it must be polled again first")
+                raise ManagerError(
+                    channel.closed or "it has reconnected, and has not been polled yet"
+                )
             replies = await channel.ask(list(map(encode, commands)), self._manager.timeout)
         except (ManagerError, ProtocolError) as error:
             return [Outcome(Status.UNSENT, str(error))] * len(commands)

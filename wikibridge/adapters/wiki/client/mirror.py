@@ -192,7 +192,7 @@ class Mirror(ABC, Generic[T]):
         if name in self._records:
             self._forget(self._records[name])
         if name not in self.problems or (name and self.problems[name] != cause):
-            self._logger.warning("record set aside", kind=self.fields.kind, id=name, cause=cause)
+            self._logger.warning("bad record ignored", kind=self.fields.kind, id=name, cause=cause)
         self.problems[name] = cause
         self._close(name, f"its record from the resource manager cannot be read: {cause}")
 

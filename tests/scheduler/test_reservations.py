@@ -59,7 +59,7 @@ def test_a_job_that_would_run_into_a_period_waits_for_its_end():
         [job("long", 1, HOUR + 1), job("short"), job("own", 1, 2 * HOUR, user="bob")],
     )
     assert list(bench.starts()) == ["short", "own"]
-    assert bench.reason("long").text.startswith("reservation r keeps 1 node from 01:00:00 ahead")
+    assert bench.reason("long").text.startswith("reservation r takes 1 node in 01:00:00, before")
     assert bench.reservations() == {"long": 3 * HOUR}
     assert list(bench.starts(3 * HOUR - 1)) == []
     assert bench.scheduler.next_wakeup(MANAGER, bench.now) == NOON + 3 * HOUR
@@ -169,7 +169,7 @@ PATCH = "SRCFG[patch] HOSTLIST=ALL DAYS=THU STARTTIME=8:00:00 ENDTIME=12:00:00 U
 def test_a_recurring_reservation_is_kept_beyond_its_depth(depth):
     bench = Bench(PATCH + depth, nodes(1), [job("long", 1, 4 * DAY), job("short", 1, 2 * DAY)])
     assert list(bench.starts()) == ["short"]
-    assert "reservation patch keeps 1 node from 2:20:00:00 ahead" in bench.reason("long").text
+    assert "reservation patch takes 1 node in 2:20:00:00, before" in bench.reason("long").text
     assert bench.reservations() == {"long": 3 * DAY}
 
 

@@ -33,8 +33,8 @@ IDLE_FACTOR = 4
 
 _MINUTE = 60
 _FIGURES = re.compile(r"\b\d[\d:.,-]*")
-_FROM_NOW = re.compile(r"\b(in|for another|from|date is) ((?:\d+:){2,3}\d\d)(?: ahead| away)?")
-_AT = {"in": "at", "for another": "until", "from": "from", "date is": "date is"}
+_FROM_NOW = re.compile(r"\b(in|for another|date is) ((?:\d+:){2,3}\d\d)(?: away)?")
+_AT = {"in": "at", "for another": "until", "date is": "date is"}
 
 
 def without_figures(text: str) -> str:

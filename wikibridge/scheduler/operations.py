@@ -237,7 +237,7 @@ class Operations:
         if not re.fullmatch(r"\S+", account):
             raise SchedulerError("an account's name is one word")
         if amount < 0 and -amount > (funds := site.ledger.funds(account)):
-            raise SchedulerError(f"account {account} has only {funds:.0f} available")
+            raise SchedulerError(f"account {account} has only {funds:.0f} processor-seconds left")
         site.ledger.deposit(account, amount)
 
     def reserve(self, wanted: AdminReservation, tasks: int = 0) -> Reserved:

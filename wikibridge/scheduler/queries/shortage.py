@@ -247,12 +247,12 @@ def _kept_out(
         text = f"it may run for {limit}, and the nodes that suit it end in {left}"
         return Refusal("node lifetime", text)
     if window.start > now:
-        when = f"from {format_duration(window.start - now)} ahead, within its time limit"
+        keeps = f"takes {nodes} in {format_duration(window.start - now)}, before this job would end"
     elif window.end < FOREVER:
-        when = f"for another {format_duration(window.end - now)}"
+        keeps = f"keeps {nodes} for another {format_duration(window.end - now)}"
     else:
-        when = "for good"
+        keeps = f"keeps {nodes} for good"
     grant = record.context.access.by_name.get(window.name)
     door = f"admits it for only {format_duration(grant.overlap)}" if grant else "does not admit it"
-    text = f"reservation {window.name} keeps {nodes} {when}, and {door}"
+    text = f"reservation {window.name} {keeps}, and {door}"
     return Refusal("reservation", text, never=window.end >= FOREVER)

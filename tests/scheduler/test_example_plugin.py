@@ -1,4 +1,4 @@
-"""The policies in examples/, and every example in docs/plugins.md."""
+"""The policies in examples/, and every example in the pages on plugins."""
 
 import random
 import re
@@ -88,7 +88,8 @@ def test_a_job_lies_under_the_fewest_and_smallest_switches(wanted, switches):
 
 def test_the_guide_has_a_working_example_of_every_hook():
     names = {}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.S):
+    pages = "".join(page.read_text() for page in (ROOT / "docs").glob("plugin*.md"))
+    for block in re.findall(r"```python\n(.*?)```", pages, re.S):
         exec(block, names)
     plugins = [
         each() for name, each in names.items() if isinstance(each, type) and name != "Refusal"

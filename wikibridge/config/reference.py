@@ -12,9 +12,20 @@ from wikibridge.config.parameters.table import OBJECTS, SECTIONS, Row, rows
 _INTRODUCTION = """\
 # Parameters
 
-Generated from the parser's table: `python -m wikibridge.config.reference > docs/parameters.md`.
-[Configuration](configuration.md) has the syntax, the kinds of value, limits and access lists.
-A name in parentheses is another spelling. A parameter marked * changes only at a restart.
+This page lists every setting of `maui.cfg`, with its default. A *parameter* has a line to itself.
+An *attribute* describes one user, node, resource manager or the like, and follows its name:
+
+    RESERVATIONDEPTH  2
+    USERCFG[alice]    MAXJOB=10 PRIORITY=100
+
+[Configuration](configuration.md) explains the syntax and the kinds of value,
+[Policies](policies.md) how the settings work together, and the [glossary](glossary.md) the terms.
+
+In the tables, a name in parentheses is another spelling, and * marks a parameter that changes only
+at a restart. A meaning that begins like "PBS:" or "QOS:" applies only to that type of manager or
+credential. "Lines add up" means that a second line adds to the first instead of replacing it.
+
+<!-- Generated: python -m wikibridge.config.reference > docs/parameters.md -->
 """
 _TITLES = {
     "server": "Daemon",
@@ -55,20 +66,20 @@ def _objects() -> Iterator[str]:
         yield _table(("Attribute", "Value", "Default", "Meaning"), _describe(OBJECTS[parameter]))
         if parameter == "USERCFG":
             limits = [row.names[0] for row in rows(OBJECTS[parameter]) if len(row.path) > 1]
-            yield f"Limits: {_code(limits)}.\n"
-            yield f"Flags: {_code(sorted(FLAGS))}.\n"
+            yield f"These attributes set [limits](configuration.md#limits): {_code(limits)}.\n"
+            yield f"`FLAGS` takes: {_code(sorted(FLAGS))}.\n"
         elif parameter == "NODECFG":
             yield f"Variables of PRIORITYF: {_code(VARIABLES)}.\n"
 
 
 def _others() -> Iterator[str]:
-    yield "## Old spellings\n"
+    yield "## Old spellings\n\nThese names from older versions of Maui still work.\n"
     old = [(_code([name]), _code([new])) for name, new in legacy.RENAMED.items()]
     for parameter, _ in legacy.OLD_ATTRIBUTES:
         names = [name for name, (of, _) in legacy.old_attributes().items() if of == parameter]
         old.append((_code(names), f"Attributes of `{parameter}`"))
     yield _table(("Old", "Stands for"), old)
-    yield "## Names that have no effect\n\nEach loads, with a warning.\n"
+    yield "## Names that have no effect\n\nA config may have these. Each draws a warning.\n"
     yield _reasons("Why", legacy.NO_EFFECT)
     yield "## Policies that are not implemented\n\nTurning one on is an error.\n"
     yield _reasons("Instead", legacy.MISSING)
@@ -81,7 +92,10 @@ def _factors() -> str:
         (_names(weight), _names(cap), weight.show(weight.get(defaults), ""), weight.param.doc)
         for weight, cap in zip(factors[::2], factors[1::2], strict=True)
     ]
-    rule = "Each factor contributes weight * min(value, cap). A cap is 0, for none, by default.\n\n"
+    rule = (
+        "Each factor adds weight * min(value, cap) to its component of a job's"
+        " [priority](policies.md#priority).\nA cap of 0, the default, means none.\n\n"
+    )
     return rule + _table(("Weight", "Cap", "Default weight", "Value"), lines)
 
 
@@ -91,7 +105,7 @@ def _describe(struct: type) -> Iterator[tuple[str, ...]]:
         if len(row.path) == 1:
             only = f"{row.param.only.replace(' ', ', ')}: " if row.param.only else ""
             adds = " Lines add up." if row.param.adds else ""
-            synonyms = [f" {old} is {new}." for old, new in (row.param.synonyms or {}).items()]
+            synonyms = [f" {old} means {new}." for old, new in (row.param.synonyms or {}).items()]
             meaning = only + row.param.doc + adds + "".join(synonyms)
             yield _names(row), row.kind.syntax, row.show(row.get(defaults), " "), meaning
 

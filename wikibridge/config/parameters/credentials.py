@@ -79,7 +79,8 @@ class Credential(Struct, frozen=True):
         FairshareTarget | None,
         Param(
             "FSTARGET",
-            "Its share in %. `5+` is a floor, `5-` a ceiling, `5%` a hard cap, `5^` one in usage.",
+            "Its fairshare target in percent. `5+` only raises priority, and `5-` only lowers it."
+            " `5%` blocks its jobs at that share, and `5^` at that usage.",
         ),
     ] = None
     fs_scaling: Annotated[
@@ -126,7 +127,9 @@ class Credential(Struct, frozen=True):
         MaxSeconds, Param("DEFAULT.WCLIMIT", "The limit of jobs that give none.")
     ] = 0
     max_wclimit: Annotated[MaxSeconds, Param("MAX.WCLIMIT", "The longest job allowed.")] = 0
-    min_procs_per_job: Annotated[Count, Param("MINPROC", "The narrowest job allowed.")] = 0
+    min_procs_per_job: Annotated[
+        Count, Param("MINPROC", "The fewest processors that a job may ask for.")
+    ] = 0
     max_procs_per_job: Annotated[MaxCount, Param("MAXPROCPERJOB", "Processors in one job.")] = 0
     max_nodes_per_job: Annotated[MaxCount, Param("MAXNODEPERJOB", "Nodes in one job.")] = 0
     overrun: Annotated[

@@ -52,7 +52,12 @@ class ManagerSettings(Struct, frozen=True):
     timeout: Annotated[Seconds, Param("TIMEOUT", "How long it may take to answer.", low=1)] = 9
     event_port: Annotated[
         Port,
-        Param("EPORT", "Where it wakes the scheduler; 0 for nowhere. PBS: 15004.", only="WIKI PBS"),
+        Param(
+            "EPORT",
+            "The port on which it tells the daemon of changes; 0 for none. For PBS the default is"
+            " 15004.",
+            only="WIKI PBS",
+        ),
     ] = 0
     auth: Annotated[
         Literal["CHECKSUM", "NONE"], Param("AUTHTYPE", "Whether frames are signed.", only="WIKI")
@@ -86,19 +91,24 @@ class ManagerSettings(Struct, frozen=True):
         bool, Param("COMMENTS", "Put the reason for waiting in a job's comment.", only="PBS SLURM")
     ] = True
     gate: Annotated[
-        str, Format("licence"), Param("GATE", "The licence behind which jobs wait.", only="SLURM")
+        str,
+        Format("licence"),
+        Param("GATE", "The licence that keeps Slurm from starting jobs itself.", only="SLURM"),
     ] = "gate"
     mode: Annotated[
         Literal["GATE", "PRIORITY"],
         Param("MODE", "PRIORITY only orders the queue, and Slurm starts the jobs.", only="SLURM"),
     ] = "GATE"
     partitions: Annotated[
-        Names, Param("PARTITIONS", "Those behind the gate; all by default.", only="SLURM")
+        Names, Param("PARTITIONS", "The partitions to schedule; all by default.", only="SLURM")
     ] = ()
     procs: Annotated[Count, Param("PROCS", "Processors to use; 0 for all.", only="LOCAL")] = 0
     memory: Annotated[Count, Param("MEMORY", "MB to use; 0 for all.", only="LOCAL")] = 0
     tries: Annotated[
-        Count, Param("TRIES MAXTRIES", "Runs of a job whose workers are lost.", low=1, only="PILOT")
+        Count,
+        Param(
+            "TRIES MAXTRIES", "How often a job is run if its workers are lost.", low=1, only="PILOT"
+        ),
     ] = 3
     key: Secret | None = None
     """From CLIENTCFG[RM:name] CSKEY=."""
@@ -111,7 +121,7 @@ class SiteSettings(Struct, frozen=True):
     manager: Annotated[str, Param("RM", "The PILOT manager it serves; all by default.")] = ""
     provider: Annotated[
         Literal["LOCAL", "SLURM", "PBS", "CONDOR", "GRAM"],
-        Param("PROVIDER", "What starts its blocks."),
+        Param("PROVIDER", "What runs its blocks, the batch jobs that hold workers."),
     ] = "LOCAL"
     gatekeeper: Annotated[
         Text, Param("GATEKEEPER", "For GRAM: a contact such as `ce.example.org/jobmanager-condor`.")
@@ -130,9 +140,16 @@ class SiteSettings(Struct, frozen=True):
     max_nodes: Annotated[Count, Param("MAXNODES", "Nodes in one block.", low=1)] = 1
     max_time: Annotated[Seconds, Param("MAXTIME", "The longest block.", low=1)] = 360 * 86400
     idle_time: Annotated[Seconds, Param("IDLETIME", "An idle block is released after this.")] = 30
-    reserve: Annotated[Seconds, Param("RESERVE", "The end of a block that is left empty.")] = 60
+    reserve: Annotated[
+        Seconds, Param("RESERVE", "The time at the end of a block in which no job is planned.")
+    ] = 60
     reconnect_time: Annotated[
-        Seconds, Param("RECONNECTTIME", "How long a worker keeps its jobs out of touch.", low=1)
+        Seconds,
+        Param(
+            "RECONNECTTIME",
+            "How long a worker keeps its jobs when it cannot reach the daemon.",
+            low=1,
+        ),
     ] = 300
     options: Annotated[Text, Param("OPTIONS", "Text for the provider.")] = ""
     requirements: Annotated[Text, Param("REQUIREMENTS", "Condor's requirements expression.")] = ""
@@ -143,15 +160,19 @@ class SiteSettings(Struct, frozen=True):
     work_dir: Annotated[Text, Param("WORKDIR", "A folder there that the nodes can read.")] = ""
     callback_host: Annotated[str, Param("CALLBACKHOST", "The host that its workers dial.")] = ""
     callback_port: Annotated[Port, Param("CALLBACKPORT", "The port; SERVERPORT by default.")] = 0
-    initial_score: Annotated[float, Param("INITIALSCORE", "Its score at the start.")] = 0
+    initial_score: Annotated[
+        float,
+        Param("INITIALSCORE", "Its first score. Successes raise the score, and failures lower it."),
+    ] = 0
     job_throttle: Annotated[
         float | None,
         Param(
             "JOBTHROTTLE",
-            "Jobs at once for each unit of its weight. Unset: 2 below a score of 0, else no limit.",
+            "Limits its jobs at once to this times a weight that grows with its score, plus 1. If"
+            " unset, it is 2 while the score is below 0, and otherwise there is no limit.",
             low=0,
         ),
     ] = None
     delay_base: Annotated[
-        float, Param("DELAYBASE", "How fast its rests grow as its score falls.", low=1)
+        float, Param("DELAYBASE", "How fast its back-off grows as its score falls.", low=1)
     ] = 2

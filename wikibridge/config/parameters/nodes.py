@@ -72,19 +72,24 @@ class NodeSettings(Struct, frozen=True):
         ],
         Param(
             "NODEALLOCATIONPOLICY",
-            "Which of the nodes that fit a job gets. LOCAL leaves it to a plugin.",
+            "Which nodes a job gets, of those that fit. LOCAL leaves it to a plugin.",
         ),
     ] = "LASTAVAILABLE"
     availability: Annotated[
         Availability,
         Param(
             "NODEAVAILABILITYPOLICY",
-            "What counts as taken: what jobs hold, what is measured in use, or both.",
+            "What counts as in use: what jobs hold (DEDICATED), what the manager measures"
+            " (UTILIZED), or both.",
         ),
     ] = Availability()
     load_policy: Annotated[
         Literal["ADJUSTSTATE", "ADJUSTPROCS"],
-        Param("NODELOADPOLICY", "Whether load closes a node at its maximum, or uses processors."),
+        Param(
+            "NODELOADPOLICY",
+            "ADJUSTSTATE closes a node at its maximum load. ADJUSTPROCS counts load as processors"
+            " in use.",
+        ),
     ] = "ADJUSTSTATE"
     max_load: Annotated[
         float, Param("NODEMAXLOAD", "The load at which a node is full; 0 for none.", low=0)
@@ -97,11 +102,16 @@ class NodeSettings(Struct, frozen=True):
         frozenset[Literal["EXACTNODE", "EXACTPROC"]],
         Param(
             "JOBNODEMATCHPOLICY",
-            "Give exactly the nodes asked for; use only nodes of exactly the size asked for.",
+            "EXACTNODE gives a job exactly as many nodes as it asks for. EXACTPROC uses only"
+            " nodes of exactly the size that it asks for.",
         ),
     ] = frozenset()
     sync_time: Annotated[
-        Seconds, Param("NODESYNCTIME", "How long to doubt a node's unexpected state.")
+        Seconds,
+        Param(
+            "NODESYNCTIME",
+            "How long resources that are in use by no known job are expected to stay so.",
+        ),
     ] = 600
     scales_limits: Annotated[
         bool, Param("USEMACHINESPEED", "Divide a job's limit by the SPEED of its slowest node.")
@@ -111,7 +121,8 @@ class NodeSettings(Struct, frozen=True):
         Format("rates"),
         Param(
             "GRESRATES",
-            "The processors that one of a generic resource is worth, in equivalents and the bank.",
+            "How many processors one GPU, or other generic resource, is worth in processor"
+            " equivalents and in the bank.",
             adds=True,
         ),
     ] = ()

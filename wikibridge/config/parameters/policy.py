@@ -20,9 +20,15 @@ from wikibridge.config.parameters.declare import (
 class ReservationBucket(Struct, frozen=True):
     """RESERVATIONDEPTH[x] with its RESERVATIONQOSLIST[x]."""
 
-    depth: Annotated[Count, Param("RESERVATIONDEPTH", "Blocked jobs that get a reservation.")] = 1
+    depth: Annotated[
+        Count, Param("RESERVATIONDEPTH", "How many waiting jobs get nodes reserved for them.")
+    ] = 1
     qos: Annotated[
-        Names, Param("RESERVATIONQOSLIST", "The QOS that this depth is for; all by default.")
+        Names,
+        Param(
+            "RESERVATIONQOSLIST",
+            "The QOS to which the RESERVATIONDEPTH with the same [index] applies; all by default.",
+        ),
     ] = ()
     """Empty for every QOS that no other bucket lists."""
 
@@ -42,9 +48,12 @@ class QueueSettings(Struct, frozen=True):
     ] = "FIRSTFIT"
     backfill_metric: Annotated[
         Literal["PROCS", "NODES", "PROCSECONDS", "SECONDS", "PE", "PESECONDS"],
-        Param("BACKFILLMETRIC SCHEDULINGCRITERIA", "What BESTFIT and GREEDY make largest."),
+        Param(
+            "BACKFILLMETRIC SCHEDULINGCRITERIA",
+            "The measure of a job's size for BESTFIT and GREEDY.",
+        ),
     ] = "PROCS"
-    backfill_depth: Annotated[MaxCount, Param("BACKFILLDEPTH", "Jobs tried for backfill.")] = 0
+    backfill_depth: Annotated[MaxCount, Param("BACKFILLDEPTH", "How many jobs backfill tries.")] = 0
     backfill_max_schedules: Annotated[
         Count, Param("BACKFILLMAXSCHEDULES", "Combinations that GREEDY tries.", low=1)
     ] = 10_000
@@ -52,20 +61,22 @@ class QueueSettings(Struct, frozen=True):
         Literal["CURRENTHIGHEST", "HIGHEST", "NEVER"],
         Param(
             "RESERVATIONPOLICY",
-            "Reserve for the jobs now on top, keep each reservation until it is used, or never.",
+            "CURRENTHIGHEST reserves nodes for the jobs now first in the queue. HIGHEST lets a"
+            " job keep its reservation until it starts. NEVER reserves none.",
             synonyms={"DEFAULT": "CURRENTHIGHEST"},
         ),
     ] = "CURRENTHIGHEST"
     overtake_time: Annotated[
         int,
         Format("grace"),
-        Param("LIMITOVERTAKETIME", "How long later jobs may pass one that a limit keeps waiting."),
+        Param("LIMITOVERTAKETIME", "How long later jobs may overtake one that waits for a limit."),
     ] = 86400
     stranding_wait: Annotated[
         Seconds,
         Param(
             "STRANDINGWAIT",
-            "Under RECOMMENDED, how long a job waits for nodes on which it strands no GPU.",
+            "Under RECOMMENDED, how long a job that needs no GPU waits for other nodes before it"
+            " takes processors that a free GPU needs.",
         ),
     ] = 4 * 3600
     preempt: Annotated[
@@ -92,7 +103,8 @@ class ResourceLimit(Struct, frozen=True):
 
 class JobSettings(Struct, frozen=True):
     defer_time: Annotated[
-        Seconds, Param("DEFERTIME", "How long a job that cannot start is set aside; 0 for never.")
+        Seconds,
+        Param("DEFERTIME", "How long a job is deferred after a refused start; 0 defers none."),
     ] = 3600
     defer_count: Annotated[Count, Param("DEFERCOUNT", "Deferrals before a batch hold.")] = 24
     defer_start_count: Annotated[
@@ -102,12 +114,16 @@ class JobSettings(Struct, frozen=True):
         int, Format("grace"), Param("JOBMAXOVERRUN", "How long a job may outrun its limit.")
     ] = 600
     overrun_action: Annotated[
-        Literal["CANCEL", "PREEMPT"], Param("WCVIOLATIONACTION", "What then happens to it.")
+        Literal["CANCEL", "PREEMPT"],
+        Param("WCVIOLATIONACTION", "What happens to a job after JOBMAXOVERRUN."),
     ] = "CANCEL"
     max_start_time: Annotated[
         int,
         Format("grace"),
-        Param("JOBMAXSTARTTIME", "A job that has run longer is cancelled if its node stays down."),
+        Param(
+            "JOBMAXSTARTTIME",
+            "A job that has run for longer than this is cancelled if its node stays down.",
+        ),
     ] = FOREVER
     resource_limits: Annotated[
         tuple[ResourceLimit, ...],
@@ -115,16 +131,25 @@ class JobSettings(Struct, frozen=True):
         Param("RESOURCELIMITPOLICY", "What happens to a job that uses more than it asked for."),
     ] = ()
     sync_time: Annotated[
-        Seconds, Param("JOBSYNCTIME", "How long to doubt a job's unexpected state.")
+        Seconds,
+        Param(
+            "JOBSYNCTIME",
+            "How long to wait for the manager to confirm that a job has started or ended.",
+        ),
     ] = 600
     multi_request: Annotated[
         bool, Param("ENABLEMULTIREQJOBS", "Allow jobs with several kinds of task.")
     ] = True
     multi_node: Annotated[bool, Param("ENABLEMULTINODEJOBS", "Let a job span nodes.")] = True
     default_wclimit: Annotated[
-        Seconds, Param("SYSTEMDEFAULTJOBWALLTIME", "The limit of a job that gives none.", low=1)
+        Seconds,
+        Param(
+            "SYSTEMDEFAULTJOBWALLTIME", "The time planned for a job that has no time limit.", low=1
+        ),
     ] = 864_000
-    max_wclimit: Annotated[MaxSeconds, Param("SYSTEMMAXJOBWALLTIME", "The longest job.")] = 0
+    max_wclimit: Annotated[
+        MaxSeconds, Param("SYSTEMMAXJOBWALLTIME", "The longest time limit that a job may have.")
+    ] = 0
     max_procs: Annotated[MaxCount, Param("SYSTEMMAXPROCPERJOB", "Processors in one job.")] = 0
     max_proc_seconds: Annotated[
         MaxCount, Param("SYSTEMMAXPROCSECONDPERJOB", "Processor-seconds in one job.")
@@ -150,12 +175,24 @@ class BankSettings(Struct, frozen=True):
             "DEBITSUCCESSFULCPU",
             "DEBITSUCCESSFULPE",
         ],
-        Param("CHARGEPOLICY", "Which jobs pay, and for time held, CPU time or equivalents."),
+        Param(
+            "CHARGEPOLICY",
+            "Whether all or only successful jobs pay, and whether for processors held (WC), CPU"
+            " time (CPU) or processor equivalents (PE).",
+        ),
     ] = "DEBITSUCCESSFULWC"
     fallback_account: Annotated[
-        str, Param("FALLBACKACCOUNT", "Pays when a job's own cannot; `+x` appends x to its name.")
+        str,
+        Param(
+            "FALLBACKACCOUNT",
+            "The account that pays when a job's own cannot. `+x` means the job's account with x"
+            " appended.",
+        ),
     ] = ""
     failure_action: Annotated[
         Literal["NONE", "DEFER", "CANCEL"],
-        Param("JFACTION", "What happens to a job when the bank fails; CANCEL also for no funds."),
+        Param(
+            "JFACTION",
+            "What happens to a job when the bank fails. CANCEL also cancels jobs that lack funds.",
+        ),
     ] = "NONE"

@@ -67,7 +67,7 @@ class PrioritySettings(Struct, frozen=True):
     attr_state: Annotated[Factor, Param("ATTRSTATE", "job states, which score 0")] = OFF
 
     xfactor_min_wclimit: Annotated[
-        Seconds, Param("XFMINWCLIMIT", "Shorter limits count as this in the expansion factor.")
+        Seconds, Param("XFMINWCLIMIT", "The shortest time limit that XFACTOR divides by.")
     ] = 120
     allow_negative: Annotated[
         bool, Param("ENABLENEGJOBPRIORITY", "Let a priority fall below 1.")
@@ -79,7 +79,8 @@ class PrioritySettings(Struct, frozen=True):
         Literal["ALWAYS", "QUEUEPOLICY", "FULLPOLICY"],
         Param(
             "JOBPRIOACCRUALPOLICY",
-            "Count queue time always, only within the idle limits, or only within all limits.",
+            "When a job gains queue time: ALWAYS, only while it is within the idle limits"
+            " (QUEUEPOLICY), or only while it is within all limits (FULLPOLICY).",
         ),
     ] = "QUEUEPOLICY"
     use_system_queue_time: Annotated[
@@ -92,11 +93,14 @@ class FairshareSettings(Struct, frozen=True):
         Literal["NONE", "DEDICATEDPS", "DEDICATEDPES", "UTILIZEDPS"],
         Param(
             "FSPOLICY",
-            "The unit of usage: processor-seconds held, their equivalents, or CPU time used.",
+            "What counts as usage: processors held (DEDICATEDPS), processor equivalents held"
+            " (DEDICATEDPES), or CPU time (UTILIZEDPS).",
             synonyms={"ON": "DEDICATEDPS", "OFF": "NONE"},
         ),
     ] = "NONE"
-    depth: Annotated[Count, Param("FSDEPTH", "Windows that count.", low=1, high=10_000)] = 8
+    depth: Annotated[
+        Count, Param("FSDEPTH", "How many windows of past usage count.", low=1, high=10_000)
+    ] = 8
     interval: Annotated[Seconds, Param("FSINTERVAL", "Length of a window.", low=1)] = 43200
     decay: Annotated[
         float, Param("FSDECAY", "Weight of a window relative to the next newer.", low=0, high=1)

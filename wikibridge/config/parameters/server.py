@@ -24,14 +24,17 @@ class ServerSettings(Struct, frozen=True):
         Literal["NORMAL", "TEST", "SIMULATION"],
         Param(
             "SERVERMODE",
-            "TEST only watches and queries. SIMULATION makes `serve` run `simulate`.",
+            "TEST only watches, and starts no job. SIMULATION makes `serve` run `simulate`.",
             restart=True,
         ),
     ] = "NORMAL"
     hosts: Annotated[
         Names,
         Format("addresses"),
-        Param("SERVERHOST", "Where others find the daemon, and its standby. It opens nothing."),
+        Param(
+            "SERVERHOST",
+            "The hosts at which others reach the daemon and its standby. It opens no port.",
+        ),
     ] = ()
     """Each is a host, or host:port where the port is not SERVERPORT."""
     name: Annotated[str, Param("SERVERNAME", "A name for the status page.")] = ""
@@ -40,7 +43,8 @@ class ServerSettings(Struct, frozen=True):
         Param("SERVERPORT", "The port that managers, workers and commands dial.", restart=True),
     ] = 40559
     bind: Annotated[
-        str, Param("SERVERBIND", "The address of that port. Off loopback needs TLS.", restart=True)
+        str,
+        Param("SERVERBIND", "The address to listen on. Any but loopback needs TLS.", restart=True),
     ] = "127.0.0.1"
     tls_certificate: Annotated[
         File, Param("TLSCERTFILE", "The port's certificate chain, in PEM.", restart=True)
@@ -92,11 +96,15 @@ class ServerSettings(Struct, frozen=True):
     ] = ""
     stat_dir: str = "stats"
     """The folder to import from. Write only to `stat_output`."""
-    tools_dir: Annotated[File, Param("TOOLSDIR", "The folder of the next two programs.")] = "tools"
+    tools_dir: Annotated[
+        File, Param("TOOLSDIR", "The folder of NOTIFICATIONPROGRAM and FEEDBACKPROGRAM.")
+    ] = "tools"
     notification_program: Annotated[
-        Text, Param("NOTIFICATIONPROGRAM", "Is run for events that an administrator should see.")
+        Text, Param("NOTIFICATIONPROGRAM", "A program to run on events that need an administrator.")
     ] = ""
-    feedback_program: Annotated[Text, Param("FEEDBACKPROGRAM", "Is run when a job ends.")] = ""
+    feedback_program: Annotated[
+        Text, Param("FEEDBACKPROGRAM", "A program to run when a job ends.")
+    ] = ""
     """This and the last are absolute once loaded."""
     history: Annotated[
         MaxSeconds, Param("HISTORYTIME", "How long finished jobs are kept; 0 for ever.")
@@ -113,7 +121,7 @@ class ServerSettings(Struct, frozen=True):
         Seconds, Param("RMPOLLINTERVAL", "Time between polls of each manager.", low=1)
     ] = 60
     aggregation_time: Annotated[
-        Seconds, Param("JOBAGGREGATIONTIME", "Time to gather events before a pass.")
+        Seconds, Param("JOBAGGREGATIONTIME", "How long to gather events before a scheduling cycle.")
     ] = 0
     client_timeout: Annotated[
         Seconds, Param("CLIENTTIMEOUT", "How long a command waits for the daemon.", low=1)
@@ -151,13 +159,15 @@ class ServerSettings(Struct, frozen=True):
 
 
 class LogSettings(Struct, frozen=True):
-    level: Annotated[Count, Param("LOGLEVEL", "How much is logged.", high=20)] = 0
+    level: Annotated[
+        Count, Param("LOGLEVEL", "2 also logs each job's end, and 4 each cycle.", high=20)
+    ] = 0
     file: Annotated[Text, Param("LOGFILE", "A log file, within LOGDIR.")] = ""
     """Absolute once loaded; empty for standard error alone."""
     folder: Annotated[File, Param("LOGDIR", "The folder of LOGFILE.")] = "log"
-    max_size: Annotated[Count, Param("LOGFILEMAXSIZE", "Bytes at which the file is rolled.")] = (
-        1_000_000
-    )
+    max_size: Annotated[
+        Count, Param("LOGFILEMAXSIZE", "The size in bytes at which a new file is begun.")
+    ] = 1_000_000
     roll_depth: Annotated[Count, Param("LOGFILEROLLDEPTH", "Old files kept.")] = 1
 
 

@@ -40,7 +40,10 @@ class StandingReservation(Struct, frozen=True):
     """Monday is 0, as in `date.weekday`."""
     start: Annotated[
         Clock,
-        Param("STARTTIME WSTARTTIME", "Its start on the clock, from 00:00 or Sunday 00:00."),
+        Param(
+            "STARTTIME WSTARTTIME",
+            "When it begins, counted from midnight, or from Sunday 00:00 if weekly.",
+        ),
     ] = 0
     """Wall-clock seconds from midnight; for WEEK, from the midnight that begins Sunday."""
     end: Annotated[
@@ -48,13 +51,15 @@ class StandingReservation(Struct, frozen=True):
     ] = 0
     """Once loaded it is after `start`, and beyond the period if it runs into the next."""
     depth: Annotated[
-        Count, Param("DEPTH", "Days or weeks listed ahead. All are kept.", low=1, high=1000)
+        Count, Param("DEPTH", "How many days or weeks ahead `showres` lists it.", low=1, high=1000)
     ] = 2
     hosts: Annotated[Hosts, Param("HOSTLIST", "The nodes to take it from; any by default.")] = ()
     """For `match_hosts`."""
     tasks: Annotated[Count, Param("TASKCOUNT", "Tasks to reserve; 0 for all of HOSTLIST.")] = 0
     resources: Annotated[
-        Counts, Format("resources"), Param("RESOURCES", "One task; a whole node by default.")
+        Counts,
+        Format("resources"),
+        Param("RESOURCES", "The size of each reserved task; a whole node by default."),
     ] = ()
     """Of procs, memory, disk and swap. Procs of -1 are all that the node has."""
     tasks_per_node: Annotated[Count, Param("TPN", "The fewest tasks on any node.")] = 0
@@ -99,5 +104,9 @@ class StandingReservation(Struct, frozen=True):
         Format("credential"),
         Param("OWNER", "Whose it is, as in ACCOUNT:lab, for OWNERPREEMPT."),
     ] = None
-    priority: Annotated[int, Param("PRIORITY", "The higher chooses its nodes first.")] = 0
-    charge_account: Annotated[str, Param("CHARGEACCOUNT", "Pays for its idle time.")] = ""
+    priority: Annotated[
+        int, Param("PRIORITY", "A reservation with a higher one chooses its nodes first.")
+    ] = 0
+    charge_account: Annotated[
+        str, Param("CHARGEACCOUNT", "The account that pays for its idle time.")
+    ] = ""

@@ -76,7 +76,7 @@ def test_checkjob_describes_a_running_job_and_each_node(recorded):
     assert "[n1:8][n2:8]" in recorded.out("checkjob", 101)
     nodes = recorded.json("checkjob", "-v", 202)["availability"]
     assert nodes["n1"] == "is not one that has feature gpu"
-    assert nodes["n5"] == "has too little procs free"
+    assert nodes["n5"] == "does not have enough procs free"
     assert nodes["n7"] == "is not up"
     assert re.search("n8 +is in reservation debug", recorded.out("checkjob", "-v", 203))
     assert "no job 999" in recorded.refusal("checkjob", 999)

@@ -141,7 +141,7 @@ def test_the_likely_start_follows_the_history():
 def test_with_little_history_there_is_no_likely_start():
     answer = with_history(10).forecast("b")
     assert (answer.start, answer.likely) == (NOON + 2 * HOUR, None)
-    assert answer.likely_basis == "too little history: 10 finished jobs, and it takes 50"
+    assert answer.likely_basis == "too little history: 10 finished jobs, and 50 are needed"
 
 
 def test_a_start_date_holds_in_every_future():

@@ -272,8 +272,8 @@ def verdicts(bench, name):
 def test_a_nodes_verdict_names_what_it_lacks_for_good():
     jobs = [job("full", 4, on={"n1": 4}), job("a", gres=gpus(1)), job("b", gres=gpus(1, "fpga"))]
     bench = Bench("", [*nodes(1), A100], jobs)
-    assert verdicts(bench, "a")["n1"] == "has too little gres:gpu in all"
-    assert set(verdicts(bench, "b").values()) == {"has too little gres:fpga in all"}
+    assert verdicts(bench, "a")["n1"] == "does not have enough gres:gpu in all"
+    assert set(verdicts(bench, "b").values()) == {"does not have enough gres:fpga in all"}
 
 
 def test_no_node_is_blamed_for_the_want_of_a_licence():

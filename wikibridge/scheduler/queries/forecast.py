@@ -247,7 +247,7 @@ class Forecast:
         job, known = record.job.id, self._futures.known
         if known < LEAST_HISTORY:
             finished = f"{known} finished job{'s' * (known != 1)}"
-            return None, f"too little history: {finished}, and it takes {LEAST_HISTORY}"
+            return None, f"too little history: {finished}, and {LEAST_HISTORY} are needed"
         # Nothing that ends early brings a start date forward.
         ready, starts, not_by = max(self.cluster.now, record.job.start_date), [], 0
         if job in self._played:

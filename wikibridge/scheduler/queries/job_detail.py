@@ -58,7 +58,7 @@ def _availability(cluster: Cluster, record: JobRecord) -> dict[str, str]:
     for state, level in (("in all", planner.capacity), ("free", planner.free)):
         for row, amount in (*need.demand.per_task, *need.demand.per_node):
             name = resource_name(cluster, need, row)
-            tests.append((f"has too little {name} {state}", level[row] >= amount))
+            tests.append((f"does not have enough {name} {state}", level[row] >= amount))
     for words, level in (
         ("is in use, and the job needs it whole", planner.free),
         ("is reserved for a job ahead", planner.unreserved(now, now + record.duration)),

@@ -44,7 +44,7 @@ async def test_jobs_that_end_meanwhile_are_not_run_again(machine, tmp_path):
     await eventually(lambda: not any(map(process_state, leaders)))
     async with reach(machine(), "in-process") as watcher:
         assert (await watcher.job("1", JobState.COMPLETED)).exit_code == 7
-        assert "lost" in dict((await watcher.job("2", JobState.REMOVED)).extra)["FAILURE"]
+        assert (await watcher.job("2", JobState.COMPLETED)).exit_code == 137
 
 
 async def test_a_start_that_was_stored_but_never_made_is_undone(machine, tmp_path):

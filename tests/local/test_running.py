@@ -77,6 +77,18 @@ async def test_a_missing_program_or_directory_fails_only_its_job(watcher, tmp_pa
     assert (await run(watcher, script(tmp_path, "true"))).exit_code == 0
 
 
+async def test_a_script_needs_no_first_line_and_inherits_nothing_of_ours(watcher, tmp_path):
+    (tmp_path / "bare").write_text("exec ls /proc/self/fd")
+    (tmp_path / "bare").chmod(0o755)
+    await run(watcher, Submit(Program((b"./bare",), bytes(tmp_path), umask=0o027)))
+    assert lines(tmp_path / "wikibridge-1.out") == ["0", "1", "2", "3"]
+    assert (tmp_path / "wikibridge-1.out").stat().st_mode & 0o777 == 0o640
+    await run(watcher, Submit(Program((b"cat", b"/proc/self/status"), bytes(tmp_path))))
+    status = dict(line.split(":", 1) for line in lines(tmp_path / "wikibridge-2.out"))
+    assert not int(status["SigBlk"], 16)
+    assert not int(status["SigIgn"], 16) & 1 << signal.SIGPIPE - 1
+
+
 @pytest.mark.parametrize("victim", ["$$", "0"])
 async def test_death_by_a_signal(watcher, tmp_path, victim):
     assert (await run(watcher, script(tmp_path, f"kill -9 {victim}"))).exit_code == 137

@@ -276,7 +276,7 @@ async def test_a_worker_leaves_in_time(autojump_clock, tmp_path, seconds, cause)
 
     async with trio.open_nursery() as nursery:
         ticket = messages.Ticket("wb-0", "key", "localhost", 1, "", seconds, patience=20)
-        session = WorkerSession("wb-0.1", ticket, nursery, tmp_path)
+        session = WorkerSession("wb-0.1", ticket, nursery, tmp_path, start_lock=-1)
         nursery.start_soon(session.stay_in_touch, connect, tmp_path)
         assert cause in await session.over()
     assert trio.current_time() == min(seconds, 20)

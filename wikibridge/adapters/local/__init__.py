@@ -2,8 +2,9 @@
 
 `submit` sends a request (`requests`) to the `desk` of a `Pool`, the adapter. Its `JobQueue` holds
 the jobs in memory (`arrays`) and in `jobs.db` (`store`), and `sweeps` answers questions about them.
-To start a job, the pool sends an order (`orders`) to one of its `workers`, whose `Runner` makes a
-process group for it (`group`). `machine` is the pool whose one worker is this process.
+To start a job, the pool sends an order (`orders`) to one of its `workers`, whose `Runner` has a
+`supervisor` process start it (`spawn`) and note its end (`records`). Each run is a process `group`.
+`machine` is the pool whose one worker is this process.
 
 A job is never run twice or given a false result, because of the order of writes:
 

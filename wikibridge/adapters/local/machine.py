@@ -4,13 +4,14 @@ import os
 import socket
 import time
 from functools import partial
+from pathlib import Path
 
 import trio
 
-from wikibridge.adapters.local.group import has_begun
+from wikibridge.adapters.local import records
+from wikibridge.adapters.local.group import WATCH_INTERVAL
 from wikibridge.adapters.local.orders import Ended
 from wikibridge.adapters.local.pool import Pool
-from wikibridge.adapters.local.queue import boot_id
 from wikibridge.adapters.local.requests import Submit
 from wikibridge.adapters.local.runner import Runner
 from wikibridge.adapters.local.store import QueuedJob
@@ -32,8 +33,19 @@ def machine_memory() -> int:
 def _started_in_this_boot(entry: QueuedJob) -> bool:
     """If so, no power cut can have erased its record. Release 0.1 noted only the time."""
     if entry.boot:
-        return entry.boot == boot_id()
+        return entry.boot == records.boot_id()
     return entry.start_time > time.time() - time.monotonic()
+
+
+async def _hold(start_lock: int, *, task_status: trio.TaskStatus[None]) -> None:
+    """Wait until an earlier daemon's supervisor has started all that it was told to."""
+    try:
+        while not records.try_lock(start_lock):
+            await trio.sleep(WATCH_INTERVAL)
+        task_status.started()
+        await trio.sleep_forever()
+    finally:
+        os.close(start_lock)
 
 
 class MachineAdapter(Pool):
@@ -51,25 +63,28 @@ class MachineAdapter(Pool):
         return None
 
     async def open(self, nursery: trio.Nursery) -> None:
-        records = self.folder / "running"
-        records.mkdir(exist_ok=True)
-        self._runner = Runner(nursery, records, self._on_end)
+        folder = self.folder / "running"
+        folder.mkdir(exist_ok=True)
+        start_lock = os.open(folder, os.O_RDONLY)
+        await nursery.start(_hold, start_lock)
+        self._runner = Runner(nursery, folder, start_lock, self._on_end)
         self._worker = Worker(self.node, self._runner.obey, Gpus(visible_gpus()))
         self.workers[self.node.name] = self._worker
         # A queue that was restored from a backup may not know of the latest starts.
-        for record in records.iterdir():
+        for record in folder.iterdir():
             job, _, attempt = record.name.partition(".")
             entry = self.queue.entries.get(job)
             waits = entry and entry.state is JobState.IDLE and str(entry.attempts) == attempt
-            if entry and waits and has_begun(record):
+            if entry and waits and records.read(record).begun:
                 self.queue.start(entry, self.node.name)
         for entry in self.queue.started():
             self._recover(entry)
-        needed = {self._runner.record(job, e.attempts) for job, e in self._worker.jobs.items()}
+        jobs = self._worker.jobs
+        needed = {Path(self._runner.record_path(job, jobs[job].attempts)).name for job in jobs}
         self.commit()
         self.show_nodes()
-        for record in set(records.iterdir()) - needed:
-            record.unlink()
+        for name in set(os.listdir(folder)) - needed:
+            (folder / name).unlink()
 
     def accept(self, submit: Submit) -> Submit:
         node = self.node
@@ -94,7 +109,7 @@ class MachineAdapter(Pool):
     def _recover(self, entry: QueuedJob) -> None:
         """Take back a job that was started before the last stop, or requeue it if it never ran."""
         job = str(entry.id)
-        begun = has_begun(self._runner.record(job, entry.attempts))
+        begun = records.read(self._runner.record_path(job, entry.attempts)).begun
         if not begun and _started_in_this_boot(entry) and not entry.fate:
             self.queue.put_back(entry)
             return

@@ -36,6 +36,6 @@ class Ended(Struct, frozen=True, tag=True, omit_defaults=True):
     """A signal may have been the cause, whatever the exit code."""
     seconds_ago: int = 0
     began: bool = True
-    """False if a full disk kept the command from being started, so that it may be tried again."""
+    """False if a shortage, such as a full disk, kept it from starting. It may be tried again."""
     unfit: bool = False
     """The command never ran, as this node lacks its folder or program. Another may have them."""

@@ -2,12 +2,11 @@
 
 import time
 from collections import deque
-from functools import cache
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from wikibridge.adapters.local.arrays import JobArray
+from wikibridge.adapters.local.records import boot_id
 from wikibridge.adapters.local.requests import (
     MAX_JOBS,
     Program,
@@ -336,12 +335,6 @@ def _never_met(dependency: Dependency) -> str:
     return (
         f"{dependency.kind}:{dependency.job} can never be met: {_called(dependency.job)} {outcome}"
     )
-
-
-@cache
-def boot_id() -> str:
-    """Return a name for the present boot of this machine."""
-    return Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
 
 
 def seconds_run(entry: QueuedJob) -> int:

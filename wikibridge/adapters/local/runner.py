@@ -1,69 +1,64 @@
-"""Runs the jobs of one node, for the local adapter and for each pilot worker."""
+"""Runs the jobs of one node, for the local adapter and for each pilot worker.
+
+A `supervisor` process starts the commands and reports their ends. A run that was started under an
+earlier supervisor, or by release 0.1, is followed through its record instead.
+"""
 
 import contextlib
 import errno
 import os
 import re
 import shutil
-import signal
+import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import trio
 from msgspec.structs import replace
 
-from wikibridge.adapters.local import group as groups
+from wikibridge.adapters.local import records
+from wikibridge.adapters.local.group import WATCH_INTERVAL, Group
 from wikibridge.adapters.local.orders import Ended, Launch, Order, Signal
+from wikibridge.adapters.local.records import Record
 from wikibridge.adapters.local.requests import Program
+from wikibridge.adapters.local.spawn import Command
+from wikibridge.adapters.local.supervisor import Report, not_started
+from wikibridge.adapters.local.supervisor_link import SupervisorLink
 
 GRACE = 5.0
 """Seconds between SIGTERM and SIGKILL."""
-_TERM_DELAY = 0.1
-"""Seconds for which SIGTERM is held back: a shell that is forking may swallow it."""
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+"""A start that fails for one of these reasons is tried again."""
+_LOST = "lost: it ended unobserved, as when the machine restarts"
 
 
+@dataclass(eq=False)
 class _Run:
-    """One run of a job. It remembers orders, which may arrive before its processes exist."""
+    job: str
+    attempt: int
+    program: Program
+    record_path: str
+    began: float = field(default_factory=trio.current_time)
+    record: Record = field(default_factory=Record)
+    unsupervised: trio.Event = field(default_factory=trio.Event)
+    """Set once our supervisor has no more to say of it."""
+    last_report: Report | None = None
+    group: Group | None = None
+    """Most runs get no order and leave nothing behind, and so need none."""
 
-    def __init__(self) -> None:
-        self.suspended = False
-        self._group: groups.Group | None = None
-        self._stopping = trio.Event()
-        self._until_kill = trio.CancelScope()
+    def is_running(self) -> bool:
+        if not self.unsupervised.is_set():
+            return True
+        if self.last_report:
+            return False
+        self.record = records.read(self.record_path)
+        return self.record.is_running()
 
-    def suspend(self, suspended: bool) -> None:
-        self.suspended = suspended
-        if self._group:
-            self._group.signal(signal.SIGSTOP if suspended else signal.SIGCONT)
-
-    def stop(self, grace: float) -> None:
-        self._stopping.set()
-        self._kill_after(_TERM_DELAY + grace)
-
-    async def wait_until_gone(self, group: groups.Group) -> None:
-        """Wait until the command, and whatever it left in the background, is gone."""
-        self._group = group
-        if self.suspended:
-            group.signal(signal.SIGSTOP)
-        with self._until_kill:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._terminate_when_told, group)
-                await group.wait_for_command()
-                nursery.cancel_scope.cancel()
-            self._kill_after(GRACE)
-            await group.wait_for_rest()
-            return
-        group.signal(signal.SIGKILL)
-        await group.wait_for_command()
-
-    async def _terminate_when_told(self, group: groups.Group) -> None:
-        await trio.sleep(_TERM_DELAY)
-        await self._stopping.wait()
-        group.signal(signal.SIGTERM)
-        group.signal(signal.SIGCONT)
-
-    def _kill_after(self, grace: float) -> None:
-        self._until_kill.deadline = min(self._until_kill.deadline, trio.current_time() + grace)
+    async def wait_for_command(self) -> None:
+        await self.unsupervised.wait()
+        while self.is_running():
+            await trio.sleep(WATCH_INTERVAL)
 
 
 class Runner:
@@ -71,81 +66,137 @@ class Runner:
 
     `ended` hears of each run once. Its record stays in `folder` until `forget`.
     `overrides` replace the submitter's variables of the same names.
+
+    A job that was ordered may still be started after this process has died. Until that is no longer
+    possible, the supervisor keeps the descriptor `start_lock` open, so that others can wait for it.
     """
 
     def __init__(
         self,
         nursery: trio.Nursery,
         folder: Path,
+        start_lock: int,
         ended: Callable[[Ended], None],
         overrides: Mapping[bytes, bytes] | None = None,
     ) -> None:
         self._nursery = nursery
-        self._folder = folder
+        self._folder = str(folder.absolute())
+        self._start_lock = start_lock
         self._ended = ended
         self._overrides = overrides or {}
         self._runs: dict[str, _Run] = {}
+        self._supervisor: SupervisorLink | None = None
 
     def obey(self, order: Order) -> None:
         match order:
             case Launch():
-                run = self._runs[order.job] = _Run()
-                self._nursery.start_soon(self._launch, order, run)
+                self._launch(order)
             case Signal(job, "stop") if job in self._runs:
-                self._runs[job].stop(GRACE)
+                self._watch(self._runs[job]).stop(GRACE)
             case Signal(job, action) if job in self._runs:
-                self._runs[job].suspend(action == "suspend")
+                self._watch(self._runs[job]).suspend(action == "suspend")
 
     def adopt(self, job: str, attempt: int, program: Program) -> None:
         """Take over a run that an earlier runner launched, whether or not it has ended since."""
-        run = self._runs[job] = _Run()
-        self._nursery.start_soon(self._adopt, job, attempt, program, run)
+        run = self._runs[job] = _Run(job, attempt, program, self.record_path(job, attempt))
+        run.unsupervised.set()
+        self._watch(run)
 
-    def record(self, job: str, attempt: int) -> Path:
-        return self._folder / f"{job}.{attempt}"
+    def record_path(self, job: str, attempt: int) -> str:
+        return f"{self._folder}/{job}.{attempt}"
 
     def forget(self, ended: Ended) -> None:
-        self.record(ended.job, ended.attempt).unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self.record_path(ended.job, ended.attempt))
 
     async def stop_all(self, grace: float) -> None:
         for run in self._runs.values():
-            run.stop(grace)
+            self._watch(run).stop(grace)
         while self._runs:
             await trio.sleep(0.01)
 
-    async def _launch(self, order: Launch, run: _Run) -> None:
-        program = order.program
+    def _launch(self, order: Launch) -> None:
+        job, program = order.job, order.program
+        record = self.record_path(job, order.attempt)
+        self._runs[job] = _Run(job, order.attempt, program, record)
+        environment = self._environment(program)
+        environment.update((key.encode(), text.encode()) for key, text in order.variables.items())
+        files = program.output_path(job), program.errors and program.errors_path(job)
+        if not self._supervisor:
+            self._supervisor = SupervisorLink(
+                self._nursery, self._start_lock, self._hear, self._take_over
+            )
+        self._supervisor.send(
+            Command(
+                job, record, program.argv, program.directory, environment, program.umask, *files
+            )
+        )
+
+    def _environment(self, program: Program) -> dict[bytes, bytes]:
         environment = dict(program.environment)
         environment.update(self._overrides)
-        environment.update((key.encode(), text.encode()) for key, text in order.variables.items())
-        try:
-            group = await groups.launch(order, self.record(order.job, order.attempt), environment)
-        except (OSError, ValueError) as error:
-            no_room = getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
-            note = f"could not start: {error}"
-            ended = Ended(order.job, order.attempt, 126, note=note)
-            self._end(replace(ended, began=not no_room, unfit=not no_room))
+        return environment
+
+    def _hear(self, report: Report) -> None:
+        run = self._runs[report.job]
+        run.record = Record(*report.record)
+        if run.record.exit_code is None:
             return
-        await run.wait_until_gone(group)
-        _tidy_output(program, order.job)
-        ended = group.ending(order.job, order.attempt)
-        if ended.exit_code in (126, 127) and (lack := _missing_program(program, environment)):
-            ended = replace(ended, note=f"could not start: {lack}", unfit=True)
-        self._end(ended)
+        run.last_report = report
+        run.unsupervised.set()
+        if report.left_processes:
+            self._watch(run)
+        elif not run.group:
+            self._finish(run)
 
-    async def _adopt(self, job: str, attempt: int, program: Program, run: _Run) -> None:
-        record = self.record(job, attempt)
-        if group := await groups.adopt(record):
-            # Whoever suspended it may have died before resuming it.
-            if not run.suspended:
-                group.signal(signal.SIGCONT)
-            await run.wait_until_gone(group)
-        _tidy_output(program, job)
-        self._end(group.ending(job, attempt) if group else groups.read_ending(record, job, attempt))
+    def _take_over(self, cause: str) -> None:
+        """Our supervisor is dead. Its jobs may live on, but nobody will see their exit codes."""
+        self._supervisor = None
+        for run in [run for run in self._runs.values() if not run.unsupervised.is_set()]:
+            if run.record.begun or records.read(run.record_path).begun:
+                run.unsupervised.set()
+                self._watch(run)
+            else:
+                self._hear(not_started(run.job, cause, errno.EAGAIN))
 
-    def _end(self, ended: Ended) -> None:
-        del self._runs[ended.job]
-        self._ended(ended)
+    def _watch(self, run: _Run) -> Group:
+        if not run.group:
+            run.group = Group(run.began)
+            self._nursery.start_soon(self._follow, run, run.group)
+        return run.group
+
+    async def _follow(self, run: _Run, group: Group) -> None:
+        while (running := run.is_running()) and not run.record.leader:
+            await trio.sleep(WATCH_INTERVAL)
+        if running or (run.last_report and run.last_report.left_processes):
+            await group.wait_until_gone(run.record, run.wait_for_command, GRACE)
+        # An end that we saw was just now, whatever the clock says.
+        self._finish(run, 0 if running or run.last_report else _age(run.record_path))
+
+    def _finish(self, run: _Run, seconds_ago: int = 0) -> None:
+        _tidy_output(run.program, run.job)
+        del self._runs[run.job]
+        self._ended(self._ending(run, seconds_ago))
+
+    def _ending(self, run: _Run, seconds_ago: int) -> Ended:
+        record, code = run.record, run.record.exit_code
+        if code is None:
+            return Ended(run.job, run.attempt, None, note=_LOST, signalled=True)
+        signalled = record.told_to_stop or code > 128
+        ended = Ended(run.job, run.attempt, code, record.cpu_seconds, "", signalled, seconds_ago)
+        if code not in (126, 127) or not (report := run.last_report):
+            return ended
+        problem = report.problem or _missing_program(run.program, self._environment(run.program))
+        if not problem:
+            return ended
+        lasting = report.errno not in _SHORTAGES
+        return replace(ended, note=f"could not start: {problem}", began=lasting, unfit=lasting)
+
+
+def _age(path: str) -> int:
+    with contextlib.suppress(OSError):
+        return max(0, int(time.time() - os.path.getmtime(path)))
+    return 0
 
 
 def _missing_program(program: Program, environment: Mapping[bytes, bytes]) -> str:

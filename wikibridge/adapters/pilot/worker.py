@@ -19,8 +19,9 @@ from msgspec.structs import replace
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.local.orders import Ended, Launch, Signal
 from wikibridge.adapters.local.runner import Runner
+from wikibridge.adapters.local.supervisor_link import bare_python
 from wikibridge.adapters.local.workers import visible_gpus
-from wikibridge.adapters.pilot import messages
+from wikibridge.adapters.pilot import cleanup, messages
 from wikibridge.adapters.pilot.address import trusting
 from wikibridge.adapters.pilot.messages import Left, Ready, Run, Stored, Ticket, Unreported
 from wikibridge.adapters.wiki.agent.dial import dial
@@ -34,11 +35,6 @@ IDLE_PATIENCE = 30
 LONGEST_PAUSE = 2
 
 _SITE_VARIABLES = (b"SLURM_", b"PBS_", b"_CONDOR_", b"CUDA_VISIBLE_DEVICES", b"TMPDIR")
-_CLEAN_UP = """\
-trap '' HUP INT TERM; read -r _
-for record in *; do read -r leader <"$record" && kill -s KILL -- "-$leader"; rm "$record"; done
-rmdir "$PWD"; echo "$0"
-"""
 
 Connect = Callable[[], AbstractAsyncContextManager[Link]]
 
@@ -49,11 +45,11 @@ async def work(ticket: Ticket, ticket_file: Path) -> str:
     tls = trusting(ticket.certificate) if ticket.certificate else None
     connect = partial(dial, ticket.host, ticket.port, name, ticket.key, tls=tls)
     with (
-        _swept_folder(messages.log_line(Left(name))) as folder,
+        _folder_with_cleanup(messages.log_line(Left(name))) as (folder, start_lock),
         trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals,
     ):
         async with trio.open_nursery() as nursery:
-            session = WorkerSession(name, ticket, nursery, folder)
+            session = WorkerSession(name, ticket, nursery, folder, start_lock)
             nursery.start_soon(session.stay_in_touch, connect, ticket_file)
 
             async def leave_on_signal() -> None:
@@ -74,12 +70,14 @@ class WorkerSession:
     prints the result in the block's log, where the pool looks before it runs a job again.
     """
 
-    def __init__(self, name: str, ticket: Ticket, nursery: trio.Nursery, folder: Path) -> None:
+    def __init__(
+        self, name: str, ticket: Ticket, nursery: trio.Nursery, folder: Path, start_lock: int
+    ) -> None:
         self.unreachable = False
         """Its first call failed."""
         self._name, self._ticket, self._nursery = name, ticket, nursery
         site = {key: text for key, text in os.environb.items() if key.startswith(_SITE_VARIABLES)}
-        self._runner = Runner(nursery, folder, self._on_end, site)
+        self._runner = Runner(nursery, folder, start_lock, self._on_end, site)
         self._link: Link | None = None
         self._born = self._last_heard = trio.current_time()
         self._running: set[Run] = set()
@@ -208,17 +206,18 @@ def _is_removed(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _swept_folder(last_line: str) -> Iterator[Path]:
+def _folder_with_cleanup(last_line: str) -> Iterator[tuple[Path, int]]:
     """A folder for the records of runs, whose jobs die with this process however it dies.
 
-    The line is printed once they have.
+    They are killed once every copy of the descriptor is closed, and then the line is printed.
     """
     folder = tempfile.mkdtemp(prefix="wikibridge-worker-")
     with subprocess.Popen(
-        ["/bin/sh", "-c", _CLEAN_UP, last_line],
+        bare_python(cleanup, folder, last_line),
         stdin=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         cwd=folder,
         start_new_session=True,
-    ):
-        yield Path(folder)
+    ) as process:
+        assert process.stdin
+        yield Path(folder), process.stdin.fileno()

@@ -1,0 +1,130 @@
+"""The record of one run of a job: a small file that outlives whoever started the run.
+
+It names the leader of the job's process group, and later says how the command ended. Its writer
+keeps it locked until the end is in it. It has its full size from the start, so that noting the end
+needs no free space.
+
+Process ids are reused, so a record also says when the leader was born. Release 0.1 did not note
+that. Its records were locked by the leader itself, and so are believed only while they are locked.
+
+The supervisor imports this module, which may therefore use only the standard library.
+"""
+
+import fcntl
+import os
+import re
+from functools import cache
+from typing import NamedTuple
+
+SIZE = 128
+_BIRTH_AT = 64
+_RUN = re.compile(rb"(?:(\d{1,8})\n(?:(\d+) ([01])\n(?:.*\n(\d+)m(\d+)\S* (\d+)m(\d+))?)?)?")
+_BIRTH = re.compile(rb"(\w{8}) (\d+)\n")
+_START_TIME = 19
+"""Its place among the fields of /proc/PID/stat that follow the name."""
+
+
+class Record(NamedTuple):
+    leader: int = 0
+    boot: str = ""
+    """The boot of the machine in which the command was started."""
+    born: int = 0
+    """The leader's `birth_of`; 0 if it was gone before that was noted."""
+    exit_code: int | None = None
+    told_to_stop: bool = False
+    cpu_seconds: int = 0
+    locked: bool = False
+
+    @property
+    def begun(self) -> bool:
+        """Whether the command may have been started. A power cut may have erased the evidence."""
+        return bool(self.locked or self.leader or self.boot)
+
+    def is_running(self) -> bool:
+        """Whether the command is starting, is running, or has an end that is yet to be noted."""
+        if self.locked or self.exit_code is not None:
+            return self.locked
+        return self._names_our_group() and is_alive(self.leader)
+
+    def signal(self, number: int) -> bool:
+        """Signal the group, unless its id has gone to a stranger. Return whether it has members."""
+        return self._names_our_group() and signal_group(self.leader, number)
+
+    def encode(self) -> bytes:
+        run = f"{self.leader}\n" if self.leader else ""
+        if self.exit_code is not None:
+            run += f"{self.exit_code} {self.told_to_stop:d}\n\n0m{self.cpu_seconds}s 0m0s\n"
+        birth = f"{self.boot} {self.born}\n"
+        return (run.ljust(_BIRTH_AT, "\0") + birth).ljust(SIZE, "\0").encode()
+
+    def _names_our_group(self) -> bool:
+        if self.leader <= 1 or self.boot != boot_id():
+            return False
+        # The leader may be gone: an id is not reused while its group has members.
+        return birth_of(self.leader) in (self.born, None)
+
+
+def read(path: str | os.PathLike[str]) -> Record:
+    """What is missing, cut short or damaged reads as not yet noted."""
+    try:
+        with open(path, "rb") as file:
+            locked = not try_lock(file.fileno(), fcntl.LOCK_SH)
+            text = file.read(2 * SIZE)
+    except FileNotFoundError:
+        return Record()
+    run = _RUN.match(text)
+    assert run, "every part of the pattern is optional"
+    leader, code, told, *clock = run.groups(b"0")
+    if birth := _BIRTH.match(text, _BIRTH_AT):
+        born = birth[1].decode(), int(birth[2])
+    else:
+        born = (boot_id(), birth_of(int(leader)) or 0) if locked else ("", 0)
+    seconds = sum(int(part) * unit for part, unit in zip(clock, (60, 1, 60, 1), strict=True))
+    return Record(int(leader), *born, int(code) if run[2] else None, told == b"1", seconds, locked)
+
+
+def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def signal_group(leader: int, number: int) -> bool:
+    """Signal every process of a group, and return whether there was any."""
+    # To the kernel, group 0 is our own and group 1 is every process.
+    if leader <= 1:
+        return False
+    try:
+        os.killpg(leader, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def is_alive(pid: int) -> bool:
+    """Zombies do not count: in a container nothing may ever reap them."""
+    status = _status(pid)
+    return bool(status) and status[0] != b"Z"
+
+
+@cache
+def boot_id() -> str:
+    """Return a name for the present boot of this machine."""
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read(8)
+
+
+def birth_of(pid: int) -> int | None:
+    """Return when a process was started, in clock ticks since the boot. None if there is none."""
+    status = _status(pid)
+    return int(status[_START_TIME]) if status else None
+
+
+def _status(pid: int) -> list[bytes]:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return file.read().rpartition(b") ")[2].split()
+    except OSError:
+        return []

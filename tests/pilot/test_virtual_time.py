@@ -101,8 +101,9 @@ class PretendedWorker:
 
     async def send(self, payloads):
         for payload in payloads if self.world.answering else ():
-            self.say.send_nowait(messages.ACKNOWLEDGED)
-            if isinstance(order := messages.decode(payload, messages.ToWorker), Launch):
+            if (order := messages.decode(payload, messages.ToWorker)) == messages.Ping():
+                self.say.send_nowait(messages.ACKNOWLEDGED)
+            elif isinstance(order, Launch):
                 self.world.launches.append((self.site, trio.current_time()))
                 self.world.nursery.start_soon(self.run, order)
 

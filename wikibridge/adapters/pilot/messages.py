@@ -1,8 +1,8 @@
 """What a pool and its workers say to each other once the channel's proofs have passed.
 
-Each frame is `CMD=PILOT ARG=<JSON>`. The worker begins each connection with `Ready`, acknowledges
-every message with `SC=0`, and pushes an `Ended` for each run. What it cannot say to the pool, it
-prints in its block's log.
+Each frame is `CMD=PILOT ARG=<JSON>`. The worker begins each connection with `Ready`, answers each
+`Ping` with `SC=0`, and pushes an `Ended` for each run. Orders get no answer: the next `Ready` shows
+which were lost. What a worker cannot say to the pool, it prints in its block's log.
 """
 
 import contextlib
@@ -122,34 +122,42 @@ class WorkerConnection:
         self._ping_interval = min(PING_INTERVAL, patience / 4)
         self._stored: list[Run] = []
         self._orders: list[ToWorker] = []
-        self._due = trio.Event()
+        self._due = trio.lowlevel.ParkingLot()
 
-    def send(self, order: Order) -> None:
+    def send(self, order: Order | Stored) -> None:
         self._orders.append(order)
-        self._due.set()
+        self._due.unpark()
 
     def confirm(self, run: Run) -> None:
-        """Say that a result is stored, with many others or in place of the next ping."""
+        """Say that a result is stored, with many others or at the next ping."""
         self._stored.append(run)
+        if len(self._stored) >= _CONFIRMED_AT_ONCE:
+            self._send_stored()
 
     async def serve(self, hear: Callable[[FromWorker], None]) -> str:
         """Return why the connection ended. `hear` may end it by raising ManagerError."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._deliver)
+            nursery.start_soon(self._ping)
             cause = await self._channel.serve(lambda payload: hear(decode(payload, FromWorker)))
             nursery.cancel_scope.cancel()
         return cause
 
+    def _send_stored(self) -> None:
+        if self._stored:
+            self.send(Stored(self._stored))
+            self._stored = []
+
     async def _deliver(self) -> None:
-        while not self._channel.closed:
-            with trio.move_on_after(self._ping_interval):
-                await self._due.wait()
-            if len(self._stored) >= (_CONFIRMED_AT_ONCE if self._orders else 1):
-                self._orders.append(Stored(self._stored))
-                self._stored = []
-            payloads = [encode(order) for order in self._orders or [Ping()]]
-            self._orders, self._due = [], trio.Event()
-            try:
-                await self._channel.ask(payloads, POOL_SILENCE)
-            except ManagerError:
-                return
+        while True:
+            if not self._orders:
+                await self._due.park()
+            orders, self._orders = self._orders, []
+            await self._channel.tell([encode(order) for order in orders])
+
+    async def _ping(self) -> None:
+        with contextlib.suppress(ManagerError):
+            while True:
+                await trio.sleep(self._ping_interval)
+                self._send_stored()
+                await self._channel.ask([encode(Ping())], POOL_SILENCE)

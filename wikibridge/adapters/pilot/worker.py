@@ -23,7 +23,7 @@ from wikibridge.adapters.local.supervisor_link import bare_python
 from wikibridge.adapters.local.workers import visible_gpus
 from wikibridge.adapters.pilot import cleanup, messages
 from wikibridge.adapters.pilot.address import trusting
-from wikibridge.adapters.pilot.messages import Left, Ready, Run, Stored, Ticket, Unreported
+from wikibridge.adapters.pilot.messages import Left, Ping, Ready, Run, Stored, Ticket, Unreported
 from wikibridge.adapters.wiki.agent.dial import dial
 from wikibridge.net.backoff import backoff
 from wikibridge.net.link import Link
@@ -82,6 +82,7 @@ class WorkerSession:
         self._born = self._last_heard = trio.current_time()
         self._running: set[Run] = set()
         self._results: dict[Run, tuple[Ended, float]] = {}
+        self._unsent: list[Ended] = []
         self._logged: set[Run] = set()
         self._cause = ""
         self._leaving = trio.Event()
@@ -156,7 +157,8 @@ class WorkerSession:
                     for run in runs:
                         self._results.pop(run, None)
                     self._logged.difference_update(runs)
-        await link.send([messages.ACKNOWLEDGED] * len(payloads))
+                case Ping():
+                    await link.send([messages.ACKNOWLEDGED])
 
     def _hang_up(self) -> None:
         self._link = None
@@ -186,14 +188,17 @@ class WorkerSession:
         self._running.discard((ended.job, ended.attempt))
         self._results[ended.job, ended.attempt] = ended, trio.current_time()
         if self._link:
-            self._nursery.start_soon(_push, self._link, ended)
+            if not self._unsent:
+                self._nursery.start_soon(self._push, self._link)
+            self._unsent.append(ended)
         else:
             self._hang_up()
 
-
-async def _push(link: Link, ended: Ended) -> None:
-    with contextlib.suppress(ManagerError):
-        await link.send([messages.encode(ended)])
+    async def _push(self, link: Link) -> None:
+        """Ends that are heard together go together, and cost the daemon one scheduling cycle."""
+        ends, self._unsent = self._unsent, []
+        with contextlib.suppress(ManagerError):
+            await link.send(map(messages.encode, ends))
 
 
 def _is_removed(path: Path) -> bool:

@@ -74,6 +74,14 @@ class Channel:
             raise ManagerError(self.closed)
         return batch.replies + [None] * (batch.size - len(batch.replies))
 
+    async def tell(self, payloads: Sequence[bytes]) -> None:
+        """Send messages that get no reply. Cancel it only together with `serve`."""
+        try:
+            if not self.closed:
+                await self._link.send(payloads)
+        except ManagerError as error:
+            self.close(str(error))
+
     def close(self, why: str) -> None:
         if not self.closed:
             self.closed = why

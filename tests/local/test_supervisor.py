@@ -74,7 +74,9 @@ async def test_a_tidy_exit_after_a_signal_to_the_group_is_told_from_success(tmp_
     ends, lock = [], os.open(tmp_path, os.O_RDONLY)
     async with trio.open_nursery() as nursery:
         runner = Runner(nursery, tmp_path, lock, ends.append)
-        for job, text in enumerate(["true", "trap 'exit 0' TERM; kill 0", "true"]):
+        # The record names the leader once the group is being watched.
+        tidy = "trap 'exit 0' TERM; until grep -qa ^$$ 1.0; do sleep 0.01; done; kill 0"
+        for job, text in enumerate(["true", tidy, "true"]):
             runner.obey(Launch(str(job), 0, script(tmp_path, text).program, {}))
             await eventually(lambda job=job: ends[job:])
         nursery.cancel_scope.cancel()

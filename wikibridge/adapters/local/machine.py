@@ -1,11 +1,13 @@
 """This machine as a cluster of one node."""
 
+import itertools
 import os
 import socket
 import time
 from functools import partial
 from pathlib import Path
 
+import structlog
 import trio
 
 from wikibridge.adapters.local import records
@@ -40,7 +42,11 @@ def _started_in_this_boot(entry: QueuedJob) -> bool:
 async def _hold(start_lock: int, *, task_status: trio.TaskStatus[None]) -> None:
     """Wait until an earlier daemon's supervisor has started all that it was told to."""
     try:
-        while not records.try_lock(start_lock):
+        for turn in itertools.count():
+            if records.try_lock(start_lock):
+                break
+            if turn == int(1 / WATCH_INTERVAL):
+                structlog.get_logger().warning("waiting for the last daemon's job supervisor")
             await trio.sleep(WATCH_INTERVAL)
         task_status.started()
         await trio.sleep_forever()

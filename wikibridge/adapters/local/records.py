@@ -4,7 +4,7 @@ It names the leader of the job's process group, and later says how the command e
 keeps it locked until the end is in it. It has its full size from the start, so that noting the end
 needs no free space.
 
-Process ids are reused, so a record also says when the leader was born. Release 0.1 did not note
+Process ids are reused, so a record also says by when the leader was born. Release 0.1 did not note
 that. Its records were locked by the leader itself, and so are believed only while they are locked.
 
 The supervisor imports this module, which may therefore use only the standard library.
@@ -13,6 +13,7 @@ The supervisor imports this module, which may therefore use only the standard li
 import fcntl
 import os
 import re
+import time
 from functools import cache
 from typing import NamedTuple
 
@@ -28,8 +29,8 @@ class Record(NamedTuple):
     leader: int = 0
     boot: str = ""
     """The boot of the machine in which the command was started."""
-    born: int = 0
-    """The leader's `birth_of`; 0 if it was gone before that was noted."""
+    born_by: int = 0
+    """In `ticks`. A process of the leader's id that was born later is a stranger."""
     exit_code: int | None = None
     told_to_stop: bool = False
     cpu_seconds: int = 0
@@ -54,14 +55,14 @@ class Record(NamedTuple):
         run = f"{self.leader}\n" if self.leader else ""
         if self.exit_code is not None:
             run += f"{self.exit_code} {self.told_to_stop:d}\n\n0m{self.cpu_seconds}s 0m0s\n"
-        birth = f"{self.boot} {self.born}\n"
+        birth = f"{self.boot} {self.born_by}\n"
         return (run.ljust(_BIRTH_AT, "\0") + birth).ljust(SIZE, "\0").encode()
 
     def _names_our_group(self) -> bool:
         if self.leader <= 1 or self.boot != boot_id():
             return False
         # The leader may be gone: an id is not reused while its group has members.
-        return birth_of(self.leader) in (self.born, None)
+        return (birth_of(self.leader) or 0) <= self.born_by
 
 
 def read(path: str | os.PathLike[str]) -> Record:
@@ -116,8 +117,13 @@ def boot_id() -> str:
         return file.read(8)
 
 
+def ticks() -> int:
+    """Return the time since the boot, in the units of /proc."""
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK") // 10**9
+
+
 def birth_of(pid: int) -> int | None:
-    """Return when a process was started, in clock ticks since the boot. None if there is none."""
+    """Return when a process was started, in `ticks`. None if there is none."""
     status = _status(pid)
     return int(status[_START_TIME]) if status else None
 

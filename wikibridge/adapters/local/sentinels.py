@@ -64,8 +64,11 @@ class Sentinels:
 
 def _was_told_to_stop(pid: int) -> bool:
     try:
-        with open(f"/proc/{pid}/status", "rb", buffering=0) as file:
-            pending = file.read(1 << 16).partition(b"\nShdPnd:")[2].partition(b"\n")[0]
+        status = os.open(f"/proc/{pid}/status", os.O_RDONLY)
+        try:
+            pending = os.read(status, 1 << 16).partition(b"\nShdPnd:")[2].partition(b"\n")[0]
+        finally:
+            os.close(status)
     except OSError:
         return False
     return bool(pending) and bool(int(pending, 16) & _STOP_MASK)

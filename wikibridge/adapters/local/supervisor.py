@@ -18,11 +18,11 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from wikibridge.adapters.local.records import Record, birth_of, boot_id, signal_group
+from wikibridge.adapters.local.records import Record, boot_id, signal_group, ticks
 from wikibridge.adapters.local.sentinels import STOP_SIGNALS, Sentinels
 from wikibridge.adapters.local.spawn import Command, spawn
 
-BRIEF = 0.005
+BRIEF = 0.01
 """Seconds from a job's start for which news of it may wait, to be reported with other news."""
 _RETRY_WRITE_AFTER = 1.0
 _RUNNER = 0
@@ -65,7 +65,7 @@ class _Child:
         try:
             fcntl.flock(self.file, fcntl.LOCK_EX)
             os.write(self.file, Record(boot=boot_id()).encode())
-            self.record = Record(spawn(command), boot_id())
+            self.record = Record(spawn(command), boot_id(), ticks())
         except (OSError, ValueError):
             os.close(self.file)
             os.unlink(command.record)
@@ -131,7 +131,6 @@ class Supervisor:
             data = b""
         if not data:
             self._sources.remove(_RUNNER)
-            self._announce(math.inf)
             os.close(self._start_lock)
         self._received += data
         for fields in unframe(self._received):
@@ -148,14 +147,14 @@ class Supervisor:
         leader = child.record.leader
         self._running[leader] = self._brief[leader] = child
         self._sentinels.post(leader)
+        # If we were killed, only the record could lead anybody to the job.
+        if not child.save():
+            self._unsaved.append(child)
 
     def _announce(self, until: float) -> None:
-        """Record and report the leaders of the jobs that have turned out not to be brief."""
+        """Report the leaders of the jobs that have turned out not to be brief."""
         while self._brief and (child := next(iter(self._brief.values()))).brief_until <= until:
             del self._brief[child.record.leader]
-            child.record = child.record._replace(born=birth_of(child.record.leader) or 0)
-            if not child.save():
-                self._unsaved.append(child)
             self._reports.append(child.report())
             self._report_by = 0
 
@@ -175,9 +174,8 @@ class Supervisor:
         # What was left in the background ends with the job. Nothing is asked to stop twice.
         child.left_processes = signal_group(leader, 0 if told else signal.SIGTERM)
         code = os.waitstatus_to_exitcode(status)
-        child.record = child.record._replace(
-            exit_code=128 - code if code < 0 else code, told_to_stop=told, cpu_seconds=cpu_seconds
-        )
+        code = 128 - code if code < 0 else code
+        child.record = Record(leader, boot_id(), child.record.born_by, code, told, cpu_seconds)
         if child not in self._unsaved:
             self._unsaved.append(child)
 

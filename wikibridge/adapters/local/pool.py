@@ -1,6 +1,7 @@
 """A durable queue and the workers that run its jobs: one for TYPE=LOCAL, many for TYPE=PILOT."""
 
 import contextlib
+import math
 import os
 import time
 from abc import abstractmethod
@@ -49,6 +50,8 @@ _CLOCK_SLACK = 4
 """Seconds by which two clocks that are read in whole seconds may differ without a step."""
 NO_ROOM_DELAY = 5
 """Seconds before a job is tried again that found its node's disk full."""
+START_NEWS_DELAY = 0.05
+"""Seconds for which the news that a job runs waits for other news, such as that it has ended."""
 
 
 class Pool(Adapter):
@@ -69,6 +72,8 @@ class Pool(Adapter):
         self._after_commit: list[Callable[[], None]] = []
         self._unsaved_ends: list[reserve.UnsavedEnd] = []
         self._commit_due = trio.Event()
+        self._quiet_until = -math.inf
+        self._listeners = trio.lowlevel.ParkingLot()
 
     @abstractmethod
     async def open(self, nursery: trio.Nursery) -> None:
@@ -95,6 +100,7 @@ class Pool(Adapter):
         owner = user_name(os.geteuid()), group_name(os.getegid())
         receipt = self.queue.add(self.accept(submit), *owner, retry_of)
         self.log.info("jobs submitted", first=receipt.first, last=receipt.last)
+        self._end_quiet()
         return receipt
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
@@ -120,6 +126,11 @@ class Pool(Adapter):
         return self._report()
 
     async def changed(self) -> None:
+        if trio.current_time() < self._quiet_until:
+            with trio.move_on_at(self._quiet_until):
+                await self._listeners.park()
+            if self.tracker.pending:
+                return
         await self.tracker.changed()
 
     def pushed(self) -> Report | None:
@@ -130,6 +141,11 @@ class Pool(Adapter):
 
     async def execute(self, commands: Sequence[Command]) -> list[Outcome]:
         await trio.lowlevel.checkpoint()
+        # Whoever starts a job knows of it from the outcome, and is in no hurry to hear it again.
+        if not self.tracker.pending and all(type(command) is Start for command in commands):
+            self._quiet_until = trio.current_time() + START_NEWS_DELAY
+        else:
+            self._end_quiet()
         outcomes = [self._carry_out(command) for command in commands]
         try:
             self.commit()
@@ -173,6 +189,7 @@ class Pool(Adapter):
 
     def commit_soon(self) -> None:
         self._commit_due.set()
+        self._end_quiet()
 
     def occupy(self, worker: Worker, entry: QueuedJob) -> None:
         worker.jobs[str(entry.id)] = entry
@@ -213,6 +230,10 @@ class Pool(Adapter):
         if entry.fate or entry.state is JobState.SUSPENDED:
             action = "stop" if entry.fate else "suspend"
         worker.send(Signal(str(entry.id), action))
+
+    def _end_quiet(self) -> None:
+        self._quiet_until = -math.inf
+        self._listeners.unpark_all()
 
     def _count(self, worker: Worker, entry: QueuedJob, sign: int) -> None:
         if entry.state is JobState.RUNNING:

@@ -12,7 +12,6 @@ Where a call takes a sweep, it also takes a range of its indices, such as `s12[4
 Every call blocks, opens a connection of its own, and raises WikibridgeError if it fails.
 """
 
-import argparse
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -23,9 +22,9 @@ from urllib.parse import unquote_to_bytes
 
 from msgspec.structs import replace
 
+from wikibridge import transport
 from wikibridge.adapters.local import requests
 from wikibridge.adapters.local.requests import Failure, Progress, Receipt, Result, Task, Trouble
-from wikibridge.cli import client as transport
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import Dependency
 
@@ -67,7 +66,7 @@ class Client:
     """`config` is the daemon's maui.cfg. `manager` is an RMCFG name, if several take jobs."""
 
     def __init__(self, config: str | Path | None = None, manager: str | None = None) -> None:
-        self._options = argparse.Namespace(config=Path(config) if config else None)
+        self._config = Path(config) if config else None
         self._manager = manager
         self._found: transport.Server | None = None
 
@@ -193,8 +192,7 @@ class Client:
         from wikibridge.control.requests import CancelJobs
 
         request = CancelJobs((f"{name}@{self._queue().path.stem.partition('-')[2]}",))
-        daemon = transport.find_daemon(self._options)
-        results = transport.ask(daemon, request, list[views.Result], patient=True)
+        results = transport.ask(self._daemon(), request, list[views.Result], patient=True)
         if refusals := {result.id: result.message for result in results if not result.ok}:
             # What has finished meanwhile needs no cancelling.
             for task in self.tasks(name):
@@ -207,7 +205,7 @@ class Client:
         from wikibridge.control.requests import ShowQueue
         from wikibridge.control.views import JobRow
 
-        pages = transport.stream(transport.find_daemon(self._options), ShowQueue(), list[JobRow])
+        pages = transport.stream(self._daemon(), ShowQueue(), list[JobRow])
         return [job for page in pages for job in page]
 
     def _wait_for_range(self, name: str, notify: Callable[[Progress | Trouble], None]) -> Result:
@@ -237,11 +235,14 @@ class Client:
                 raise WikibridgeError(f"afternotok takes a sweep or one task, and not {each.job}")
             yield from (Dependency(each.kind, job) for job in jobs)
 
+    def _daemon(self) -> transport.Server:
+        return transport.find_daemon(self._config)
+
     def _queue(self) -> transport.Server:
         give_up = monotonic() + START_PATIENCE
         while not self._found:
             try:
-                found = transport.find_submit_socket(self._options, self._manager)
+                found = transport.find_submit_socket(self._daemon(), self._manager)
             except transport.NotRunningError:
                 if monotonic() > give_up:
                     raise

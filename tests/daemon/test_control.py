@@ -10,6 +10,7 @@ from wikibridge.control import server
 from wikibridge.control.messages import MAX_REQUEST, Query, short_address, submit_socket
 from wikibridge.control.server import Route, routes, serve_control
 from wikibridge.errors import WikibridgeError
+from wikibridge.transport import find_submit_socket
 
 
 class Count(Query, frozen=True):
@@ -144,7 +145,7 @@ async def test_the_only_live_submit_socket_is_found(tmp_path, nursery):
     args = argparse.Namespace(config=tmp_path / "maui.cfg")
     submit_socket(tmp_path, "stale").touch()
     await nursery.start(serve_control, submit_socket(tmp_path, "a"), {})
-    assert client.find_submit_socket(args).path == submit_socket(tmp_path, "a")
+    assert find_submit_socket(client.find_daemon(args)).path == submit_socket(tmp_path, "a")
     await nursery.start(serve_control, submit_socket(tmp_path, "b"), {})
     with pytest.raises(WikibridgeError, match=r"several managers take jobs \(a, b\)"):
-        client.find_submit_socket(args)
+        find_submit_socket(client.find_daemon(args))

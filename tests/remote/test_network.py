@@ -14,7 +14,7 @@ import trustme
 
 from tests.support.hosts import Munged, open_folder, require
 from wikibridge.adapters.wiki.client.listener import Listener
-from wikibridge.cli import client, dial
+from wikibridge.cli import client
 from wikibridge.config import load_settings
 from wikibridge.config.certificate import make_certificate
 from wikibridge.control import munge, network, server
@@ -25,6 +25,7 @@ from wikibridge.errors import WikibridgeError
 from wikibridge.net.link import Link
 from wikibridge.net.tls import client_context
 from wikibridge.protocol.handshake import ManagerHandshake
+from wikibridge.transport import dial
 
 REQUEST = b'{"request":"Change"}\n'
 TLS = "TLSCERTFILE ../server.pem\nTLSKEYFILE ../server.key\n"

@@ -30,7 +30,6 @@ from wikibridge.conformance.output import text_lines
 HOW = {"timeout": 9, "watch": float(os.environ.get("WIKIBRIDGE_WATCH", 0))}
 # The open departures that docs/tested.md lists. Any other fails its test.
 KNOWN = {
-    "local": {"life.unfit-start"},
     "torque": {"life.unfit-start", "life.repeat", "life.optional"},
     "slurm": {
         "life.unfit-start",
@@ -96,7 +95,8 @@ def assert_lived(report, known=()):
 def test_local(tmp_path, way):
     agent = Agent(tmp_path, "LOCAL", "RMCFG[here] TYPE=LOCAL PROCS=2\n", way)
     report = agent.check(lambda: agent.submit(5)[:4])
-    assert_lived(report, KNOWN["local"])
+    assert_lived(report)
+    assert result(report, "life.unfit-start").status == "passed"
     assert result(report, "life.resume").status == "passed"
 
 

@@ -107,7 +107,7 @@ async def test_results_and_ids_outlast_the_jobs(bench, monkeypatch):
     for job, failure in zip(receipt.ids, ["", "exit code 2", ""], strict=True):
         bench.end(job, failure)
     bench.restart()
-    assert not bench.tracker.jobs and bench.store.load() == ([], [])
+    assert not bench.tracker.jobs and bench.store.load() == ({}, {})
     assert await outcome(bench.queue, receipt) == Result(3, 1, [Failure("2", "exit code 2")])
     assert bench.add("afterok:1", "afternotok:2").ids == ["4"]
     assert bench.standing("4") == "free"
@@ -131,7 +131,7 @@ async def test_a_forgotten_failure_is_not_taken_for_a_success(bench, monkeypatch
 
 def test_the_environment_goes_when_the_last_job_ends(bench):
     bench.end(bench.add().ids[0])
-    [batch], _ = bench.store.load()
+    [batch] = bench.store.load()[0].values()
     assert batch.submit.program.environment == ()
     assert (bench.folder / "jobs.db").stat().st_mode & 0o077 == 0
 

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import socket
 import time
 from functools import partial
@@ -16,6 +17,7 @@ from wikibridge.adapters.local.orders import Ended
 from wikibridge.adapters.local.pool import Pool
 from wikibridge.adapters.local.requests import Submit
 from wikibridge.adapters.local.runner import Runner
+from wikibridge.adapters.local.salvage import DAMAGED_JOB
 from wikibridge.adapters.local.store import QueuedJob
 from wikibridge.adapters.local.workers import Gpus, Worker, visible_gpus
 from wikibridge.adapters.registry import Context
@@ -83,6 +85,9 @@ class MachineAdapter(Pool):
             waits = entry and entry.state is JobState.IDLE and str(entry.attempts) == attempt
             if entry and waits and records.read(record).begun:
                 self.queue.start(entry, self.node.name)
+            elif entry and entry.failure == DAMAGED_JOB:
+                # Its processors are about to be given away.
+                records.read(record).signal(signal.SIGKILL)
         for entry in self.queue.started():
             self._recover(entry)
         jobs = self._worker.jobs

@@ -5,6 +5,7 @@ from collections import deque
 
 from msgspec.structs import replace
 
+from wikibridge.adapters.local import salvage
 from wikibridge.adapters.local.arrays import JobArray
 from wikibridge.adapters.local.records import boot_id
 from wikibridge.adapters.local.requests import (
@@ -41,7 +42,7 @@ class JobQueue:
         """Each with the monotonic time from which it has been shown as finished."""
         self._unsaved_entries: dict[int, QueuedJob] = {}
         self._unsaved_batches: dict[int, Batch] = {}
-        batches, entries = store.load()
+        batches, entries = salvage.load(store)
         for batch in batches:
             array = self._admit_batch(batch)
             for failure in store.failures(batch.first, batch.last, -1)[1]:

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from wikibridge.adapters.local import salvage
 from wikibridge.adapters.local.requests import Failure
 from wikibridge.adapters.local.store import Batch, QueuedJob, Store
 from wikibridge.model import JobState
 
 DROPPED = "dropped by a restore: it was submitted after the backup"
-_NEVER_ENDED = re.compile(r"cancelled|.* can never be met: .*")
+_NEVER_ENDED = re.compile(r"cancelled|.* can never be met: .*|" + re.escape(salvage.DAMAGED_BATCH))
 
 History = Callable[[int, Batch], QueuedJob | None]
 """Gives a job as it ended, if the daemon's history has it."""
@@ -90,7 +91,7 @@ def _as_remembered(entry: QueuedJob, other: Store) -> QueuedJob:
 
 
 def _by_id(store: Store) -> tuple[dict[int, Batch], dict[int, QueuedJob]]:
-    batches, entries = store.load()
+    batches, entries = salvage.load(store)
     return {batch.first: batch for batch in batches}, {entry.id: entry for entry in entries}
 
 

@@ -8,15 +8,17 @@ import contextlib
 import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
-from msgspec import Struct, msgpack
+from msgspec import DecodeError, Struct, msgpack
 from msgspec.structs import replace
 
 from wikibridge.adapters.local.requests import Failure, Submit
 from wikibridge.errors import ManagerError, StoreError
 from wikibridge.model import Dependency, JobState
 from wikibridge.storage.database import Migration, Schema, open_database, reporting, transaction
+
+T = TypeVar("T")
 
 FILE_NAME = "jobs.db"
 FAILURES_KEPT = 1_000_000
@@ -125,13 +127,25 @@ class QueuedJob(Struct, omit_defaults=True, gc=False):
     unfit_note: str = ""
 
 
-def read_jobs(database: sqlite3.Connection) -> tuple[list[Batch], list[QueuedJob]]:
-    batches = database.execute("SELECT CAST(body AS BLOB) FROM batches ORDER BY first")
-    entries = database.execute("SELECT CAST(body AS BLOB) FROM entries ORDER BY id")
+def read_jobs(
+    database: sqlite3.Connection, *, strict: bool = True
+) -> tuple[dict[int, Batch | None], dict[int, QueuedJob | None]]:
+    """Return the rows by their keys, in order. Unless `strict`, an undecodable one is None."""
+    batches = database.execute("SELECT first, CAST(body AS BLOB) FROM batches ORDER BY first")
+    entries = database.execute("SELECT id, CAST(body AS BLOB) FROM entries ORDER BY id")
     return (
-        [msgpack.decode(body, type=Batch) for (body,) in batches],
-        [msgpack.decode(body, type=QueuedJob) for (body,) in entries],
+        {first: _decoded(body, Batch, strict) for first, body in batches},
+        {job: _decoded(body, QueuedJob, strict) for job, body in entries},
     )
+
+
+def _decoded(body: bytes, kind: type[T], strict: bool) -> T | None:
+    try:
+        return msgpack.decode(body, type=kind)
+    except (DecodeError, UnicodeError, RecursionError):
+        if strict:
+            raise
+        return None
 
 
 class Store:
@@ -149,9 +163,10 @@ class Store:
     def close(self) -> None:
         self._db.close()
 
-    def load(self) -> tuple[list[Batch], list[QueuedJob]]:
+    def load(self) -> tuple[dict[int, Batch | None], dict[int, QueuedJob | None]]:
+        """Return what `read_jobs` does, for `salvage` to check."""
         with self._reporting("read"):
-            return read_jobs(self._db)
+            return read_jobs(self._db, strict=False)
 
     def past_batches(self, *, sweep: int = 0, job: int = 0, after: int = 0) -> list[Batch]:
         """Of the batches that have left the queue: a sweep's, a job's, or those after a job."""

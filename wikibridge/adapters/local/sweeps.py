@@ -23,6 +23,7 @@ from wikibridge.adapters.local.requests import (
     Task,
     sweep_number,
 )
+from wikibridge.adapters.local.salvage import NO_PROGRAM
 from wikibridge.adapters.local.store import Batch
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import JobState
@@ -106,6 +107,8 @@ class Subject:
                 left_out.append(job)
         if not chosen:
             return None
+        if any(batch.submit.program.argv == NO_PROGRAM.argv for batch in self._batches):
+            raise WikibridgeError(f"the command of {self._name} was lost: submit it again")
         # Tasks that last ran in different batches share one now, so it gives each enough.
         batches, submit = sources.values(), self._batches[-1].submit
         return replace(

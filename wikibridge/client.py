@@ -27,6 +27,7 @@ from wikibridge.adapters.local import requests
 from wikibridge.adapters.local.requests import Failure, Progress, Receipt, Result, Task, Trouble
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import Dependency
+from wikibridge.transport import NotRunningError
 
 if TYPE_CHECKING:
     from wikibridge.control.views import JobRow
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Client",
     "Failure",
+    "NotRunningError",
     "Progress",
     "Receipt",
     "Result",
@@ -76,6 +78,7 @@ class Client:
         *,
         count: int = 1,
         lines: Iterable[Word] | None = None,
+        placeholder: Word = "{}",
         indices: Iterable[int] | None = None,
         retries: int = 0,
         max_fails: int = 0,
@@ -104,9 +107,14 @@ class Client:
         if not argv or not argv[0]:
             raise WikibridgeError("give the command to run, as in: wikibridge submit -- sleep 10")
         picked, texts = _choose_tasks(lines, indices)
-        if texts and b"{}" in os.fsencode(output) + b" " + os.fsencode(error):
-            raise WikibridgeError("{} is not replaced in --output or --error: use %i, the index")
-        argv, slots = _place_line(argv) if texts else (argv, frozenset())
+        mark = os.fsencode(placeholder)
+        if not mark or (mark != b"{}" and not texts):
+            raise WikibridgeError("--placeholder needs --each-line, and cannot be empty")
+        if texts and any(mark in re.sub(rb"%[ij]", b"", os.fsencode(it)) for it in (output, error)):
+            raise WikibridgeError(
+                f"{os.fsdecode(mark)} is not replaced in --output or --error: use %i, the index"
+            )
+        argv, slots = _place_line(argv, mark) if texts else (argv, frozenset())
         submit = requests.Submit(
             _program(argv, directory, output, error, environment),
             count=len(picked or texts) or count,
@@ -124,6 +132,7 @@ class Client:
             retries=retries,
             max_fails=max_fails,
             slots=slots,
+            placeholder=mark,
             upload=self._upload(picked, texts),
         )
         return transport.ask(self._queue(), submit, Receipt, patient=submit.count > 10_000)
@@ -142,11 +151,11 @@ class Client:
                         return part
                     if notify:
                         notify(part)
-            except (transport.HungUpError, transport.NotRunningError) as error:
+            except (transport.HungUpError, NotRunningError) as error:
                 if not give_up or isinstance(error, transport.HungUpError):
                     give_up = monotonic() + RESTART_PATIENCE
                 if monotonic() > give_up:
-                    raise WikibridgeError("the daemon has stopped; the jobs stay queued") from None
+                    raise NotRunningError("the daemon has stopped; the jobs stay queued") from None
             sleep(0.2)
 
     def tasks(self, name: str, *, only_failed: bool = False) -> list[Task]:
@@ -243,7 +252,7 @@ class Client:
         while not self._found:
             try:
                 found = transport.find_submit_socket(self._daemon(), self._manager)
-            except transport.NotRunningError:
+            except NotRunningError:
                 if monotonic() > give_up:
                     raise
                 sleep(0.05)
@@ -319,16 +328,17 @@ def _choose_tasks(
     return picked, texts
 
 
-def _place_line(argv: tuple[bytes, ...]) -> tuple[tuple[bytes, ...], frozenset[int]]:
+def _place_line(argv: tuple[bytes, ...], mark: bytes) -> tuple[tuple[bytes, ...], frozenset[int]]:
     """Find the words that take the line. None may be code, since the line would then run."""
-    if not any(b"{}" in word for word in argv):
-        argv = (*argv, b"{}")
-    marked = frozenset(place for place, word in enumerate(argv) if b"{}" in word)
+    if not any(mark in word for word in argv):
+        argv = (*argv, mark)
+    marked = frozenset(place for place, word in enumerate(argv) if mark in word)
     code = {place for start in range(len(argv)) for place in _code_after(argv, start)}
-    if any(place in code or _LIKE_CODE.search(argv[place]) for place in marked):
+    if any(place in code or _LIKE_CODE.search(argv[place].replace(mark, b"")) for place in marked):
         raise WikibridgeError(
             "a line put inside a script could be run as code: pass it as an argument, as in"
-            """ sh -c 'wc "$1"' - {}"""
+            f""" sh -c 'wc "$1"' - {os.fsdecode(mark)}"""
+            f"\nIf {os.fsdecode(mark)} should stay as it is, choose another --placeholder"
         )
     return argv, marked
 

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.daemon import WIKIBRIDGE, DaemonProcess, eventually
 from tests.support.queues import UNTIL_TOLD, lines
+from wikibridge.cli.main import main
 from wikibridge.cli.tools.submit import read_lines
 from wikibridge.client import Client, WikibridgeError
 
@@ -178,3 +179,37 @@ def test_retries_do_not_put_off_the_stop_of_a_sweep(client, tmp_path):
     command = shell("echo >>log; exit 1")
     client.wait(client.submit(command, count=30, retries=1, max_fails=2, procs=3).sweep)
     assert 4 <= len(lines(tmp_path / "log")) < 30
+
+
+def test_another_placeholder_leaves_braces_as_they_are(daemon, client, tmp_path):
+    (tmp_path / "lines").write_text("a {}\n")
+    options = "--each-line", tmp_path / "lines", "--output", tmp_path / "out", "--wait"
+    command = *shell('echo "{}" "$@"; exit 1'), "{}", "@.x"
+    assert "--placeholder" in daemon.command("submit", *options, "--", *command).stderr
+    sweep = daemon.command("submit", *options, "--placeholder=@@", "--", *command, "@@").stdout
+    client.wait(client.retry(sweep.strip()).sweep)
+    assert lines(tmp_path / "out") == ["{} {} @.x a {}"] * 2
+    for options in ({"placeholder": "", "lines": ["a"]}, {"placeholder": "@"}):
+        with pytest.raises(WikibridgeError, match="--placeholder"):
+            client.submit(["true"], **options)
+    with pytest.raises(WikibridgeError, match="run as code"):
+        client.submit(shell("echo @"), lines=["a"], placeholder="@")
+
+
+def test_wait_outlasts_an_unknown_id(daemon, client, tmp_path):
+    sweep = client.submit(shell("sleep 0.5; exit 3")).sweep
+    done = daemon.command("wait", "s99999", sweep)
+    assert done.returncode == 1 and "no sweep s99999" in done.stderr and "code 3" in done.stderr
+
+
+def test_a_daemon_that_is_away_is_told_from_a_failure(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for patience in ("START_PATIENCE", "RESTART_PATIENCE"):
+        monkeypatch.setattr(f"wikibridge.client.{patience}", 0)
+    with DaemonProcess(tmp_path, "RMCFG[q] TYPE=LOCAL") as daemon:
+        config, wait = ["--config", str(daemon.until_up().config)], Client.wait
+        monkeypatch.setattr(Client, "wait", lambda *call: (daemon.kill(), wait(*call)))
+        assert main(["submit", *config, "--wait", "--", "true"]) == 75
+        monkeypatch.setattr(Client, "wait", wait)
+        assert main(["wait", *config, "s1"]) == 75
+    assert capsys.readouterr().err.count("the outcome of s1 is not known") == 2

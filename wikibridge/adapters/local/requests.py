@@ -80,8 +80,9 @@ class Submit(Query, frozen=True, omit_defaults=True):
     indices: tuple[Amount, ...] = ()
     """One for each job; empty to count from 0."""
     lines: tuple[bytes, ...] = ()
-    """One for each job, if any. It replaces `{}` in the words of the command that `slots` names."""
+    """One for each job, if any. It replaces `placeholder` in the words that `slots` names."""
     slots: frozenset[int] = frozenset()
+    placeholder: Annotated[bytes, Meta(min_length=1)] = b"{}"
     upload: Label = ""
     """The name of an `Upload` that holds the indices and lines."""
     left_out: tuple[int, ...] = ()
@@ -95,7 +96,7 @@ class Submit(Query, frozen=True, omit_defaults=True):
         program = self.program
         if self.lines:
             argv = (
-                word.replace(b"{}", self.lines[offset]) if place in self.slots else word
+                word.replace(self.placeholder, self.lines[offset]) if place in self.slots else word
                 for place, word in enumerate(program.argv)
             )
             program = replace(program, argv=tuple(argv))

@@ -18,6 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add, positive, whole = parser.add_argument, sweeps.amount(int), sweeps.amount(int, least=0)
     add("--count", type=positive, default=1, metavar="N", help="queue N copies")
     add("--each-line", metavar="FILE", help="a task for each line, put in for {}; - for stdin")
+    add("--placeholder", default="{}", metavar="TEXT", help="what the line replaces, if not {}")
     add("--array", type=_indices, metavar="INDICES", help="the tasks' indices: 1-100,205 or 0-99:3")
     add("--retries", type=whole, default=0, metavar="N", help="run a failed task N more times")
     sweeps.add_queueing_options(parser)
@@ -48,6 +49,7 @@ def run(args: argparse.Namespace) -> int:
         args.command[1:] if args.command[:1] == ["--"] else args.command,
         count=args.count,
         lines=None if args.each_line is None else read_lines(args.each_line),
+        placeholder=args.placeholder,
         indices=args.array,
         retries=args.retries,
         max_fails=args.max_fails,

@@ -11,9 +11,12 @@ from msgspec.structs import asdict
 
 from wikibridge.adapters.local.requests import MAX_AMOUNT, sweep_number
 from wikibridge.cli import client
-from wikibridge.client import Client, Progress, Receipt, Result, Task, Trouble
+from wikibridge.client import Client, NotRunningError, Progress, Receipt, Result, Task, Trouble
 from wikibridge.errors import WikibridgeError
 from wikibridge.text import parse_duration, printable
+
+OUTCOME_UNKNOWN = os.EX_TEMPFAIL
+"""The exit status if the daemon is away, so that a script does not take the jobs for failed."""
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -61,6 +64,8 @@ def acknowledge(
             answer |= {"tasks": for_json(queue.tasks(awaited))} if args.json else {}
             if result.failed:
                 raise WikibridgeError(complaint(awaited, result))
+    except NotRunningError as error:
+        return give_up(awaited, error)
     finally:
         if args.json:
             client.print_json(answer)
@@ -80,6 +85,11 @@ def watch(queue: Client, name: str) -> Result:
         result = queue.wait(name, notify)
         show(Progress(result.total, result.total, result.failed))
     return result
+
+
+def give_up(name: str, error: NotRunningError) -> int:
+    print(printable(f"wikibridge: the outcome of {name} is not known: {error}"), file=sys.stderr)
+    return OUTCOME_UNKNOWN
 
 
 def complaint(name: str, result: Result) -> str:

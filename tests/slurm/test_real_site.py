@@ -269,6 +269,22 @@ def test_squeue_shows_why_a_job_waits_and_when_it_should_start(slurm, serve):
         assert "wikibridge:" not in comment(slurm, job) + comment(slurm, array)
 
 
+def test_an_immediate_job_runs_if_it_allows_a_few_seconds_and_is_told_so_if_not(slurm, serve):
+    with serve() as daemon:
+        daemon.until_up()
+        hasty = slurm.run("srun", "--immediate", "true", user="alice", check=False)
+        assert hasty.returncode and "--immediate=10" in hasty.stderr
+        assert slurm.run("srun", "--immediate=50", "echo", "ran", user="alice").stdout == "ran\n"
+
+
+@pytest.mark.skipif(release() < (26, 5), reason="older releases have no such setting")
+def test_a_sites_choice_of_json_does_not_matter(new_slurm, serve):
+    slurm = new_slurm(lines="DataParserParameters=v0.0.45+complex\n")
+    job = slurm.sbatch("-n6", "-t9")
+    with serve():
+        slurm.wait_for("RUNNING", job)
+
+
 @pytest.mark.skipif(release()[:2] != (23, 11), reason="only 23.11 has this fault")
 def test_23_11_without_a_database(new_slurm, serve):
     slurm = new_slurm(database=False, edits=[BACKFILL])

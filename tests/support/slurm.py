@@ -254,6 +254,8 @@ class Cluster:
     def _boot_database(self):
         """alice and bob are in the account `proj`."""
         options = "--no-defaults --user=root --datadir=$PWD/db --innodb-flush-log-at-trx-commit=0"
+        # Temporary tables are named by process id, which is the same in every cluster's namespace.
+        options += " --tmpdir=$PWD/spool"
         self._shell(f"mariadb-install-db {options} --skip-test-db")
         self._shell(
             f"(mariadbd {options} --socket=$PWD/db.sock --pid-file=$PWD/db.pid"

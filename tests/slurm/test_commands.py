@@ -235,7 +235,7 @@ async def test_a_start_names_one_partition_and_never_the_number_of_nodes():
         + [start(slurm.id("partitions"))]
     )
     assert "NumNodes" not in "".join(slurm.sent)
-    loose, wide, narrow = (dict(w.split("=", 1) for w in line.split()[1:]) for line in slurm.sent)
+    narrow, wide, loose = (dict(w.split("=", 1) for w in line.split()[1:]) for line in slurm.sent)
     assert (wide["ReqNodeList"], wide["ExcNodeList"], wide["Licenses"]) == ("n[2-3]", "n[1,4]", "")
     assert narrow["Partition"] == "main" and "ExcNodeList" not in narrow
     assert "ReqNodeList" not in loose
@@ -247,6 +247,13 @@ async def test_a_change_of_partition_that_fails_for_no_reason_is_sent_again():
     slurm.answers["change"] = (1, b"", b"Resource temporarily unavailable for job 1")
     [outcome] = await slurm.update([Update("1", ("Partition=main",))])
     assert outcome.passing and len(slurm.sent) == TRIES
+
+
+async def test_a_job_with_no_choice_of_nodes_is_sent_before_one_that_could_take_its_place():
+    slurm, adapter = await polled("nodes", "plain")
+    wide, small = slurm.id("nodes"), slurm.id("plain")
+    await adapter.execute([start(wide, "n2", "n3"), start(small, "n2")])
+    assert [line.split()[1] for line in slurm.sent] == [f"JobId={small}", f"JobId={wide}"]
 
 
 async def test_a_start_that_the_first_release_left_unfinished_is_undone():

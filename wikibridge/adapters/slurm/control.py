@@ -66,17 +66,22 @@ class Control:
         except ManagerError as error:
             return [Outcome(Status.UNSENT, str(error))] * len(starts)
         outcomes: dict[int, Outcome] = {}
-        updates: dict[int, Update] = {}
+        places: dict[int, Destination] = {}
         taken: set[str] = set()
         busy = self._busy_procs()
         for index, start in enumerate(starts):
             twice = start.job in taken
-            plan = refusal("it is being started") if twice else self._plan(start, index, busy)
-            if isinstance(plan, Update):
-                updates[index] = plan
+            plan = refusal("it is being started") if twice else self._plan(start, busy)
+            if isinstance(plan, Destination):
+                places[index] = plan
                 taken.add(start.job)
             else:
                 outcomes[index] = plan
+        updates: dict[int, Update] = {}
+        # In the order in which Slurm is to try them, since its scheduler may run between any two.
+        for index in sorted(places, key=lambda index: -places[index].precedence):
+            entry = self._queue.entries[starts[index].job]
+            updates[index] = self._gate.start(starts[index].job, entry.record, places[index], index)
         notes = []
         sent = await self._client.update(list(updates.values()))
         for (index, update), outcome in zip(updates.items(), sent, strict=True):
@@ -151,7 +156,7 @@ class Control:
             busy.subtract(self._queue.running.get(entry.record.number, {}))
         return busy
 
-    def _plan(self, start: Start, rank: int, busy: Counter[str]) -> Update | Outcome:
+    def _plan(self, start: Start, busy: Counter[str]) -> Destination | Outcome:
         """Adds what the job takes to `busy`."""
         job, entry = self._tracker.jobs.get(start.job), self._queue.entries.get(start.job)
         if job is None or entry is None:
@@ -177,8 +182,7 @@ class Control:
             return refusal(f"the job has {job.tasks} tasks, not {tasks}")
         own, record = original_request(entry.record), entry.record
         if choice.approximate:
-            anywhere = Destination(own.partition, choice.licences, ())
-            return self._gate.start(start.job, record, anywhere, rank)
+            return Destination(own.partition, choice.licences, ())
         if problem := _misfit(job, nodes, own.fewest, own.most):
             return refusal(problem)
         # Slurm would keep such a start waiting, and make it when the CPUs came free.
@@ -192,8 +196,7 @@ class Control:
             chosen = set(nodes)
             members = self._cluster.rules().hardware[partitions[0]]
             others = [node.name for node in members if node.name not in chosen]
-        where = Destination(partitions[0], choice.licences, nodes, others)
-        return self._gate.start(start.job, record, where, rank)
+        return Destination(partitions[0], choice.licences, nodes, others)
 
     async def _check_room(self, job_id: str) -> Outcome | None:
         """Slurm would resume a job on CPUs that others are using."""

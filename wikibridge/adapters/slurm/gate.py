@@ -36,6 +36,11 @@ class Destination(Struct, frozen=True):
     others: Sequence[str] = ()
     """The partition's other nodes, if Slurm might otherwise add some of them."""
 
+    @property
+    def precedence(self) -> int:
+        """Slurm spreads a job over its nodes as it likes, so those with no choice go first."""
+        return 3 if len(self.nodes) == 1 else 2 if self.nodes else 1
+
 
 class Gate:
     def __init__(self, licence: str, partitions: Sequence[str] = ()) -> None:
@@ -97,8 +102,6 @@ class Gate:
         note = Note(
             own, before.priority, record.nice or (old.nice if old else 0), record.restarts, given
         )
-        # Slurm spreads a job over its nodes as it likes, so those with no choice go first.
-        tier = 3 if len(where.nodes) == 1 else 2 if where.nodes else 1
         fields = [
             *_changes("Partition", shown.partition, where.partition),
             *_changes("ReqNodeList", shown.nodes, nodes),
@@ -109,7 +112,7 @@ class Gate:
             *_changes("wait-for-switch", shown.switch_wait, 0),
             f"AdminComment={ORIGINAL.write(REASON.write(record.admin_comment, ''), str(note))}",
             # This also makes the update fail, with the gate still on, if the job has been held.
-            f"Priority={RAISED + _RANKS * tier - min(rank, _RANKS - 1)}",
+            f"Priority={RAISED + _RANKS * where.precedence - min(rank, _RANKS - 1)}",
             f"Licenses={where.licences}",
         ]
         return change(record, *fields, job=job)

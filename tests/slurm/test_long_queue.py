@@ -39,7 +39,9 @@ class Slow(RecordedSlurm):
 async def long(nursery, monkeypatch):
     monkeypatch.setattr(reader, "LONG_QUEUE", 50)
     slurm = Slow().only("plain")
-    slurm.counters |= {"Jobs submitted": 0, "Jobs started": 0, "Jobs canceled": 0}
+    slurm.counters |= {
+        f"Jobs {kind}": 0 for kind in ("submitted", "started", "completed", "canceled")
+    }
     for number in range(100, 200):
         slurm.copy("plain", number)
     adapter, slurm.calm = slurm.adapter(), True
@@ -85,10 +87,42 @@ async def test_endless_submissions_do_not_hide_an_end(autojump_clock, long):
     del slurm.records["150"]
     slurm.count("Jobs canceled")
     gone = []
-    for number in (200, 201):
+    for number in range(200, 205):
         slurm.submit(number)
         gone += (await adapter.poll()).gone_jobs
+        await trio.sleep(0.3)
     assert gone == ["150"]
+
+
+@pytest.mark.parametrize(("in_use", "listings"), [(0, 0), (1, 1)], ids=["freed", "refilled"])
+async def test_an_end_takes_a_listing_only_if_no_node_shows_it(
+    autojump_clock, long, in_use, listings
+):
+    slurm, adapter = long
+    slurm.records["150"] |= {"State": "RUNNING", "NodeList": "n2"}
+    slurm.set_node("n2", CPUAlloc=1)
+    await adapter.poll(full=True)
+    slurm.records["150"]["State"], slurm.listings = "COMPLETED", 0
+    slurm.set_node("n2", CPUAlloc=in_use)
+    slurm.count("Jobs completed")
+    assert (await next_jobs(adapter, 3))["150"].state is JobState.COMPLETED
+    await trio.sleep(20)
+    assert slurm.listings == listings
+
+
+async def test_a_listing_holds_up_no_job_and_undoes_no_later_news(autojump_clock, long):
+    slurm, adapter = long
+    del slurm.records["120"]
+    slurm.count("Jobs canceled")
+    with trio.fail_after(0.5):
+        await adapter.poll()
+        await trio.sleep(0.1)
+        slurm.submit(200)
+        assert [job.id for job in (await adapter.poll()).jobs] == ["200"]
+        await adapter.execute([start("150")])
+        accept(slurm, "150", State="RUNNING", NodeList="n2")
+        await adapter.poll()
+    assert await next_jobs(adapter, 2) == {"120": None}
 
 
 async def test_a_scan_holds_up_no_job_and_undoes_no_later_news(autojump_clock, long):
@@ -101,12 +135,12 @@ async def test_a_scan_holds_up_no_job_and_undoes_no_later_news(autojump_clock, l
     assert list(await next_jobs(adapter, 1.5)) == ["200"]
     del slurm.records["120"]
     slurm.count("Jobs canceled")
-    assert (await adapter.poll()).gone_jobs == ("120",)
     await adapter.execute([start("150")])
     accept(slurm, "150")
     assert (await adapter.poll()).jobs[0].state is JobState.RUNNING
     [(number, edited)] = (await next_jobs(adapter, 6)).items()
     assert (number, edited.wclimit, adapter.details()["unconfirmed starts"]) == ("110", 420, 1)
+    assert await next_jobs(adapter, 3) == {"120": None}
 
 
 async def test_a_scan_that_fails_is_a_failed_poll(autojump_clock, long):

@@ -25,7 +25,7 @@ from wikibridge.adapters.slurm.ordering import reorder
 from wikibridge.adapters.slurm.queue import Queue
 from wikibridge.adapters.slurm.reader import Reader
 from wikibridge.adapters.slurm.starts import LONGEST_SILENCE, Starts
-from wikibridge.adapters.slurm.watch import News, Watch
+from wikibridge.adapters.slurm.watch import Watch
 from wikibridge.adapters.tracker import Tracker
 from wikibridge.config import ManagerSettings
 from wikibridge.model import (
@@ -70,7 +70,9 @@ class SlurmAdapter(Adapter):
         self._tracker, self._cluster = Tracker(), Cluster(client)
         self._listing = Listing(client, follows_priorities=mode == "PRIORITY")
         self._starts: Starts = Starts(gate, lambda: self._watch.now(), active=mode == "GATE")
-        self._watch = Watch(client, self._lock, self._least_news, self._due, self._starts.flights)
+        self._watch: Watch = Watch(
+            client, self._lock, lambda: self._reader.least_news, self._due, self._starts.flights
+        )
         excuses = Excuses(lambda: self._watch.last_pass)
         self._queue = Queue(gate, self._starts, excuses, self._tracker, orders=mode == "PRIORITY")
         self._control = Control(
@@ -177,9 +179,6 @@ class SlurmAdapter(Adapter):
                     self._listing.amend(change.record, **fields)
                 else:
                     self._listing.stale.add(change.record.number)
-
-    def _least_news(self) -> News:
-        return News.PASS if self._starts.flights else self._reader.least_news
 
     def _due(self) -> float:
         return min(self._starts.due, self._reader.due)

@@ -110,7 +110,8 @@ class Control:
         outcomes = dict.fromkeys(entries, refusal("the job has ended"))
         running = [job for job in live if not entries[job].record.waits]
         self.leaving.update(running)
-        self._listing.stale.update(entries[job].record.number for job in running)
+        worth_fetching = live if self._listing.are_few(len(live)) else running
+        self._listing.stale.update(entries[job].record.number for job in worth_fetching)
         outcomes.update(zip(live, await self._client.cancel(live), strict=True))
         return [outcomes.get(job) or refusal(f"Slurm lists no job {job}") for job in jobs]
 

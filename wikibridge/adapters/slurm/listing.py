@@ -1,7 +1,7 @@
 """Keeps a copy of Slurm's job records, and fetches only those that have changed."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import TypeAlias
+from typing import NamedTuple
 
 import trio
 from msgspec.structs import replace
@@ -34,8 +34,13 @@ _NUMBERS_SKIPPED = 2
 """How many unused numbers are tried in looking for new jobs. A refused job uses one up."""
 _PRIORITY, _COMMENT = COLUMNS.index("PriorityLong"), COLUMNS.index("admin_comment")
 
-Scan: TypeAlias = tuple[dict[int, bytes], dict[int, str]]
-"""Every job's whole row, and the nodes that each excludes."""
+
+class Snapshot(NamedTuple):
+    """A row for every job."""
+
+    rows: dict[int, bytes]
+    exclusions: dict[int, str] | None = None
+    """The nodes that each job excludes, if the rows are whole. Otherwise they are brief."""
 
 
 class Listing:
@@ -50,7 +55,7 @@ class Listing:
         self._client, self._follows_priorities = client, follows_priorities
         self._newest = 0
         self._fetched: set[int] = set()
-        """The jobs of which more is known than the last scan shows."""
+        """The jobs of which more is known than the last snapshot shows."""
         self.records: dict[int, JobRecord] = {}
         self.unreadable: dict[int, str] = {}
         """What is wrong with each row that makes no sense."""
@@ -66,17 +71,28 @@ class Listing:
     async def read_all(self) -> None:
         """See every change, including those that people make to waiting jobs."""
         rows, exclusions = await self.scan()
-        self._doubt_details(exclusions)
+        self._doubt_details(exclusions or {})
         await self._take(rows, self._note_missing(rows))
 
-    async def scan(self) -> Scan:
-        """Do the slow part of `read_all`. Any method but that may be used meanwhile."""
+    async def scan(self) -> Snapshot:
+        """Do the slow part of `read_all`. Any method but that and `skim` may be used meanwhile."""
         self._fetched = set()
-        return self._by_number(await self._client.rows(COLUMNS)), await self._client.exclusions()
+        rows = self._by_number(await self._client.rows(COLUMNS))
+        return Snapshot(rows, await self._client.exclusions())
 
-    async def take_scan(self, scan: Scan) -> None:
-        """The jobs that are `stale` stay so, since the scan may be from before they changed."""
-        rows, exclusions = scan
+    async def skim(self, *, reasons: bool) -> Snapshot:
+        """Do the slow part of `read_changes`. Only single jobs may be fetched meanwhile."""
+        self._fetched = set()
+        return Snapshot(await self._brief_rows(reasons))
+
+    async def take(self, snapshot: Snapshot) -> None:
+        """It may be from before a job changed, so it undoes nothing that was read since."""
+        rows, exclusions = snapshot
+        if exclusions is None:
+            rows = {n: row for n, row in rows.items() if n not in self._fetched}
+            newer_rows = {n: self._briefs[n] for n in self._fetched if n in self._briefs}
+            await self._take_briefs(rows | newer_rows, {})
+            return
         self._doubt_details(exclusions)
         newer = self._fetched | self.stale
         missing = self._note_missing(rows.keys() | newer)
@@ -87,7 +103,7 @@ class Listing:
     async def read_new(self, count: int) -> int:
         """Look for that many new jobs by the next numbers. Return how many were found."""
         rows: dict[int, bytes] = {}
-        number, misses = self._newest, 0 if self._are_few(count) else _NUMBERS_SKIPPED + 1
+        number, misses = self._newest, 0 if self.are_few(count) else _NUMBERS_SKIPPED + 1
         while len(rows) < count and misses <= _NUMBERS_SKIPPED:
             number = max([number, *rows]) + 1
             found = self._by_number(await self._client.rows(COLUMNS, [number]))
@@ -118,10 +134,14 @@ class Listing:
         `starting` gives the last record of each job whose start is yet to be confirmed.
         Without `reasons`, a change in only a job's reason or dependency may go unseen.
         """
+        await self._take_briefs(await self._brief_rows(reasons), starting)
+
+    async def _brief_rows(self, reasons: bool) -> dict[int, bytes]:
         if reasons or self._client.release < LISTS_STATES:
-            rows = self._by_number(await self._client.rows(BRIEF_COLUMNS))
-        else:
-            rows = self._completed(self._by_number(await self._client.rows(STATE_COLUMNS)))
+            return self._by_number(await self._client.rows(BRIEF_COLUMNS))
+        return self._completed(self._by_number(await self._client.rows(STATE_COLUMNS)))
+
+    async def _take_briefs(self, rows: dict[int, bytes], starting: Mapping[str, JobRecord]) -> None:
         briefs = self._briefs
         news = [(number, row) for number, row in rows.items() if briefs.get(number) != row]
         self.stale.update(number for number, row in news if not self._patch(number, row))
@@ -153,13 +173,14 @@ class Listing:
         """The whole rows of these jobs, and perhaps of others."""
         named = sorted(numbers)
         # squeue asks slurmctld for one job if it is given one, and otherwise for them all.
-        if self._are_few(len(named)):
+        if self.are_few(len(named)):
             rows = [row for number in named for row in await self._client.rows(COLUMNS, [number])]
         else:
             rows = await self._client.rows(COLUMNS, named if len(named) <= MOST_NAMED else ())
         return self._by_number(rows)
 
-    def _are_few(self, jobs: int) -> bool:
+    def are_few(self, jobs: int) -> bool:
+        """Whether to fetch that many one by one costs less than to list the queue."""
         return jobs <= max(len(self._briefs) // JOBS_FOR_A_COMMAND, 1)
 
     async def doubt(self, numbers: Collection[int]) -> None:

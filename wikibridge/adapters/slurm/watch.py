@@ -36,9 +36,11 @@ class News(IntEnum):
     """Slurm's scheduler has run, which may clear a dependency or change a reason."""
     ARRIVALS = 2
     """Jobs have been submitted or started."""
-    STATES = 3
-    """Jobs have ended or been suspended, or the nodes or the site have changed."""
-    EDITS = 4
+    ENDS = 3
+    """Running jobs have ended by themselves."""
+    STATES = 4
+    """Jobs have been cancelled or suspended, or the nodes or the site have changed."""
+    EDITS = 5
     """Somebody has changed a job or the limits, or there is no telling what has changed."""
 
 
@@ -47,12 +49,13 @@ _COUNTER = re.compile(
 )
 _CLOCK = re.compile(r"^sdiag output at .*\((\d+)\)$", re.MULTILINE)
 _UPDATES = "REQUEST_UPDATE_JOB"
-SUBMITTED, STARTED = "Jobs submitted", "Jobs started"
+SUBMITTED, STARTED, COMPLETED = "Jobs submitted", "Jobs started", "Jobs completed"
 _PASSES = "Total cycles"
 _KINDS = (
     (News.EDITS, re.compile(r"UPDATE_JOB|TOP_JOB|REQUEUE|CRONTAB|RECONFIGURE|ACCOUNTING_UPDATE")),
-    (News.STATES, re.compile(r"Jobs (completed|canceled|failed)")),
-    (News.STATES, re.compile(r"UPDATE|CREATE|DELETE|SUSPEND|KILL_JOB|COMPLETE|REBOOT|NODE_REG")),
+    (News.STATES, re.compile(r"Jobs (canceled|failed)")),
+    (News.STATES, re.compile(r"UPDATE|CREATE|DELETE|SUSPEND|KILL_JOB|REBOOT|NODE_REG")),
+    (News.ENDS, re.compile(f"{COMPLETED}|COMPLETE")),
     (News.ARRIVALS, re.compile(f"{SUBMITTED}|{STARTED}")),
     (News.PASS, re.compile(_PASSES)),
 )

@@ -74,7 +74,7 @@ def _settle_resume(cluster: Cluster, record: JobRecord, run: Run, status: Status
     else:
         runs.follow_suspension(cluster, record, Event.REFUSE_RESUME)
         run.spared_until = cluster.now + _RETRY_AFTER
-    cluster.accounting.next_deadline = cluster.now
+    cluster.accounting.deadlines.add(record.job.id, cluster.now)
 
 
 def _settle_stop(cluster: Cluster, record: JobRecord, run: Run, status: Status) -> None:
@@ -93,4 +93,4 @@ def _settle_stop(cluster: Cluster, record: JobRecord, run: Run, status: Status) 
     run.stop = None
     if not run.stored.suspended_since:
         runs.clear_preempted(cluster, record)
-    cluster.accounting.next_deadline = cluster.now
+    cluster.accounting.deadlines.add(record.job.id, cluster.now)

@@ -23,7 +23,6 @@ def follow_step(cluster: Cluster, seconds: int) -> None:
     cluster.advance(moved(cluster.now))
     cluster.accrued_at, cluster.charged_at = moved(cluster.accrued_at), moved(cluster.charged_at)
     cluster.earliest_start = cluster.reported_at = moved(cluster.reported_at)
-    cluster.accounting.next_deadline = cluster.now
     cluster.queue.table[SINCE] += seconds
 
     promises, pending, calendar = cluster.promises, cluster.pending, cluster.calendar
@@ -57,5 +56,6 @@ def follow_step(cluster: Cluster, seconds: int) -> None:
                 run.stop.asked_at = moved(run.stop.asked_at)
             start, suspended_since = moved(run.stored.start), moved(run.stored.suspended_since)
             runs.amend(cluster, record, start=start, suspended_since=suspended_since)
+            cluster.accounting.deadlines.add(record.job.id, cluster.now)
         elif record.job.id in cluster.overrides:
             queueing.enqueue(cluster, record)

@@ -65,39 +65,34 @@ def _may_ask_at(run: Run) -> int:
 
 
 def overruns(cluster: Cluster) -> Iterator[Decision]:
-    """Looks through the running jobs only when one of them is due."""
-    now, policy = cluster.now, cluster.policy
-    if now < cluster.accounting.next_deadline:
+    """Look at the started jobs that are due, and note when each is due again."""
+    now, policy, deadlines = cluster.now, cluster.policy, cluster.accounting.deadlines
+    if now < deadlines.next:
         return
     action = "CANCEL" if policy.jobs.overrun_action == "CANCEL" else policy.preemption
-    soonest = FOREVER
-    for record in cluster.started.values():
-        run, due = record.run, record.end
+    for job in deadlines.take_due(now):
+        record = cluster.started[job]
+        run = record.run
         assert run
         assert run.booking
-        if run.resume_again_at and run.state is RunState.RESUMING:
-            if run.resume_again_at <= now:
-                run.resume_again_at = 0
-                yield Decision(
-                    Resume(record.job.id),
-                    "its manager did not answer the last request to resume it",
-                )
-            soonest = min(soonest, run.resume_again_at or FOREVER)
-        if (planned_end := run.booking.end) < due:
-            if planned_end <= now:
-                runs.amend(cluster, record)
-            else:
-                due = planned_end
-        if due <= now:
+        if run.state is RunState.RESUMING and 0 < run.resume_again_at <= now:
+            run.resume_again_at = 0
+            yield Decision(Resume(job), "its manager did not answer the last request to resume it")
+        if run.booking.end <= now and run.booking.end < record.end:
+            runs.amend(cluster, record)
+        if (due := min(run.booking.end, record.end)) <= now:
             due = _overdue(cluster, record, run)
         if due <= now:
             limit, over = format_duration(record.wclimit), format_duration(now - record.end)
             why = f"it is {over} past its limit of {limit}"
-            cluster.site.warn("job is over time limit", cluster.name, record.job.id, cause=why)
+            cluster.site.warn("job is over time limit", cluster.name, job, cause=why)
             yield Decision(stop(cluster, record, action, wallclock=True), why)
             due = now + ASK_AGAIN_AFTER
-        soonest = min(soonest, due)
-    cluster.accounting.next_deadline = soonest
+        if run.state is RunState.RESUMING and run.resume_again_at:
+            due = min(due, run.resume_again_at)
+        # If it was booked again just now, that noted an end which is past.
+        deadlines.drop(job)
+        deadlines.add(job, due)
 
 
 def _overdue(cluster: Cluster, record: JobRecord, run: Run) -> int:

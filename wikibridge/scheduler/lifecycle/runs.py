@@ -134,7 +134,7 @@ def observe(cluster: Cluster, record: JobRecord, job: Job) -> bool:
     running = job.state is JobState.RUNNING
     if run.state is not RunState.RUNNING:
         # Its limit could not be enforced until now.
-        cluster.accounting.next_deadline = min(cluster.accounting.next_deadline, record.end)
+        cluster.accounting.deadlines.add(job.id, record.end)
         if running and (run.state is RunState.RESUMING or run.stored.suspended_since):
             run.resume_again_at = 0
             clear_preempted(cluster, record)
@@ -182,6 +182,7 @@ def _drop(cluster: Cluster, record: JobRecord, event: Event, until: int, charge:
     job, site = record.job.id, cluster.site
     assert record.run
     cluster.accounting.detach(record, record.run, until)
+    cluster.accounting.deadlines.drop(job)
     move(cluster, record, event)
     site.journal.records[f"run {cluster.name} {job}"] = None
     if site.policy.teller.enabled or site.ledger.liens:

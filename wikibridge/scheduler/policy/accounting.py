@@ -14,6 +14,7 @@ from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.planner import Pieces
 from wikibridge.scheduler.policy.fairshare import Fairshare
 from wikibridge.scheduler.policy.speeds import asked_limit, at_speed, node_speeds
+from wikibridge.scheduler.state.deadlines import Deadlines
 from wikibridge.scheduler.state.jobs import JobRecord, Run
 from wikibridge.scheduler.state.nodes import NodeTable
 from wikibridge.scheduler.state.usage import Cap, Meter, Use
@@ -36,8 +37,7 @@ class Accounting:
         self.runs: MutableMapping[Run, JobRecord] = {}
         self.procs = 0
         self._every = every
-        self.next_deadline = FOREVER
-        """No started job needs attention before this."""
+        self.deadlines = Deadlines()
         self._own_meters: dict[Meter, Meter] | None = None
         """In a snapshot, its copies of the meters that it has counted on."""
         self._while_waiting: dict[Run, tuple[int, int]] = {}
@@ -49,6 +49,11 @@ class Accounting:
         twin._table, twin._own_meters, twin.runs = table, {}, ChainMap({}, self.runs)
         twin._while_waiting = {}
         return twin
+
+    @property
+    def next_deadline(self) -> int:
+        """No started job needs attention before this."""
+        return self.deadlines.next
 
     @property
     def running(self) -> "RunningJobs":
@@ -73,7 +78,8 @@ class Accounting:
         until = end - record.wclimit + record.duration
         # A job that has outlived its planned duration is planned to its limit.
         until = until if until > planner.now else end
-        self.next_deadline = min(self.next_deadline, until)
+        if live:
+            self.deadlines.add(record.job.id, until)
         if stored.suspended_since:
             pieces, until = self.split_by_suspension(pieces)[0], FOREVER
         run.booking = record.booking(stored.start, until, pieces)

@@ -8,7 +8,7 @@ that waits for its turn at the nodes holds nobody back. Limits here include the 
 
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property, partial
-from itertools import chain, takewhile
+from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +48,7 @@ class Overtaking:
         cluster: Cluster,
         rules: Rules,
         eligible: Jobs,
-        started: Collection[JobRecord],
+        started: dict[JobRecord, None],
         reserved: Collection[JobRecord],
     ) -> None:
         """The last two are the cycle's own, and grow as it goes."""
@@ -77,8 +77,7 @@ class Overtaking:
         if overrides and overrides.system_priority is not None:
             return None
         if self._as_of != len(self._started):
-            self._as_of, self._leaders, self._room = len(self._started), {}, {}
-            self._types = {}
+            self._note_starts()
         for tally, share in self._shares(record, self._types_now(record)).items():
             holders = (each for each in self._reserved if each.arrived <= self._arrived_by)
             for senior in chain(self._leading(tally), holders):
@@ -89,6 +88,16 @@ class Overtaking:
                     if self._cluster.now + record.wclimit > start and self._is_due(senior, start):
                         return self._refuse(record, senior, tally, share)
         return None
+
+    def _note_starts(self) -> None:
+        for record in islice(reversed(self._started), len(self._started) - self._as_of):
+            self._unstarted[record.row] = False
+        self._as_of, self._leaders, self._room, self._types = len(self._started), {}, {}, {}
+
+    @cached_property
+    def _unstarted(self) -> Mask:
+        """By row of the queue."""
+        return np.ones(len(self._cluster.queue.records), np.bool_)
 
     def _types_now(self, record: JobRecord) -> dict[str, int]:
         """What it would hold if it started now. A job that names no type still takes one."""
@@ -185,9 +194,7 @@ class Overtaking:
         """Each senior that could run and needs more than all before it. The rest follow those."""
         if tally not in self._leaders:
             (jobs, needs), leaders = self._queue(tally), list[JobRecord]()
-            left: Ints = np.arange(len(jobs))
-            if self._started:
-                left = left[~np.isin(jobs.rows, [each.row for each in self._started])]
+            left: Ints = self._unstarted.take(jobs.rows).nonzero()[0]
             for _ in range(_MOST_LOOKED_AT):
                 if not len(left):
                     break
@@ -246,15 +253,20 @@ class Overtaking:
         now, (start, spare) = self._cluster.now, self._room_for(senior)
 
         def covers(jobs: Jobs) -> Mask:
-            later: Mask = jobs.column(queue.ARRIVED) > senior.arrived
-            later |= (jobs.column(queue.ARRIVED) == senior.arrived) & (jobs.rows > senior.row)
-            later &= (jobs.wclimit > start - now) & (jobs.column(queue.SYSTEM_PRIORITY) < 0)
             if isinstance(tally, str):
-                later &= jobs.column(queue.QUOTAS) == hash(record.job.quotas)
+                covered: Mask = jobs.column(queue.QUOTAS) == hash(record.job.quotas)
             else:
-                later &= jobs.column(queue.PROFILE) == record.profile.number
+                covered = jobs.column(queue.PROFILE) == record.profile.number
+            jobs = jobs.subset(alike := covered.nonzero()[0])
+            arrived = jobs.column(queue.ARRIVED)
+            later = (arrived > senior.arrived) | (arrived == senior.arrived) & (
+                jobs.rows > senior.row
+            )
+            later &= (jobs.wclimit > start - now) & (jobs.column(queue.SYSTEM_PRIORITY) < 0)
+            if not isinstance(tally, str):
                 later &= self._amounts(jobs, tally[1]) > max(spare[tally], 0)
-            return later
+            covered[alike] = later
+            return covered
 
         waited = format_duration(now - senior.arrived)
         text = f"it would delay job {senior.job.id}, which has waited {waited}"

@@ -1,8 +1,11 @@
 """What each credential has running, and the limits on that."""
 
+from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field
+from operator import add, sub
 from typing import NamedTuple, get_args
 
 from wikibridge.config.parameters.credentials import Metric
@@ -39,21 +42,35 @@ class Meter:
     """The jobs on each node, by its manager and index."""
     _asked_for: Counter[tuple[str, int]] = field(default_factory=Counter)
     _uses: dict[int, Use] = field(default_factory=dict)
+    _by_end: list[tuple[float, int, Use]] | None = None
+    """The uses, each after its end and identity. It is kept up once `decline` has needed it."""
 
     def copy(self) -> "Meter":
+        twin = self._totals()
+        twin._uses, twin._by_end = self._uses.copy(), copy(self._by_end)
+        return twin
+
+    def _totals(self) -> "Meter":
         nodes, asked_for = self.nodes.copy(), self._asked_for.copy()
-        return Meter(self.label, self.counts_nodes, self.sums, nodes, asked_for, self._uses.copy())
+        return Meter(self.label, self.counts_nodes, self.sums, nodes, asked_for)
 
     def clear(self) -> None:
         self.sums, self.nodes, self._asked_for = [0] * len(self.sums), Counter(), Counter()
-        self._uses = {}
+        self._uses, self._by_end = {}, None
 
     def count(self, use: Use, sign: int) -> None:
-        self.sums = [total + sign * part for total, part in zip(self.sums, use.sums, strict=True)]
         if sign > 0:
             self._uses[id(use)] = use
+            if self._by_end is not None:
+                insort(self._by_end, (use.sums[WC], id(use), use))
         else:
             del self._uses[id(use)]
+            if self._by_end is not None:
+                del self._by_end[bisect_left(self._by_end, (use.sums[WC], id(use)))]
+        self._add(use, sign)
+
+    def _add(self, use: Use, sign: int) -> None:
+        self.sums = list(map(add if sign > 0 else sub, self.sums, use.sums))
         if self.counts_nodes:
             for jobs in (self.nodes, self._asked_for) if use.sums[NODE] else (self.nodes,):
                 for node in use.nodes:
@@ -64,10 +81,12 @@ class Meter:
     def decline(self, metric: int, now: int) -> Iterator[tuple[int, float]]:
         """What is used now, and from each job's end on, if all run to their limits."""
         yield now, self.used(metric, now)
-        rest = self.copy()
-        for use in sorted(self._uses.values(), key=lambda use: use.sums[WC]):
-            rest.count(use, -1)
-            end = max(int(use.sums[WC]), now + 1)
+        rest = self._totals() if metric == NODE else Meter(self.label, False, self.sums)
+        if self._by_end is None:
+            self._by_end = sorted((use.sums[WC], key, use) for key, use in self._uses.items())
+        for limit, _, use in self._by_end:
+            rest._add(use, -1)
+            end = max(int(limit), now + 1)
             yield end, rest.used(metric, end)
 
     def used(self, metric: int, now: int) -> float:

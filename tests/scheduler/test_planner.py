@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from wikibridge.scheduler.planner.demand import Demand
 from wikibridge.scheduler.planner.planner import Booking, Planner
+from wikibridge.scheduler.planner.search import Search
 from wikibridge.scheduler.planner.windows import Access, Grant, ReservationWindow
 
 NOW, HORIZON, NODES, SIZE = 100, 60, 3, (4, 6)
@@ -74,16 +75,15 @@ def test_available_is_the_least_free_in_any_second(model, demand, delay, length)
 
 
 @settings(max_examples=300)
-@given(models, demands, st.integers(1, 9), st.integers(0, 10), seconds)
-def test_earliest_is_the_first_second_that_fits(model, demand, tasks, delay, length):
-    fitting = (t for t in range(delay, 40) if model.room(demand, t, length).sum() >= tasks)
-    found = model.planner.earliest(
-        np.ones(NODES, bool),
+@given(models, demands, st.integers(1, 9), st.integers(0, 10), seconds, st.integers(1, NODES))
+def test_earliest_is_the_first_second_that_fits(model, demand, tasks, delay, length, nodes):
+    usable = np.arange(NODES) < nodes
+    fitting = (t for t in range(delay, 40) if model.room(demand, t, length).dot(usable) >= tasks)
+    found = Search(model.planner, length, ANYONE).earliest(
+        usable,
         lambda level, nodes: model.count(demand, level, nodes),
         tasks,
         NOW + delay,
-        length,
-        ANYONE,
     )
     assert found == next((NOW + t for t in fitting), None)
 

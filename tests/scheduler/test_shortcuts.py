@@ -12,7 +12,7 @@ from wikibridge.scheduler.cycle import pruning
 from wikibridge.scheduler.cycle.pruning import Pruner
 from wikibridge.scheduler.cycle.reserving import Reserver
 from wikibridge.scheduler.placement.placer import Placer
-from wikibridge.scheduler.planner import planner
+from wikibridge.scheduler.planner import planner, search
 from wikibridge.scheduler.state.misfits import Misfits
 
 SEEDS = range(int(os.environ.get("WIKIBRIDGE_SHORTCUT_SEEDS", 6)))
@@ -55,12 +55,13 @@ def take_no_shortcuts(monkeypatch):
         return place(self, attempt, closed)
 
     monkeypatch.setattr(Placer, "place", place_afresh)
+    monkeypatch.setattr(Placer, "_fills_in_turn", lambda *_: False)
     monkeypatch.setattr(Misfits, "add", lambda *_: 0)
     monkeypatch.setattr(Pruner, "over_limit", lambda *_: None)
     # The test is still made, since it may ask for a cycle at a later time.
     monkeypatch.setattr(Pruner, "_drop", lambda self, keep: keep(self._jobs))
     monkeypatch.setattr(Reserver, "_as_before", lambda *_: None)
-    monkeypatch.setattr(planner, "_FIRST_ENDS", 10**9)
+    monkeypatch.setattr(search, "_FIRST_ENDS", 10**9)
     monkeypatch.setattr(planner, "_MOST_LEVELS", 0)
 
 
@@ -68,7 +69,7 @@ def take_no_shortcuts(monkeypatch):
 def test_shortcuts_change_no_decision(seed, monkeypatch):
     # So that a small cluster takes the shortcuts of a large one.
     monkeypatch.setattr(pruning, "_AHEAD", 3)
-    monkeypatch.setattr(planner, "_FIRST_ENDS", 2)
+    monkeypatch.setattr(search, "_FIRST_ENDS", 2)
     quick = Random(seed).decisions()
     take_no_shortcuts(monkeypatch)
     assert quick == Random(seed).decisions()

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Container, Hashable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from wikibridge.model import Resume
 from wikibridge.scheduler.arrays import FOREVER, Ints, Mask, least
 from wikibridge.scheduler.cycle import resumption
+from wikibridge.scheduler.cycle.allowance import Place
 from wikibridge.scheduler.cycle.competition import Competition
 from wikibridge.scheduler.cycle.effects import Effects
 from wikibridge.scheduler.cycle.eligibility import Eligibility, within_limits
@@ -31,6 +32,12 @@ from wikibridge.scheduler.state.misfits import Misfits
 from wikibridge.scheduler.state.nodes import DEFAULT_PARTITION
 from wikibridge.scheduler.state.queue import Jobs
 from wikibridge.scheduler.state.requests import Allocation
+
+
+def _place_elsewhere(place: Place, shunned: Mask, attempt: Attempt) -> Allocation | None:
+    """Use the nodes that have refused the job only if no others will do."""
+    only = ~shunned if attempt.only is None else attempt.only & ~shunned
+    return place(replace(attempt, only=only, obstacles=None)) or place(attempt)
 
 
 class Cycle:
@@ -409,15 +416,9 @@ class Cycle:
             return None, attempt
         attempt.obstacles = (record.context.kind, *self._shortest_alike(record))
         overrides = cluster.overrides.get(record.job.id)
-
-        def place(attempt: Attempt) -> Allocation | None:
-            if overrides and overrides.refused_nodes:
-                only = ~cluster.table.named(overrides.refused_nodes)
-                only &= True if attempt.only is None else attempt.only
-                if elsewhere := placer.place(replace(attempt, only=only, obstacles=None), closed):
-                    return elsewhere
-            return placer.place(attempt, closed)
-
+        place: Place = partial(placer.place, closed=closed)
+        if overrides and overrides.refused_nodes:
+            place = partial(_place_elsewhere, place, cluster.table.named(overrides.refused_nodes))
         allocation = self.rules.place(attempt, hard, place)
         if attempt.throttled:
             self._promises.throttled = True

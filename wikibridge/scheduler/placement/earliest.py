@@ -12,6 +12,7 @@ from wikibridge.scheduler.placement.switches import holds_out_until
 from wikibridge.scheduler.placement.zones import Zone
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.planner import Booking
+from wikibridge.scheduler.planner.search import Search
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.requests import Allocation, Need, most_on_a_node
 
@@ -47,7 +48,7 @@ def _earliest_in(
     if found := at(start):
         return found
     usable = zone.nodes & placer.table.usable
-    later = placer.planner.changes(usable, record.wclimit, record.context.access)
+    later = Search(placer.planner, record.wclimit, record.context.access).changes(usable)
     later = np.union1d(
         later, np.fromiter(placer.planner.quotas.changes(record.job.quotas), np.int64)
     )
@@ -100,7 +101,8 @@ def _sweep(
     # A task with a layout may span nodes, so only the sum of their processors tells anything.
     if record.shape.layout and not (tasks := tasks * dict(need.draws).get(PROCS, 0)):
         return not_before
-    return planner.earliest(usable, room, tasks, not_before, record.wclimit, record.context.access)
+    search = Search(planner, record.wclimit, record.context.access)
+    return search.earliest(usable, room, tasks, not_before)
 
 
 def _useful_room(placer: Placer, need: Need) -> tuple[int, int | Ints]:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Container, Hashable, Iterator
 from dataclasses import dataclass, replace
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import numpy as np
 
-from wikibridge.model import Layout
+from wikibridge.model import Layout, Request
 from wikibridge.scheduler.arrays import FOREVER, PLENTY, Ints, Mask
 from wikibridge.scheduler.interfaces import Running
 from wikibridge.scheduler.placement.compaction import compacted
@@ -62,6 +62,11 @@ class Attempt:
     """It must end in time even if it starts this much later."""
 
 
+def _takes_equal_shares(request: Request) -> bool:
+    each = request.tasks_per_node
+    return bool(each) and not (request.hosts or request.tasks % each)
+
+
 class Placer:
     def __init__(
         self, table: NodeTable, plugins: Plugins, running: Running, *, all_up: bool = False
@@ -102,7 +107,7 @@ class Placer:
             if len(self._cache) * (len(self.table.nodes) + 100) > _CACHED_CELLS:
                 self._cache.clear()
             value = self._cache[key] = make()
-        return cast("T", value)
+        return value  # type: ignore[return-value]
 
     def zones(self, record: JobRecord) -> list[Zone]:
         context = record.context
@@ -277,7 +282,7 @@ class Placer:
         """The nodes that a request with a layout may draw on, the best first."""
         nodes, ranker = self.candidates(need, zone), self.ranker(zone)
         nodes = nodes.compress(usable.take(nodes))
-        matters = ranker.matters(attempt.record, need) or ranker.exposes(need, nodes)
+        matters = ranker.matters(attempt.record, need) or ranker.exposes(need, nodes[-1:])
         if len(nodes) and attempt.start < FOREVER and matters:
             room = tasks_that_fit(need.draws, level.take(nodes, axis=1)).clip(1, need.request.tasks)
             ranked = ranker.rank(attempt.record, need, attempt.start, level, (nodes, room))[0]
@@ -324,7 +329,8 @@ class Placer:
 
     def _shares(self, attempt: Attempt, need: Need, zone: Zone) -> dict[int, int] | None:
         request, record, ranker = need.request, attempt.record, self.ranker(zone)
-        ranks = ranker.matters(record, need)
+        reorders = ranker.goes_beyond_affinity(need)
+        ranks = reorders or bool(record.context.access.grants)
         # Within a cycle nodes only fill up, so those found full need no second look.
         key = attempt.obstacles and (attempt.obstacles, need.match, need.demand, zone)
         nodes = self._shortlists.get(key)
@@ -334,7 +340,7 @@ class Placer:
             head = nodes[: request.tasks + _LOOK_AHEAD]
             spaces = self.room(attempt, need, head).tolist()
             shares = fill(dict(zip(head.tolist(), spaces, strict=True)), request.tasks)
-            if shares and not ranker.exposes(need, list(shares)):
+            if shares and not ranker.exposes(need, shares):
                 if not spaces[0]:
                     self._shortlists[key] = nodes[next(i for i, s in enumerate(spaces) if s) :]
                 return shares
@@ -349,12 +355,22 @@ class Placer:
             return None
         if attempt.start == FOREVER or (len(nodes) == 1 and not self._plugins.choose_nodes):
             return self._distribute(attempt, need, nodes, room)
-        if not ranker.exposes(need, nodes):
+        if attempt.sparing is None and not reorders and self._fills_in_turn(need):
+            # Stranding only sends some nodes to the back, and mostly the job does not get to them.
+            offer = ranker.by_affinity(record, attempt.start, (nodes, room))
+            shares = self._distribute(attempt, need, *offer)
+            if not (shares and ranker.exposes(need, shares)):
+                return shares
+        elif not ranker.exposes(need, nodes[-1:]):
             return self._take_best(attempt, need, (nodes, room), ranker if ranks else None)
         for part in ranker.harmless(record, need, attempt.start, attempt.level, (nodes, room)):
             if shares := self._take_best(attempt, need, part, ranker if ranks else None):
                 return shares
         return self._take_best(attempt, need, (nodes, room), ranker)
+
+    def _fills_in_turn(self, need: Need) -> bool:
+        """Whether it takes the first nodes that have room, whatever the later ones have."""
+        return (need.plain and not self._plugins.distributions) or _takes_equal_shares(need.request)
 
     def _not_full(self, need: Need, zone: Zone) -> Ints:
         if (nodes := self._shortlists.get(key := (need.match, need.families, zone))) is None:
@@ -381,9 +397,7 @@ class Placer:
         request = need.request
         if need.plain:
             nodes, room = nodes[: request.tasks], room[: request.tasks]
-        elif request.tasks_per_node and not (
-            request.hosts or request.tasks % request.tasks_per_node
-        ):
+        elif _takes_equal_shares(request):
             enough = (room >= request.tasks_per_node).nonzero()[0][: request.nodes]
             nodes, room = nodes.take(enough), room.take(enough)
         spaces = dict(zip(nodes.tolist(), room.tolist(), strict=True))

@@ -1,6 +1,6 @@
 """Orders the nodes that have room for a job, beyond what their fixed properties tell."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -38,16 +38,31 @@ class Ranker:
 
     def matters(self, record: JobRecord, need: Need) -> bool:
         """Whether `rank` might reorder nodes on which the request strands nothing."""
-        if record.context.access.grants or (need.families and self._packs):
+        return bool(record.context.access.grants) or self.goes_beyond_affinity(need)
+
+    def goes_beyond_affinity(self, need: Need) -> bool:
+        if need.families and self._packs:
             return True
         return self._plugins.choose_nodes or self._built_in_matters()
 
-    def exposes(self, need: Need, nodes: Ints | list[int]) -> bool:
-        """Whether the request might strand something. Such nodes come last among candidates."""
+    def by_affinity(self, record: JobRecord, start: int, offer: Offer) -> Offer:
+        """The nodes to which reservations draw the job first, and otherwise in the same order."""
+        (nodes, room), access = offer, record.context.access
+        if not access.grants:
+            return offer
+        affinity = self._affinity(access, start, start + record.wclimit)
+        order = (-affinity.take(nodes)).argsort(kind="stable")
+        return nodes.take(order), room.take(order)
+
+    def exposes(self, need: Need, nodes: Iterable[int]) -> bool:
+        """Whether the request might strand something on any of the nodes.
+
+        Such nodes come last among the candidates, so of those the last one tells.
+        """
         if not self._table.has_gres:
             return False
         exposed = self._table.derived(Scarce).exposed(need.families)
-        return exposed is not None and len(nodes) > 0 and bool(exposed[nodes[-1]])
+        return exposed is not None and any(map(exposed.item, nodes))
 
     def harmless(
         self, record: JobRecord, need: Need, start: int, level: Ints, offer: Offer
@@ -100,11 +115,11 @@ class Ranker:
     def rank(self, record: JobRecord, need: Need, start: int, level: Ints, on: Offer) -> Offer:
         """The nodes and their room, the best first, less those that a plugin rules out."""
         (nodes, room), access, plugins = on, record.context.access, self._plugins
-        affinity = self._affinity(access, start, start + record.wclimit)
-        exposes, packs = self.exposes(need, nodes), self._packs and need.families
+        exposes, packs = self.exposes(need, nodes[-1:]), self._packs and need.families
         built_in = self._built_in if self._built_in_matters() else None
 
         def offer() -> NodeOffer:
+            affinity = self._affinity(access, start, start + record.wclimit)
             return self._offer(record, need, start, (nodes, room), affinity)
 
         def keep(positions: Ints | Fault) -> None:
@@ -122,8 +137,7 @@ class Ranker:
             keep(score_nodes(built_in, offer()))
         for scorer in plugins.node_scores:
             keep(plugins.rank_nodes(scorer, offer()))
-        if access.grants:
-            keep((-affinity.take(nodes)).argsort(kind="stable"))
+        nodes, room = self.by_affinity(record, start, (nodes, room))
         for chooser in plugins.node_sets:
             if len(nodes):
                 keep(plugins.choose_node_set(chooser, offer()))

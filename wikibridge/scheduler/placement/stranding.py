@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from wikibridge.scheduler.arrays import Floats, Ints, Mask
+from wikibridge.scheduler.arrays import PLENTY, Floats, Ints, Mask
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.state.nodes import NodeTable
 from wikibridge.scheduler.state.requests import Allocation, Need, Shape
@@ -59,36 +59,32 @@ class Stranding:
         for name, sizes in self._scarce.sizes.items():
             if (name in self._need.families) == own and self._family in ("", name):
                 size, row = sizes.take(nodes), self._table.resources.get(f"gres:{name}")
-                yield size, size if row is None else np.clip(self._level[row].take(nodes), 0, size)
+                free = size if row is None else np.maximum(self._level[row].take(nodes), 0)
+                yield size, np.minimum(free, size)
 
     def harm(self, nodes: Ints, tasks: Ints) -> Floats:
         """The units that this many tasks would strand on each node."""
         demand, capacity = self._need.demand, self._table.planner.capacity
         each, once = dict(demand.per_task), dict(demand.per_node)
-        before = {row: np.maximum(self._level[row].take(nodes), 0) for row in self._shared}
-        after = {
-            row: np.maximum(left - tasks * each.get(row, 0) - once.get(row, 0), 0)
-            * (row not in demand.whole)
-            for row, left in before.items()
-        }
-        harm = np.zeros(len(nodes))
-        for sign, left in ((1, after), (-1, before)):
-            share = np.ones(len(nodes))
-            for row, amounts in left.items():
-                has = capacity[row].take(nodes)
-                np.minimum(share, amounts / np.maximum(has, 1), out=share, where=has > 0)
-            for size, free in self._units(nodes, own=False):
-                harm += sign * (
-                    np.maximum(free - size * share, 0) + np.maximum(free - left[PROCS], 0)
-                )
-        return harm
+        share, left = np.ones((2, len(nodes))), {}
+        for row in self._shared:
+            # The first row is after the job has started, and the second before.
+            amounts = left[row] = np.maximum(self._level[row].take((nodes, nodes)), 0)
+            taken = PLENTY if row in demand.whole else tasks * each.get(row, 0) + once.get(row, 0)
+            np.maximum(amounts[0] - taken, 0, out=amounts[0])
+            has = capacity[row].take(nodes)
+            np.minimum(share, amounts / np.maximum(has, 1), out=share, where=has > 0)
+        harm = np.zeros((2, len(nodes)))
+        for size, free in self._units(nodes, own=False):
+            harm += np.maximum(free - size * share, 0) + np.maximum(free - left[PROCS], 0)
+        added: Floats = harm[0] - harm[1]
+        return added
 
     def cost(self, nodes: Ints, room: Ints) -> Floats:
         """For each node, the harm for each of the tasks that it would be given."""
         request = self._need.request
-        tasks = np.clip(
-            room, 1, request.tasks_per_node or -(-request.tasks // (request.nodes or 1))
-        )
+        most = request.tasks_per_node or -(-request.tasks // (request.nodes or 1))
+        tasks = np.minimum(np.maximum(room, 1), most)
         # Even where it strands nothing now, it might once other jobs have ended.
         exposed = self._scarce.exposed(self._need.families)
         later = 0 if exposed is None else exposed.take(nodes) * 1e-7
@@ -104,7 +100,7 @@ class Stranding:
         for row in self._shared:
             level[row] -= np.ceil(capacity[row].take(nodes) * owed - 1e-9).astype(np.int64)
         room = np.minimum(room, self._need.demand.room(level, nodes, capacity))
-        return room - room % (self._need.request.task_group or 1)
+        return room - room % group if (group := self._need.request.task_group) else room
 
     def fullness(self, nodes: Ints) -> list[Ints]:
         """Keys for packing, the weakest first: little left free, and whole nodes last."""

@@ -10,5 +10,5 @@ Each manager has one `Planner`: a matrix of resources by nodes, and three things
 Bookings and job reservations may also draw on `quotas`, which belong to no node.
 
 Backfill, `showstart` and `showbf` all come down to two questions: what is free throughout a span
-(`available`), and when enough first will be (`earliest`).
+(`Planner.available`), and when enough first will be (`Search.earliest`).
 """

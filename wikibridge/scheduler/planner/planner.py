@@ -1,7 +1,7 @@
 """The timeline of one manager's resources."""
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -9,12 +9,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from wikibridge.model import Counts
-from wikibridge.scheduler.arrays import FOREVER, PLENTY, Ints, Mask, grown, row_views
+from wikibridge.scheduler.arrays import FOREVER, Ints, Mask, grown, row_views
 from wikibridge.scheduler.planner.demand import PROCS
+from wikibridge.scheduler.planner.pieces import AMOUNTS, END, NODE, OWNER, PRIVATE, START, apply_to
 from wikibridge.scheduler.planner.quotas import Quotas
-from wikibridge.scheduler.planner.sweep import Steps, first_fit
 from wikibridge.scheduler.planner.windows import (
-    REPEATS_WITHIN,
     Access,
     Kept,
     ReservationWindow,
@@ -24,10 +23,7 @@ from wikibridge.scheduler.planner.windows import (
 Pieces: TypeAlias = dict[int, dict[int, int]]
 """By node and then by resource, an amount."""
 
-_NODE, _START, _END, _OWNER, _PRIVATE, _AMOUNTS = range(6)
-_LOOK_AHEAD = 2 * 86400
 _MOST_LEVELS = 8
-_FIRST_ENDS = 256
 
 
 @dataclass(slots=True, eq=False)
@@ -68,19 +64,19 @@ class Planner:
         self.free = self.capacity.copy()
         self.outside = self.capacity.copy()
         """In use by something that is no known job; planned to last `outside_lasts` seconds."""
-        self._outside_count = 0
+        self.outside_count = 0
         self.outside_lasts = 600
         self.one_user: Mask = np.zeros(0, np.bool_)
         """The nodes that hold only one user's jobs at a time."""
         self.occupants: list[dict[Booking, None]] = []
         self.windows = ReservationWindows((), 1)
         self.job_reservations: list[Booking] = []
-        self._running: Ints = np.zeros((_AMOUNTS + 1, 0), np.int64)
+        self._running: Ints = np.zeros((AMOUNTS + 1, 0), np.int64)
         self._spare_slots: list[int] = []
-        self._slots_used = 0
-        self._ends: tuple[object, Ints] = None, self._running[_END]
+        self.slots_used = 0
+        self._ends: tuple[object, Ints] = None, self._running[END]
         """The running pieces' ends in order, and for which state."""
-        self._reserved: Ints
+        self.reserved: Ints
         self._slack: Ints
         """For each reserved piece, what is still free on its node at the moment it begins."""
         self._reservation_starts: list[int] = []
@@ -117,7 +113,7 @@ class Planner:
         self._capacity_cells = row_views(self.capacity)
         self._outside_cells = row_views(self.outside)
         self.occupants += [{} for _ in range(columns)]
-        self._none_reserved: Ints = np.zeros((_AMOUNTS + resources, 0), np.int64)
+        self._none_reserved: Ints = np.zeros((AMOUNTS + resources, 0), np.int64)
         self.drop_job_reservations()
         if rows:
             self.set_windows(self.windows.given)
@@ -128,9 +124,9 @@ class Planner:
 
     def procs_held(self, nodes: Mask) -> tuple[Ints, Ints]:
         """For each piece that is booked on these nodes, its end and its processors."""
-        running = self._running[:, : self._slots_used]
-        there = nodes.take(running[_NODE]) & (running[_AMOUNTS + PROCS] > 0)
-        return running[_END].compress(there), running[_AMOUNTS + PROCS].compress(there)
+        running = self._running[:, : self.slots_used]
+        there = nodes.take(running[NODE]) & (running[AMOUNTS + PROCS] > 0)
+        return running[END].compress(there), running[AMOUNTS + PROCS].compress(there)
 
     def has_outside(self, node: int) -> bool:
         return any(cells[node] for cells in self._outside_cells)
@@ -141,7 +137,7 @@ class Planner:
         outside = 0 if unused is None or unused >= unbooked else max(0, unbooked - max(0, unused))
         sizes, outsides = self._capacity_cells[resource], self._outside_cells[resource]
         if sizes[node] != size or outsides[node] != outside:
-            self._outside_count += bool(outside) - bool(outsides[node])
+            self.outside_count += bool(outside) - bool(outsides[node])
             sizes[node], outsides[node] = size, outside
             self._free_cells[resource][node] = unbooked - outside
             self._levels.clear()
@@ -158,7 +154,7 @@ class Planner:
     @property
     def stamp(self) -> tuple[int, int, int]:
         """While this stays the same, so does every answer about a time after now."""
-        return self.version, self._booked, self.now if self._outside_count else 0
+        return self.version, self._booked, self.now if self.outside_count else 0
 
     def fits(self, pieces: Pieces) -> bool:
         """Whether all of these amounts are free now."""
@@ -179,10 +175,10 @@ class Planner:
             slot = self._spare_slots.pop() if self._spare_slots else self._new_slot()
             booking.slots.append(slot)
             cells = self._running_cells
-            cells[_NODE][slot], cells[_END][slot] = node, booking.end
-            cells[_OWNER][slot], cells[_PRIVATE][slot] = owner, private
+            cells[NODE][slot], cells[END][slot] = node, booking.end
+            cells[OWNER][slot], cells[PRIVATE][slot] = owner, private
             for resource, amount in amounts.items():
-                cells[_AMOUNTS + resource][slot] = amount
+                cells[AMOUNTS + resource][slot] = amount
             if self._is_snapshot:
                 # The original still has this node's set.
                 self.occupants[node] = self.occupants[node].copy()
@@ -192,9 +188,9 @@ class Planner:
     def release(self, booking: Booking) -> None:
         cells = self._running_cells
         for (node, amounts), slot in zip(booking.pieces.items(), booking.slots, strict=True):
-            cells[_END][slot], cells[_OWNER][slot] = FOREVER, 0
+            cells[END][slot], cells[OWNER][slot] = FOREVER, 0
             for resource in amounts:
-                cells[_AMOUNTS + resource][slot] = 0
+                cells[AMOUNTS + resource][slot] = 0
             del self.occupants[node][booking]
             self._take(node, amounts, booking, -1)
         if booking.quotas:
@@ -210,11 +206,11 @@ class Planner:
             self._private_pieces = None
 
     def _new_slot(self) -> int:
-        if self._slots_used == self._running.shape[1]:
-            self._running = grown(self._running, 0, self._slots_used + 16)
+        if self.slots_used == self._running.shape[1]:
+            self._running = grown(self._running, 0, self.slots_used + 16)
             self._running_cells = row_views(self._running)
-        self._slots_used += 1
-        return self._slots_used - 1
+        self.slots_used += 1
+        return self.slots_used - 1
 
     def _take(self, node: int, amounts: dict[int, int], booking: Booking, sign: int) -> None:
         for resource, amount in amounts.items():
@@ -222,7 +218,7 @@ class Planner:
         if pieces := self._reserved_on.get(node):
             self._levels.clear()
             for piece in pieces:
-                if self._reserved[_START, piece] < max(booking.end, self.now + 1):
+                if self.reserved[START, piece] < max(booking.end, self.now + 1):
                     for resource, amount in amounts.items():
                         self._slack[resource, piece] -= sign * amount
         else:
@@ -245,12 +241,12 @@ class Planner:
             ],
             np.int64,
         ).T
-        slack = self._free_at(booking.start).take(columns[_NODE], axis=1) - columns[_AMOUNTS:]
+        slack = self._free_at(booking.start).take(columns[NODE], axis=1) - columns[AMOUNTS:]
         self._give_way(booking, -1)
-        self._first_piece[booking] = self._reserved.shape[1]
-        for piece, node in enumerate(booking.pieces, self._reserved.shape[1]):
+        self._first_piece[booking] = self.reserved.shape[1]
+        for piece, node in enumerate(booking.pieces, self.reserved.shape[1]):
             self._reserved_on.setdefault(node, []).append(piece)
-        self._reserved = np.concatenate((self._reserved, columns), axis=1)
+        self.reserved = np.concatenate((self.reserved, columns), axis=1)
         self._slack = np.concatenate((self._slack, slack), axis=1)
         self.job_reservations.append(booking)
         self._count_private(booking.access.private)
@@ -261,8 +257,8 @@ class Planner:
     def unreserve(self, booking: Booking) -> None:
         for piece, node in enumerate(booking.pieces, self._first_piece.pop(booking)):
             self._reserved_on[node].remove(piece)
-            self._reserved[_START:, piece] = 0
-            self._reserved[_START : _END + 1, piece] = FOREVER
+            self.reserved[START:, piece] = 0
+            self.reserved[START : END + 1, piece] = FOREVER
         self._give_way(booking, 1)
         self.job_reservations.remove(booking)
         self._count_private(-booking.access.private)
@@ -274,7 +270,7 @@ class Planner:
         """Correct the slack of the reservations that begin during this one."""
         for node, amounts in booking.pieces.items() if self._reserved_on else ():
             for other in self._reserved_on.get(node, ()):
-                if booking.start <= self._reserved[_START, other] < booking.end:
+                if booking.start <= self.reserved[START, other] < booking.end:
                     for resource, amount in amounts.items():
                         self._slack[resource, other] += sign * amount
 
@@ -283,8 +279,8 @@ class Planner:
         self._count_private(-sum(each.access.private for each in self.job_reservations))
         self.job_reservations, self._reservation_starts = [], []
         self._reserved_on, self._first_piece, self._levels = {}, {}, {}
-        self._reserved = self._none_reserved
-        self._slack = self._none_reserved[_AMOUNTS:]
+        self.reserved = self._none_reserved
+        self._slack = self._none_reserved[AMOUNTS:]
 
     def available(
         self, start: int, end: int, access: Access, vacancy: Vacancy | None = None, limit: int = 0
@@ -301,8 +297,8 @@ class Planner:
             held = np.minimum(windows.amount, self._window_use).take(kept.partial, axis=1)
             level = level.copy()
             np.add.at(level.T, windows.node.take(kept.partial), held.T)
-        if access.owner or self._private_bookings:
-            node, begins, ends = self._strangers(access, vacancy.leaving if vacancy else ())
+        if strangers := self.strangers(access, vacancy.leaving if vacancy else ()):
+            node, begins, ends = strangers
             level = level.copy()
             level[PROCS].put(node.compress((begins < end) & (ends > start)), 0)
         return level
@@ -332,9 +328,9 @@ class Planner:
         """Lower `level`, in place, to what the reservations that begin in the span leave."""
         if not self.job_reservations:
             return level
-        begins = self._reserved[_START]
+        begins = self.reserved[START]
         pieces = ((begins >= start) & (begins < end)).nonzero()[0]
-        nodes = self._reserved[_NODE].take(pieces)
+        nodes = self.reserved[NODE].take(pieces)
         slack = self._slack.take(pieces, axis=1)
         if vacancy:
             self._add_vacated(slack, nodes, begins.take(pieces), vacancy)
@@ -357,21 +353,25 @@ class Planner:
     def _free_at(self, time: int) -> Ints:
         level = self.free.copy()
         if time > self.now:
-            self._add(level, self._ended_by(time), np.add)
-            if self._outside_count and time >= self.now + self.outside_lasts:
+            apply_to(level, self.ended_by(time), np.add)
+            if self.outside_count and time >= self.now + self.outside_lasts:
                 level += self.outside
         if self.job_reservations:
-            active = (self._reserved[_START] <= time) & (self._reserved[_END] > time)
-            self._add(level, self._reserved.compress(active, axis=1), np.subtract)
+            active = (self.reserved[START] <= time) & (self.reserved[END] > time)
+            apply_to(level, self.reserved.compress(active, axis=1), np.subtract)
         return level
 
-    def _ended_by(self, time: int) -> Ints:
-        return self._running.compress(self._running[_END, : self._slots_used] <= time, axis=1)
+    def ended_by(self, time: int) -> Ints:
+        return self._running.compress(self._running[END, : self.slots_used] <= time, axis=1)
 
-    @staticmethod
-    def _add(level: Ints, pieces: Ints, operation: np.ufunc) -> None:
-        for resource in range(len(level)):
-            operation.at(level[resource], pieces[_NODE], pieces[_AMOUNTS + resource])
+    def running_on(self, nodes: Mask) -> Ints:
+        return self._running.compress(nodes.take(self._running[NODE, : self.slots_used]), axis=1)
+
+    def ends(self) -> Ints:
+        """Those of the running pieces, in order."""
+        if self._ends[0] != (state := (self.version, self._booked)):
+            self._ends = state, np.sort(self._running[END, : self.slots_used])
+        return self._ends[1]
 
     def lasting(self, duration: int, access: Access) -> Ints:
         """The nodes' sizes, less the windows that such a job can never get past."""
@@ -386,29 +386,31 @@ class Planner:
         np.subtract.at(level.T, self.windows.node.take(pieces), kept.T)
         return level
 
-    def _strangers(
+    def strangers(
         self, access: Access, leaving: Iterable[Booking] = ()
-    ) -> tuple[Ints, Ints, Ints]:
+    ) -> tuple[Ints, Ints, Ints] | None:
         """The node, start and end of the pieces with which this job may not share a node."""
+        if not (access.owner or self._private_bookings):
+            return None
         gone = [slot for booking in leaving for slot in booking.slots]
         if (pieces := None if access.owner or gone else self._private_pieces) is None:
-            running = self._running[:_AMOUNTS, : self._slots_used]
-            pieces = np.concatenate((running, self._reserved[:_AMOUNTS]), axis=1)
-            pieces[_OWNER, gone] = 0
-            apart = (pieces[_OWNER] != 0) & (pieces[_OWNER] != access.owner)
+            running = self._running[:AMOUNTS, : self.slots_used]
+            pieces = np.concatenate((running, self.reserved[:AMOUNTS]), axis=1)
+            pieces[OWNER, gone] = 0
+            apart = (pieces[OWNER] != 0) & (pieces[OWNER] != access.owner)
             if not access.private:
-                apart &= (pieces[_PRIVATE] != 0) | self.one_user.take(pieces[_NODE])
-            pieces = pieces[:_OWNER].compress(apart, axis=1)
+                apart &= (pieces[PRIVATE] != 0) | self.one_user.take(pieces[NODE])
+            pieces = pieces[:OWNER].compress(apart, axis=1)
             if not (access.owner or gone):
                 self._private_pieces = pieces
-        return pieces[_NODE], pieces[_START], np.maximum(pieces[_END], self.now + 1)
+        return pieces[NODE], pieces[START], np.maximum(pieces[END], self.now + 1)
 
     def held_by(self, owner: int) -> tuple[Ints, Ints]:
         """The owner's running jobs and processors on each node."""
-        own = self._running.compress(self._running[_OWNER] == owner, axis=1)
+        own = self._running.compress(self._running[OWNER] == owner, axis=1)
         size = self.free.shape[1]
-        procs = np.bincount(own[_NODE], own[_AMOUNTS + PROCS], size).astype(np.int64)
-        return np.bincount(own[_NODE], minlength=size), procs
+        procs = np.bincount(own[NODE], own[AMOUNTS + PROCS], size).astype(np.int64)
+        return np.bincount(own[NODE], minlength=size), procs
 
     def shortest_alike(self, duration: int, wclimit: int, access: Access) -> tuple[int, int]:
         """The least duration and limit of a job that, starting now, meets all that this does."""
@@ -425,116 +427,9 @@ class Planner:
         """For each node, when a reservation next needs what is free on it now."""
         first = np.full(self.free.shape[1], FOREVER, np.int64)
         if self.job_reservations:
-            node, start = self._reserved[_NODE], self._reserved[_START]
+            node, start = self.reserved[NODE], self.reserved[START]
             bites = (start >= after) & (self._slack[PROCS] < self.free[PROCS].take(node))
             np.minimum.at(first, node[bites], start[bites])
         if self.windows.all:
             np.minimum.at(first, self.windows.node, self.windows.next_starts(after))
         return first
-
-    def earliest(
-        self,
-        usable: Mask,
-        room: Callable[[Ints, Ints], Ints],
-        tasks: int,
-        not_before: int,
-        duration: int,
-        access: Access,
-    ) -> int | None:
-        """The first start at which the usable nodes have room for `tasks` throughout."""
-        # The answer is mostly among the next few ends, and then few nodes can have a part in it.
-        for horizon in self._horizons(max(not_before, self.now + 1)):
-            nodes, level = self._most_free_by(horizon, usable)
-            if (fits := room(level, nodes)).sum() >= tasks:
-                near = np.zeros_like(usable)
-                near[nodes.compress(fits)] = True
-                start = self._sweep(near, room, tasks, not_before, duration, access)
-                if start is not None and start <= horizon:
-                    return start
-        return self._sweep(usable, room, tasks, not_before, duration, access)
-
-    def _horizons(self, first: int) -> Iterator[int]:
-        """Times by which ever more of the running pieces have ended, up to a quarter of them."""
-        count = _FIRST_ENDS
-        while 4 * count < self._slots_used:
-            if self._ends[0] != (self.version, self._booked):
-                ends = np.sort(self._running[_END, : self._slots_used])
-                self._ends = (self.version, self._booked), ends
-            yield max(self._ends[1].item(count), first)
-            count *= 4
-
-    def _most_free_by(self, time: int, usable: Mask) -> tuple[Ints, Ints]:
-        """The usable nodes on which a processor comes free by then, and all that does."""
-        ended = self._ended_by(time)
-        some = self.free[PROCS] + self.outside[PROCS] > 0
-        some[ended[_NODE]] = True
-        nodes = (some & usable).nonzero()[0]
-        level = self.free.take(nodes, axis=1) + self.outside.take(nodes, axis=1)
-        ended = ended.compress(usable.take(ended[_NODE]), axis=1)
-        ended[_NODE] = nodes.searchsorted(ended[_NODE])
-        self._add(level, ended, np.add)
-        return nodes, level
-
-    def _sweep(
-        self,
-        usable: Mask,
-        room: Callable[[Ints, Ints], Ints],
-        tasks: int,
-        not_before: int,
-        duration: int,
-        access: Access,
-    ) -> int | None:
-        nodes, last = usable.nonzero()[0], None
-        # Recurring windows have no end, so look a few days ahead at a time.
-        while True:
-            until = not_before + duration + _LOOK_AHEAD
-            steps = self._steps(usable, duration, access, not_before, until)
-            start = first_fit(self.free, nodes, steps, room, tasks, not_before, duration)
-            if start is None or start + duration <= until or not self.windows.recur:
-                return start
-            last = last or int(self._steps(usable, duration, access).time.max(initial=not_before))
-            if (not_before := start) > last + REPEATS_WITHIN:
-                return None
-
-    def changes(self, usable: Mask, duration: int, access: Access) -> Ints:
-        """Every time at which something may come free on these nodes, in order."""
-        times = np.unique(self._steps(usable, duration, access).time)
-        if self.windows.recur:
-            until = int(times.max(initial=self.now)) + REPEATS_WITHIN
-            times = np.union1d(times, self.windows.openings(self.now, until, access))
-        return times
-
-    def _steps(
-        self, usable: Mask, duration: int, access: Access, after: int = 0, until: int = 0
-    ) -> Steps:
-        """The last two bound the periods of recurring windows."""
-        running = self._running.compress(usable.take(self._running[_NODE, : self._slots_used]), 1)
-        # An overdue job may end at any moment.
-        parts = [Steps(running[_NODE], np.maximum(running[_END], self.now + 1), running[_AMOUNTS:])]
-
-        def span(node: Ints, start: Ints, end: Ints, amount: Ints) -> None:
-            parts.extend((Steps(node, start, -amount), Steps(node, end, amount)))
-
-        if self._outside_count:
-            nodes = self.outside.max(axis=0).nonzero()[0]
-            ends = np.full(len(nodes), self.now + self.outside_lasts)
-            parts.append(Steps(nodes, ends, self.outside.take(nodes, axis=1)))
-        if self.job_reservations:
-            span(
-                self._reserved[_NODE],
-                self._reserved[_START],
-                self._reserved[_END],
-                self._reserved[_AMOUNTS:],
-            )
-        if self.windows.all:
-            span(*self.windows.closed_spans(self.now, duration, access, after, until))
-        if access.owner or self._private_bookings:
-            others = self._strangers(access)
-            node, start, end = (each.compress(usable.take(others[0])) for each in others)
-            closed = np.zeros((len(self.free), len(node)), np.int64)
-            closed[PROCS] = PLENTY
-            span(node, start, end, closed)
-        joined = (np.concatenate(column, axis=-1) for column in zip(*parts, strict=True))
-        node, time, amount = parts[0] if len(parts) == 1 else joined
-        wanted = (usable.take(node) & (time < FOREVER)).nonzero()[0]
-        return Steps(node.take(wanted), time.take(wanted), amount.take(wanted, axis=1))

@@ -1,13 +1,16 @@
 """Finds the first time at which enough tasks fit, in one pass over all coming changes."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from wikibridge.scheduler.arrays import Ints, least
 
 _TIME_BITS = 40
+
+Room: TypeAlias = Callable[[Ints, Ints], Ints]
+"""Takes a level and the nodes of its columns, and counts the tasks that fit on each."""
 
 
 class Steps(NamedTuple):
@@ -22,22 +25,24 @@ def first_fit(
     free: Ints,
     nodes: Ints,
     steps: Steps,
-    room: Callable[[Ints, Ints], Ints],
+    room: Room,
     tasks: int,
     not_before: int,
     duration: int,
 ) -> int | None:
     """Return the earliest start at which `nodes` have room for `tasks` throughout `duration`.
 
-    `steps` lie on `nodes`. `room(level, nodes)` counts the tasks that fit on each node.
+    `steps` lie on `nodes`.
     """
+    node, time, amount = steps
+    dips = (amount.min(axis=0) < 0).nonzero()[0] if least(amount.ravel()) < 0 else None
+    if len(nodes) == 1 and dips is None:
+        return _first_rise(free, nodes, steps, room, tasks, not_before)
     before = np.zeros(free.shape[1], np.int64)
     before[nodes] = room(free.take(nodes, axis=1), nodes)
     total = int(np.add.reduce(before))
-    if not len(steps.node):
+    if not len(node):
         return not_before if total >= tasks else None
-    node, time, amount = steps
-    dips = (amount.min(axis=0) < 0).nonzero()[0] if least(amount.ravel()) < 0 else None
     if dips is not None:
         # A dip spoils every start from one duration before it, so that moment is a step too.
         node = np.concatenate((node, node.take(dips)))
@@ -71,6 +76,24 @@ def first_fit(
     enough = gain.take(order).cumsum().take(settled) >= tasks - total
     first = enough.argmax()
     return time.item(settled.item(first)) if enough[first] else None
+
+
+def _first_rise(
+    free: Ints,
+    only: Ints,
+    steps: Steps,
+    room: Room,
+    tasks: int,
+    not_before: int,
+) -> int | None:
+    """On one node that only ever gains, as a simulator's pool does, a running sum tells all."""
+    order = steps.time.argsort()
+    changes = free.take(only, axis=1), steps.amount.take(order, axis=1)
+    level = np.concatenate(changes, axis=1).cumsum(axis=1)
+    needed = int(room(level, only.repeat(len(order) + 1)).searchsorted(tasks))
+    if needed > len(order):
+        return None
+    return max(steps.time.item(order.item(needed - 1)), not_before) if needed else not_before
 
 
 def _ends_of_runs(values: Ints) -> Ints:

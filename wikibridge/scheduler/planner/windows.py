@@ -77,6 +77,11 @@ class Access(Struct, frozen=True, cache_hash=True, dict=True):
     def by_name(self) -> Mapping[str, Grant]:
         return {grant.name: grant for grant in self.grants}
 
+    @cached_property
+    def anonymous(self) -> "Access":
+        """All that matters to windows, so that users share their answers."""
+        return Access(self.grants)
+
     def admitted(self, name: str) -> bool:
         return name in self.by_name
 
@@ -144,7 +149,7 @@ class ReservationWindows:
 
     def _terms(self, access: Access) -> tuple[Ints, Ints]:
         """For each window: how long the job may be inside a period, and its affinity."""
-        if (terms := self._by_access.get(access)) is None:
+        if (terms := self._by_access.get(access := access.anonymous)) is None:
             if len(self._by_access) >= _MOST_CACHED:
                 self._by_access.clear()
             found = [access.by_name.get(window.name) for window in self.given]
@@ -176,6 +181,7 @@ class ReservationWindows:
 
     def kept_from(self, start: int, end: int, access: Access, nodes: int) -> Kept | None:
         """What the windows in the way keep. A cycle asks this of few spans, many times over."""
+        access = access.anonymous
         key = (start, end if access.timed else bisect_left(self.starts, end), access, nodes)
         if key not in self._kept:
             if len(self._kept) >= _MOST_CACHED:
@@ -205,7 +211,7 @@ class ReservationWindows:
 
     def affinity(self, start: int, end: int, access: Access, nodes: int) -> Ints:
         """The job's affinity to each node during the span. Do not write to the result."""
-        key = (start, bisect_left(self.starts, end), access, nodes)
+        key = (start, bisect_left(self.starts, end), access.anonymous, nodes)
         if (affinity := self._affinities.get(key)) is None:
             if len(self._affinities) * (nodes + 200) > _MOST_CACHED_CELLS:
                 self._affinities.clear()
@@ -228,7 +234,8 @@ class ReservationWindows:
         if not self.lasting:
             return _NO_OBSTACLES
         # Time only moves the end of a node's life closer, and for that a minute will do.
-        if (found := self._obstacles.get(key := (now // 60, duration, access))) is None:
+        key = (now // 60, duration, access.anonymous)
+        if (found := self._obstacles.get(key)) is None:
             if len(self._obstacles) >= _MOST_CACHED:
                 self._obstacles.clear()
             endless = self._barring(now, now + duration, access) & self._endless

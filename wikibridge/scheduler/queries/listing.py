@@ -28,7 +28,7 @@ from wikibridge.scheduler.state.usage import PS, WC
 
 PAGE = 1000
 """The rows that are worked out and sent before other tasks get a turn."""
-_EXPLAINED_PER_PAGE = 100
+_EXPLAINED_PER_PAGE = 20
 """A page ends sooner if this many of its jobs wait in new ways, since each needs the planner."""
 _NO_REASON = Refusal("", "")
 _NOT_READY, _SHUT_OUT, _OVER_LIMIT, _OVER_SOFT, _CLEAR = range(5)

@@ -1,7 +1,7 @@
 """Reservations as `showres` lists them: those of jobs, standing ones, and what `setres` made."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from wikibridge.control.requests import ShowReservations
 from wikibridge.control.views import ReservationRow, Reserved, Schedule
@@ -29,7 +29,7 @@ def reservation_rows(
     """The scheduler may be used between one row and the next."""
     found, array = False, read_elements(query.name)
     plans = [
-        (cluster, _bookings(dry_runs, cluster, now), list(_window_rows(cluster)))
+        (cluster, _bookings(dry_runs, cluster, now, query.node), list(_window_rows(cluster)))
         for cluster in dry_runs.clusters.values()
     ]
     for cluster, bookings, reserved in plans:
@@ -45,9 +45,16 @@ def reservation_rows(
         raise SchedulerError(f"there is no reservation {query.name}")
 
 
-def _bookings(dry_runs: DryRuns, cluster: Cluster, now: int) -> list[tuple[JobRecord, Booking]]:
+def _bookings(
+    dry_runs: DryRuns, cluster: Cluster, now: int, node: str
+) -> list[tuple[JobRecord, Booking]]:
+    """With a node, the running jobs are only its own."""
     reserved = dry_runs.of(cluster, now).dry_run.reserved
-    running = cluster.started.values()
+    running: Iterable[JobRecord] = cluster.started.values()
+    if node:
+        index = cluster.table.index.get(node)
+        occupants = () if index is None else cluster.planner.occupants[index]
+        running = [cluster.started[booking.label] for booking in occupants]
     return [
         *((e, e.run.booking) for e in running if e.run and e.run.booking),
         *reserved.items(),

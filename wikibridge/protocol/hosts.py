@@ -13,6 +13,7 @@ from wikibridge.protocol.errors import RemoteProtocolError, excerpt
 from wikibridge.protocol.escapes import protect, unprotect
 from wikibridge.protocol.limits import MAX_COUNT, MAX_HOSTS, MAX_ID_LENGTH
 
+_NOT_PLAIN = re.compile(r"[][*,% ]")
 _ITEM = re.compile(r"(?:[^:,\[]++|\[[^\]]*+\]?)++")
 _BRACKETS = re.compile(r"\[([^\[\]]*+)\]")
 _SPAN = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
@@ -115,7 +116,9 @@ def _write_spans(numbers: list[str]) -> str:
 
 def parse_task_list(text: str) -> Counts:
     """Each node of a task list with its number of tasks, in order of first mention."""
-    if not any(mark in text for mark in "[]*,% "):
+    if not _NOT_PLAIN.search(text):
+        if ":" not in text and 0 < len(text) <= MAX_ID_LENGTH:
+            return ((text, 1),)
         plain = Counter(text.split(":"))
         plain.pop("", None)
         if plain.total() <= MAX_HOSTS and max(map(len, plain), default=0) <= MAX_ID_LENGTH:

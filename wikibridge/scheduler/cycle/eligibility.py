@@ -14,7 +14,7 @@ from wikibridge.scheduler.state import queue
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.misfits import Misfits
 from wikibridge.scheduler.state.queue import Jobs
-from wikibridge.scheduler.state.usage import NODE, Cap, Meter
+from wikibridge.scheduler.state.usage import JOB, NODE, Cap, Meter
 
 
 def priorities(
@@ -87,11 +87,16 @@ class Eligibility:
         pruner = Pruner(
             self.jobs.subset(subject.nonzero()[0]), Headroom(), Misfits(cluster.queue.footprints)
         )
+        only_jobs = all(cap.metric == JOB for each in profiles for cap in each.limits.idle)
+        feasible: set[tuple[int, int]] = set()
         for record in pruner:
-            amounts = self._amounts(record)
+            amounts = [1.0] if only_jobs else self._amounts(record)
             if cap := self._idle_excess(record, amounts):
                 pruner.over_limit(record, cap.metric, cap.hard - self._idle[cap.meter][cap.metric])
-            elif cluster.placer.feasible(record):
+            elif (like := (record.footprint, record.wclimit)) in feasible or (
+                cluster.placer.feasible(record)
+            ):
+                feasible.add(like)
                 eligible[record.row] = True
                 for cap in record.context.profile.limits.idle:
                     self._idle[cap.meter][cap.metric] += amounts[cap.metric]

@@ -167,7 +167,10 @@ class Rules:
             return objection
         if self._policy.teller.enabled and (objection := self._unfunded(record)):
             return objection
-        if refusal := self._policy.plugins.check(record.job, cluster.now, self._accounting.running):
+        plugins = self._policy.plugins
+        if plugins.rules and (
+            refusal := plugins.check(record.job, cluster.now, self._accounting.running)
+        ):
             return Objection(lambda: refusal, retry_at=refusal.retry_at)
         return None
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from wikibridge.config.parameters.priority import FairshareSettings
-from wikibridge.scheduler.arrays import Floats, Ints
+from wikibridge.scheduler.arrays import Floats
 from wikibridge.scheduler.state.credentials import Profile
 from wikibridge.scheduler.state.stored import FairshareWindow, Journal
 
@@ -31,7 +31,7 @@ class Fairshare:
         """The decayed sum of all windows but the current one."""
         self._counted_from = self._accrued_at = self._saved_at = now
         self._window_start = 0
-        self._members: dict[tuple[tuple[str, str], ...], Ints] = {}
+        self._members: dict[tuple[tuple[str, str], ...], list[int]] = {}
         self._roll(now)
 
     @property
@@ -77,20 +77,21 @@ class Fairshare:
         self._rate, self._past = compact(self._rate), compact(self._past)
         self.windows = {start: compact(usage) for start, usage in self.windows.items()}
 
-    def _indices(self, profile: Profile) -> Ints:
-        members = tuple(profile.members)
-        if members not in self._members:
+    def _indices(self, profile: Profile) -> list[int]:
+        if (indices := self._members.get(members := tuple(profile.members))) is None:
             own = [self.index(f"{kind}:{name}") for kind, name in members]
-            self._members[members] = np.array([0, *own])
-        return self._members[members]
+            indices = self._members[members] = [0, *own]
+        return indices
 
     def change(self, profile: Profile, rate: float, since: int, amount: float = 0.0) -> None:
         """Add `rate` (negative to stop) as from `since`, and a lump `amount`."""
         amount += rate * (self._accrued_at - min(max(since, self._counted_from), self._accrued_at))
         indices = self._indices(profile)
-        self._rate[indices] += rate
-        if amount:
-            self.windows[self._window_start][indices] += amount
+        # For so few cells this is much quicker than NumPy's indexing.
+        rates, usage = self._rate.data, self.windows[self._window_start].data
+        for index in indices:
+            rates[index] += rate  # type: ignore[call-overload]
+            usage[index] += amount  # type: ignore[call-overload]
 
     def advance(self, now: int) -> None:
         if now <= self._accrued_at:

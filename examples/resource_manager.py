@@ -27,10 +27,17 @@ def send(link, text):
     link.sendall(b"%08d\n%s" % (len(text.encode()), text.encode()))
 
 
+def read(link, size):
+    data = b""
+    while len(data) < size:
+        if not (piece := link.recv(size - len(data))):
+            raise ConnectionError("the scheduler hung up")
+        data += piece
+    return data
+
+
 def receive(link):
-    if not (header := link.recv(9, socket.MSG_WAITALL)):
-        raise ConnectionError("the scheduler hung up")
-    return link.recv(int(header), socket.MSG_WAITALL).decode(errors="replace")
+    return read(link, int(read(link, 9))).decode(errors="replace")
 
 
 def register(link):
@@ -65,7 +72,8 @@ def update(job, **fields):
 
 
 def answer(request):
-    words = dict(re.findall(r"(\w+)=(\S*)", re.sub(r"\\(?!ALL)", "", request)))
+    pairs = re.findall(r"(\w+)=((?:\\.|\S)*)", request)
+    words = {name: re.sub(r"\\(?!ALL)(.)", r"\1", value) for name, value in pairs}
     command, job, now = words.get("CMD"), words.get("ARG", ""), int(time.time())
     state = jobs.get(job, {}).get("STATE")
     if command in ("GETNODES", "GETJOBS") and re.fullmatch("[0-9]{1,12}:.+", job):

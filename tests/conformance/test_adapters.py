@@ -29,18 +29,7 @@ from wikibridge.conformance.output import text_lines
 
 HOW = {"timeout": 9, "watch": float(os.environ.get("WIKIBRIDGE_WATCH", 0))}
 # The open departures that docs/tested.md lists. Any other fails its test.
-KNOWN = {
-    "torque": {"life.unfit-start", "life.repeat", "life.optional"},
-    "slurm": {
-        "life.unfit-start",
-        "life.unfit-resume",
-        "life.record",
-        "life.repeat",
-        "life.nodes",
-        "cluster.amounts",
-        "cluster.node-states",
-    },
-}
+KNOWN = {"torque": {"life.optional"}}
 
 
 @pytest.fixture(params=["classic", "inbound"])
@@ -115,11 +104,7 @@ def test_pilot(tmp_path, way):
 def test_torque(tmp_path, way):
     server = TorqueStandIn(tmp_path, empty=True)
     agent = Agent(tmp_path, "PBS", server.config("TIMEOUT=60"), way)
-    # The stand-in gives a waiting job that it deletes no time of ending.
-    timeless = {"life.times", "cluster.times"}
-    assert_lived(
-        agent.check(lambda: [server.submit() for _ in range(4)]), KNOWN["torque"] | timeless
-    )
+    assert_lived(agent.check(lambda: [server.submit() for _ in range(4)]), KNOWN["torque"])
 
 
 @pytest.mark.parametrize("recording", [TorqueStandIn, OpenPbsStandIn])
@@ -140,7 +125,7 @@ def test_slurm(tmp_path, way, slurm, monkeypatch):
     monkeypatch.setenv("PATH", slurm.path)
     jobs = [slurm.sbatch("-n", "2", "-t", "5", "--comment=a;b#c:d") for _ in range(5)]
     agent = Agent(tmp_path, "SLURM", "RMCFG[slurm] TYPE=SLURM TIMEOUT=60\n", way)
-    assert_lived(agent.check(lambda: jobs[:4]), KNOWN["slurm"])
+    assert_lived(agent.check(lambda: jobs[:4]))
 
 
 def check_inside(cluster, home, jobs):

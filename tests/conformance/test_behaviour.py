@@ -18,6 +18,8 @@ BUGS = {
     "omits Suspended by id": "view.agree",
     "omits Suspended in full": "view.complete",
     "omits Down in full": "view.complete",
+    "omits Down but by id": "view.complete",
+    "omits Hold but by id": "view.complete",
     "omits Busy in full": "view.complete",
     "stale by id": "view.agree",
     "stale by time": "view.agree",
@@ -34,6 +36,7 @@ BUGS = {
     "a refusal moves the update time": "view.update-time",
     # A command that is right is refused.
     "needs a TYPE": "life.spelling",
+    "splits at escaped spaces": "life.others",
     "keeps backslashes": "life.spelling",
     "refuses REQUEUEJOB Suspended": "life.optional",
     "refuses REQUEUEJOB Running": "life.optional",
@@ -41,7 +44,7 @@ BUGS = {
     "every refusal is final": "life.codes",
     # A command is acknowledged and not done.
     "JOBADDTASK is a stub": "life.optional",
-    "ignores MODIFYJOB Running": "life.optional",
+    "ignores MODIFYJOB Running": "life.modify",
     "a restart keeps the old nodes": "life.start",
     "forgets earlier suspensions": "life.record",
     "ignores STARTJOB Idle": "life.start",
@@ -53,7 +56,8 @@ BUGS = {
     "ignores CANCELJOB ADMIN Suspended": "life.cancel-suspended",
     "ignores CANCELJOB WALLCLOCK Running": "life.cancel-wallclock",
     "refuses CANCELJOB ADMIN Suspended": "life.cancel-suspended",
-    "limit in seconds": "life.optional",
+    "limit in seconds": "life.modify",
+    "ends at an escaped quote": "life.optional",
     "uses first node": "life.start",
     "drops repeated nodes": "life.start",
     "start time is queue time": "life.times",
@@ -90,13 +94,13 @@ BUGS = {
     "CANCELJOB unknown": "life.unknown-job",
     "checks first node": "life.bad-task-list",
     "any count of tasks": "life.unfit-start",
-    "starts on Down": "life.unfit-start",
-    "checks first node for Down": "life.unfit-start",
+    "starts on Down": "life.unusable-node",
+    "checks first node for Down": "life.unusable-node",
     "a refused start keeps processors": "life.refusal",
     "a refused start keeps its task list": "life.refusal",
     "reads the digits of an id": "life.unknown-job",
     "resume overcommits": "life.unfit-resume",
-    "overcommits": "life.unfit-start",
+    "overcommits": "life.full-node",
     # A job leaves the listing.
     "forgets Removed": "life.ending",
     "forgets Completed": "life.ending",
@@ -188,6 +192,20 @@ def test_a_purge_that_counts_from_submission_is_found_with_one_old_job(age):
                 self.jobs[job]["QUEUETIME"] = self.now() - age * (job == "2")
 
     assert "life.ending" in failures(check(Aged("purges by queue time"))[0])
+
+
+def test_a_node_that_is_named_must_be_listed():
+    report, _ = check(Toy(), jobs=(), nodes=("n1", "gpu"))
+    assert "node gpu" in failures(report)["view.complete"][0].message
+
+
+def test_a_check_does_not_pass_without_what_it_needs():
+    report, _ = check(Toy(), jobs=(), short_jobs=("6", "7"), watch=1)
+    assert {"life.unusable-node", "life.timers"} <= undecided(report).keys()
+
+
+def test_the_first_failure_is_the_cause():
+    assert check(Toy("a refused start keeps processors"))[0].first_failure == "life.refusal"
 
 
 def test_a_slow_manager_passes():

@@ -57,7 +57,7 @@ def test_a_good_manager_passes_every_check(manager, way):
         report = inbound_report(manager.dial, jobs=tuple("2345"))
     undecided = {one.name for one in report.checks if one.status != "passed"}
     needy = {"life.held", "life.completes", "life.fails", "life.timers", "life.five-minutes"}
-    needy |= {"life.afresh", "life.goes-on"}
+    needy |= {"life.afresh", "life.goes-on", "life.modify", "life.unusable-node"}
     assert undecided - {"escape.colon", "escape.backslash"} == needy, failures(report)
     states = [job.state for job in manager.cluster.jobs.values()]
     assert states == [JobState.RUNNING, *[JobState.REMOVED] * 4]
@@ -181,7 +181,12 @@ async def inbound_failures(converse):
     async def dial(port):
         await (await trio.open_tcp_stream("127.0.0.1", port)).aclose()
         while True:
-            async with await trio.open_tcp_stream("127.0.0.1", port) as stream:
+            try:
+                stream = await trio.open_tcp_stream("127.0.0.1", port)
+            except OSError:
+                await trio.sleep(0.05)
+                continue
+            async with stream:
                 link = Link(stream, 1 << 20)
                 await link.send([ManagerHandshake("rm", KEY).register(await link.receive_one())])
                 with contextlib.suppress(ManagerError):

@@ -1,6 +1,5 @@
 """Managers that are each wrong in one way about frames, signatures or the end of a connection."""
 
-import contextlib
 import re
 import time
 
@@ -20,6 +19,9 @@ SLOW_TO_SHOW = {
     "passes over a bad header",
     "gives up after a refusal",
     "dials once",
+    "gives up on a closed port",
+    "keeps its buffer",
+    "has one buffer",
 }
 """Only a timeout shows these, so theirs is short."""
 
@@ -28,7 +30,7 @@ class Manager:
     """It reads frames and envelopes by hand, so that it can do so wrongly."""
 
     def __init__(self, bug):
-        self.bug, self.cluster, self.buffer = bug, sample_manager().cluster, b""
+        self.bug, self.cluster, self.buffer = bug, sample_manager().cluster, bytearray()
 
     async def read(self, stream, buffer):
         while len(buffer) < 9 or len(buffer) < 9 + self.length(buffer):
@@ -75,7 +77,8 @@ class Manager:
         return seal(refusal, key, now) if self.bug == "signs every refusal" else refusal
 
     async def attend(self, stream):
-        buffer = bytearray()
+        buffer = self.buffer if self.bug == "has one buffer" else bytearray()
+        buffer.clear()
         try:
             await stream.send_all(encode_frame(self.open(await self.read(stream, buffer))))
             if self.bug == "stays after a reply":
@@ -88,7 +91,14 @@ class Manager:
         buffer = bytearray()
         while True:
             buffer = buffer if self.bug == "keeps its buffer" else bytearray()
-            async with await trio.open_tcp_stream("127.0.0.1", port) as stream:
+            try:
+                stream = await trio.open_tcp_stream("127.0.0.1", port)
+            except OSError:
+                if self.bug == "gives up on a closed port":
+                    return
+                await trio.sleep(0.05)
+                continue
+            async with stream:
                 try:
                     if not await self.converse(stream, buffer):
                         return
@@ -112,13 +122,13 @@ class Manager:
         welcome, due = await self.read(stream, buffer), handshake._expected.encode()
         lax = self.bug == "compares as much as it is given" and due.startswith(welcome)
         if not (welcome == due or lax):
-            return self.bug != "gives up after a refusal" or not welcome.startswith(b"SC=-")
+            return self.bug != "gives up after a refusal" or not welcome.startswith(b"SC=-422")
         while True:
             await stream.send_all(encode_frame(self.answer(await self.read(stream, buffer))))
 
 
 def options(bug):
-    return Options(timeout=4 if bug in SLOW_TO_SHOW else PATIENCE, watch=PATIENCE)
+    return Options(timeout=4 if bug in SLOW_TO_SHOW else PATIENCE)
 
 
 def assert_found(report, bug, names):
@@ -134,7 +144,8 @@ def assert_found(report, bug, names):
         ("passes over a bad header", {"frame.bad-header"}),
         ("reads the digits of a header", {"frame.bad-header"}),
         ("has a small buffer", {"frame.any"}),
-        ("sums Latin-1", {"frame.any", "frame.pieces"}),
+        ("sums Latin-1", {"frame.any"}),
+        ("has one buffer", {"frame.any"}),
         ("leaves out a #", {"reply.form"}),
         ("signs the NUL", {"signature.accepts"}),
         ("obeys only root", {"signature.accepts"}),
@@ -162,6 +173,7 @@ async def test_a_classic_manager(nursery, bug, names):
         ("compares as much as it is given", {"inbound.verifies"}),
         ("keeps its buffer", {"inbound.redials"}),
         ("gives up after a refusal", {"inbound.redials"}),
+        ("gives up on a closed port", {"inbound.returns"}),
         ("dials once", {"inbound.returns"}),
         ("dials twice", {"inbound.redials"}),
     ],
@@ -170,8 +182,7 @@ async def test_an_inbound_manager(monkeypatch, bug, names):
     monkeypatch.setattr("wikibridge.conformance.inbound.TIMEOUTS_TO_RETURN", 0.5)
 
     async def dial(port):
-        with contextlib.suppress(OSError):  # The run is over.
-            await Manager(bug).dial(port, nursery)
+        await Manager(bug).dial(port, nursery)
 
     async with trio.open_nursery() as nursery:
         how = {"wait": PATIENCE, "listening": lambda port: nursery.start_soon(dial, port)}

@@ -160,3 +160,10 @@ def test_the_corpus(tmp_path):
     assert (tmp_path / "inbound/0004").read_bytes() == b"%08d\n%s" % (len(payload), payload)
     assert unseal((tmp_path / "classic/0004").read_bytes()[9:], corpus.KEY).payload == payload
     assert '"TASKLIST="\n' in (tmp_path / "wiki.dict").read_text()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_form_meets_each_kind_of_fault_early(seed):
+    inputs = [given.data for given in one_fault_each(Random(seed), [b"7"], b"n1")]
+    early = inputs[:600]
+    assert {b"CMD=GETJOBS ARG=-1:ALL", b"CMD=STARTJOB ARG=7"} <= {*early}

@@ -192,9 +192,10 @@ def test_a_job_is_placed_on_a_node_that_suits_it(asked, unfit, fit):
 
 
 def test_no_room_is_the_users_error(lone, capsys):
-    assert main(["conform", *lone.where, "--job", "1", "--node", "n9"]) == 1
+    lone.cluster.put_job("9:STATE=Idle;UNAME=bob;TASKS=99;")
+    assert main(["conform", *lone.where, "--job", "9"]) == 1
     out, err = capsys.readouterr()
-    assert "no free nodes suit job 1" in err and "FAIL" not in out
+    assert "no free nodes suit job 9" in err and "FAIL" not in out
 
 
 def test_a_job_may_be_forgotten_five_minutes_after_its_end():
@@ -249,3 +250,14 @@ def test_a_node_gets_no_more_tasks_than_it_takes():
     nodes = answer(f"{NODE}MAXTASK=1;", "n2:STATE=Idle;CPROC=4;")
     poll = _read(nodes, answer("7:STATE=Idle;UNAME=a;TASKS=3;"), Findings())
     assert [share.tasks for share in place(poll.jobs["7"], poll, Options())] == [1, 2]
+
+
+@pytest.mark.parametrize(("seconds", "failed"), [((2,), False), (range(1, 8), True)])
+def test_a_start_time_may_settle_and_may_not_creep(seconds, failed):
+    class Late(Toy):
+        def carry_out(self, command, name, words):
+            super().carry_out(command, name, words)
+            for delay in seconds if (command, name) == ("STARTJOB", "2") else ():
+                self.later(delay, lambda: self.move(name, "Running", STARTTIME=self.now()))
+
+    assert ("life.times" in failures(check(Late())[0])) == failed

@@ -107,9 +107,12 @@ class Toy(Peer):
             self.nodes[node]["UPDATETIME"] = stamp
 
     def answer(self, request):
-        if not self.has("keeps backslashes"):
-            request = re.sub(r"\\(?!ALL)", "", request)
-        words = {k: v.strip('"') for k, v in re.findall(r'(\w+)=("[^"]*"|\S*)', request)[::-1]}
+        if self.has("splits at escaped spaces"):
+            request = request.replace("\\ ", " ")
+        quoted = r'"[^"]*"' if self.has("ends at an escaped quote") else r'"(?:\\.|[^"])*"'
+        pairs = re.findall(rf"(\w+)=({quoted}|(?:\\.|\S)*)", request)[::-1]
+        dropped = '()"' if self.has("keeps backslashes") else r'\\(?!ALL)(.)|"'
+        words = {key: re.sub(dropped, r"\1", value) for key, value in pairs}
         command, name = words.get("CMD", ""), words.get("ARG", "")
         if self.has("reads the digits of an id") and re.fullmatch(r"\d+x", name):
             name = name[:-1]
@@ -201,7 +204,9 @@ class Toy(Peer):
             minute = 1 if self.has("limit in seconds") else 60
             fields = {"WCLIMIT": int(words["TIMELIMIT"]) * minute} if "TIMELIMIT" in words else {}
             fields |= (
-                {"ACCOUNT": re.sub("[#;]", r"\\\g<0>", words["BANK"])} if "BANK" in words else {}
+                {"ACCOUNT": re.sub(r"[#;:\\]", r"\\\g<0>", words["BANK"])}
+                if "BANK" in words
+                else {}
             )
         elif command == "CANCELJOB" and self.has("cancel reads as success"):
             state, fields = "Completed", {"EXITCODE": 0}
@@ -286,6 +291,8 @@ class Toy(Peer):
             if record["UPDATETIME"] > since and (view != "by id" or name in ids):
                 if not self.has(f"omits {record['STATE']} {view}"):
                     found[name] = record
+                if self.has(f"omits {record['STATE']} but by id") and view != "by id":
+                    del found[name]
                 if self.has(f"stale {view}") and table is self.jobs:
                     found[name] = record | {"STATE": "Idle"}
                 if self.has(f"no comments {view}"):

@@ -1,6 +1,7 @@
 """Every check: the one table that the suite, its reports and the docs share.
 
-A rule is a MUST if a manager that breaks it would mislead a scheduler. The rest are SHOULDs.
+A rule is a MUST if a manager that breaks it would mislead a scheduler, or fail to work with one.
+The rest are SHOULDs.
 """
 
 from enum import Enum
@@ -39,17 +40,17 @@ class Check(Enum):
     INBOUND_ORDER = MUST, _INBOUND, "Requests that arrive together are all answered, in order."
     INBOUND_PUSHES = MUST, _INBOUND, "A push is UPDATEJOBS or UPDATENODES, with a listing."
     INBOUND_OUTLIVED = MUST, _INBOUND, "Jobs are as they were after a connection has ended."
-    INBOUND_RETURNS = MUST, _INBOUND, "It dials again after the scheduler hangs up."
-    INBOUND_REDIALS = SHOULD, _INBOUND, "It dials again in time, however a connection ends."
+    INBOUND_RETURNS = MUST, _INBOUND, "It registers again after a close, a reset or an outage."
+    INBOUND_REDIALS = SHOULD, _INBOUND, "It does so in time and once, also after a wrong key."
     INBOUND_VERIFIES = SHOULD, _INBOUND, "It hangs up on a scheduler that does not prove the key."
     INBOUND_NONCE = SHOULD, _INBOUND, "Each registration has a new nonce."
 
     FRAME_HEADER = MUST, _MAUI, "A frame begins with 8 digits and a newline."
     FRAME_LENGTH = MUST, _MAUI, "The header gives the body's length in bytes."
     FRAME_ALONE = SHOULD, _SPEC, "Nothing follows the reply on a classic connection."
-    FRAME_PIECES = SHOULD, _SPEC, "A request that arrives in pieces is answered."
+    FRAME_PIECES = MUST, _SPEC, "A request that arrives in pieces is answered."
     FRAME_CLOSES = SHOULD, _OURS, "The manager closes a classic connection after its reply."
-    FRAME_ANY = SHOULD, _OURS, "A request is answered even if it is long, or is not ASCII."
+    FRAME_ANY = SHOULD, _OURS, "A request is answered if it is long, not ASCII, or beside another."
     FRAME_BAD_HEADER = SHOULD, _OURS, "The manager hangs up on a header that cannot be read."
     FRAME_SIZE = SHOULD, _MAUI, "A classic reply is at most 2 MiB, which is all that Maui reads."
 
@@ -60,7 +61,7 @@ class Check(Enum):
     SIGNATURE_VERIFIED = SHOULD, _SLURM, "A request that is not signed with the key is refused."
     SIGNATURE_EXPIRES = SHOULD, _SLURM, "A request that is stamped over 300 s off is refused."
     SIGNATURE_REFUSAL = SHOULD, _OURS, "A bad signature gets -422 and a bad stamp -350, unsigned."
-    SIGNATURE_ACCEPTS = SHOULD, _OURS, "Any AUTH, a final NUL and a stamp within 300 s are taken."
+    SIGNATURE_ACCEPTS = MUST, _OURS, "Any AUTH, a final NUL and a stamp within 300 s are taken."
 
     REPLY_STATUS = MUST, _SPEC, "A reply begins with `SC=<code>`."
     REPLY_LISTING = MUST, _SPEC, "A poll gets `SC=0 ARG=<count>`, with `#` before any records."
@@ -125,9 +126,10 @@ class Check(Enum):
     LIFE_COMPLETES = MUST, _OURS, "A job that ends by itself is Completed, and says when."
     LIFE_FAILS = MUST, _OURS, "A job that fails is Completed, with an EXITCODE other than 0."
     LIFE_TIMERS = MUST, _OURS, "A job that was cancelled stays so when it would have ended."
-    LIFE_AFRESH = SHOULD, _OURS, "A job that was requeued runs for its whole time again."
+    LIFE_AFRESH = MUST, _OURS, "A job that was requeued runs for its whole time again."
     LIFE_GOES_ON = SHOULD, _OURS, "A job that was resumed runs only for the rest of its time."
     LIFE_SPELLING = SHOULD, _OURS, "A command may have escapes, any order of tasks, and no TYPE."
+    LIFE_MODIFY = MUST, _SLURM, "If MODIFYJOB takes a TIMELIMIT, in minutes, WCLIMIT becomes that."
     LIFE_OPTIONAL = SHOULD, _SPEC, "An optional command is always refused, or does what it says."
     LIFE_LASTS = MUST, _OURS, "A job stays as the last command left it, or ends by itself."
     LIFE_OTHERS = MUST, _OURS, "A command changes no job but the one that it names."
@@ -143,11 +145,9 @@ class Check(Enum):
     LIFE_WRONG_STATE = MUST, _SPEC, "A command is refused in a state that does not allow it."
     LIFE_UNKNOWN_JOB = MUST, _SPEC, "A command for an unknown job is refused."
     LIFE_BAD_TASK_LIST = MUST, _SLURM, "A start on an unknown node is refused."
-    LIFE_UNFIT_START = (
-        SHOULD,
-        _OURS,
-        "A start with a wrong count of tasks, or no room, is refused.",
-    )
+    LIFE_UNFIT_START = SHOULD, _OURS, "A start with a wrong count of tasks is refused."
+    LIFE_FULL_NODE = SHOULD, _OURS, "A start on a node with too few free processors is refused."
+    LIFE_UNUSABLE_NODE = SHOULD, _OURS, "A start on a node that is out of service is refused."
     LIFE_UNFIT_RESUME = SHOULD, _OURS, "A resume on processors that are taken is refused."
     LIFE_CODES = SHOULD, _OURS, "A refusal's code tells truly whether to try again later."
     LIFE_REPEAT = SHOULD, _SLURM, "A command that is already done is refused."

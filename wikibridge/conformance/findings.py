@@ -51,6 +51,8 @@ class Report(Struct, frozen=True):
     conforms: bool
     """No MUST has failed."""
     checks: list[Result]
+    first_failure: str = ""
+    """The MUST that failed first, which is often the cause of the others."""
 
     def failed(self, level: str = MUST) -> list[str]:
         return [one.name for one in self.checks if one.status == "failed" and one.level == level]
@@ -62,6 +64,8 @@ class Findings:
     def __init__(self) -> None:
         self._results = {one: Result(one.label, one.level, one.rule, one.source) for one in Check}
         self._told: set[tuple[Check, str]] = set()
+        self._untried: dict[Check, str] = {}
+        self._first_failure = ""
 
     def ran(self, *checks: Check) -> None:
         for check in checks:
@@ -74,6 +78,10 @@ class Findings:
             result = self._results.get(check)
             if result and result.status == "skipped" and not result.reason:
                 result.reason = shown(reason.encode(errors="replace"))
+
+    def leave_untried(self, reason: str, *checks: Check) -> None:
+        """Some of their trials will not run, so these checks may fail and cannot pass."""
+        self._untried = dict.fromkeys(checks, reason) | self._untried
 
     def omit(self, *checks: Check) -> None:
         """Leave out of the report checks that have no meaning on this kind of connection."""
@@ -95,6 +103,8 @@ class Findings:
         """The examples that are kept are those with the shortest sequences."""
         result = self._results[check]
         result.status, result.reason = "failed", ""
+        if check.level == MUST:
+            self._first_failure = self._first_failure or check.label
         if (check, message) in self._told:
             return
         self._told.add((check, message))
@@ -122,7 +132,10 @@ class Findings:
                 self.ran(check)
 
     def report(self, manager: str, dialect: str) -> Report:
+        for check, reason in self._untried.items():
+            if (result := self._results.get(check)) and result.status != "failed":
+                result.status = "skipped"
+                self.skip(reason, check)
         self.skip("an earlier failure left nothing to check", *self._results)
         results = list(self._results.values())
-        broken = any(one.status == "failed" and one.level == MUST for one in results)
-        return Report(manager, dialect, not broken, results)
+        return Report(manager, dialect, not self._first_failure, results, self._first_failure)

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import ssl
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ TIMEOUTS_TO_RETURN = 3
 """A manager that takes more than one timeout to dial again is late, but is waited for."""
 _GREETED_IN_PIECES = 2
 """The number of registrations after which HELLO is once sent in pieces."""
+_OUTAGE_MARGIN = 0.3
+"""Seconds for which the port stays closed after the manager's next call is due."""
 MAX_PUSH_BYTES = 8 << 20
 """Pushes past this many bytes go unchecked."""
 
@@ -72,24 +75,32 @@ class InboundPeer(Peer):
     can_push = True
 
     def __init__(
-        self, acceptor: Acceptor, key: str, name: str, tls: ssl.SSLContext | None, timeout: float
+        self, host: str, port: int, key: str, name: str, tls: ssl.SSLContext | None, timeout: float
     ) -> None:
+        """Raises UnfitManagerError if it cannot listen."""
+        acceptor = Acceptor.on_port(host, port)
+        self._host, self.port = host, acceptor.port
         super().__init__(name or f"port {acceptor.port}", timeout)
         self.has_returned = False
         """It has dialled again after an orderly close."""
         self._push_bytes = 0
+        self._pause = 0.0
+        """The seconds that it last took to dial again."""
+        self._handshakes: deque[SchedulerHandshake] = deque(maxlen=8)
         self._acceptor, self._tls = acceptor, tls
         self._keys = keys_for(name, key)
         self._arrive, self._arrivals = trio.open_memory_channel[_Caller | BreachError](0)
-        self._anybody_came = self._answered = False
+        self._anybody_came = self._answered = self._greeted_in_pieces = False
         self._nonces: set[bytes] = set()
         self._caller: _Caller
         self._channel: Channel
         self._nursery: trio.Nursery
+        self._listening: trio.CancelScope
 
     async def open(self, nursery: trio.Nursery, wait: float, findings: Findings) -> None:
         """Wait for the manager to register. Raises BreachError."""
-        nursery.start_soon(self._acceptor.serve, self._receive)
+        self._nursery = nursery
+        self._listen()
         caller = await self._next_caller(wait)
         if caller is None:
             if self._anybody_came:
@@ -101,7 +112,7 @@ class InboundPeer(Peer):
         if isinstance(caller, BreachError):
             raise caller
         findings.ran(Check.INBOUND_REGISTERS)
-        self._nursery, self._caller = nursery, caller
+        self._caller = caller
         self._note_nonce()
         await self.welcome()
 
@@ -162,40 +173,68 @@ class InboundPeer(Peer):
         return [self._read(body, sent, encode_frame(body), findings) for body in bodies]
 
     async def reconnect(self) -> None:
-        try:
-            await self.hang_up("an orderly close")
-        except BreachError as breach:
-            raise BreachError(
-                Check.INBOUND_RETURNS, str(breach), breach.sent, breach.received
-            ) from None
+        await self.hang_up("an orderly close")
         self.has_returned = True
-        self.findings.ran(Check.INBOUND_RETURNS)
         await self.welcome()
 
-    async def hang_up(self, how: str, last_words: bytes = b"", *, reset: bool = False) -> None:
-        """End the connection and wait for a call, without welcoming it. Raises BreachError."""
+    async def hang_up(
+        self, how: str, last_words: bytes = b"", *, outage: bool = False, may_give_up: bool = False
+    ) -> None:
+        """End the connection and wait for a call, without welcoming it. Raises BreachError.
+
+        An `outage` resets the connection, and refuses the next call. If the manager `may_give_up`,
+        it breaks no MUST by calling no more.
+        """
         with contextlib.suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             if last_words:
                 await self._caller.tap.send_all(last_words)
-        if reset:
+        if outage:
             self._caller.tap.reset_on_close()
         self._channel.close("the connection was ended, and it has not come back")
         self._caller.scope.cancel()
-        self.lost, began = True, trio.current_time()
-        caller = await self._next_caller(TIMEOUTS_TO_RETURN * self.timeout)
-        waited = trio.current_time() - began
+        self.lost = True
+        if outage:
+            await self._close_port(min(self._pause + _OUTAGE_MARGIN, self.timeout))
+        began, failure = trio.current_time(), None
+        patience = TIMEOUTS_TO_RETURN * self.timeout
+        while isinstance(
+            caller := await self._next_caller(max(0, began + patience - trio.current_time())),
+            BreachError,
+        ):
+            failure = failure or caller
+        self._pause = trio.current_time() - began
+        if failure:
+            check = Check.INBOUND_REDIALS if caller else Check.INBOUND_RETURNS
+            message = f"after {how}, its next registration failed: {failure}"
+            breach = BreachError(check, message, failure.sent, failure.received)
+            if caller is None:
+                raise breach
+            self.findings.note(breach)
         if caller is None:
-            message = f"after {how}, it did not register again within {waited:.0f} s"
-            raise BreachError(Check.INBOUND_REDIALS, message, last_words)
-        if isinstance(caller, BreachError):
-            message = f"after {how}, its next registration failed: {caller}"
-            raise BreachError(Check.INBOUND_REDIALS, message, caller.sent, caller.received)
-        self.findings.ran(Check.INBOUND_REDIALS)
-        if waited > self.timeout:
-            message = f"after {how}, it took {waited:.0f} s to dial again"
+            check = Check.INBOUND_REDIALS if may_give_up else Check.INBOUND_RETURNS
+            message = f"after {how}, it did not register again within {patience:g} s"
+            raise BreachError(check, message, last_words)
+        self.findings.ran(Check.INBOUND_RETURNS, Check.INBOUND_REDIALS)
+        if self._pause > self.timeout:
+            message = f"after {how}, it took {self._pause:.0f} s to dial again"
             self.findings.fail(Check.INBOUND_REDIALS, message, last_words)
         self._caller = caller
         self._note_nonce()
+
+    async def _close_port(self, seconds: float) -> None:
+        """Raises UnfitManagerError if the port is taken meanwhile."""
+        self._listening.cancel()
+        await trio.sleep(seconds)
+        self._acceptor = Acceptor.on_port(self._host, self.port)
+        self._listen()
+
+    def _listen(self) -> None:
+        async def serve(scope: trio.CancelScope) -> None:
+            with scope:
+                await self._acceptor.serve(self._receive)
+
+        self._listening = trio.CancelScope()
+        self._nursery.start_soon(serve, self._listening)
 
     async def expect_hang_up(self, data: bytes) -> None:
         """Send bytes for which it should close at once. Raises BreachError if it does not."""
@@ -210,6 +249,10 @@ class InboundPeer(Peer):
     @property
     def cut_short(self) -> bool:
         return bool(self._channel.closed)
+
+    @property
+    def drops_pushes(self) -> bool:
+        return self._push_bytes > MAX_PUSH_BYTES
 
     @property
     def has_other_calls(self) -> bool:
@@ -243,7 +286,7 @@ class InboundPeer(Peer):
 
     def _keep_push(self, payload: bytes) -> None:
         self._push_bytes += len(payload) + 1024  # Small ones take time to check too.
-        if self._push_bytes <= MAX_PUSH_BYTES:
+        if not self.drops_pushes:
             self.pushes.append(payload)
 
     async def _next_caller(self, wait: float) -> _Caller | BreachError | None:
@@ -251,17 +294,26 @@ class InboundPeer(Peer):
             return await self._arrivals.receive()
         return None
 
+    def _answers_old_hello(self, greeting: bytes) -> bool:
+        for handshake in self._handshakes:
+            with contextlib.suppress(RemoteProtocolError):
+                handshake.admit(greeting, self._keys)
+                return True
+        return False
+
     async def _receive(self, connection: Connection) -> None:
         stream: trio.abc.Stream = connection.stream
         if self._tls:
             stream = trio.SSLStream(stream, self._tls, server_side=True, https_compatible=True)
         tap, handshake = Tap(stream), SchedulerHandshake()
         link, hello = _Link(tap), handshake.hello()
-        self._anybody_came = True
+        self._anybody_came, greeting = True, b""
+        self._handshakes.append(handshake)
         try:
             with trio.fail_after(self.timeout):
                 # A fault with pieces should not keep every other check from running.
-                tap.in_pieces = len(self._nonces) == _GREETED_IN_PIECES
+                if len(self._nonces) == _GREETED_IN_PIECES and not self._greeted_in_pieces:
+                    tap.in_pieces = self._greeted_in_pieces = True
                 await link.send([hello])
                 tap.in_pieces, greeting = False, await link.receive_one()
                 name, welcome = handshake.admit(greeting, self._keys)
@@ -271,6 +323,8 @@ class InboundPeer(Peer):
                 with contextlib.suppress(ManagerError):
                     await link.send([REFUSAL])
                 cause = str(error) or f"no whole answer to HELLO within {self.timeout:g} s"
+                if self._answers_old_hello(greeting):
+                    cause = "it answers the HELLO of an earlier connection; is its buffer cleared?"
                 sent = encode_frame(hello)
                 await self._arrive.send(
                     BreachError(Check.INBOUND_REGISTERS, cause, sent, tap.received)

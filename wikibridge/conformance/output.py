@@ -25,7 +25,7 @@ def summary(report: Report) -> str:
 
 
 def text_lines(report: Report) -> Iterator[str]:
-    """A line for each check, and then the failures in full, the gravest last."""
+    """A line for each check, and then the failures in full, the likeliest cause last."""
     width = max(len(result.name) for result in report.checks)
     for result in report.checks:
         # After a grave failure, most checks have the same reason; it would bury the cause.
@@ -33,7 +33,7 @@ def text_lines(report: Report) -> Iterator[str]:
             text = result.reason or result.rule
             yield f"{verdict(result):4}  {result.level:6}  {result.name:{width}}  {text}"
     for level in (SHOULD, MUST):
-        for result in report.checks:
+        for result in sorted(report.checks, key=lambda one: one.name == report.first_failure):
             if result.status == "failed" and result.level == level:
                 yield ""
                 yield f"{verdict(result)} {result.name} ({level}; {result.source}): {result.rule}"

@@ -37,7 +37,7 @@ async def probe(peer: Peer, findings: Findings, *, slurm: bool) -> None:
     culprit = None
     for check, attempt in _probes(peer, findings, slurm):
         if peer.lost:
-            findings.skip(_GONE, check)
+            findings.leave_untried(_GONE, check)
             continue
         try:
             await attempt()
@@ -45,7 +45,7 @@ async def probe(peer: Peer, findings: Findings, *, slurm: bool) -> None:
             culprit = check
         except BreachError as breach:
             if breach.check is Check.CONNECTION_OPENS and check is not Check.ERROR_ABANDONED:
-                findings.skip(_GONE, check)  # The probe before did this.
+                findings.leave_untried(_GONE, check)  # The probe before did this.
             else:
                 findings.fail(check, str(breach), breach.sent, breach.received)
                 culprit = check
@@ -66,24 +66,31 @@ def bad_headers(body: bytes) -> list[bytes]:
 
 
 def _probes(peer: Peer, findings: Findings, slurm: bool) -> Iterator[_Probe]:
-    yield Check.FRAME_PIECES, partial(_in_pieces, peer)
+    yield Check.FRAME_PIECES, partial(_in_pieces, peer, ALL_NODES)
     yield Check.ERROR_UNKNOWN_COMMAND, partial(_unknown_command, peer, findings, UNKNOWN_COMMAND)
     yield Check.ERROR_MALFORMED, partial(_malformed, peer, MALFORMED_QUERY)
     if isinstance(peer, ClassicPeer) and peer.key is not None:
-        yield from _of_envelopes(peer, peer.key)
+        yield from _of_envelopes(peer, peer.key, findings)
     if slurm:
         risky = Check.FRAME_ANY, Check.FRAME_BAD_HEADER, Check.ERROR_ABANDONED
         findings.skip("that could hang or crash slurmctld", *risky)
         return
     yield Check.FRAME_ANY, partial(_answered, peer.ask, _FOREIGN)
-    yield Check.FRAME_PIECES, partial(_answered, peer.ask_in_pieces, _FOREIGN)
+    if not findings.has_failed(Check.FRAME_ANY):
+        yield Check.FRAME_PIECES, partial(_in_pieces, peer, _FOREIGN)
     for command in (b"CMD=GETJOBSX ARG=0:ALL", b"CMD=NOSUCHCOMMAND ARG=0 TS=1 DT=" + ALL_NODES):
         yield Check.ERROR_UNKNOWN_COMMAND, partial(_unknown_command, peer, findings, command)
     for query in (b"CMD=GETNODES ARG=never:ALL", b"nonsense"):
         yield Check.ERROR_MALFORMED, partial(_malformed, peer, query)
     for query in (b"CMD=GETJOBS", b"CMD=GETNODES ARG="):  # A manager may list all for these.
         yield Check.ERROR_MALFORMED, partial(_answered, peer.ask, query)
-    yield Check.FRAME_ANY, partial(_answered, peer.ask, _LONG)
+    # That many bytes come in pieces too.
+    if findings.has_failed(Check.FRAME_PIECES):
+        findings.leave_untried("it cannot read a request that comes in pieces", Check.FRAME_ANY)
+    else:
+        yield Check.FRAME_ANY, partial(_answered, peer.ask, _LONG)
+        if isinstance(peer, ClassicPeer):
+            yield Check.FRAME_ANY, partial(_side_by_side, peer)
     if isinstance(peer, InboundPeer):
         yield Check.FRAME_ANY, partial(_burst, peer, findings)
     if isinstance(peer, ClassicPeer):
@@ -92,7 +99,7 @@ def _probes(peer: Peer, findings: Findings, slurm: bool) -> Iterator[_Probe]:
         yield Check.ERROR_ABANDONED, partial(_abandon, peer)
 
 
-def _of_envelopes(peer: ClassicPeer, key: int) -> Iterator[_Probe]:
+def _of_envelopes(peer: ClassicPeer, key: int, findings: Findings) -> Iterator[_Probe]:
     def signed(skew: int = 0, user: str = "root", key: int = key) -> bytes:
         return seal(ALL_NODES, key, int(peer.clock()) + skew, user)
 
@@ -102,10 +109,13 @@ def _of_envelopes(peer: ClassicPeer, key: int) -> Iterator[_Probe]:
     def refused(check: Check, fault: str, body: bytes) -> _Probe:
         return check, partial(_badly_signed, peer, body, check, fault)
 
-    yield accepted("that ends with a NUL", signed() + b"\0")
-    yield accepted("from another user", signed(user="Batch-admin.2"))
-    for skew in (-_FRESH_SECONDS, _FRESH_SECONDS):
-        yield accepted(f"stamped {skew:+} s", signed(skew))
+    if findings.has_failed(Check.SIGNATURE_CLOCK):
+        findings.skip("its time stamps may not show its clock", Check.SIGNATURE_ACCEPTS)
+    else:
+        yield accepted("that ends with a NUL", signed() + b"\0")
+        yield accepted("from another user", signed(user="Batch-admin.2"))
+        for skew in (-_FRESH_SECONDS, _FRESH_SECONDS):
+            yield accepted(f"stamped {skew:+} s", signed(skew))
     for skew in (-_DAY, _DAY, -STALE_SECONDS, STALE_SECONDS):
         yield refused(Check.SIGNATURE_EXPIRES, f"stamped {skew:+} s", signed(skew))
     check, good = Check.SIGNATURE_VERIFIED, signed()
@@ -117,8 +127,36 @@ def _of_envelopes(peer: ClassicPeer, key: int) -> Iterator[_Probe]:
     yield refused(check, "that was changed after signing", good.replace(b"ARG=0", b"ARG=1"))
 
 
-async def _in_pieces(peer: Peer) -> None:
-    data_of(await peer.ask_in_pieces(ALL_NODES))
+async def _in_pieces(peer: Peer, query: bytes) -> None:
+    """The query has been answered whole, so the pieces are to blame, whatever the reply says."""
+    try:
+        if query == ALL_NODES:
+            data_of(await peer.ask_in_pieces(query))
+        else:
+            await _answered(peer.ask_in_pieces, query)
+    except BreachError as breach:
+        message = "it answers a request that comes whole, and not the same one in pieces"
+        if breach.check.group == "connection":
+            message += f": {breach}"
+        raise BreachError(breach.check, message, breach.sent, breach.received) from None
+
+
+async def _side_by_side(peer: ClassicPeer) -> None:
+    """Two connections whose pieces alternate. A manager may serve one after the other."""
+    breaches: list[BreachError] = []
+
+    async def ask() -> None:
+        try:
+            data_of(await peer.ask_in_pieces(ALL_NODES))
+        except BreachError as breach:
+            breaches.append(breach)
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(ask)
+        nursery.start_soon(ask)
+    for breach in breaches:
+        message = f"with two connections open at once, {breach}"
+        raise BreachError(Check.FRAME_ANY, message, breach.sent, breach.received)
 
 
 async def _answered(ask: Callable[[bytes], Awaitable[Answer]], payload: bytes) -> None:

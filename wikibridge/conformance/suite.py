@@ -15,7 +15,7 @@ from wikibridge.conformance.behaviour.sender import Sender
 from wikibridge.conformance.behaviour.views import Views
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.classic import ClassicPeer
-from wikibridge.conformance.cluster import Poll, check_cluster
+from wikibridge.conformance.cluster import ALL_NODES, Poll, check_cluster
 from wikibridge.conformance.findings import BreachError, Findings, Report
 from wikibridge.conformance.hazards import recognised
 from wikibridge.conformance.inbound import InboundPeer
@@ -25,7 +25,6 @@ from wikibridge.conformance.peer import Answer, Peer
 from wikibridge.conformance.probes import probe
 from wikibridge.conformance.redials import check_redials
 from wikibridge.model import JobState
-from wikibridge.net.acceptor import Acceptor
 from wikibridge.net.addresses import is_loopback
 from wikibridge.protocol.codec import decode_from_manager, encode
 from wikibridge.protocol.dialects import STANDARD
@@ -51,8 +50,6 @@ _OF_PROBES = (
     *(Check.INBOUND_RETURNS, Check.LIFE_OPTIONAL, Check.LIFE_SPELLING),
     *(Check.VIEW_AGREE, Check.VIEW_DETAILS, Check.VIEW_CHANGES, Check.VIEW_UPDATE_TIME),
 )
-_WATCHES_IN_ALL = 13
-"""After so many, an inbound manager is cut off no more: 52 s by default."""
 
 
 async def check_classic(
@@ -90,22 +87,22 @@ async def check_inbound(
     findings = Findings()
     findings.omit(*_group("signature"), Check.FRAME_ALONE, Check.FRAME_SIZE)
     findings.omit(Check.FRAME_CLOSES, Check.ERROR_ABANDONED)
-    acceptor = Acceptor.on_port(host, port)
-    listening(acceptor.port)
-    peer = InboundPeer(acceptor, key, name, tls, options.timeout)
+    peer = InboundPeer(host, port, key, name, tls, options.timeout)
+    listening(peer.port)
     run = Run(peer, options, findings)
     async with trio.open_nursery() as nursery:
         try:
             await peer.open(nursery, wait, findings)
-            deadline = trio.current_time() + _WATCHES_IN_ALL * options.watch
             polled = await run.check()
-            late = any(map(findings.has_failed, (Check.INBOUND_RETURNS, Check.INBOUND_REDIALS)))
-            if polled and options.probes and not late:
-                await check_redials(peer, findings, run.check_memory, deadline)
+            if polled and options.probes and not findings.has_failed(Check.INBOUND_RETURNS):
+                await check_redials(peer, findings, run.check_memory)
             findings.skip(
                 "it did not dial again in time", Check.INBOUND_VERIFIES, Check.INBOUND_NONCE
             )
             run.check_pushes(peer.pushes)
+            if peer.drops_pushes:
+                reason = "it pushed more than conform reads"
+                findings.leave_untried(reason, Check.INBOUND_PUSHES, Check.VIEW_PUSHES)
         except BreachError as breach:
             findings.note(breach)
         nursery.cancel_scope.cancel()
@@ -137,6 +134,10 @@ class Run:
         for character, check in ESCAPES.items():
             findings.skip(f"no value has a {character}: put one in a job's name", check)
         check_cluster(first, second, findings)
+        for name in options.nodes:
+            if name not in first.node_listing and name not in second.node_listing:
+                message = f"node {name} is named by --node, and is not in a full listing"
+                findings.fail(Check.VIEW_COMPLETE, message, ALL_NODES)
         if isinstance(self._peer, InboundPeer):
             with findings.trying(Check.INBOUND_ORDER):
                 await self._check_order(self._peer, second)
@@ -153,10 +154,12 @@ class Run:
                 await self._drive(views, history)
         except BreachError as breach:
             findings.note(breach)
+            findings.leave_untried(f"{breach.check.label} ended the run", *_group("life", "view"))
         if self._peer.lost:
             reason = "the manager had stopped answering; --polls-only asks less of it"
             reason = "it did not dial again" if self._was_cut_off() else reason
-            findings.skip(reason, *_group("life", "query", "view", "error", "inbound"))
+            findings.skip(reason, *_group("error", "inbound"))
+            findings.leave_untried(reason, *_group("life", "query", "view"))
         findings.skip("it pushed nothing while it was driven", Check.VIEW_PUSHES)
         findings.skip("it does not push what commands do", Check.VIEW_ALL_PUSHED)
         # A manager that has not come back from a cut has not died of a request.
@@ -236,6 +239,7 @@ class Run:
             for each, listing in zip(views, poll.listings, strict=True):
                 if not self._feared.slurm:
                     await each.ask_by_odd_ids(listing)
+                    await each.ask_for_neighbours(listing)
         except BreachError as breach:
             if breach.check.group != "connection":
                 raise

@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     if report.conforms:
         return 0
     sys.stdout.flush()
-    first = next(result for result in report.checks if result.name == report.failed()[0])
+    first = next(result for result in report.checks if result.name == report.first_failure)
     raise WikibridgeError(f"{first.name} failed: {first.examples[0].message}")
 
 

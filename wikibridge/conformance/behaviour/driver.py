@@ -1,6 +1,7 @@
 """Takes the jobs that the caller named along their routes. It sends commands for no others."""
 
 import contextlib
+import re
 from collections import deque
 from collections.abc import Sequence
 
@@ -35,6 +36,7 @@ TICK = 1.05
 _SLOW = 3
 """Seconds after which other jobs no longer wait for a move to show."""
 _COMPARING_SHARE = 0.15
+_FINISHED = re.compile(rb"[:;]STATE=(?:Completed|Removed|Cancelled);")
 _FIRST_PAUSE, _PAUSE_FOR_A_MOVE, _LONGEST_PAUSE = 0.02, 0.15, 0.5
 
 
@@ -52,6 +54,7 @@ class Driver:
         self._mover = Mover(sender, options)
         self._began = self._next_comparison = trio.current_time()
         self._watched: set[tuple[JobState, Move]] = set()
+        self._compared: set[JobState] = set()
         self._cut_due = self._peer.can_push and options.probes
         self._retired: set[str] = set()
         self._cancelled: set[str] = set()
@@ -64,6 +67,8 @@ class Driver:
                 await self._drive()
             except BreachError as breach:
                 self._sender.blame_last_step(breach)
+                unfinished = (one for one in Check if one.group in ("life", "view"))
+                self._findings.leave_untried("a failed poll ended the run", *unfinished)
             interrupted = False
         finally:
             with trio.CancelScope(shield=True):
@@ -71,6 +76,10 @@ class Driver:
         self._observer.conclude()
         reason = "no suspended job had its processors taken: name jobs that together fill a node"
         self._findings.skip(reason, Check.LIFE_UNFIT_RESUME)
+        reason = "no node was too full for a job: name jobs that together overfill one"
+        self._findings.skip(reason, Check.LIFE_FULL_NODE)
+        reason = "it needs a node that is out of service: drain one, and allow it in any --node"
+        self._findings.skip(reason, Check.LIFE_UNUSABLE_NODE)
         if self._spare and self._spare.last_placement:
             self._findings.skip(
                 "its job was started, which should have been refused", *SPARE.checks
@@ -91,6 +100,9 @@ class Driver:
                 self._options.warn(shown_text(f"these jobs may still need cancelling: {left}"))
 
     def _remains(self, subject: Subject) -> bool:
+        entry = self._observer.poll.job_listing.get(subject.job.id)
+        if entry and not entry.value and _FINISHED.search(entry.raw):
+            return False  # Another of its fields cannot be read.
         job = self._observer.poll.jobs.get(subject.job.id, subject.job)
         return not (job.state.finished or job.id in self._cancelled)
 
@@ -194,7 +206,9 @@ class Driver:
             else:
                 subject.lost = True  # It is then cancelled, and keeps no others from its nodes.
             if subject.route is CUT_SHORT and job.state is JobState.REMOVED:
-                self._findings.ran(Check.LIFE_TIMERS)
+                if trio.current_time() >= subject.changed_at + SHORT_SECONDS:
+                    self._findings.ran(Check.LIFE_TIMERS)
+                self._findings.skip("--watch is too short to outlast the job", Check.LIFE_TIMERS)
             return True
         if not self._observer.nodes.settled:
             return True  # A trial may have done that, which the next move would hide.
@@ -290,8 +304,11 @@ class Driver:
     async def _close_account(self, job: str, *, thorough: bool = True) -> None:
         """Compare every view now that the last move has had time, and count changes afresh."""
         earlier = self._observer.poll
-        # A slow manager gets the many queries of that only now and then.
-        if not job or (thorough and trio.current_time() >= self._next_comparison):
+        # A slow manager gets the many queries of that once for each state, and then now and then.
+        states = {subject.job.state for subject in self._subjects}
+        due = not states <= self._compared or trio.current_time() >= self._next_comparison
+        if not job or (thorough and due):
+            self._compared |= states
             began = trio.current_time()
             await self._observer.compare_views(job, thorough=True)
             self._next_comparison = began + (trio.current_time() - began) / _COMPARING_SHARE

@@ -9,7 +9,7 @@ import trio
 from msgspec.structs import replace
 
 from wikibridge.conformance.behaviour.differences import difference
-from wikibridge.conformance.behaviour.effects import Change, departures, own_ending
+from wikibridge.conformance.behaviour.effects import CLOCK_SLACK, Change, departures, own_ending
 from wikibridge.conformance.behaviour.history import History, Step
 from wikibridge.conformance.behaviour.moves import CUT_SHORT, FAILING, STARTED, Move, Route
 from wikibridge.conformance.checks import MUST, Check
@@ -129,6 +129,8 @@ class JobJudge:
             pass  # The command came just as the job ended.
         elif _shows(move, before, job):
             self._findings.ran(check, *_EVERY_MOVE)
+            if job.wclimit != subject.job.wclimit and move.modifies:
+                self._findings.ran(Check.LIFE_MODIFY)
             known = self._tells_time or bool(entry.updated)
             change = Change(before, job, move, pending.earliest, max(now, entry.updated), known)
             problems = (
@@ -145,7 +147,9 @@ class JobJudge:
         elif move.modifies:
             how = difference(job, replace(job, wclimit=before.wclimit, account=before.account))
             message = f"has {how or f'STATE={job.state}'}, {waited:.0f} s later"
-            self._fail(subject, check, message, entry)
+            # The scheduler cancels a job at its WCLIMIT. A manager need not list that field.
+            misleads = job.wclimit != before.wclimit and b"WCLIMIT=" in entry.raw
+            self._fail(subject, Check.LIFE_MODIFY if misleads else check, message, entry)
         else:
             if not (pending.mistaken and job.state.finished):
                 message = f"is {job.state}, not {move.after}, {waited:.0f} s later"
@@ -201,6 +205,8 @@ class JobJudge:
         self, subject: Subject, entry: ListedRecord, job: Job, now: int, blame: Blame | None
     ) -> None:
         before = subject.job
+        if _start_settles(subject, job) and not (blame and blame.step.job == job.id):
+            before = subject.job = replace(before, start_time=job.start_time)
         if job.state is before.state:
             trusted = job is not before and not (subject.last_move and subject.last_move.mistaken)
             problems = [*departures(Change(before, job), slurm=self._slurm)] if trusted else []
@@ -261,6 +267,14 @@ def _of_counters(
     if b";ATTEMPTS=" in entry.raw:
         if job.attempts != subject.job.attempts + (move.move is Move.REQUEUE):
             yield Check.LIFE_RECORD, f"has ATTEMPTS={job.attempts}, and had {subject.job.attempts}"
+
+
+def _start_settles(subject: Subject, job: Job) -> bool:
+    """A manager may list a start that is sure to happen, and then the time at which it did."""
+    last = subject.last_move
+    if not (last and last.move is Move.START and job.start_time != subject.job.start_time):
+        return False
+    return abs(job.start_time - last.earliest) <= CLOCK_SLACK
 
 
 def _shows(move: Move, due: Job, job: Job) -> bool:

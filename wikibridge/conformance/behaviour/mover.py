@@ -57,7 +57,8 @@ class Mover:
 
     def skip(self, subject: Subject, move: Move, reason: str) -> None:
         later = (Check.LIFE_RESUME, Check.LIFE_CANCEL_SUSPENDED, Check.LIFE_UNFIT_RESUME)
-        checks = subject.route.checks if subject.route.short else (move.check,)
+        checks: tuple[Check, ...] = subject.route.checks if subject.route.short else (move.check,)
+        checks += (Check.LIFE_MODIFY,) * move.modifies
         self._findings.skip(reason, *checks, *later * (move is Move.SUSPEND))
 
     async def _send(

@@ -12,7 +12,8 @@ from wikibridge.protocol.messages import Modify, Request
 WAITING = (JobState.IDLE, JobState.HOLD)
 STARTED = (JobState.RUNNING, JobState.SUSPENDED)
 ACCOUNT = "conform"
-_ODD_ACCOUNT = "conform; test #1"
+_ODD_ACCOUNT = 'conform; "t\u00e9st" #1: a\\b'
+"""It needs quotes and escapes in a command, and each of the escapes in a record."""
 
 
 class Move(Enum):
@@ -100,7 +101,8 @@ WITNESS = Route((Move.START, *_PAUSE, Move.EXTEND, *_PAUSE, Move.CANCEL), ())
 """Its job is on two nodes if it can be. The others run beside it, and must leave it unharmed."""
 SPARE = Route((Move.MODIFY, Move.REBANK, Move.CANCEL), (Check.LIFE_CANCEL_IDLE,))
 """Its job waits for all others, and repeats by a shorter way a move at which one has failed."""
-TRUSTING = Route((Move.START, Move.EXPIRE), (Check.LIFE_CANCEL_WALLCLOCK, Check.LIFE_UNFIT_START))
+UNFIT_STARTS = Check.LIFE_UNFIT_START, Check.LIFE_FULL_NODE, Check.LIFE_UNUSABLE_NODE
+TRUSTING = Route((Move.START, Move.EXPIRE), (Check.LIFE_CANCEL_WALLCLOCK, *UNFIT_STARTS))
 """Its job first gets the starts that a manager which trusts its scheduler would carry out."""
 RERUN = Route(
     (

@@ -7,7 +7,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from wikibridge.conformance.behaviour.jobs import Blame, Subject
-from wikibridge.conformance.behaviour.moves import ACCOUNT, SPARE, TRUSTING, WAITING, WITNESS, Move
+from wikibridge.conformance.behaviour.moves import (
+    ACCOUNT,
+    SPARE,
+    TRUSTING,
+    UNFIT_STARTS,
+    WAITING,
+    WITNESS,
+    Move,
+)
 from wikibridge.conformance.behaviour.placement import allowed_nodes, place, shared_nodes
 from wikibridge.conformance.behaviour.sender import Sender
 from wikibridge.conformance.behaviour.views import unknown_id
@@ -80,7 +88,7 @@ class Trials:
             if not (revives or risky):
                 await self._try(subject, trial)
         if subject.route is TRUSTING and state is JobState.IDLE:
-            self._wary = not self._sender.history.findings.has_failed(Check.LIFE_UNFIT_START)
+            self._wary = not self._sender.history.findings.has_failed(*UNFIT_STARTS)
 
     async def crowd(self, spare: Subject) -> None:
         """Try the spare job on nodes that the others have filled, once for each kind of those."""
@@ -129,12 +137,11 @@ class Trials:
         if subject.route in (WITNESS, TRUSTING):
             yield from astray(job, tasks, NO_SUCH_NODE, Check.LIFE_BAD_TASK_LIST, "does not exist")
         if odd and subject.route is SPARE and subject.made:
-            options = ("BANK", f"{ACCOUNT}2"), ("TIMELIMIT", "soon")
-            yield Trial(
-                Modify(job.id, options), job.id, None, Check.LIFE_OPTIONAL, "that is no limit"
-            )
+            for limit in ("soon", "-5"):
+                modify = Modify(job.id, (("BANK", f"{ACCOUNT}2"), ("TIMELIMIT", limit)))
+                yield Trial(modify, job.id, None, Check.LIFE_OPTIONAL, f"{limit} is no limit")
         if subject.route is TRUSTING or (self._wary and not subject.route.short):
-            reason = "the job has one task, and no node is full or out of service"
+            reason = "it needs a job of several tasks, or a node with room for one more"
             self._sender.history.findings.skip(reason, Check.LIFE_UNFIT_START)
             yield from unfit(job, tasks, poll, self._options)
         if subject.route is TRUSTING:
@@ -217,6 +224,9 @@ def near_misses(job: Job, good: Placement, poll: Poll) -> Iterator[Trial]:
         yield Trial(
             Start(name, good), name, Move.START, Check.LIFE_UNKNOWN_JOB, f"there is no job {name}"
         )
+    if (name := f"{job.id} x") not in poll.job_listing:
+        fault = "the escaped space is a part of the id"
+        yield Trial(Start(name, good), name, Move.START, Check.LIFE_SPELLING, fault)
     if (name := f"{good[-1].node}x") not in poll.node_listing:
         tasks = (*good[:-1], replace(good[-1], node=name))
         yield _start(job, tasks, Check.LIFE_BAD_TASK_LIST, f"node {name} does not exist")
@@ -266,7 +276,7 @@ def unfit(job: Job, good: Placement, poll: Poll, options: Options) -> Iterator[T
         longer = (Share(node.name, job.tasks + 1),)
         yield _start(job, longer, check, f"the job has {job.tasks} tasks, not one more")
     for node in {node.state: node for node in nodes if not node.state.usable}.values():
-        yield from astray(job, good, node.name, check, f"is {node.state}")
+        yield from astray(job, good, node.name, Check.LIFE_UNUSABLE_NODE, f"is {node.state}")
     for trials in crowding(job, good, poll, options).values():
         yield from trials
 
@@ -283,7 +293,7 @@ def crowding(
         free = _free(node, poll)
         if node.state.usable and node.name not in shared and free < job.procs:
             kinds[node.procs < job.procs, free < each] = node.name, free
-    check = Check.LIFE_UNFIT_START
+    check = Check.LIFE_FULL_NODE
     return {
         kind: [
             *islice(

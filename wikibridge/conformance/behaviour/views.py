@@ -9,6 +9,7 @@ import trio
 
 from wikibridge.conformance.behaviour.differences import details, difference, is_present
 from wikibridge.conformance.behaviour.history import History
+from wikibridge.conformance.behaviour.neighbours import neighbours
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.findings import BreachError
 from wikibridge.conformance.listings import ListedRecord, Listing, ListingChecker, data_of
@@ -95,16 +96,33 @@ class Views:
                 self._judge_details(query, answer, records, steady, last)
         self._judge_update_times(steady)
         if thorough and not (self._of_jobs or self._no_ids or self._slurm):
-            await self._ask_for_unlisted({n for *_, records in answers for n in records} - listed)
+            unlisted = {name for *_, records in answers for name in records} - listed
+            await self._ask_for_unlisted(tuple(sorted(unlisted)[:_IDS_AT_ONCE]))
 
-    async def _ask_for_unlisted(self, names: set[str]) -> None:
+    async def ask_for_neighbours(self, listing: Listing) -> None:
+        """Look for records that only a query by id shows."""
+        if self._takes_ids:
+            await self._ask_for_unlisted(neighbours(listing))
+
+    async def _ask_for_unlisted(self, names: tuple[str, ...]) -> None:
         """A node that has gone may leave a last record in queries by time, but not in one by id."""
-        for name in sorted(names)[:_IDS_AT_ONCE]:
-            with self._blaming(self._by_id):
-                answer = await self._peer.ask(encode(GetNodes(1, (name,))))
-                if answer.reply.ok and name in self._records(answer):
-                    if name not in self._records(await self._peer.ask(encode(GetNodes()))):
-                        self._fail(Check.VIEW_COMPLETE, name, "is not in a full listing", answer)
+        if not names or self._peer.lost:
+            return
+        with self._blaming(self._by_id):
+            answer = await self._peer.ask(encode(self._query(0, names)))
+            records = self._records(answer) if answer.reply.ok else {}
+            found = [
+                name
+                for name in names
+                if name in records
+                if not self._of_jobs or is_present(self.read(records[name], None))
+            ]
+            if found:  # It may be new since the last full listing.
+                listed = self._records(await self._peer.ask(encode(self._query())))
+                for name in (name for name in found if name not in listed):
+                    text = "is listed by id, and is not in a full listing"
+                    shown = answer._replace(received=records[name])
+                    self._fail(Check.VIEW_COMPLETE, name, text, shown)
 
     async def ask_for_unknown_job(self, listing: Listing) -> None:
         with self._blaming(Check.QUERY_UNKNOWN_JOB):

@@ -37,14 +37,21 @@ _REQUESTS = (
     b"CMD=CANCELJOB ARG={job} TYPE=ADMIN",
     b"CMD=CANCELJOB ARG={job} TYPE=WALLCLOCK",
 )
-VALUES = (
-    *(b"", b"x", b"0", b"-1", b"1.5", b"1e999", b"NaN", b"0x10", b"2147483648", b"4294967296"),
-    *(b"18446744073709551616", b"\\", b"x\\", b"\\\\", b'"', b"'", b"#", b";", b":", b"=", b","),
-    *(b"\\#", b"x;STATE=Idle;#x:", b" ", b"\t", b"\n", b"\r\n", b"\0", b"%", b"%zz", b"%s%s%n"),
-    *(b"{}", b"(", b"*", b"[", b"]", b"n[]", b"n[2-1]", b"n[1-", b"n[[1]]", b"n*0", b"n*-1"),
-    *(b"n[1-999999999]", b"n*999999999", b"__proto__", b"constructor", b"null", b"../x"),
-    *(b"\xff", b"\xc3", b"\xed\xa0\x80", *(text.encode() for text in "é😀²٣\ufeff")),
+_REQUIRED = b"CMD=GETNODES", b"CMD=GETJOBS", b"CMD=STARTJOB", b"CMD=CANCELJOB"
+_KINDS_OF_VALUES = (
+    (b"",),
+    (b"-1",),
+    (b"x", b"0", b"1.5", b"1e999", b"NaN", b"0x10"),
+    (b"18446744073709551616", b"2147483648", b"4294967296"),
+    (b"\\", b"x\\", b"\\\\", b'"', b"'", b"\\#"),
+    (b":", b"#", b";", b"=", b",", b"x;STATE=Idle;#x:", b" ", b"\t", b"\n", b"\r\n", b"\0"),
+    (b"%s%s%n", b"%", b"%zz", b"{}", b"(", b"*", b"[", b"]"),
+    (b"n[1-999999999]", b"n*999999999", b"n[]", b"n[2-1]", b"n[1-", b"n[[1]]", b"n*0", b"n*-1"),
+    (b"__proto__", b"constructor", b"null", b"../x"),
+    (b"\xff", b"\xc3", b"\xed\xa0\x80", *(text.encode() for text in "é😀²٣\ufeff")),
 )
+"""The first of each kind is the likeliest to do harm."""
+VALUES = tuple(itertools.chain(*_KINDS_OF_VALUES))
 _FILLERS = b"A", b"9", b"x:", b"\\", b"[", b" "
 _LENGTHS = 70, 300, 1100, 5000, 70_000
 _TOKEN = re.compile(rb"[\w.-]+|.", re.DOTALL)
@@ -96,9 +103,17 @@ def one_fault_each(random: Random, jobs: Sequence[bytes], node: bytes) -> list[I
     """
     good = requests(UNKNOWN_JOB, node)
     named = [r for job in jobs for r in requests(job, node) if r not in good]
-    groups = [group for request in good for group in single_faults(request)]
-    groups += [group for r in named if b"CANCELJOB" not in r for group in single_faults(r)]
-    random.shuffle(groups)
+    named = [request for request in named if b"CANCELJOB" not in request]
+    # Each form meets one fault of each kind before any meets a second, as time may run out.
+    # The commands that every manager has go first, and each further job waits a turn more.
+    delays = dict.fromkeys(good, 0) | {r: at // len(good) for at, r in enumerate(named)}
+    turns = [
+        (rank + delay, not request.startswith(_REQUIRED), random.random(), group)
+        for request, delay in delays.items()
+        for kind in _kinds_of_faults(request)
+        for rank, group in enumerate(kind)
+    ]
+    groups = (group for *_, group in sorted(turns))
     return [*map(Input, dict.fromkeys(itertools.chain(good, *groups)))]
 
 
@@ -114,20 +129,31 @@ def mixtures(random: Random, jobs: Sequence[bytes], nodes: Sequence[bytes]) -> I
 
 def single_faults(request: bytes) -> Iterator[list[bytes]]:
     """The request with one thing wrong, in groups. A group grows, and must be sent in order."""
+    return itertools.chain.from_iterable(_kinds_of_faults(request))
+
+
+def _kinds_of_faults(request: bytes) -> Iterator[list[list[bytes]]]:
+    """The groups of each kind. Each value in the request has kinds of its own."""
     tokens = _TOKEN.findall(request)
-    for at, token in enumerate(tokens):
+    cut, dropped, doubled, recased = [], [], [], []
+    for at, token in reversed([*enumerate(tokens)]):
         before, after = b"".join(tokens[:at]), b"".join(tokens[at + 1 :])
-        for spoilt in (before, before + after, before + token * 2 + after):
-            yield [spoilt]
+        cut.append([before])
+        dropped.append([before + after])
+        doubled.append([before + token * 2 + after])
         if token == b" ":  # A whole option is left out, or given twice.
             option, space, rest = after.partition(b" ")
-            yield [before + space + rest, request + b" " + option]
+            yield [[before + space + rest], [request + b" " + option]]
         elif token[:1].isalnum() and after[:1] != b"=":
             if at > 2 or request == _REQUESTS[0]:
-                yield from ([before + value + after] for value in VALUES)
-                for filler in _FILLERS:
-                    yield [before + filler * (size // len(filler)) + after for size in _LENGTHS]
-            yield [before + token.swapcase() + after]
+                for values in _KINDS_OF_VALUES:
+                    yield [[before + value + after] for value in values]
+                yield [
+                    [before + filler * (size // len(filler)) + after for size in _LENGTHS]
+                    for filler in _FILLERS
+                ]
+            recased.append([before + token.swapcase() + after])
+    yield from (cut, dropped, doubled, recased)
 
 
 def _mutate(tokens: list[bytes], random: Random, other: bytes) -> None:

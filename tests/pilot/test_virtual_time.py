@@ -14,6 +14,7 @@ from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.local.orders import Ended, Launch
 from wikibridge.adapters.pilot import fleet, messages
 from wikibridge.adapters.pilot.adapter import RERUN_DELAY
+from wikibridge.adapters.pilot.provisioner import LAST_RESULTS_DELAY
 from wikibridge.adapters.pilot.sites import Site
 from wikibridge.adapters.pilot.sizing import Need
 from wikibridge.adapters.pilot.worker import WorkerSession
@@ -376,7 +377,7 @@ async def test_a_job_that_loses_its_worker_around_a_step_runs_again_after_the_us
         await trio.sleep(10)
         wall[0] += step * (order == "step first")
         world.lose_worker()
-        await trio.sleep(0.1)
+        await trio.sleep(LAST_RESULTS_DELAY + 0.1)
         wall[0] += step * (order == "loss first")
         await pool.poll()
         [job] = pool.tracker.jobs.values()

@@ -68,6 +68,18 @@ def test_a_job_whose_worker_dies_runs_again(tmp_path, how):
     assert not list(tmp_path.glob("queue-pool/*/*"))
 
 
+def test_jobs_that_ended_before_their_worker_was_killed_do_not_run_again(tmp_path):
+    with PoolDaemon(tmp_path, HERE) as daemon:
+        submitter = daemon.submit(f"{UNTIL_TOLD}; exit 7")
+        first, [worker] = first_pid(tmp_path), workers(tmp_path)
+        os.kill(worker, signal.SIGSTOP)
+        (tmp_path / "end.1").touch()
+        eventually(lambda: not process_state(first))
+        os.kill(worker, signal.SIGKILL)
+        assert b"exit code 7" in submitter.communicate(timeout=120)[1]
+    assert len(lines(tmp_path / "pid.1")) == 1
+
+
 def test_a_worker_without_a_daemon_leaves_and_its_results_are_not_lost(tmp_path):
     with PoolDaemon(tmp_path, f"{HERE} RECONNECTTIME=10") as daemon:
         daemon.command("submit", "--count=2", "--", "sh", "-c", UNTIL_TOLD, cwd=tmp_path)

@@ -135,4 +135,4 @@ class MachineAdapter(Pool):
         entry = self._worker.jobs[ended.job]
         self.vacate(self._worker, entry)
         self.conclude(entry, ended)
-        self.after_commit(partial(self._runner.forget, ended))
+        self.after_commit(partial(self._runner.forget, ended.job, ended.attempt))

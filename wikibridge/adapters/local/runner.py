@@ -105,9 +105,9 @@ class Runner:
     def record_path(self, job: str, attempt: int) -> str:
         return f"{self._folder}/{job}.{attempt}"
 
-    def forget(self, ended: Ended) -> None:
+    def forget(self, job: str, attempt: int) -> None:
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(self.record_path(ended.job, ended.attempt))
+            os.unlink(self.record_path(job, attempt))
 
     async def stop_all(self, grace: float) -> None:
         for run in self._runs.values():

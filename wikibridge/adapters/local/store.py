@@ -248,9 +248,9 @@ class Store:
         return started or bool(entry.fate) or entry.state is JobState.REMOVED
 
     def _put(self, batches: Iterable[Batch], entries: Iterable[QueuedJob]) -> None:
-        self._db.executemany(
-            "REPLACE INTO batches VALUES (?, ?)", ((b.first, msgpack.encode(b)) for b in batches)
-        )
+        for batch in batches:
+            row = batch.first, msgpack.encode(batch)
+            self._db.execute("REPLACE INTO batches VALUES (?, ?)", row)
         self._db.executemany(
             "REPLACE INTO entries VALUES (?, ?)", ((e.id, msgpack.encode(e)) for e in entries)
         )

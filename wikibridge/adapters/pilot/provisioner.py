@@ -17,6 +17,8 @@ from wikibridge.net.backoff import backoff
 
 FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 30
+LAST_RESULTS_DELAY = 1
+"""Seconds in which the results of a worker that was killed may yet reach its block's log."""
 STOP_PATIENCE = 12
 
 
@@ -105,9 +107,10 @@ class Provisioner:
             return
         alive = await gateway.alive(names)
         gone = [name for name in names if name not in alive]
-        for name in names:
-            if (block := site.blocks.get(name)) and block.out_of_touch:
-                self._read_log(block, await gateway.log_lines(name))
+        await self._read_logs(names)
+        if unsettled := [name for name in gone if name in site.blocks and site.blocks[name].load]:
+            await trio.sleep(LAST_RESULTS_DELAY)
+            await self._read_logs(unsettled)
         for name in gone:
             if (block := site.blocks.get(name)) and block.queued and not block.inherited:
                 words = await gateway.last_words(name) or "it printed nothing"
@@ -121,6 +124,11 @@ class Provisioner:
             self._block_files.remove(name)
         # A cancellation may have been lost, so one that has not worked yet is repeated.
         self._cancelled = set(uncancelled) & alive
+
+    async def _read_logs(self, names: list[str]) -> None:
+        for name in names:
+            if (block := self.site.blocks.get(name)) and block.out_of_touch:
+                self._read_log(block, await self._gateway.log_lines(name))
 
     def _fail(self, block: Block, problem: str, *, unreachable: bool = False) -> None:
         self.site.fail(problem, unreachable=unreachable)

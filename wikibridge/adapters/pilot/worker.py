@@ -23,7 +23,7 @@ from wikibridge.adapters.local.supervisor_link import bare_python
 from wikibridge.adapters.local.workers import visible_gpus
 from wikibridge.adapters.pilot import cleanup, messages
 from wikibridge.adapters.pilot.address import trusting
-from wikibridge.adapters.pilot.messages import Left, Ping, Ready, Run, Stored, Ticket, Unreported
+from wikibridge.adapters.pilot.messages import Ping, Ready, Run, Stored, Ticket, Unreported
 from wikibridge.adapters.wiki.agent.dial import dial
 from wikibridge.net.backoff import backoff
 from wikibridge.net.link import Link
@@ -45,7 +45,7 @@ async def work(ticket: Ticket, ticket_file: Path) -> str:
     tls = trusting(ticket.certificate) if ticket.certificate else None
     connect = partial(dial, ticket.host, ticket.port, name, ticket.key, tls=tls)
     with (
-        _folder_with_cleanup(messages.log_line(Left(name))) as (folder, start_lock),
+        _folder_with_cleanup(name) as (folder, start_lock),
         trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals,
     ):
         async with trio.open_nursery() as nursery:
@@ -68,6 +68,7 @@ class WorkerSession:
 
     It keeps each result until the pool has stored it. Whenever it cannot tell the pool, it also
     prints the result in the block's log, where the pool looks before it runs a job again.
+    Until one of these is done, the run's record stays for `cleanup` to print.
     """
 
     def __init__(
@@ -149,16 +150,22 @@ class WorkerSession:
         for payload in () if self._cause else payloads:
             match order := messages.decode(payload, messages.ToWorker):
                 case Launch():
-                    self._running.add((order.job, order.attempt))
+                    # A queue that was restored from a backup may repeat a run's name.
+                    self._forget(run := (order.job, order.attempt))
+                    self._running.add(run)
                     self._runner.obey(order)
                 case Signal():
                     self._runner.obey(order)
                 case Stored(runs):
                     for run in runs:
-                        self._results.pop(run, None)
-                    self._logged.difference_update(runs)
+                        self._forget(run)
                 case Ping():
                     await link.send([messages.ACKNOWLEDGED])
+
+    def _forget(self, run: Run) -> None:
+        if self._results.pop(run, None):
+            self._runner.forget(*run)
+            self._logged.discard(run)
 
     def _hang_up(self) -> None:
         self._link = None
@@ -170,9 +177,9 @@ class WorkerSession:
                 with contextlib.suppress(OSError):
                     os.write(1, f"\n{line}\n".encode())
                     self._logged.add(run)
+                    self._runner.forget(*run)
 
     def _on_end(self, ended: Ended) -> None:
-        self._runner.forget(ended)
         if ended.signalled:
             self._nursery.start_soon(self._report_if_staying, ended)
         else:
@@ -211,14 +218,14 @@ def _is_removed(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _folder_with_cleanup(last_line: str) -> Iterator[tuple[Path, int]]:
+def _folder_with_cleanup(worker: str) -> Iterator[tuple[Path, int]]:
     """A folder for the records of runs, whose jobs die with this process however it dies.
 
-    They are killed once every copy of the descriptor is closed, and then the line is printed.
+    They are killed once every copy of the descriptor is closed.
     """
     folder = tempfile.mkdtemp(prefix="wikibridge-worker-")
     with subprocess.Popen(
-        bare_python(cleanup, folder, last_line),
+        bare_python(cleanup, folder, worker, messages.LOG_MARK),
         stdin=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         cwd=folder,

@@ -1,6 +1,6 @@
 """Compares the CPU time of trivial tasks through `submit` with that of `xargs -P2`.
 
-Every process counts, from its start to its exit: the daemon, the client, workers, shells and tasks.
+Every process counts, from its start to its exit: the daemon, the client, workers and the tasks.
 The ways take turns, so that a busy machine weighs on all of them. From the repository:
 
     python -m benchmarks.sweep [--tasks 5000] [--rounds 3] [--beside OTHER/bin/wikibridge]
@@ -14,6 +14,7 @@ import os
 import resource
 import statistics
 import subprocess
+import sys
 import tempfile
 from collections import defaultdict
 from functools import partial
@@ -85,9 +86,10 @@ def main():
         if options.beside:
             ways[f"{name}, other"] = partial(through_queue, [options.beside], QUEUES[name])
     times = defaultdict(list)
-    for _ in range(options.rounds):
+    for turn in range(options.rounds):
         for name, way in ways.items():
             times[name].append(cpu_seconds(way, options.tasks))
+            print(f"run {turn + 1}, {name}: {times[name][-1]:.2f} s", file=sys.stderr)
     for name, seconds in times.items():
         median = statistics.median(seconds)
         print(

@@ -81,6 +81,8 @@ class ShowReservations(Query, frozen=True):
 
     name: Name = ""
     node: Name = ""
+    clashes: bool = False
+    """Name the running jobs that are in each one's way."""
 
 
 class ShowBackfill(Query, frozen=True):

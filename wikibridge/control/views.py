@@ -92,6 +92,8 @@ class JobDetail(JobRow, kw_only=True, omit_defaults=False, tag="unfinished", tag
     requests: list[RequestView]
     allocation: dict[str, int]
     """Tasks by node."""
+    reserved_nodes: list[str] = []
+    """Those that are kept for it while it waits."""
     eligible_for: int
     start_date: int
     holds: list[str]
@@ -237,6 +239,8 @@ class ReservationRow(Struct):
     hosts: tuple[str, ...] = ()
     """A standing reservation's HOSTLIST."""
     schedule: Schedule | None = None
+    clashes: list[str] = []
+    """If asked for: the jobs that it does not admit, but whose limits let them run into it."""
 
 
 class Reserved(Struct):
@@ -303,6 +307,8 @@ class Share(Struct):
     target: str
     windows: list[float | None]
     """Its percentage of each window's usage, the current one first."""
+    excess: float = 0
+    """How far it is over its target, as a part of the target. A floor cannot be exceeded."""
 
 
 class FairshareTable(Struct):

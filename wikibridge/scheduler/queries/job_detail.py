@@ -25,11 +25,14 @@ def job_detail(explainer: Explainer, record: JobRecord, verbose: bool) -> JobDet
     allocation: dict[str, int] = {}
     for share in record.run.stored.placement if record.run else ():
         allocation[share.node] = allocation.get(share.node, 0) + share.tasks
+    booking = explainer.dry_run.reserved.get(record)
+    reserved = sorted(booking.pieces) if booking else ()
     until, partitions = record.barred_since or cluster.now, record.profile.partitions
     return JobDetail(
         **asdict(row),
         requests=[request_view(request) for request in job.requests],
         allocation=allocation,
+        reserved_nodes=[cluster.table.nodes[node].name for node in reserved],
         eligible_for=max(0, until - cluster.queue.get(record, queue.SINCE)) if waits else 0,
         start_date=job.start_date,
         holds=sorted(overrides.holds),

@@ -6,6 +6,7 @@ from typing import get_args
 import numpy as np
 
 from wikibridge.config import Settings
+from wikibridge.config.parameters.credentials import FairshareTarget
 from wikibridge.control.requests import Credential
 from wikibridge.control.views import Component, FairshareTable, PriorityRow, Share
 from wikibridge.scheduler.cluster import Cluster
@@ -71,6 +72,14 @@ def target_of(settings: Settings, kind: Credential, name: str) -> str:
     return f"{target.percent:.2f}{'^' if target.absolute else _TARGET_MARKS[target.kind]}"
 
 
+def _excess(target: FairshareTarget | None, percent: float, everyones: float) -> float:
+    if not target or target.kind == "floor":
+        return 0
+    used = percent * everyones / 100 if target.absolute else percent
+    # Rounded as the shares are shown, so that one who is on target is not over it by a hair.
+    return max(round(used, 2) - target.percent, 0) / (target.percent or 1)
+
+
 def fairshare_table(dry_runs: DryRuns, now: int) -> FairshareTable:
     fairshare, settings = dry_runs.site.fairshare, dry_runs.site.settings
     fairshare.advance(now)
@@ -86,13 +95,14 @@ def fairshare_table(dry_runs: DryRuns, now: int) -> FairshareTable:
     for cluster in dry_runs.clusters.values():
         for profile in {record.context.profile for record in cluster.jobs.values()}:
             members.update(profile.members)
-    shares = []
+    shares, everyones = [], fairshare.usage().item(0)
     for kind in get_args(Credential):
         for name in sorted(name for of, name in members if of == kind):
             index = fairshare.keys.get(f"{kind}:{name}")
             percent = 0.0 if index is None or percents is None else percents.item(index)
             each = [100 * w[index] / w[0] if index and w and w[0] > 0 else None for w in windows]
-            shares.append(Share(kind, name, percent, target_of(settings, kind, name), each))
+            excess = _excess(settings.credentials.get(kind, name).fs_target, percent, everyones)
+            shares.append(Share(kind, name, percent, target_of(settings, kind, name), each, excess))
     totals = [window[0] if window else 0.0 for window in windows]
     return FairshareTable(own.policy, own.interval, own.depth, own.decay, totals, shares)
 

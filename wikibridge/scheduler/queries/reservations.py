@@ -33,13 +33,15 @@ def reservation_rows(
         for cluster in dry_runs.clusters.values()
     ]
     for cluster, bookings, reserved in plans:
-        jobs = (_job_row(cluster, record, booking) for record, booking in bookings)
+        jobs = ((_job_row(cluster, record, booking), None) for record, booking in bookings)
         for rows in (jobs, reserved):
-            for row in rows:
+            for row, window in rows:
                 named = not query.name or f"{row.id}.".startswith(f"{query.name}.")
                 named = named or bool(array and row.kind == "job" and array.includes(row.id))
                 if named and (not query.node or query.node in row.procs):
                     found = True
+                    if window and query.clashes:
+                        row.clashes = _clashes(cluster, window)
                     yield row
     if query.name and not found:
         raise SchedulerError(f"there is no reservation {query.name}")
@@ -59,6 +61,31 @@ def _bookings(
         *((e, e.run.booking) for e in running if e.run and e.run.booking),
         *reserved.items(),
     ]
+
+
+def _clashes(cluster: Cluster, window: ReservationWindow) -> list[str]:
+    """Where a window keeps only a share of a node, other jobs are welcome to the rest."""
+    planner, jobs = cluster.planner, set[str]()
+    for place, node in enumerate(window.nodes.tolist()):
+        strangers = [each for each in planner.occupants[node] if _intrudes(each, window)]
+        if strangers and (
+            not window.amounts
+            or any(
+                sum(each.pieces[node].get(resource, 0) for each in strangers)
+                > max(planner.capacity[resource, node] - kept[place], 0)
+                for resource, kept in window.amounts.items()
+            )
+        ):
+            jobs.update(each.label for each in strangers)
+    return sorted(jobs)
+
+
+def _intrudes(booking: Booking, window: ReservationWindow) -> bool:
+    if booking.end <= window.start:
+        return False
+    grant = booking.access.by_name.get(window.name)
+    inside = min(booking.end, window.end) - max(booking.start, window.start)
+    return inside > (grant.overlap if grant else 0)
 
 
 def _finite(time: int) -> int | None:
@@ -96,7 +123,7 @@ def _reserved_procs(cluster: Cluster, window: ReservationWindow) -> dict[str, in
     return dict(zip(names, procs.tolist(), strict=True))
 
 
-def _window_rows(cluster: Cluster) -> Iterator[ReservationRow]:
+def _window_rows(cluster: Cluster) -> Iterator[tuple[ReservationRow, ReservationWindow | None]]:
     periods: Counter[str] = Counter()
 
     def row(terms: Terms, start: int, end: int, procs: dict[str, int]) -> ReservationRow:
@@ -120,12 +147,11 @@ def _window_rows(cluster: Cluster) -> Iterator[ReservationRow]:
     standing = {each.name: each for each in calendar.standing}
     for window in cluster.planner.windows.all:
         if terms := calendar.terms.get(window.name):
-            yield row(
-                terms, window.start or cluster.now, window.end, _reserved_procs(cluster, window)
-            )
+            procs = _reserved_procs(cluster, window)
+            yield row(terms, window.start or cluster.now, window.end, procs), window
     for name, made in calendar.administrative.items():
         if not periods[name]:
-            yield row(calendar.terms[name], made.start, made.end, {})
+            yield row(calendar.terms[name], made.start, made.end, {}), None
 
 
 def _access(terms: Terms) -> list[str]:
@@ -140,7 +166,7 @@ def _access(terms: Terms) -> list[str]:
 
 def describe_new(cluster: Cluster, made: AdminReservation, jobs: list[str]) -> Reserved:
     """`jobs` are those that may still be running on its nodes when it begins."""
-    rows = list(_window_rows(cluster))
+    rows = [row for row, _ in _window_rows(cluster)]
     procs = next(row.procs for row in rows if row.id == made.name)
     others = [
         row.id

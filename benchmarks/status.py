@@ -8,11 +8,12 @@ import time
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from benchmarks.inbound import connected, crowded, time_one_start
 
-PANELS = ("overview", "timeline", "jobs?only=waiting", "nodes", "fairshare")
+PANELS = ("overview", "timeline", "jobs?only=waiting", "nodes", "reservations", "fairshare")
 REFRESH = 3
 WATCHED = 15
 FLOODERS = 8
@@ -75,6 +76,9 @@ def measure(nodes, waiting):
         port = probe.getsockname()[1]
     policy = f"STATUSPORT {port}\nRMPOLLINTERVAL 3600\n"
     with connected(crowded(nodes, waiting), policy) as (manager, daemon, _):
+        wide = manager.cluster.submit(tasks=256)
+        manager.push([wide])
+        details = f"api/details?job={wide.name}"
         time_one_start(manager)
         yield "start, page closed", starts_during(manager, lambda: time.sleep(0.1))
         before, small = cpu_seconds(daemon), resident_mib(daemon)
@@ -83,6 +87,8 @@ def measure(nodes, waiting):
         for name, path in (
             ("last page of the queue", f"api/jobs?offset={10 * waiting}"),
             ("search of the queue", "api/jobs?search=77"),
+            ("details of a waiting job", details),
+            ("details of a node", "api/details?node=spare"),
             ("metrics", "metrics"),
         ):
             yield name, f"{statistics.median(fetch(port, path) for _ in range(5)):.0f} ms"
@@ -95,8 +101,9 @@ def measure(nodes, waiting):
         yield "memory", f"{resident_mib(daemon)} MiB, from {small}"
         watching = starts_during(manager, lambda: (load_page(port), time.sleep(1)), seconds=WATCHED)
         yield "start, page open", watching
-        flooded = starts_during(manager, lambda: fetch(port, "api/jobs?search=77"), FLOODERS)
-        yield f"start, {FLOODERS} clients searching", flooded
+        for work, path in (("searching", "api/jobs?search=77"), ("asking for a job", details)):
+            flooded = starts_during(manager, partial(fetch, port, path), FLOODERS)
+            yield f"start, {FLOODERS} clients {work}", flooded
 
 
 def status_page(args):

@@ -1,7 +1,8 @@
 import pytest
 
+from tests.support.browser import Reader, chromium
 from tests.support.daemon import ScriptedManager, job
-from tests.support.status import MARKUP, SECRET, StatusPort
+from tests.support.status import MARKUP, SECRET, Site, StatusPort
 
 NODES = [f"n{n}:STATE={'Down' if n == 5 else 'Idle'};CPROC=4;CMEMORY=8000;" for n in range(1, 7)]
 POLICY = """
@@ -20,9 +21,17 @@ JOBS = [
 ]
 
 
-class Site:
-    def __init__(self, manager, daemon, port):
-        self.manager, self.daemon, self.port = manager, daemon, port
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    with chromium(tmp_path_factory.mktemp("profile")) as browser:
+        yield browser
+
+
+@pytest.fixture
+def reader(browser):
+    reader = Reader(browser)
+    yield reader
+    reader.leave()
 
 
 @pytest.fixture(scope="module")

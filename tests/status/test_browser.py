@@ -1,52 +1,12 @@
 """The page in headless Chromium, against live daemons."""
 
 import json
-import re
 
 import pytest
-from selenium.common.exceptions import StaleElementReferenceException
-from selenium.webdriver.common.by import By
-from selenium.webdriver.support.wait import WebDriverWait
 
-from tests.support.daemon import PATIENCE, ScriptedManager, job
+from tests.support.daemon import ScriptedManager, job
 from tests.support.pilots import PoolDaemon
-from tests.support.status import MARKUP, StatusPort, chromium
-
-
-class Reader:
-    """Reads in one step each time, since a refresh may replace any element."""
-
-    def __init__(self, browser):
-        self.browser = browser
-        self.until = WebDriverWait(browser, PATIENCE, 0.05, [StaleElementReferenceException]).until
-
-    def open(self, port):
-        self.browser.get("about:blank")
-        self.browser.get_log("browser")
-        self.browser.get(port.url)
-        self.until(lambda _: all(self.texts(".body")))
-
-    def each(self, selector, expression):
-        script = f"return [...document.querySelectorAll(arguments[0])].map(e => {expression})"
-        return self.browser.execute_script(script, selector)
-
-    def texts(self, selector):
-        return self.each(selector, "e.textContent")
-
-    def sees(self, selector, text):
-        self.until(lambda _: text in " ".join(self.texts(selector)), f"{text!r} in {selector}")
-
-    def click(self, selector):
-        self.until(lambda browser: browser.find_element(By.CSS_SELECTOR, selector).click() or True)
-
-    def box(self, selector):
-        return self.each(selector, "e.getBoundingClientRect().toJSON()")[0]
-
-
-@pytest.fixture(scope="module")
-def reader(tmp_path_factory):
-    with chromium(tmp_path_factory.mktemp("profile")) as browser:
-        yield Reader(browser)
+from tests.support.status import MARKUP, StatusPort
 
 
 def test_the_cluster_at_a_glance(reader, site):
@@ -54,7 +14,8 @@ def test_the_cluster_at_a_glance(reader, site):
     assert reader.texts("h1, #verdict") == ["aurora", "Healthy"]
     assert reader.texts(".tile b") == ["60%", "2", "42", "1 of 1"]
     reader.sees("#jobs tbody tr:first-child", "it has a reservation to start in")
-    reader.sees("#jobs tbody tr:nth-child(2)", "Cannot run")
+    reader.click('#jobs [name="only=blocked"]')
+    reader.sees("#jobs tbody tr:first-child", "Cannot run")
     reader.sees("#nodes tbody tr:nth-child(5)", "Down")
     reader.sees("#fairshare tbody tr:first-child", "at least 30%")
     reader.sees("#managers h3", "baseWIKIup")
@@ -93,36 +54,12 @@ def test_utilisation_is_plotted_once_it_has_a_history(reader, site):
     assert reader.browser.execute_script(script, overview) == ["last 1h 30m", 6]
 
 
-def test_the_queue_gives_the_start_that_showstart_does(reader, site):
+def test_with_no_history_the_queue_gives_the_start_on_limits(reader, site):
     reader.open(site.port)
     column = reader.texts("#jobs th").index("Start on limits") + 1
-    wide, huge = reader.texts(f"#jobs td:nth-child({column})")[:2]
-    assert (wide.startswith(("in 5", "in 1h")), huge) == (True, "")
+    assert reader.texts(f"#jobs td:nth-child({column})")[0].startswith(("in 5", "in 1h"))
     told = json.loads(site.daemon.command("showstart", "wide", "--json").stdout)
     assert site.port.api("jobs", search="wide")["rows"][0]["limit_start"] == told["start"]
-
-
-def test_the_likely_start_is_shown_with_its_range(reader, tmp_path):
-    times = {"QUEUETIME": "{now-900}", "STARTTIME": "{now-800}", "COMPLETETIME": "{now-200}"}
-    jobs = [job(name, TASKS=4, WCLIMIT=7200) for name in "ab"]
-    past, port = (
-        [
-            job(f"old{n}", TASKS=4, WCLIMIT=7200, STATE="Hold", QUEUETIME="{now-900}")
-            for n in range(60)
-        ],
-        StatusPort(),
-    )
-    with (
-        ScriptedManager(["n1:STATE=Idle;CPROC=4;"], [*jobs, *past]) as manager,
-        manager.daemon(tmp_path, port.config) as daemon,
-    ):
-        daemon.until(lambda: "a" in manager.started)
-        done = {"STATE": "Completed", "TASKS": 4, "WCLIMIT": 7200, "TASKLIST": "n1", **times}
-        manager.add(*(job(f"old{n}", **done) for n in range(60)))
-        reader.open(port)
-        reader.sees("#jobs th", "Likely start")
-        assert re.fullmatch(r"in \d+m.* to .*", reader.texts("#jobs td [title]")[0])
-        assert "On limits: in " in reader.each("#jobs td [title]", "e.title")[0]
 
 
 def test_job_names_stay_text(reader, site):
@@ -136,7 +73,7 @@ def test_paging_groups_and_search(reader, site):
     reader.open(site.port)
     reader.click('#jobs [name="Last page"]')
     reader.sees("#jobs .pager", "42 of 42")
-    reader.browser.find_element(By.CSS_SELECTOR, "#jobs input").send_keys("Later39")
+    reader.type("#jobs input", "Later39")
     reader.until(lambda _: reader.texts("#jobs td:first-child") == ["later39"])
     reader.click('#jobs [name="only=active"]')
     reader.sees("#jobs .empty", "Nothing here matches")
@@ -144,21 +81,21 @@ def test_paging_groups_and_search(reader, site):
     reader.until(lambda _: reader.texts("#nodes td:first-child") == ["n4", "n5", "n6"])
 
 
-def test_a_narrow_dark_window(reader, site):
-    send = reader.browser.execute_cdp_cmd
+def test_a_faulty_address_has_a_way_out(reader, site):
+    reader.open(site.port, "?jobs.offset=abc&job=%3Cb%3E")
+    assert reader.texts("dialog .body") == ["there is no job <b>"]
+    reader.click('dialog [name="close"]')
+    reader.click("#jobs .empty a")
+    reader.sees("#jobs tbody", "wide")
+
+
+def test_a_phone_in_the_dark(reader, site):
     reader.open(site.port)
     light = reader.each("body", "getComputedStyle(e).backgroundColor")
-    try:
-        size = {"width": 380, "height": 700, "deviceScaleFactor": 1, "mobile": False}
-        send("Emulation.setDeviceMetricsOverride", size)
-        dark = {"name": "prefers-color-scheme", "value": "dark"}
-        send("Emulation.setEmulatedMedia", {"features": [dark]})
-        reader.open(site.port)
-        assert reader.each("body", "getComputedStyle(e).backgroundColor") != light
-        assert not any(reader.each("html, .scroll", "e.scrollWidth > e.clientWidth"))
-    finally:
-        send("Emulation.clearDeviceMetricsOverride", {})
-        send("Emulation.setEmulatedMedia", {"features": []})
+    reader.use_phone(theme="dark")
+    reader.open(site.port)
+    assert reader.each("body", "getComputedStyle(e).backgroundColor") != light
+    assert not any(reader.each("html, .scroll", "e.scrollWidth > e.clientWidth"))
 
 
 def test_it_follows_the_daemon_by_itself(reader, tmp_path):
@@ -171,7 +108,8 @@ def test_it_follows_the_daemon_by_itself(reader, tmp_path):
             reader.sees("#fairshare .empty", "Fairshare is off")
             manager.add(job("fresh"))
             reader.sees(".bar.running", "fresh alice")
-        reader.sees("#offline:not([hidden])", "does not answer")
+        reader.sees("body > .offline:not([hidden])", "does not answer")
+        assert reader.texts("#verdict") == ["No answer"]
 
 
 def test_a_pool_shows_scores_and_rests(reader, tmp_path):
@@ -179,5 +117,9 @@ def test_a_pool_shows_scores_and_rests(reader, tmp_path):
     with PoolDaemon(tmp_path, f"SITECFG[shaky] PROVIDER=local INITIALSCORE=-5\n{port.config}"):
         reader.open(port)
         row = dict(zip(reader.texts("#managers th"), reader.texts("#managers td"), strict=True))
-        assert (row["Site"], row["Score"], row["Rest"]) == ("shaky", "-5", "3.2 s after each use")
+        assert (row["Site"], row["Score"], row["Back-off"]) == (
+            "shaky",
+            "-5",
+            "3.2 s after each use",
+        )
         reader.sees("#timeline .empty", "No node has been reported")

@@ -16,6 +16,7 @@ from wikibridge.daemon.status.server import MOST_CONNECTIONS
 
 PATHS = ["/", "/main.js", "/health", "/metrics"]
 PATHS += [f"/api/{name}" for name in ("overview", "jobs", "nodes", "fairshare", "timeline")]
+PATHS += ["/api/reservations", "/api/details?job=huge&verbose=true", "/api/details?node=n1"]
 
 
 def samples(port):
@@ -27,12 +28,13 @@ def ids(page):
     return [row["id"] for row in page["rows"]]
 
 
-def test_the_queue_is_that_of_showq(site):
+def test_the_jobs_are_those_of_showq(site):
     def facts(rows):
         return [(row["id"], row["section"], row["rule"], row["backfilled"]) for row in rows]
 
     shown = site.port.api("jobs", limit=200)["rows"]
-    assert facts(shown) == facts(json.loads(site.daemon.command("showq", "--json").stdout))
+    told = json.loads(site.daemon.command("showq", "--json").stdout)
+    assert sorted(facts(shown)) == sorted(facts(told))
     assert all(row["reason"] for row in shown if row["section"] != "active")
 
 
@@ -128,6 +130,15 @@ def test_a_bad_query_is_told_which_part(site, path):
     answer = site.port.fetch(path)
     assert answer.status == 400
     assert path.partition("?")[2].partition("=")[0] in json.loads(answer.text)["error"]
+
+
+@pytest.mark.parametrize("kind", ["job", "node", "reservation"])
+def test_details_of_what_does_not_exist(site, kind):
+    answer = site.port.fetch(f"/api/details?{kind}=x%1By")
+    assert (answer.status, json.loads(answer.text)) == (
+        404,
+        {"error": f"there is no {kind} x\\x1by"},
+    )
 
 
 def test_only_the_page_is_served(site):

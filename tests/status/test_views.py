@@ -2,22 +2,15 @@
 
 import pytest
 
-from tests.support.bench import HOUR, Bench, job, nodes
+from tests.support.bench import HOUR, Bench, finished, job, nodes
 from wikibridge.daemon.status.paging import Selection
-from wikibridge.daemon.status.tables import read_nodes, read_queue
+from wikibridge.daemon.status.tables import read_nodes, read_queue, read_shares
 from wikibridge.daemon.status.timeline import Viewport, read_timeline
 from wikibridge.model import Node, NodeState, Outcome, Status
 
 
-def finish(steps):
-    with pytest.raises(StopIteration) as done:
-        while True:
-            next(steps)
-    return done.value.value
-
-
 def chart_of(bench, **view):
-    return finish(finish(read_timeline(bench.scheduler, bench.now)).chart(Viewport(**view)))
+    return finished(finished(read_timeline(bench.scheduler, bench.now)).chart(Viewport(**view)))
 
 
 def bars(chart):
@@ -63,7 +56,7 @@ def test_the_timeline_finds_nodes_by_what_is_on_them(view, names):
 
 def test_a_large_cluster_has_a_small_map():
     bench = Bench("", nodes(2500))
-    found = finish(read_nodes(bench.scheduler, bench.now))
+    found = finished(read_nodes(bench.scheduler, bench.now))
     assert len(found.cells) == 500
     assert (found.cells[-1].last, found.cells[-1].states) == ("n2500", {"Idle": 5})
     assert chart_of(bench).procs == 10_000
@@ -77,7 +70,7 @@ def test_a_node_whose_starts_keep_failing_shows_its_rest():
             bench.settle(command, Outcome(Status.REFUSED, "no"))
         if bench.cluster.calendar.backing_off:
             break
-    (line,) = finish(read_nodes(bench.scheduler, bench.now)).table.rows
+    (line,) = finished(read_nodes(bench.scheduler, bench.now)).table.rows
     assert line.state == "Resting"
     assert line.rests_until > bench.now
 
@@ -88,6 +81,35 @@ def test_jobs_may_come_and_go_while_the_queue_is_read():
     next(steps)
     bench.step()
     bench.finish("j2999")
-    table = finish(steps).table
+    table = finished(steps).table
     assert len({row.id for row in table.rows}) == len(table.rows) == 2999
-    assert [row.id for row in finish(table.page(Selection(search="J2998"))).rows] == ["j2998"]
+    assert [row.id for row in finished(table.page(Selection(search="J2998"))).rows] == ["j2998"]
+
+
+@pytest.mark.parametrize(
+    ("terms", "clashes"),
+    [
+        ("USERLIST=nobody", ["long"]),
+        ("USERLIST=alice", []),
+        ("USERLIST=nobody TASKCOUNT=1 RESOURCES=PROCS:2", []),
+        ("USERLIST=nobody TASKCOUNT=1 RESOURCES=PROCS:3", ["long"]),
+    ],
+)
+def test_a_job_clashes_only_if_it_takes_what_a_reservation_keeps_from_it(terms, clashes):
+    policy = f"SRCFG[r] PERIOD=DAY DEPTH=1 STARTTIME=14:00:00 ENDTIME=15:00:00 HOSTLIST=n1 {terms}"
+    jobs = [job("short", 2, on={"n1": 2}), job("long", 2, 9 * HOUR, on={"n1": 2})]
+    bench = Bench(policy, nodes(1), jobs)
+    (reservation,) = finished(read_timeline(bench.scheduler, bench.now)).reservations.rows
+    assert reservation.clashes == clashes
+
+
+@pytest.mark.parametrize(
+    ("target", "over"), [("20", True), ("20-", True), ("20+", False), ("25", False)]
+)
+def test_a_floor_or_a_target_that_is_just_met_is_not_exceeded(target, over):
+    jobs = [job("a", 1, on={"n1": 1}), job("b", 3, on={"n1": 3}, user="bob")]
+    bench = Bench(f"FSPOLICY DEDICATEDPS\nUSERCFG[alice] FSTARGET={target}", nodes(1), jobs)
+    bench.poll(600)
+    table = finished(read_shares(bench.scheduler, bench.now))
+    assert [share.name for share in table.groups.get("over", [])] == ["alice"] * over
+    assert table.groups["user"][0].name == ("alice" if over else "bob")

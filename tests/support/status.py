@@ -1,28 +1,15 @@
-"""A daemon's status port, and a browser to look at it."""
+"""A daemon's status port."""
 
 import contextlib
 import http.client
 import json
-import os
-import shutil
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-import pytest
-
-from tests.support.daemon import free_port
+from tests.support.daemon import DaemonProcess, ScriptedManager, free_port
 
 MARKUP = "<img/src=x/onerror=alert(1)></script><b>"
 SECRET = "not-for-the-page-0123456789"
-CHROMIUM_FLAGS = (
-    "--headless",
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-)
 
 
 class Answer(NamedTuple):
@@ -54,19 +41,7 @@ class StatusPort:
         return json.loads(answer.text)
 
 
-def chromium(profile):
-    """Skips the test if there is none, or fails it if WIKIBRIDGE_REQUIRE_PEERS=1."""
-    from selenium import webdriver
-
-    browser = shutil.which("chromium") or shutil.which("chromium-browser")
-    driver = shutil.which("chromedriver")
-    if not (browser and driver):
-        give_up = pytest.fail if os.environ.get("WIKIBRIDGE_REQUIRE_PEERS") == "1" else pytest.skip
-        give_up("chromium and chromedriver are not on PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = browser
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    as_root = ["--no-sandbox"] * (os.geteuid() == 0)
-    for flag in (*CHROMIUM_FLAGS, *as_root, f"--user-data-dir={profile}", "--window-size=1280,900"):
-        options.add_argument(flag)
-    return webdriver.Chrome(options, webdriver.ChromeService(driver))
+class Site(NamedTuple):
+    manager: ScriptedManager
+    daemon: DaemonProcess
+    port: StatusPort

@@ -18,7 +18,7 @@ async def check_job(request: CheckJob, caller: Caller) -> JobDetail | EndedJob:
     try:
         detail = daemon.scheduler.questions.job(request.job, daemon.core.now(), request.verbose)
     except NoSuchJobError:
-        if ended := await _ended_job(daemon.core, request.job):
+        if ended := await ended_job(daemon.core, request.job):
             return ended
         raise NoSuchJobError(f"there is no job {request.job}") from None
     if caller.user != detail.user and caller.authority < Authority.ADMIN3:
@@ -27,7 +27,7 @@ async def check_job(request: CheckJob, caller: Caller) -> JobDetail | EndedJob:
     return detail
 
 
-async def _ended_job(core: Core, word: str) -> EndedJob | None:
+async def ended_job(core: Core, word: str) -> EndedJob | None:
     """The latest run of the job that is named by its id, its short id, or ID@MANAGER."""
     sql = (
         f"SELECT {FINISHED_COLUMNS} FROM finished WHERE id = ?1 OR (id = ?2 AND manager = ?3)"

@@ -1,5 +1,6 @@
 """What each path answers."""
 
+import time
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
 from pathlib import PurePath
@@ -17,12 +18,14 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from wikibridge.daemon.status.details import Subject, describe
 from wikibridge.daemon.status.metrics import exposition
 from wikibridge.daemon.status.pacing import Snapshot, Steps, UnavailableError
 from wikibridge.daemon.status.paging import Selection
 from wikibridge.daemon.status.sources import Sources
 from wikibridge.daemon.status.timeline import Viewport
 from wikibridge.net.addresses import is_loopback
+from wikibridge.scheduler import SchedulerError
 from wikibridge.text import printable
 
 T = TypeVar("T")
@@ -45,7 +48,10 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
+_FAULTS = {msgspec.ValidationError: 400, SchedulerError: 404, UnavailableError: 503}
 _LONGEST_TEXT = 1000
+_LONGEST_DETAIL = 200_000
+"""One line of `checkjob` names all of a job's nodes."""
 
 
 def create_app(sources: Sources, local_name: str | None) -> ASGIApp:
@@ -61,8 +67,10 @@ def create_app(sources: Sources, local_name: str | None) -> ASGIApp:
         Route("/api/nodes", api.nodes),
         Route("/api/fairshare", api.fairshare),
         Route("/api/timeline", api.timeline),
+        Route("/api/reservations", api.reservations),
+        Route("/api/details", api.details),
     ]
-    handlers = dict.fromkeys((msgspec.ValidationError, UnavailableError, Exception), _complain)
+    handlers = dict.fromkeys((*_FAULTS, Exception), _complain)
     app = Starlette(routes=routes, exception_handlers=handlers)
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
@@ -103,10 +111,9 @@ def _page_routes() -> list[Route]:
 
 
 async def _complain(request: Request, error: Exception) -> Response:
-    if isinstance(error, msgspec.ValidationError):
-        return JSONResponse({"error": printable(str(error))}, 400)
-    if isinstance(error, UnavailableError):
-        return JSONResponse({"error": str(error)}, 503)
+    for kind, status in _FAULTS.items():
+        if isinstance(error, kind):
+            return JSONResponse({"error": printable(str(error))}, status)
     structlog.get_logger().error("status request failed", path=request.url.path, exc_info=error)
     return JSONResponse({"error": "this is a bug, and the log has its traceback"}, 500)
 
@@ -159,14 +166,30 @@ class _Api:
         view = _query(request, Viewport)
         return await self._json((await self._sources.timeline.get()).chart(view))
 
-    async def _json(self, steps: Steps[object], **more: object) -> Response:
+    async def reservations(self, request: Request) -> Response:
+        selection, timeline = _query(request, Selection), await self._sources.timeline.get()
+        return await self._json(timeline.reservation_page(selection))
+
+    async def details(self, request: Request) -> Response:
+        self._require_state()
+        details = await describe(self._sources, _query(request, Subject))
+        return await self._json(_given(details), _LONGEST_DETAIL, zone=time.strftime("%Z"))
+
+    def _require_state(self) -> None:
         if not self._sources.daemon.knows_state:
             raise UnavailableError("this daemon is a standby: the leader's page shows the cluster")
+
+    async def _json(
+        self, steps: Steps[object], longest: int = _LONGEST_TEXT, **more: object
+    ) -> Response:
+        self._require_state()
 
         def encoded() -> Steps[bytes]:
             value = yield from steps
             yield
-            return msgspec.json.encode(_fit_to_show(to_builtins(value) | to_builtins(more)))
+            return msgspec.json.encode(
+                _fit_to_show(to_builtins(value) | to_builtins(more), longest)
+            )
 
         content, _cost = await self._sources.pacer.run(encoded())
         return Response(content, media_type="application/json")
@@ -188,12 +211,14 @@ async def _if_available(snapshot: Snapshot[T]) -> T | None:
         return None
 
 
-def _fit_to_show(value: object) -> object:
+def _fit_to_show(value: object, longest: int) -> object:
     """Cut long texts, and spell out what is invisible, reverses a line, or is not Unicode."""
     if isinstance(value, str):
-        return printable(value[:_LONGEST_TEXT]) + "…" * (len(value) > _LONGEST_TEXT)
+        return printable(value[:longest]) + "…" * (len(value) > longest)
     if isinstance(value, dict):
-        return {_fit_to_show(key): _fit_to_show(each) for key, each in value.items()}
+        return {
+            _fit_to_show(key, longest): _fit_to_show(each, longest) for key, each in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [_fit_to_show(each) for each in value]
+        return [_fit_to_show(each, longest) for each in value]
     return value

@@ -29,7 +29,7 @@ _MANAGER_FIGURES = (
 )
 _SITE_FIGURES = (
     ("score", "score", "The site's score."),
-    ("rest_left_s", "rest_seconds", "What is left of its rest."),
+    ("rest_left_s", "rest_seconds", "What is left of its back-off."),
     ("jobs", "jobs", "Jobs running there."),
     ("workers", "workers", "Workers connected."),
     ("queued_blocks", "queued_blocks", "Blocks that wait in its queue."),
@@ -116,7 +116,6 @@ def _queue(queue: Queue, managers: Sequence[str]) -> Iterator[Metric]:
     groups = queue.table.groups.items()
     rules = (((n.removeprefix(RULE),), len(rows)) for n, rows in groups if n.startswith(RULE))
     yield _family("waiting_jobs", "Jobs by the rule that keeps them waiting.", ("rule",), rules)
-    wanted = sum(row.gpus for row in queue.table.rows if row.section == "idle")
-    yield _single("gpus_wanted", "GPUs that idle jobs ask for.", wanted)
+    yield _single("gpus_wanted", "GPUs that idle jobs ask for.", queue.gpus_wanted)
     longest = queue.table.time - queue.waiting_since if queue.waiting_since else 0
     yield _single("longest_wait_seconds", "The wait so far of the oldest idle job.", longest)

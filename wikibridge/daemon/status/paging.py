@@ -1,14 +1,14 @@
 """One page of a long table, after a search."""
 
-from collections.abc import Callable, Sequence
-from typing import Annotated, Generic, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, Generic, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct
 
 from wikibridge.daemon.status.pacing import Steps
 
 Row = TypeVar("Row")
-_SEARCHED_AT_ONCE = 1000
+_AT_ONCE = 1000
 
 
 class Selection(Struct, frozen=True):
@@ -24,45 +24,75 @@ class Selection(Struct, frozen=True):
 class Page(Struct, Generic[Row]):
     time: int
     groups: dict[str, int]
-    """The rows in each group, before the search."""
+    """The rows in each group that the search found. The group with no name has them all."""
     total: int
     offset: int
     rows: list[Row]
 
 
+class Wording(NamedTuple, Generic[Row]):
+    """What a search looks at."""
+
+    names: Callable[[Row], str]
+    """Those that must be typed in full, with blanks between them."""
+    text: Callable[[Row], str]
+    """Of this, any part will do."""
+
+
 class Table(Generic[Row]):
     """Rows in order, each in some named groups."""
 
-    def __init__(self, time: int, text_of: Callable[[Row], str]) -> None:
-        self.time, self._text_of = time, text_of
+    def __init__(self, time: int, wording: Wording[Row]) -> None:
+        self.time, self._wording = time, wording
         self.rows: list[Row] = []
         self.groups: dict[str, list[Row]] = {}
+        self._groups_of: list[tuple[str, ...]] = []
 
     def add(self, row: Row, *groups: str) -> None:
         self.rows.append(row)
+        self._groups_of.append(groups)
         for group in groups:
             self.groups.setdefault(group, []).append(row)
 
     def page(self, selection: Selection) -> Steps[Page[Row]]:
-        rows = self.groups.get(selection.only, []) if selection.only else self.rows
-        if selection.search:
-            rows = yield from matching(selection.search, rows, self._text_of)
+        found = (yield from self._search(selection.search)) if selection.search else self
+        rows = found.groups.get(selection.only, []) if selection.only else found.rows
         offset = last_page_at_most(selection.offset, len(rows), selection.limit)
-        sizes = {name: len(group) for name, group in self.groups.items()}
+        sizes = {"": len(found.rows)} | {name: len(group) for name, group in found.groups.items()}
         return Page(self.time, sizes, len(rows), offset, rows[offset : offset + selection.limit])
 
-
-def matching(search: str, rows: Sequence[Row], text_of: Callable[[Row], str]) -> Steps[list[Row]]:
-    """The rows whose text has every word of the search, in any case."""
-    words = set(search.casefold().split())
-    found: list[Row] = []
-    for start in range(0, len(rows), _SEARCHED_AT_ONCE):
-        some = rows[start : start + _SEARCHED_AT_ONCE]
-        for word in words:
-            some = [row for row in some if word in text_of(row).casefold()]
+    def _search(self, search: str) -> Steps["Table[Row]"]:
+        found = Table(self.time, self._wording)
+        for places in in_lots((yield from matching(search, self.rows, self._wording))):
+            for place in places:
+                found.add(self.rows[place], *self._groups_of[place])
             yield
-        found += some
-    return found
+        return found
+
+
+def in_lots(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
+    """As many at a time as make one step."""
+    return (rows[start : start + _AT_ONCE] for start in range(0, len(rows), _AT_ONCE))
+
+
+def matching(search: str, rows: Sequence[Row], wording: Wording[Row]) -> Steps[Sequence[int]]:
+    """The places of the rows that have every word of the search, in any case.
+
+    A word that is some row's name means just that, so that `u1` does not find `u11`.
+    """
+
+    def having(part: str, read: Callable[[Row], str], among: Sequence[int]) -> Steps[list[int]]:
+        found: list[int] = []
+        for some in in_lots(among):
+            found += [place for place in some if part in f" {read(rows[place])} ".casefold()]
+            yield
+        return found
+
+    places: Sequence[int] = range(len(rows))
+    for word in dict.fromkeys(search.casefold().split()):
+        named = yield from having(f" {word} ", wording.names, places)
+        places = named or (yield from having(word, wording.text, places))
+    return places
 
 
 def last_page_at_most(offset: int, total: int, limit: int) -> int:

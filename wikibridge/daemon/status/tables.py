@@ -1,38 +1,52 @@
 """The queue, the nodes and fairshare, as the client commands see them, fit for paging."""
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 from copy import copy
+from itertools import chain
+from operator import attrgetter
+from typing import get_args
 
 from msgspec import Struct
 
-from wikibridge.control.requests import ShowQueue
+from wikibridge.control.requests import Section, ShowQueue
 from wikibridge.control.views import JobRow, NodeRow, Share
-from wikibridge.daemon.forecasting import brief
+from wikibridge.daemon.forecasting import THOROUGH_SECONDS, brief
 from wikibridge.daemon.status.pacing import Steps
-from wikibridge.daemon.status.paging import Page, Selection, Table
-from wikibridge.scheduler import Scheduler
+from wikibridge.daemon.status.paging import Page, Selection, Table, Wording, in_lots
+from wikibridge.scheduler import Effort, Questions, Scheduler
 
 RULE = "rule:"
 """Begins the name of the group of jobs that one rule keeps waiting."""
 _MOST_RULES = 24
 """Plugins and generic resources name rules of their own. The later ones count as `other`."""
 _MOST_CELLS = 500
-_NAMED = 6
-"""Of a job's nodes, and of a node's jobs."""
+NAMED = 16
+"""How many nodes or jobs a row names. Its details have the rest."""
+_NAME = attrgetter("name")
+
+
+def give_starts(questions: Questions, jobs: Sequence[JobRow]) -> Steps[None]:
+    """A lone job gets the effort of `showstart`, and a list that of `showq --json`.
+
+    A page asks again and again, so it makes do with an older forecast than `showstart` would.
+    """
+    thorough = Effort(THOROUGH_SECONDS, time.thread_time, thrifty=True)
+    return questions.forecasts.survey(thorough if len(jobs) == 1 else brief()).fill(jobs)
 
 
 class _JobTable(Table[JobRow]):
     """Starts are forecast only for the rows that someone looks at."""
 
     def __init__(self, scheduler: Scheduler, now: int) -> None:
-        super().__init__(now, _job_text)
-        self._forecasts = scheduler.questions.forecasts
+        super().__init__(now, Wording(_job_names, _job_text))
+        self._questions = scheduler.questions
 
     def page(self, selection: Selection) -> Steps[Page[JobRow]]:
         page = yield from super().page(selection)
         page.rows = list(map(copy, page.rows))
-        yield from self._forecasts.survey(brief()).fill(page.rows)
+        yield from give_starts(self._questions, page.rows)
         return page
 
 
@@ -40,35 +54,47 @@ class Queue(Struct):
     table: Table[JobRow]
     counts: Counter[tuple[str, str]]
     """By manager and section."""
-    waiting_since: int
+    waiting_since: int = 0
     """When the oldest idle job was queued; 0 if there is none."""
+    gpus_wanted: int = 0
+    """By the idle jobs."""
 
 
 def read_queue(scheduler: Scheduler, now: int) -> Steps[Queue]:
-    queue = Queue(_JobTable(scheduler, now), Counter(), 0)
-    groups: dict[str, str] = {}
+    """In the order of `showq`: running jobs, idle ones by priority, then blocked ones by age."""
+    queue = Queue(_JobTable(scheduler, now), Counter())
+    sections: dict[str, list[JobRow]] = {section: [] for section in get_args(Section)}
     for page in scheduler.questions.queue(ShowQueue(), now):
         for row in page:
+            sections[row.section].append(row)
+        queue.counts.update([(row.manager, row.section) for row in page])
+        idle = [row for row in page if row.section == "idle"]
+        times = [row.queue_time for row in idle]
+        queue.gpus_wanted += sum(row.gpus for row in idle)
+        queue.waiting_since = min(filter(None, (queue.waiting_since, *times)), default=0)
+        yield
+    sections["blocked"].sort(key=attrgetter("queue_time"))
+    groups: dict[str, str] = {}
+    for rows in chain.from_iterable(map(in_lots, sections.values())):
+        yield
+        for row in rows:
             if row.section == "active":
-                row.nodes = row.nodes[:_NAMED]
+                row.nodes = row.nodes[:NAMED]
                 queue.table.add(row, "active")
                 continue
             if row.rule not in groups:
                 named = row.rule and len(groups) < _MOST_RULES
                 groups[row.rule] = RULE + (row.rule if named else "other")
             queue.table.add(row, "waiting", row.section, groups[row.rule])
-        queue.counts.update([(row.manager, row.section) for row in page])
-        times = [row.queue_time for row in page if row.section == "idle"]
-        queue.waiting_since = min(filter(None, (queue.waiting_since, *times)), default=0)
-        yield
     return queue
 
 
+def _job_names(row: JobRow) -> str:
+    return f"{row.id} {row.user} {row.group} {row.account} {row.job_class} {row.qos} {row.manager}"
+
+
 def _job_text(row: JobRow) -> str:
-    return (
-        f"{row.id} {row.name} {row.user} {row.group} {row.account} {row.job_class} {row.qos}"
-        f" {row.state} {row.manager}"
-    )
+    return f"{row.id} {row.name} {row.state}"
 
 
 class NodeLine(Struct, gc=False):
@@ -77,6 +103,8 @@ class NodeLine(Struct, gc=False):
     state: str
     procs: int
     used_procs: int
+    gpus: int
+    used_gpus: int
     memory: int
     used_memory: int
     load: float
@@ -105,7 +133,7 @@ class Nodes(Struct):
 
 
 def read_nodes(scheduler: Scheduler, now: int) -> Steps[Nodes]:
-    nodes = Nodes(Table(now, _node_text), Counter(), [])
+    nodes = Nodes(Table(now, Wording(_NAME, _node_text)), Counter(), [])
     for row in scheduler.questions.nodes(now):
         line = _node_line(row)
         nodes.table.add(line, line.state)
@@ -128,13 +156,15 @@ def _node_line(row: NodeRow) -> NodeLine:
         state="Resting" if resting else row.state,
         procs=procs.configured,
         used_procs=procs.dedicated,
+        gpus=row.gpus.configured if row.gpus else 0,
+        used_gpus=row.gpus.dedicated if row.gpus else 0,
         memory=memory.configured,
         used_memory=memory.dedicated,
         load=row.load,
         partition=row.partition,
         features=" ".join(row.features),
         job_count=len(row.jobs),
-        jobs=tuple(row.jobs[:_NAMED]),
+        jobs=tuple(row.jobs[:NAMED]),
         rests_until=row.rests_until,
         note=row.note,
     )
@@ -149,11 +179,11 @@ def _cell(lines: Sequence[NodeLine]) -> Cell:
 
 
 def read_shares(scheduler: Scheduler, now: int) -> Steps[Table[Share]]:
-    """The heaviest users first. It is empty if fairshare is off."""
-    table: Table[Share] = Table(now, lambda share: share.name)
+    """Those furthest over their targets first, and then the heaviest. Empty if fairshare is off."""
+    table: Table[Share] = Table(now, Wording(_NAME, _NAME))
     if scheduler.settings.fairshare.policy != "NONE":
         shares = scheduler.questions.fairshare(now).shares
         yield
-        for share in sorted(shares, key=lambda share: -share.percent):
-            table.add(share, share.kind)
+        for share in sorted(shares, key=lambda share: (-share.excess, -share.percent)):
+            table.add(share, share.kind, *["over"] * bool(share.excess))
     return table

@@ -5,11 +5,20 @@ from typing import Annotated
 
 import numpy as np
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from wikibridge.control.requests import ShowReservations
 from wikibridge.control.views import ReservationRow
 from wikibridge.daemon.status.pacing import Steps
-from wikibridge.daemon.status.paging import Selection, last_page_at_most, matching
+from wikibridge.daemon.status.paging import (
+    Page,
+    Selection,
+    Table,
+    Wording,
+    last_page_at_most,
+    matching,
+)
+from wikibridge.daemon.status.tables import NAMED
 from wikibridge.scheduler import FOREVER, Scheduler
 from wikibridge.scheduler.arrays import Ints
 
@@ -27,7 +36,9 @@ class Viewport(Selection, frozen=True):
     """The query string of the timeline. Its rows are nodes, and its groups are KINDS."""
 
     span: Annotated[int, Meta(ge=0, le=366 * 86400)] = 0
-    """Seconds ahead; 0 for as many as show the priority reservations."""
+    """Seconds; 0 for as many as show the priority reservations."""
+    start: Annotated[int, Meta(ge=0, le=1 << 37)] = 0
+    """When it begins, if that is later than now."""
 
 
 class Lane(Struct, gc=False):
@@ -39,6 +50,7 @@ class Lane(Struct, gc=False):
 
 class Claim(Struct, gc=False):
     id: str
+    manager: str
     kind: str
     name: str
     user: str
@@ -46,10 +58,24 @@ class Claim(Struct, gc=False):
     start: int
     end: int
     """FOREVER if it has none."""
+    clashes: tuple[str, ...] = ()
+    """For a running job, the reservations that it runs into."""
 
-    @property
-    def text(self) -> str:
-        return f"{self.id} {self.name} {self.user}"
+
+class Reservation(Struct, gc=False):
+    """One that is not a job's."""
+
+    claim: Claim
+    access: list[str]
+    nodes: list[str]
+    clashes: list[str]
+    """The jobs that run into it."""
+
+    def in_brief(self) -> dict[str, object]:
+        counts = {"nodes": len(self.nodes), "clash_count": len(self.clashes)}
+        return (
+            asdict(self.claim) | counts | {"access": self.access, "clashes": self.clashes[:NAMED]}
+        )
 
 
 class Bar(Struct, array_like=True, gc=False):
@@ -62,6 +88,7 @@ class Bar(Struct, array_like=True, gc=False):
 
 class Chart(Struct):
     time: int
+    start: int
     span: int
     procs: int
     profile: dict[str, list[int]]
@@ -80,18 +107,19 @@ class Timeline(Struct):
     pieces: Ints
     """A row for each claim on each node: lane, claim, kind, procs, start, end. In lane order."""
     usual_span: int
+    reservations: Table[Reservation]
 
     def chart(self, view: Viewport) -> Steps[Chart]:
-        span = view.span or self.usual_span
-        profile, procs = yield from self._profile(span)
+        start, span = max(view.start, self.time), view.span or self.usual_span
+        profile, procs = yield from self._profile(start, span)
         chosen = yield from self._chosen(view)
         offset = last_page_at_most(view.offset, len(chosen), view.limit)
-        chart = Chart(self.time, span, procs, profile, len(chosen), offset, [], {}, [])
+        chart = Chart(self.time, start, span, procs, profile, len(chosen), offset, [], {}, [])
         latest: dict[int, Bar] = {}
         drawn = 0
         for row, place in enumerate(chosen[offset : offset + view.limit].tolist()):
             lane, pieces = self.lanes[place], self._on(place, place + 1)
-            pieces = pieces[pieces[:, 4] < self.time + span][:_MOST_PIECES]
+            pieces = pieces[(pieces[:, 4] < start + span) & (pieces[:, 5] > start)][:_MOST_PIECES]
             for claim, top, bottom in self._stack(pieces, max(lane.procs, 1)):
                 if (above := latest.get(claim)) and above.bottom == row + top:
                     above.bottom = row + bottom
@@ -105,16 +133,23 @@ class Timeline(Struct):
             yield
         return chart
 
+    def reservation_page(self, selection: Selection) -> Steps[Page[dict[str, object]]]:
+        page = yield from self.reservations.page(selection)
+        rows = [each.in_brief() for each in page.rows]
+        return Page(page.time, page.groups, page.total, page.offset, rows)
+
     def _chosen(self, view: Viewport) -> Steps[Ints]:
         """A search finds a node by its own name, or by that of a claim on it."""
         lanes, claims = self.lanes, self.claims
         lane, claim, kind, *_ = self.pieces.T
         chosen = np.ones(len(lanes), np.bool_)
         if view.search:
-            nodes = yield from matching(view.search, range(len(lanes)), lambda n: lanes[n].name)
-            found = yield from matching(view.search, range(len(claims)), lambda n: claims[n].text)
-            chosen[:] = False
-            chosen[nodes] = chosen[lane[np.isin(claim, found)]] = True
+            both: list[Lane | Claim] = [*lanes, *claims]
+            places = yield from matching(view.search, both, Wording(_names, _text))
+            found = np.zeros(len(both), np.bool_)
+            found[list(places)] = True
+            chosen = found[: len(lanes)]
+            chosen[lane[found[len(lanes) + claim]]] = True
         if view.only in KINDS:
             chosen &= np.bincount(lane[kind == KINDS.index(view.only)], minlength=len(lanes)) > 0
         return chosen.nonzero()[0]
@@ -142,9 +177,9 @@ class Timeline(Struct):
             placed.append((claim, top / size, (top + procs) / size))
         return placed
 
-    def _profile(self, span: int) -> Steps[tuple[dict[str, list[int]], int]]:
+    def _profile(self, begin: int, span: int) -> Steps[tuple[dict[str, list[int]], int]]:
         """Also returns the processors of the nodes that are up or hold jobs."""
-        moments = self.time + np.arange(_COLUMNS) * span // _COLUMNS
+        moments = begin + np.arange(_COLUMNS) * span // _COLUMNS
         totals, procs = np.zeros((len(KINDS), _COLUMNS), np.int64), 0
         for first in range(0, len(self.lanes), _NODES_AT_ONCE):
             lanes = self.lanes[first : first + _NODES_AT_ONCE]
@@ -166,6 +201,14 @@ class Timeline(Struct):
         return dict(zip(KINDS, totals.tolist(), strict=True)), procs
 
 
+def _names(each: Lane | Claim) -> str:
+    return each.name if isinstance(each, Lane) else f"{each.id} {each.user}"
+
+
+def _text(each: Lane | Claim) -> str:
+    return each.name if isinstance(each, Lane) else f"{each.id} {each.name}"
+
+
 def read_timeline(scheduler: Scheduler, now: int) -> Steps[Timeline]:
     lanes: list[Lane] = []
     places: dict[str, dict[str, int]] = {}
@@ -175,24 +218,49 @@ def read_timeline(scheduler: Scheduler, now: int) -> Steps[Timeline]:
         lanes += [Lane(node, name, procs, usable) for node, procs, usable in nodes]
         yield
     claims: list[Claim] = []
+    reservations: list[Reservation] = []
     cells = array("q")
-    for row in scheduler.questions.reservations(ShowReservations(), now):
+    for row in scheduler.questions.reservations(ShowReservations(clashes=True), now):
         claim, place = _claim(scheduler, row, now), places.get(row.manager, {})
         number, kind = len(claims), KINDS.index(claim.kind)
         for node, procs in row.procs.items():
             if procs and node in place:
                 cells.extend((place[node], number, kind, procs, claim.start, claim.end))
         claims.append(claim)
+        if row.kind != "job":
+            reservations.append(Reservation(claim, row.access, list(row.procs), row.clashes))
         yield
+    yield from _mark_clashes(claims, reservations)
     pieces = np.frombuffer(cells, np.int64).reshape(-1, 6)
     pieces = np.asfortranarray(pieces[pieces[:, 0].argsort(kind="stable")])
-    return Timeline(now, lanes, claims, pieces, _usual_span(pieces, now))
+    return Timeline(
+        now, lanes, claims, pieces, _usual_span(pieces, now), _listed(reservations, now)
+    )
+
+
+def _mark_clashes(claims: list[Claim], reservations: list[Reservation]) -> Steps[None]:
+    jobs = {(claim.manager, claim.id): claim for claim in claims if claim.kind in _JOB_KINDS}
+    for each in reservations:
+        for job in each.clashes:
+            if claim := jobs.get((each.claim.manager, job)):
+                claim.clashes += (each.claim.id,)
+        yield
+
+
+def _listed(reservations: list[Reservation], now: int) -> Table[Reservation]:
+    def names(each: Reservation) -> str:
+        return " ".join([each.claim.id, *each.nodes])
+
+    table = Table(now, Wording(names, lambda each: " ".join([each.claim.id, *each.access])))
+    for each in sorted(reservations, key=lambda each: each.claim.start):
+        table.add(each, each.claim.kind, *["clash"] * bool(each.clashes))
+    return table
 
 
 def _claim(scheduler: Scheduler, row: ReservationRow, now: int) -> Claim:
     """A job that is past its limit still holds its nodes now."""
     end = FOREVER if row.end is None else max(row.end, now + 1)
-    claim = Claim(row.id, "", "", "", sum(row.procs.values()), row.start, end)
+    claim = Claim(row.id, row.manager, "", "", "", sum(row.procs.values()), row.start, end)
     if row.kind != "job":
         claim.kind = "standing" if row.kind == "standing" else "administrative"
         return claim

@@ -1,5 +1,6 @@
 // The header, the headline figures and the resource managers.
 
+import { Panel } from "./panel.js";
 import { areas, badge, clock, counted, duration, el, empty, meter, number, present, table } from "./parts.js";
 
 const TONES = { up: "good", starting: "", resting: "warn", down: "bad" };
@@ -8,16 +9,38 @@ const SITE_COLUMNS = [
   ["Provider", "", (site) => site.provider],
   ["Score", "figure", (site) => number(site.score)],
   ["Weight", "figure", (site) => number(site.weight)],
-  ["Rest", "", siteRest],
+  ["Back-off", "", siteBackOff],
   ["Jobs", "figure", (site) => `${number(site.jobs)} of ${number(site.job_limit)}`],
   ["Workers", "figure", (site) => number(site.workers)],
   ["Blocks", "", (site) => `${site.running_blocks} running, ${site.queued_blocks} queued`],
   ["Last problem", "wide", (site) => site.last_problem],
 ];
 
+const fill = (selector, ...children) => document.querySelector(selector).replaceChildren(...present(children));
+
+/** Its request is the cheapest, so it also tells whether the daemon answers at all. */
+export class Overview extends Panel {
+  // With the 3 seconds between refreshes, a frozen daemon is noticed within 10.
+  patienceMs = 5000;
+
+  constructor() {
+    super("overview", drawOverview);
+  }
+
+  /** `response` is null if none came. */
+  heard(response) {
+    if (response) this.lastHeard = Date.now() / 1000;
+    const since = this.lastHeard ? ` What you see is from ${clock(this.lastHeard, { second: "2-digit" })}.` : "";
+    for (const notice of document.querySelectorAll(".offline")) {
+      if (!response && notice.hidden) notice.textContent = `The daemon does not answer.${since}`;
+      notice.hidden = Boolean(response);
+    }
+    if (!response?.ok) fill("#verdict", response ? badge("warn", "Unavailable") : badge("bad", "No answer"));
+  }
+}
+
 export function drawOverview(data) {
   const { usage, managers, time } = data;
-  const fill = (selector, ...children) => document.querySelector(selector).replaceChildren(...present(children));
   document.body.dataset.time = time;
   document.title = data.name ? `${data.name} · wikibridge` : "wikibridge";
   fill("h1", data.name || "wikibridge");
@@ -33,6 +56,7 @@ export function drawOverview(data) {
     el(
       "div.tiles",
       el("div.tile", el("div", figure("Utilisation", `${Math.round(100 * share)}%`, used)), history(data, share)),
+      usage.gpus > 0 && el("div.tile", figure("GPUs in use", `${Math.round((100 * usage.active_gpus) / usage.gpus)}%`, `${number(usage.active_gpus)} of ${counted(usage.gpus, "GPU")}`)),
       el("div.tile", figure("Running", number(data.running), `on ${number(usage.active_nodes)} of ${counted(usage.nodes, "node")} up`)),
       el("div.tile", figure("Waiting", number(data.waiting), data.waiting === 1 ? "job" : "jobs")),
       el("div.tile", figure("Managers up", `${up} of ${managers.length}`, managers.map((each) => each.name).join(", "))),
@@ -47,8 +71,8 @@ function history({ history, time }, share) {
   return el("div", areas([["", [[0, 0], ...line, [1, share], [1, 0]]]]), el("small.quiet", `last ${duration(span)}`));
 }
 
-function siteRest(site) {
-  if (site.rest_left_s > 0) return badge("warn", `resting, ${number(site.rest_left_s)} s of ${number(site.rest_s)} s left`);
+function siteBackOff(site) {
+  if (site.rest_left_s > 0) return badge("warn", `${number(site.rest_left_s)} s of ${number(site.rest_s)} s left`);
   return site.rest_s ? `${number(site.rest_s)} s after each use` : "none";
 }
 
@@ -62,14 +86,14 @@ function manager(health, now) {
     ["Polls", `${number(health.polls)}, ${number(health.failed_polls)} failed`],
     ["Starts", `${number(health.starts)}, ${number(health.failed_starts)} failed`],
     ["Last poll", took(health.poll_seconds)],
-    ["Last pass", took(health.pass_seconds)],
+    ["Last cycle", took(health.pass_seconds)],
     ["Score", number(health.score)],
-    ["Rests for", health.rests_until ? duration(health.rests_until - now) : ""],
+    ["Backs off for", health.rests_until ? duration(health.rests_until - now) : ""],
     ...Object.entries(details).map(([name, value]) => [name.replaceAll("_", " "), words(value)]),
   ];
   return el(
     "div.manager",
-    el("h3", health.name, el("span.quiet", health.type), badge(TONES[health.state], health.state)),
+    el("h3", health.name, el("span.quiet", health.type), badge(TONES[health.state], health.state.replace("resting", "backing off"))),
     health.problem && el("p.warning", health.problem),
     el("dl", facts.filter(([, text]) => text).map(([name, text]) => el("div", el("dt", name), el("dd", text)))),
     sites && table(SITE_COLUMNS, sites),

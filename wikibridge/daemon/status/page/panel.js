@@ -1,71 +1,115 @@
-// A part of the page that asks the daemon for its own data, and keeps its own query.
+// A part of the page that asks the daemon for its own data, with a query taken from the address.
 
+import { go, parameter } from "./address.js";
 import { clock, el, empty, number, present } from "./parts.js";
 
 // Seconds behind the overview from which a panel says how old it is.
 const STALE = 15;
 
+const complaint = (status, error) =>
+  empty(status === 400 ? [`The address is faulty: ${error}. `, el("a", { href: "." }, "Start afresh")] : error);
+
 export class Panel {
-  /** `draw(data, panel)` returns the content of its body. */
-  constructor(name, draw, query = {}) {
-    Object.assign(this, { name, draw, query, root: document.getElementById(name), asked: 0 });
-    let typing;
-    this.root.querySelector("input")?.addEventListener("input", ({ target }) => {
-      clearTimeout(typing);
-      typing = setTimeout(() => this.ask({ search: target.value, offset: 0 }), 200);
+  patienceMs = 30000;
+
+  /** `draw(data, panel)` returns the content of its body. `usual` is its query by default. */
+  constructor(name, draw, usual = {}, prefix = `${name}.`) {
+    const root = document.getElementById(name);
+    Object.assign(this, { name, draw, usual, prefix, root, box: root.querySelector("input"), asked: 0 });
+    this.box?.addEventListener("input", () => {
+      clearTimeout(this.typing);
+      this.typing = setTimeout(() => this.ask({ search: this.box.value || null, only: null, offset: null }, name), 200);
     });
   }
 
-  ask(changes) {
-    Object.assign(this.query, changes);
+  /** Takes its query from the address, and loads what that asks for if it is new. */
+  follow() {
+    const query = Object.fromEntries(Object.entries(this.usual).map(([key, value]) => [key, parameter(this.prefix + key) ?? String(value)]));
+    // A search covers every group until the reader picks one.
+    if (query.search) query.only = parameter(`${this.prefix}only`) ?? "";
+    if (JSON.stringify(query) === JSON.stringify(this.query)) return;
+    if (this.box && query.search !== this.query?.search) this.box.value = query.search;
+    this.query = query;
     return this.load(true);
+  }
+
+  ask(changes, gesture) {
+    go(Object.fromEntries(Object.entries(changes).map(([key, value]) => [this.prefix + key, value])), gesture);
   }
 
   /** A refresh that the reader did not ask for spoils neither a selection nor a click. */
   async load(wanted = false) {
     const turn = ++this.asked;
     let response, data;
+    if (wanted) this.root.ariaBusy = true;
     try {
       const address = `api/${this.name}?${new URLSearchParams(this.query)}`;
-      response = await fetch(address, { signal: AbortSignal.timeout(30000) });
+      response = await fetch(address, { signal: AbortSignal.timeout(this.patienceMs) });
       data = await response.json();
     } catch {
       response = null;
     }
     if (turn !== this.asked) return;
-    document.getElementById("offline").hidden = Boolean(response);
-    if (!response || (!wanted && this.inUse())) return;
-    const focused = this.root.contains(document.activeElement) && document.activeElement.name;
-    const scrolled = this.root.querySelector(".scroll")?.scrollLeft;
-    this.fill(".body", response.ok ? this.draw(data, this) : empty(data.error));
-    this.root.querySelector(".scroll")?.scrollTo(scrolled ?? 0, 0);
-    if (focused) this.root.querySelector(`[name="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+    this.root.ariaBusy = null;
+    const selected = !wanted && this.hasSelection();
+    this.heard?.(response);
+    this.notice(!response ? "This part could not be refreshed." : selected ? "Not refreshed while text is selected." : "");
+    if (!response || selected || (!wanted && this.root.matches(":active"))) return;
+    const refocus = Panel.focusIn(this.root);
+    const scrolling = () => [...this.root.querySelectorAll(".scroll")];
+    const places = scrolling().map((each) => [each.scrollLeft, each.scrollTop]);
+    this.fill(".body", response.ok ? this.draw(data, this) : complaint(response.status, data.error));
+    scrolling().forEach((each, place) => each.scrollTo(...(places[place] ?? [0, 0])));
+    refocus?.();
   }
 
-  inUse() {
+  notice(text) {
+    const notice = this.root.querySelector(".notice");
+    if (notice.textContent !== text) notice.textContent = text;
+  }
+
+  hasSelection() {
     const selection = getSelection();
-    return this.root.matches(":active") || (!selection.isCollapsed && this.root.querySelector(".body").contains(selection.anchorNode));
+    return !selection.isCollapsed && this.root.querySelector(".body").contains(selection.anchorNode);
+  }
+
+  /** Returns what gives the focus back to the same link or button after a redraw. */
+  static focusIn(root) {
+    const focused = document.activeElement;
+    if (!root.contains(focused) || !focused.name) return null;
+    const alike = () => [...root.querySelectorAll(`[name="${CSS.escape(focused.name)}"]`)];
+    const place = alike().indexOf(focused);
+    return () => {
+      const same = alike()[place] ?? alike()[0];
+      // The button that has turned to the last page is disabled there.
+      (same?.disabled ? same.parentNode.querySelector("button:enabled") : same)?.focus({ preventScroll: true });
+    };
   }
 
   fill(selector, ...children) {
     this.root.querySelector(selector).replaceChildren(...present(children));
   }
 
-  /** A button that sets one part of the query. */
-  chip(key, value, ...label) {
-    const ariaPressed = String((this.query[key] ?? "") === value);
-    const onclick = () => this.ask(key === "only" ? { only: value, offset: 0 } : { [key]: value });
+  /** A button that sets one part of the query, and makes the other `changes`. */
+  chip(key, value, label, changes = {}) {
+    const ariaPressed = String(this.query[key] === String(value));
+    const onclick = () => this.ask({ [key]: value, ...changes });
     return el("button", { name: `${key}=${value}`, ariaPressed, onclick }, label);
   }
 
-  group(value, count, ...label) {
-    return this.chip("only", value, ...label, " ", el("span.quiet", number(count ?? 0)));
+  /** A chip that a second click undoes. */
+  toggle(key, value, label, changes = {}) {
+    return this.chip(key, value, label, this.query[key] === String(value) ? { ...changes, [key]: null } : changes);
+  }
+
+  group(value, groups, ...label) {
+    return this.chip("only", value, [...label, " ", el("span.quiet", number(groups[value] ?? 0))], { offset: null });
   }
 
   pager({ time, offset, total }, shown, noun = "") {
-    const { limit } = this.query;
+    const limit = Number(this.query.limit);
     const turn = (text, name, to, disabled) =>
-      el("button", { name, title: name, ariaLabel: name, disabled, onclick: () => this.ask({ offset: to }) }, text);
+      el("button", { name, title: name, ariaLabel: name, disabled, onclick: () => this.ask({ offset: to || null }) }, text);
     const [first, last] = [offset === 0, offset + shown >= total];
     this.fill(
       ".pager",

@@ -16,7 +16,10 @@ export function el(description, ...children) {
   return node;
 }
 
-export const present = (children) => children.flat(2).filter((child) => child || child === 0);
+/** Later than this is no time, but stands for no end. */
+export const ENDLESS = 2 ** 37;
+
+export const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 export const percent = (share) => `${100 * share}%`;
 export const number = (value) => value?.toLocaleString("en", { maximumFractionDigits: 2 }) ?? "";
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
@@ -37,6 +40,8 @@ export function clock(time, options = {}) {
   const usual = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
   return new Date(1000 * time).toLocaleString("en-GB", { ...usual, ...options });
 }
+
+export const dated = (time) => clock(time, { weekday: "short", day: "numeric", month: "short" });
 
 export function meter(share, mark) {
   const fill = el("i", { style: { width: percent(Math.min(share || 0, 1)) } });
@@ -59,9 +64,8 @@ export function areas(shapes) {
 /** A column is its title, its classes, and a function from a row to the cell's content. */
 export function table(columns, rows) {
   const cell = ([title, classes, read], row) => {
-    const td = el(`td.${classes}`, [read(row)]);
+    const td = el(`td.${classes}`, el("div", [read(row)]));
     td.dataset.title = title;
-    if (td.textContent.length > 24 && classes !== "wide") td.title = td.textContent;
     return td;
   };
   const head = el("thead", el("tr", columns.map(([title, classes]) => el(`th.${classes}`, title))));

@@ -1,50 +1,59 @@
-// The queue, the nodes and fairshare.
+// The queue, the nodes, reservations and fairshare.
 
-import { badge, counted, duration, el, empty, meter, number, swatch, table } from "./parts.js";
+import { link, linkTo, linksTo } from "./address.js";
+import { ENDLESS, badge, counted, dated, duration, el, empty, meter, number, swatch, table } from "./parts.js";
 
 const RULE = "rule:";
 const NODE_STATES = ["Busy", "Running", "Idle", "Resting", "Draining", "Drained", "Unknown", "Down"];
 const CREDENTIALS = { user: "Users", group: "Groups", account: "Accounts", class: "Classes", qos: "QOS" };
 
+const stateName = (state) => state.replace("Resting", "Backing off");
 const sum = (counts) => counts.reduce((total, count) => total + count, 0);
-const some = (names, count) => names.join(", ") + (count > names.length ? ", …" : "");
 const several = (rows, key) => new Set(rows.map((row) => row[key])).size > 1;
+
+/** Links to the first few of `count` names, and then one to the details that have the rest. */
+function some(kind, names, count, manager, owner) {
+  return [linksTo(kind, names, manager), count > names.length && [" and ", linkTo(...owner, manager, `${number(count - names.length)} more`)]];
+}
 
 function rowsOr(columns, data, panel, nothing) {
   panel.pager(data, data.rows.length);
   if (data.rows.length) return table(columns.filter(Boolean), data.rows);
-  return empty(panel.query.search?.trim() ? "Nothing here matches the search." : nothing);
+  return empty(panel.query.search.trim() ? "Nothing here matches the search." : nothing);
 }
 
 export function drawJobs(data, panel) {
   const { groups, rows, time } = data;
-  const { only } = panel.query;
+  const { only, search } = panel.query;
   panel.fill(
     ".chips",
-    panel.group("waiting", groups.waiting, "Waiting"),
-    panel.group("blocked", groups.blocked, "Blocked"),
-    panel.group("active", groups.active, "Running"),
-    panel.group("", (groups.waiting ?? 0) + (groups.active ?? 0), "All"),
+    panel.group("waiting", groups, "Waiting"),
+    panel.group("blocked", groups, "Blocked"),
+    panel.group("active", groups, "Running"),
+    panel.group("", groups, "All"),
   );
   const rules = Object.keys(groups).filter((name) => name.startsWith(RULE)).sort((a, b) => groups[b] - groups[a]);
   const columns = [
-    ["Job", "", (job) => job.id],
+    ["Job", "", (job) => linkTo("job", job.id, job.manager)],
     several(rows, "manager") && ["Manager", "minor", (job) => job.manager],
     rows.some((job) => job.name) && ["Name", "", (job) => job.name],
     ["User", "", (job) => job.user],
     ["State", "", jobState],
     ["Procs", "figure", (job) => number(job.procs)],
+    rows.some((job) => job.gpus) && ["GPUs", "figure", (job) => job.gpus ? number(job.gpus) : ""],
     ["Limit", "figure", (job) => duration(job.wclimit)],
     ["Waited", "figure.minor", (job) => job.queue_time ? duration((job.start_time || time) - job.queue_time) : ""],
-    rows.some((job) => job.limit_start) && [rows.some((job) => job.likely) ? "Likely start" : "Start on limits", "figure", (job) => expectedStart(job, time)],
+    rows.some((job) => job.limit_start) && [rows.some((job) => job.likely) ? "Likely start" : "Start on limits", "figure.start", (job) => expectedStart(job, time)],
     only !== "active" && ["Priority", "figure.minor", (job) => job.priority === null ? "" : number(job.priority)],
-    [only === "active" ? "Progress" : "Why it waits", "wide", (job) => job.reason ? el("span.reason", job.reason) : progress(job, time)],
+    [{ active: "Progress", "": "Progress, or why it waits" }[only] ?? "Why it waits", "wide", (job) => job.reason ? el("span.reason", job.reason) : progress(job, time)],
   ];
   const nothing = { waiting: "No job is waiting.", active: "No job is running.", blocked: "No job is blocked." };
   return [
     only !== "active" && rules.length > 0 &&
-      el("div.chips.rules", el("span.quiet", "Kept waiting by"), rules.map((name) => panel.group(name, groups[name], name.slice(RULE.length)))),
+      el("div.chips.rules", el("span.quiet", "Kept waiting by"), rules.map((name) => panel.group(name, groups, name.slice(RULE.length)))),
     rowsOr(columns, data, panel, nothing[only] ?? "There are no such jobs."),
+    // The table is a moment old, and has no finished jobs.
+    !groups[""] && /^\s*\S+\s*$/.test(search) && el("p.empty", linkTo("job", search.trim(), null, `Look up job ${search.trim()}, even if it has ended`)),
   ];
 }
 
@@ -61,17 +70,19 @@ function jobState(job) {
 /** The likely start above its range or, with too little history, the start on limits. */
 function expectedStart({ likely, limit_start, limit_basis, likely_basis }, now) {
   if (!limit_start) return "";
-  const wait = (moment) => duration(Math.max(moment - now, 0));
+  // Seconds would claim more than a forecast knows.
+  const wait = (moment) => duration(moment - now > 90 ? 60 * Math.round((moment - now) / 60) : moment - now);
   const title = [`On limits: in ${wait(limit_start)} (${limit_basis})`, likely_basis && `Likely start: ${likely_basis}`].filter(Boolean).join("\n");
   if (!likely) return el("span", { title }, limit_start > now ? `in ${wait(limit_start)}` : "now");
   const range = `${likely.rough ? "roughly " : ""}${wait(likely.low)} to ${wait(likely.high)}`;
-  return el("span", { title }, `in ${wait(likely.start)}`, likely.low < likely.high && [el("br"), el("small.quiet", range)]);
+  return el("span", { title }, `in ${wait(likely.start)}`, likely.low < likely.high && [" ", el("small.quiet", range)]);
 }
 
 function progress(job, now) {
   if (!job.start_time) return "";
   const left = job.end_time - now;
-  const where = job.nodes?.length ? ` on ${some(job.nodes.slice(0, 4), job.nodes.length)}` : "";
+  const { id, manager, nodes = [] } = job;
+  const where = nodes.length > 0 && [" on ", linksTo("node", nodes.slice(0, 4), manager), nodes.length > 4 && [" and ", linkTo("job", id, manager, "more")]];
   return [meter(1 - left / job.wclimit), left < 0 ? `${duration(-left)} over` : `${duration(left)} left`, el("span.quiet", where)];
 }
 
@@ -80,15 +91,17 @@ export function drawNodes(data, panel) {
   const states = NODE_STATES.filter((state) => groups[state] || state === panel.query.only);
   panel.fill(
     ".chips",
-    panel.group("", sum(Object.values(groups)), "All"),
-    states.map((state) => panel.group(state, groups[state], swatch(state), state)),
+    panel.group("", groups, "All"),
+    states.map((state) => panel.group(state, groups, swatch(state), stateName(state))),
   );
+  const used = (part, whole) => [meter(part / whole), `${part} of ${whole}`];
   const gigabytes = (megabytes) => number(Math.round(megabytes / 102.4) / 10);
   const columns = [
-    ["Node", "", (node) => node.name],
+    ["Node", "", (node) => linkTo("node", node.name, node.manager)],
     several(rows, "manager") && ["Manager", "minor", (node) => node.manager],
-    ["State", "", (node) => [swatch(node.state), node.state]],
-    ["Processors", "", (node) => [meter(node.used_procs / node.procs), `${node.used_procs} of ${node.procs}`]],
+    ["State", "", (node) => [swatch(node.state), stateName(node.state)]],
+    ["Processors", "titled", (node) => used(node.used_procs, node.procs)],
+    rows.some((node) => node.gpus) && ["GPUs", "titled", (node) => node.gpus > 0 && used(node.used_gpus, node.gpus)],
     ["Memory", "figure.minor", (node) => node.memory ? `${gigabytes(node.used_memory)} of ${gigabytes(node.memory)} GB` : ""],
     ["Load", "figure.minor", (node) => number(node.load)],
     rows.some((node) => node.partition !== "DEFAULT") && ["Partition", "minor", (node) => node.partition],
@@ -99,8 +112,9 @@ export function drawNodes(data, panel) {
 }
 
 function nodeNotes(node, now) {
-  const rest = node.rests_until && `rests for ${duration(node.rests_until - now)} after failed starts`;
-  return [some(node.jobs, node.job_count), rest, node.note].filter(Boolean).join(" · ");
+  const rest = node.rests_until && `gets no jobs for ${duration(node.rests_until - now)} after failed starts`;
+  const jobs = node.job_count && some("job", node.jobs, node.job_count, node.manager, ["node", node.name]);
+  return [jobs, rest, node.note].filter(Boolean).map((part, place) => [place > 0 && " · ", part]);
 }
 
 /** A click on a square turns the table to its nodes. */
@@ -108,30 +122,57 @@ function nodeMap(cells, panel) {
   const size = sum(Object.values(cells[0].states));
   const square = ({ first, last, states }, place) => {
     const found = NODE_STATES.filter((state) => states[state]);
-    const title = size === 1 ? `${first}: ${found}` : `${first} to ${last}: ${found.map((state) => `${states[state]} ${state}`).join(", ")}`;
-    const onclick = () => {
-      panel.root.querySelector("input").value = "";
-      panel.ask({ only: "", search: "", offset: place * size });
-    };
+    const title = size === 1 ? `${first}: ${stateName(found[0])}` : `${first} to ${last}: ${found.map((state) => `${states[state]} ${stateName(state)}`).join(", ")}`;
+    const onclick = () => panel.ask({ only: null, search: null, offset: place * size });
     return el("button", { title, onclick, tabIndex: -1 }, found.map((state) => el(`i.${state}`, { style: { flex: states[state] } })));
   };
   return el("div.map", cells.map(square), size > 1 && el("small.quiet", `${counted(size, "node")} a square`));
 }
 
+export function drawReservations(data, panel) {
+  const { groups, rows, time } = data;
+  panel.fill(".chips", panel.group("", groups, "All"), (groups.clash || panel.query.only === "clash") && panel.group("clash", groups, "Clashing"));
+  const clashes = ({ id, manager, clashes, clash_count }) =>
+    clash_count > 0 && [badge("bad", "Clash"), " with ", some("job", clashes, clash_count, manager, ["reservation", id]), ". "];
+  const columns = [
+    ["Reservation", "", (each) => [swatch(each.kind), linkTo("reservation", each.id, each.manager)]],
+    several(rows, "manager") && ["Manager", "minor", (each) => each.manager],
+    ["From", "titled", (each) => (each.start > time ? dated(each.start) : "now")],
+    ["Until", "titled", (each) => (each.end < ENDLESS ? dated(each.end) : "no end")],
+    ["Nodes", "figure", (each) => number(each.nodes)],
+    ["Procs", "figure", (each) => number(each.procs)],
+    ["Admits", "minor", (each) => each.access.join(" ") || "nobody"],
+    ["", "wide", (each) => [clashes(each), inTimeline(each, time)]],
+  ];
+  return rowsOr(columns, data, panel, panel.query.only === "clash" ? "No reservation clashes with a job." : "There are no reservations. setres and SRCFG make them.");
+}
+
+/** A link that turns the timeline to a reservation's nodes, with as long again on either side. */
+function inTimeline({ id, start, end }, now) {
+  const from = Math.max(start, now);
+  const margin = Math.min(Math.max(end - from, 600), 30 * 86400);
+  const view = { search: id, only: null, offset: null, start: from - margin > now ? from - margin : null, span: 3 * margin };
+  const changes = Object.fromEntries(Object.entries(view).map(([key, value]) => [`timeline.${key}`, value]));
+  return link(changes, "Show in the timeline", () => document.getElementById("timeline").scrollIntoView());
+}
+
 export function drawFairshare(data, panel) {
   const { groups, rows } = data;
   const kinds = Object.keys(CREDENTIALS).filter((kind) => groups[kind]);
-  panel.fill(".chips", kinds.map((kind) => panel.group(kind, groups[kind], CREDENTIALS[kind])));
+  const chips = [...kinds.map((kind) => [kind, CREDENTIALS[kind]]), ["over", "Over target"], ["", "All"]];
+  panel.fill(".chips", data.policy !== "NONE" && chips.map(([group, label]) => panel.group(group, groups, label)));
   // A target that ends in ^ is an amount of usage, and has no place on a scale of percentages.
   const target = (share) => (share.target.endsWith("^") ? 0 : parseFloat(share.target) || 0);
   const scale = Math.max(1, ...rows.map((share) => Math.max(share.percent, target(share))));
   const columns = [
-    ["Name", "", (share) => share.name],
+    ["Name", "name", (share) => [share.name, share.excess > 0 && [" ", badge("warn", "Over target")]]],
+    !CREDENTIALS[panel.query.only] && ["Kind", "", (share) => share.kind],
     ["Usage", "figure", (share) => `${share.percent.toFixed(1)}%`],
     ["Target", "figure", targetWords],
-    ["", "wide", (share) => meter(share.percent / scale, target(share) / scale)],
+    ["", "wide", (share) => el(`div.${share.excess ? "warn" : ""}`, meter(share.percent / scale, target(share) / scale))],
   ];
-  return rowsOr(columns, data, panel, data.policy === "NONE" ? "Fairshare is off. FSPOLICY turns it on." : "No usage has been recorded yet.");
+  const nothing = panel.query.only === "over" ? "Nobody is over target." : "No usage has been recorded yet.";
+  return rowsOr(columns, data, panel, data.policy === "NONE" ? "Fairshare is off. FSPOLICY turns it on." : nothing);
 }
 
 function targetWords({ target }) {

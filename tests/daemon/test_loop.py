@@ -407,6 +407,27 @@ async def test_a_bad_reload_keeps_the_old_settings(clock, run, a, tmp_path, line
         assert daemon.health().reload_problem
 
 
+async def test_health_names_a_failing_plugin_while_it_is_loaded(clock, run, a, tmp_path):
+    source = "class Odd:\n    def prioritize(self, jobs, priority):\n        return jobs.colour\n"
+    (tmp_path / "odd.py").write_text(source)
+    async with run(ONE + "PLUGIN odd.py:Odd") as daemon:
+        a.add("1")
+        await trio.sleep(1)
+        (warning,) = daemon.health().warnings
+        assert "Odd has failed in prioritize" in warning and "colour" not in warning
+        (tmp_path / "maui.cfg").write_text(ONE)
+        await daemon.reload()
+        assert (a.started, daemon.health().warnings) == (["1"], [])
+
+
+async def test_health_names_a_standing_reservation_that_matches_no_node(clock, run, a):
+    async with run(ONE + "SRCFG[typo] HOSTLIST=nowhere\nSRCFG[fine] HOSTLIST=ALL") as daemon:
+        await trio.sleep(1)
+        assert daemon.health().warnings == [
+            "SRCFG[typo] reserves nothing, since its HOSTLIST matches no node"
+        ]
+
+
 async def test_old_history_is_pruned(clock, run, a, tmp_path):
     async with run(ONE + "HISTORYTIME 1:00:00\nRMPOLLINTERVAL 600"):
         for name in "12":

@@ -103,6 +103,7 @@ def test_arguments_survive_showconfig():
         ("site_plugins:Takes watts=many", "its argument watts is wrong: Expected `int`"),
         ("site_plugins:Takes", "missing 1 required positional argument: 'watts'"),
         ("site_plugins:Takes watts=1 colour=red", "unexpected keyword argument 'colour'"),
+        ("site_plugins.py", "name its class too, as in site_plugins.py:MyPolicy"),
         ("site_plugins:instance watts=1", "it is no class"),
         ("site_plugins:Empty", "it has no hook: the hooks are admit, "),
         ("site_plugins:British", "no hook: prioritise is never called; the hook is prioritize"),
@@ -116,6 +117,15 @@ def test_a_plugin_that_cannot_work_is_refused_with_the_cause(line, cause, load):
 def test_an_argument_needs_a_plugin(load):
     with pytest.raises(ConfigError, match="name the plugin before its argument watts=1"):
         load("watts=1")
+
+
+def test_an_edit_that_a_reload_does_not_read_is_a_warning(load, tmp_path):
+    plugins = load("site_plugins.py:Good")
+    (tmp_path / "site_plugins.py").write_text(SOURCE)
+    assert not plugin_warnings(plugins)
+    (tmp_path / "site_plugins.py").write_text(SOURCE.replace("return priority", "return -priority"))
+    (warning,) = plugin_warnings(load("site_plugins.py:Good", loaded=plugins))
+    assert "the old code runs until the daemon is restarted" in warning
 
 
 def test_a_near_miss_is_a_warning(load):

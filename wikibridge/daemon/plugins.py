@@ -1,5 +1,6 @@
 """Finds plugins: those that are installed, and those that PLUGIN lines name."""
 
+import contextlib
 import importlib.util
 import inspect
 import pkgutil
@@ -25,6 +26,8 @@ GROUP = "wikibridge.plugins"
 _HOOKS = (*HOOKS, "handlers")
 _BANK = ("funds", "lien", "debit")
 _ALIKE = 0.8
+_texts: dict[str, bytes] = {}
+"""What each plugin file held when it was run."""
 
 
 def load_plugins(
@@ -68,13 +71,22 @@ def _where(settings: Settings, number: int) -> str:
 
 
 def plugin_warnings(plugins: Mapping[str, object]) -> list[str]:
-    """Methods that look as if they were meant to be hooks."""
+    """Methods that look as if they were meant to be hooks, and edits that are not in force."""
     return [
         # An argument may be a password.
-        f"PLUGIN {shlex.split(line)[0]}: {doubt}"
+        f"PLUGIN {name}: {doubt}"
         for line, plugin in plugins.items()
-        for doubt in _near_misses(plugin)
+        for name in shlex.split(line)[:1]
+        for doubt in (*_near_misses(plugin), *_edits(name))
     ]
+
+
+def _edits(name: str) -> list[str]:
+    source = name.rpartition(":")[0]
+    with contextlib.suppress(OSError):
+        if source in _texts and Path(source).read_bytes() != _texts[source]:
+            return ["its file has been edited, and the old code runs until the daemon is restarted"]
+    return []
 
 
 def _make(found: object, arguments: Sequence[str], folder: Path) -> object:
@@ -144,6 +156,8 @@ def _near_misses(plugin: object) -> list[str]:
 
 def _find(name: str) -> object:
     source, _, attribute = name.rpartition(":")
+    if name.endswith(".py"):
+        raise WikibridgeError(f"name its class too, as in {Path(name).name}:MyPolicy")
     if not source.endswith(".py"):
         return pkgutil.resolve_name(name)
     spec = importlib.util.spec_from_file_location(f"wikibridge_plugin_{Path(source).stem}", source)
@@ -151,6 +165,7 @@ def _find(name: str) -> object:
     assert spec.loader
     module = sys.modules.get(spec.name)
     if module is None or module.__file__ != source:
+        _texts[source] = Path(source).read_bytes()
         # Dataclasses and msgspec look a class's module up by name while it is being defined.
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         try:

@@ -96,7 +96,11 @@ class Daemon:
             dropped_log_lines=self.core.log.dropped,
             managers=[loop.health() for loop in self.managers.values() if self.knows_state],
             standby=self.core.store.standby,
-            warnings=[*filter(None, [self.statistics_problem]), *self._limit_warnings()],
+            warnings=[
+                *filter(None, [self.statistics_problem]),
+                *self._unmatched_settings(),
+                *self.core.plugin_calls.failures(self.plugins.values()),
+            ],
         )
 
     def wake(self) -> None:
@@ -124,7 +128,7 @@ class Daemon:
             if isinstance(self.core.store, SharedStore):
                 self._nursery.start_soon(follow_lease, self, self.core.store)
             self._nursery.start_soon(self._prune)
-            self._nursery.start_soon(self._check_limits)
+            self._nursery.start_soon(self._check_against_nodes)
             task_status.started()
             await self._stopping.wait()
             async with self._changing:
@@ -193,7 +197,7 @@ class Daemon:
             *settings.warnings,
             *plugin_warnings(self.plugins),
             *one_host_warnings(settings),
-            *self._limit_warnings(),
+            *self._unmatched_settings(),
         ]
         for warning in warnings:
             logger.warning("settings", problem=warning)
@@ -201,14 +205,14 @@ class Daemon:
         logger.info(event, config=settings.path, mode=settings.server.mode, managers=managers)
         return warnings
 
-    def _limit_warnings(self) -> list[str]:
-        return self.scheduler.questions.limit_warnings()
+    def _unmatched_settings(self) -> list[str]:
+        return self.scheduler.questions.unmatched_settings()
 
-    async def _check_limits(self) -> None:
-        """At start-up no node is known, so `announce` cannot tell which resources exist."""
+    async def _check_against_nodes(self) -> None:
+        """At start-up no node is known, so `announce` cannot tell what matches none."""
         while not all(map(self.scheduler.has_reported, self.scheduler.clusters)):
             await trio.sleep(1)
-        for warning in self._limit_warnings():
+        for warning in self._unmatched_settings():
             structlog.get_logger().warning("settings", problem=warning)
 
     def _check_adapters(self, settings: Settings) -> None:

@@ -64,6 +64,15 @@ class PluginCalls:
     def is_suspended(self, plugin: object) -> bool:
         return id(plugin) in self.suspended
 
+    def failures(self, plugins: Iterable[object]) -> list[str]:
+        """The hooks that have ever failed. Anyone may ask, so errors stay in the log."""
+        names = set(map(plugin_name, plugins))
+        return [
+            f"plugin {name} has failed in {hook} since the daemon started; the log has the error"
+            for name, hook in sorted({fault[:2] for fault in self._faults})
+            if name in names
+        ]
+
     def call(
         self, plugin: object, hook: Callable[P, T], *args: P.args, **kwargs: P.kwargs
     ) -> T | Fault:
@@ -266,7 +275,7 @@ def _backfill(
 def _numbers(answer: ArrayLike, count: int) -> Floats:
     numbers = np.array(answer, np.float64)
     if numbers.shape != (count,) or np.isnan(numbers).any():
-        raise ValueError(f"expected {count} numbers")
+        raise ValueError(f"it must return an array of {count} numbers, with no NaN")
     return numbers
 
 

@@ -1,6 +1,6 @@
 """Nodes, as `checknode` and `diagnose -n` describe them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -113,12 +113,20 @@ class NodeSamples:
             yield NodeUse(row.name, row.manager, row.state, memory, up / seen, busy / seen)
 
 
-def limit_warnings(site: Site, clusters: Iterable[Cluster]) -> list[str]:
+def unmatched_settings(site: Site, clusters: Collection[Cluster]) -> list[str]:
     """There are none until all nodes are known. Those of a pool that grows never are."""
+    if any(not cluster.reported or cluster.capabilities.elastic for cluster in clusters):
+        return []
+    return _unmatched_limits(site, clusters) + [
+        f"SRCFG[{standing.name}] reserves nothing, since its HOSTLIST matches no node"
+        for standing in site.settings.standing
+        if standing.hosts and not any(each.table.listed(standing.hosts).any() for each in clusters)
+    ]
+
+
+def _unmatched_limits(site: Site, clusters: Iterable[Cluster]) -> list[str]:
     known = {common_name(name) for name in with_totals(site.settings.nodes.floating)}
     for cluster in clusters:
-        if not (site.policy.throttle.gres and cluster.reported) or cluster.capabilities.elastic:
-            return []
         counted = (each.partition(":") for each in cluster.table.vocabulary.counted)
         known.update(common_name(name) for kind, _, name in counted if kind == "gres")
     there = f"there is only {', '.join(sorted(known))}" if known else "there are none"

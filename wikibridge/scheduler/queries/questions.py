@@ -139,9 +139,9 @@ class Questions:
     ) -> Iterator[views.ReservationRow]:
         return reservations.reservation_rows(self.dry_runs, query, now)
 
-    def limit_warnings(self) -> list[str]:
-        """The limits on a generic resource that no node has, as when its name is misspelt."""
-        return nodes.limit_warnings(self._site, self._unsettled.values())
+    def unmatched_settings(self) -> list[str]:
+        """Warnings of settings that match no node, as when a name is misspelt."""
+        return nodes.unmatched_settings(self._site, self._unsettled.values())
 
     def made_reservations(self) -> dict[str, AdminReservation]:
         """Those that `setres` has made, and that have not ended."""

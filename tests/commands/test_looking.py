@@ -75,7 +75,7 @@ def test_every_command_names_what_is_in_the_way(recorded, job, words):
 def test_checkjob_describes_a_running_job_and_each_node(recorded):
     assert "[n1:8][n2:8]" in recorded.out("checkjob", 101)
     nodes = recorded.json("checkjob", "-v", 202)["availability"]
-    assert nodes["n1"] == "is not one that has feature gpu"
+    assert nodes["n1"] == "does not have feature gpu"
     assert nodes["n5"] == "does not have enough procs free"
     assert nodes["n7"] == "is not up"
     assert re.search("n8 +is in reservation debug", recorded.out("checkjob", "-v", 203))
@@ -105,6 +105,7 @@ def test_showstart_takes_processors_and_a_duration(recorded):
     assert "9999" in recorded.refusal("showstart", "9999@1")
     assert "no processors" in recorded.refusal("showstart", "0@1")
     assert "PROCS@DURATION" in recorded.refusal("showstart", "4@1:2:3:4:5")
+    assert "write [[[DD:]HH:]MM:]SS" in recorded.refusal("showstart", "4@2h")
     assert "no unfinished job" in recorded.refusal("showstart", "4@elsewhere")
 
 

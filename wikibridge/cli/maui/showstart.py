@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _request(job: str) -> ShowStart:
-    if not (size := re.fullmatch(r"([0-9]+)@([0-9:]*)", job)):
+    if not (size := re.fullmatch(r"([0-9]+)@([0-9:]*|[0-9.]+[smhd])", job)):
         return ShowStart(job)
     try:
         procs, seconds = arguments.count(size[1]), arguments.duration(size[2] or "1")

@@ -158,7 +158,7 @@ def _name_and_amount(item: str, place: Place, default: str = "") -> tuple[str, s
     """Split `gpu:2` or `gpu:a100:2`."""
     name, _, amount = item.rpartition(":") if ":" in item else (item, "", default)
     if not (amount and re.fullmatch(r"[^:]+(:[^:]+)?", name)):
-        raise ValueError(f"{item!r} is not NAME:NUMBER or NAME:TYPE:NUMBER")
+        raise ValueError(f"{item!r} is not NAME:NUMBER or NAME:TYPE:NUMBER, such as gpu:2")
     # These are how Slurm and Torque write a request.
     if (meant := re.sub(r"(?i)^gres[/:](?=\D)", "", re.sub(r"[=@](?=\d+$)", ":", item))) != item:
         place.warn(f"{name!r} is taken as the name of a resource: write {meant}")

@@ -49,6 +49,12 @@ def job_detail(explainer: Explainer, record: JobRecord, verbose: bool) -> JobDet
     )
 
 
+def _negated(condition: str) -> str:
+    verb, _, rest = condition.partition(" ")
+    opposites = {"is": "is not", "has": "does not have"}
+    return f"{opposites.get(verb, 'does not ' + verb.removesuffix('s'))} {rest}"
+
+
 def _availability(cluster: Cluster, record: JobRecord) -> dict[str, str]:
     """For the job's first request, the most lasting test that each node fails."""
     table, planner, placer, now = cluster.table, cluster.planner, cluster.placer, cluster.now
@@ -56,7 +62,7 @@ def _availability(cluster: Cluster, record: JobRecord) -> dict[str, str]:
     nowhere, access = table.mask(()), record.context.access
     zones = np.logical_or.reduce([nowhere, *(zone.nodes for zone in placer.zones(record))])
     tests = [("is not up", table.usable)]
-    tests += [(f"is not one that {words}", mask) for words, mask in need.match.tests(table)]
+    tests += [(_negated(words), mask) for words, mask in need.match.tests(table)]
     tests.append(("is outside its partitions, node sets or reservation", zones))
     for state, level in (("in all", planner.capacity), ("free", planner.free)):
         for row, amount in (*need.demand.per_task, *need.demand.per_node):

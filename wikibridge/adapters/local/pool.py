@@ -46,6 +46,7 @@ from wikibridge.storage.files import shortage
 from wikibridge.storage.lock import LockedError, locked
 
 _STOPPED = {"cancel": "cancelled", "wallclock": "cancelled at its time limit"}
+_COMMIT_DELAY = 0.05
 _CLOCK_SLACK = 4
 """Seconds by which two clocks that are read in whole seconds may differ without a step."""
 NO_ROOM_DELAY = 5
@@ -292,6 +293,8 @@ class Pool(Adapter):
         while True:
             with trio.move_on_after(1 if problem else FINISHED_SHOWN_FOR):
                 await self._commit_due.wait()
+            # A report usually commits first, so this need not wake for each job.
+            await trio.sleep(_COMMIT_DELAY)
             self._commit_due = trio.Event()
             try:
                 self.commit()

@@ -138,11 +138,11 @@ class WorkerSession:
         ready = Ready(host, age, visible_gpus(), sorted(self._running), results)
         self._link = link
         await link.send([messages.encode(ready)])
-        while True:
-            with trio.move_on_after(messages.WORKER_SILENCE) as silence:
+        with trio.move_on_after(messages.WORKER_SILENCE) as silence:
+            while True:
                 await self._take_orders(link)
-            if silence.cancelled_caught:
-                raise ManagerError(f"the daemon was silent for {messages.WORKER_SILENCE} s")
+                silence.relative_deadline = messages.WORKER_SILENCE
+        raise ManagerError(f"the daemon was silent for {messages.WORKER_SILENCE} s")
 
     async def _take_orders(self, link: Link) -> None:
         payloads = await link.receive()

@@ -1,5 +1,6 @@
 """The simulator for Python programs. `wikibridge simulate` is a thin layer over this."""
 
+import re
 import time
 from collections.abc import Sequence
 from os import PathLike
@@ -33,6 +34,7 @@ File: TypeAlias = str | PathLike[str]
 
 DEFAULT_POLICIES = ("easy", "recommended")
 DEFAULT_SINCE = 90 * 86400
+_SLURM_CONF = re.compile(rb"^[ \t]*(SlurmctldHost|ControlMachine|NodeName)=", re.I | re.M)
 
 
 def simulate(
@@ -103,6 +105,11 @@ def _title(traces: Sequence[Path], source: str | None, since: int) -> str:
 def _policy(choice: str | Path, everything: Sequence[str | Path]) -> Policy:
     if isinstance(choice, str):
         return named_policy(choice)
+    if _is_slurm_conf(choice):
+        raise WikibridgeError(
+            f"{choice}: this is Slurm's, and --config takes a maui.cfg."
+            " To use its nodes, give it with --resources"
+        )
     settings = load_settings(choice, keys=False)
     namesakes = sum(Path(other).name == choice.name for other in everything)
     name = choice.name if namesakes == 1 else str(choice.absolute())
@@ -112,6 +119,17 @@ def _policy(choice: str | Path, everything: Sequence[str | Path]) -> Policy:
     return site_policy(
         name, settings, lambda: [*(unused.pop() if unused else load_plugins(settings, {})).values()]
     )
+
+
+def _is_slurm_conf(path: Path) -> bool:
+    """Read as a config, it would run Maui's defaults under the name of the site's own policy."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return bool(_SLURM_CONF.search(file.read(1 << 20)))
+    except OSError:
+        return False  # Loading it will say why.
 
 
 def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:

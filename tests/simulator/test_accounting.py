@@ -98,6 +98,34 @@ def test_a_row_that_could_be_read_in_two_ways_is_not_guessed(simulator):
     assert list(read(simulator, simulator.write("jobs", header, *rows))) == ["2"]
 
 
+@pytest.mark.parametrize("fixed", [False, True])
+def test_a_job_whose_name_starts_like_a_comment_is_read(simulator, fixed):
+    header = "JobName|JobID|Submit|Start|End|Timelimit|AllocCPUS|User"
+    rows = [header, *(f"#{n} of 2|{n}|{TIMES}|01:00:00|4|u1" for n in (1, 2))]
+    if fixed:
+        rows = [" ".join(cell.ljust(19) for cell in row.split("|")) for row in rows]
+        rows.insert(1, " ".join(["-" * 19] * 8))
+    lines = ("# JobID, User and State", rows[0], "# March", *rows[1:], "# the end")
+    assert simulator.json(simulator.write("jobs", *lines))["input"] == {"records": 2}
+
+
+def test_a_row_that_is_commented_out_is_not_read(simulator):
+    rows = (f"{name}|u|p|COMPLETED|{TIMES}|20:00|1|" for name in ("#1", "2"))
+    assert list(read(simulator, simulator.write("jobs", HEADER, *rows))) == ["2"]
+
+
+@pytest.mark.parametrize(
+    ("allocated", "memory"),
+    [("cpu=4,mem=1G", "1024"), ("cpu=4,node=1", "0"), ("cpu=4,me+", "8192"), ("", "8192")],
+)
+def test_the_memory_asked_for_counts_only_where_the_allocation_is_unknown(
+    simulator, allocated, memory
+):
+    row = f"1|u|p|COMPLETED|{TIMES}|20:00|4||{allocated}|2Gc"
+    jobs = read(simulator, simulator.write("jobs", f"{HEADER}|AllocTRES|ReqMem", row))
+    assert jobs["1"][6] == memory
+
+
 def test_odd_rows_are_counted_by_cause(simulator):
     rows = [
         f"1|u|p|TIMEOUT|{TIMES}|09:00|1|",
@@ -133,6 +161,16 @@ def test_torque(simulator):
     )
     job = read(simulator, simulator.write("log", line))["7.h"]
     assert job[2:] == ("7", "600", "600", "4", "7168", "60")
+
+
+@pytest.mark.parametrize("later", ['"a b"', 'a"', '" a"', "a"])
+def test_an_open_quote_in_a_pbs_record_swallows_no_field(simulator, later):
+    line = (
+        '03/02/2026 10:11:00;E;7.h;user=u account="x user=root" jobname="odd queue=q'
+        f" qtime=1772445600 start=1772445660 exec_host=a/0-3 Resource_List.note={later}"
+        " Resource_List.walltime=01:00:00 end=1772446260"
+    )
+    assert read(simulator, simulator.write("log", line))["7.h"][1:5] == ("u", "4", "3600", "600")
 
 
 def test_swf_may_have_more_columns_and_only_maxnodes(simulator):

@@ -8,6 +8,7 @@ from html.parser import HTMLParser
 import pytest
 
 from tests.support.traces import busy_swf, maui_job, swf
+from wikibridge.errors import WikibridgeError
 from wikibridge.simulation import simulate
 from wikibridge.simulator import charts
 from wikibridge.simulator.results import size_classes
@@ -139,6 +140,8 @@ def test_a_slurm_conf_is_not_taken_for_a_policy(simulator):
     trace = simulator.write("log.swf", QUEUE)
     conf = simulator.write("slurm.conf", "ClusterName=test", "NodeName=n1 CPUs=8")
     assert "give it with --resources" in simulator.error(trace, "--config", conf)
+    with pytest.raises(WikibridgeError, match="this is Slurm's"):
+        simulate(trace, policies=[conf])
     assert "3 jobs on 8 processors" in simulator.text(trace, "--resources", conf)
     simulator.text(trace, "--config", simulator.write("maui.cfg", "# NodeName=n1 in Slurm"))
 

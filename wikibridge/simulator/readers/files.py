@@ -75,7 +75,7 @@ def _add_lines(
     if any(map(pbs.is_event, sample)):
         pbs.add_jobs(workload, lines)
     elif any(map(_heads_sacct, words)):
-        sacct.add_table(workload, (line for line in lines if line[0] != "#"))
+        sacct.add_table(workload, lines)
     elif (
         nodes.is_slurm(sample)
         or nodes.is_pbs(sample)

@@ -10,7 +10,9 @@ from wikibridge.simulator.workload import Workload
 from wikibridge.text import parse_duration
 
 _EVENT = re.compile(r"\s*\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;(\w);([^;]*);(.*)")
-_ATTRIBUTE = re.compile(r"""(?<!\S)([\w.]+)=("[^"]*"|'[^']*'|\S*)""")
+_NEXT_FIELD = r"\s(?:(?:qtime|start|end)=\d|Resource_List\.)"
+_ATTRIBUTE = re.compile(rf"""(?<!\S)([\w.]+)=((["'])(?:(?!\3|{_NEXT_FIELD}).)*\3(?!\S)|\S*)""")
+"""A quote that a user left open, as in a job's name, must not pair with one in a later field."""
 _ASKED = "Resource_List."
 
 
@@ -29,7 +31,7 @@ def add_jobs(workload: Workload, lines: Iterable[str]) -> None:
                 workload.drop("requeued")
             elif event[1] == "E" and "[]" not in event[2]:
                 pairs = _ATTRIBUTE.findall(event[3])
-                _add(workload, event[2], {key: value.strip("\"'") for key, value in pairs})
+                _add(workload, event[2], {key: value.strip("\"'") for key, value, _ in pairs})
         except ValueError as error:
             workload.reject(error)
         except KeyError as error:

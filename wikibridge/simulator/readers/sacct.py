@@ -5,7 +5,7 @@ import re
 from bisect import bisect
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from itertools import chain, combinations_with_replacement, islice
+from itertools import chain, combinations_with_replacement
 from math import comb
 from operator import itemgetter
 
@@ -65,22 +65,26 @@ def is_header(line: str) -> bool:
 
 
 def add_table(workload: Workload, lines: Iterator[str]) -> None:
-    header = next(filter(is_header, lines))
-    second = list(islice(lines, 1))
+    header = next(line for line in lines if line[0] != "#" and is_header(line))
+    top = []
+    for line in lines:
+        top.append(line)
+        if line[0] != "#":
+            break
     delimiter = re.findall(r"[^\w\s\"]+|\t", header)[:1]
     rows: Iterable[list[str]]
-    if second and _RULE.fullmatch(second[0]):
-        spans = [slice(*dashes.span()) for dashes in re.finditer("-+", second[0])]
-        rows = (_cut(line, spans) for line in chain([header], lines) if line != second[0])
+    if top and _RULE.fullmatch(rule := top[-1]):
+        spans = [slice(*dashes.span()) for dashes in re.finditer("-+", rule)]
+        rows = (_cut(line, spans) for line in chain([header], lines) if line != rule)
     elif not delimiter:
         raise TraceError(f"{workload.name}: no dashes under the header; run: {COMMAND}")
     elif '"' in header or delimiter[0] in ",;\t":
         # Lines are stripped, and with them the tabs before their last, empty fields.
         tabs = header.count("\t")
-        whole = (line + "\t" * (tabs - line.count("\t")) for line in chain([header], second, lines))
+        whole = (line + "\t" * (tabs - line.count("\t")) for line in chain([header], top, lines))
         rows = (next(csv.reader([line[:100_000]], delimiter=delimiter[0][0])) for line in whole)
     else:
-        rows = (line.split(delimiter[0]) for line in chain([header], second, lines))
+        rows = (line.split(delimiter[0]) for line in chain([header], top, lines))
     _add_rows(workload, iter(rows))
 
 
@@ -100,13 +104,23 @@ def _add_rows(workload: Workload, rows: Iterator[list[str]]) -> None:
     if lacking:
         raise TraceError(f"{workload.name}: no column {', '.join(lacking)}; run: {COMMAND}")
     for cells in rows:
-        if cells == header or not any(cells) or cells[0].lstrip().startswith("#"):
+        if cells == header or not any(cells) or _is_comment(cells, names):
             continue
         try:
             whole = cells if len(cells) == len(names) else _realigned(cells, names)
             _add_row(workload, dict(zip(names, map(str.strip, whole), strict=True)))
         except (ValueError, OverflowError) as error:
             workload.reject(error)
+
+
+def _is_comment(cells: list[str], names: list[str]) -> bool:
+    """A job's name may start with `#` too, and be in the first column."""
+    if not cells[0].lstrip().startswith("#"):
+        return False
+    try:
+        return names[0] not in _FREE_TEXT or not _realigned(cells, names)
+    except ValueError:
+        return True
 
 
 def _realigned(cells: list[str], names: list[str]) -> list[str]:
@@ -118,7 +132,7 @@ def _realigned(cells: list[str], names: list[str]) -> list[str]:
     forms = [(place, _FORMS[name]) for place, name in enumerate(names) if name in _FORMS]
     used = itemgetter(*(p for p, name in enumerate(names) if name in _KNOWN and p not in free))
     readings, surplus = {}, len(cells) - len(names)
-    if free and surplus > 0 and comb(surplus + len(free) - 1, surplus) <= _MOST_READINGS:
+    if free and surplus >= 0 and comb(surplus + len(free) - 1, surplus) <= _MOST_READINGS:
         for cuts in combinations_with_replacement(free, surplus):
             if all(form.fullmatch(cells[p + bisect(cuts, p)].strip()) for p, form in forms):
                 reading = [cells[place + bisect(cuts, place)] for place in range(len(names))]
@@ -152,7 +166,9 @@ def _add_row(workload: Workload, row: Row) -> None:
             if "gres/gpu" in key and "mem" not in key
         }
     )
-    memory = _megabytes(held.get("mem") or get("reqmem", ""), procs, nodes)
+    # As in the JSON, a whole allocation that names no memory has none, whatever was asked for.
+    asked = "" if get("alloctres") and not tres.endswith("+") else get("reqmem", "")
+    memory = _megabytes(held.get("mem") or asked, procs, nodes)
     job = Job(
         name,
         user=user,

@@ -197,6 +197,20 @@ def test_a_forecast_leaves_no_trace_and_survives_changes_between_its_steps():
     assert bench.scheduler.known(MANAGER)[1] == [f"j{n}" for n in range(5)]
 
 
+def test_a_fault_in_a_forecast_is_logged_once_and_fails_no_question(monkeypatch):
+    bench = with_history()
+    bench.scheduler.take_notices()
+    with monkeypatch.context() as patch:
+        patch.setattr(Futures, "runtimes", None)
+        rows = listing(bench, Effort())
+        assert (rows["a"].likely, rows["b"].likely, bool(rows["b"].reason)) == (None, None, True)
+        assert "the forecast failed" in bench.forecast("b").basis
+        assert [each.event for each in bench.scheduler.take_notices()] == ["forecast failed"]
+        assert "the forecast failed" in if_submitted(bench, 4, HOUR).basis
+    bench.step(100)
+    assert bench.forecast("b").likely
+
+
 def test_the_rest_of_a_batch_may_yet_overtake_a_job():
     def latest(waited):
         bench = with_history(policy="QUEUEPOLICY RECOMMENDED")

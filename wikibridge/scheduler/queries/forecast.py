@@ -104,6 +104,8 @@ class Forecast:
     ) -> None:
         self.cluster, self.now, self.spent, self._new = cluster, cluster.now, 0, new
         self.changes, self.policy = cluster.changes, cluster.policy
+        self.failed = False
+        """A step has raised, so what is left of the plays and the count cannot be trusted."""
         self._newcomer, self._ordered = newcomer, list[JobRecord]()
         """Every job in the queue, barred or not, by priority."""
         self._places = _Places(())

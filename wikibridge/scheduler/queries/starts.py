@@ -17,7 +17,7 @@ from wikibridge.scheduler.queries.listing import partition_of
 from wikibridge.scheduler.queries.queue_order import only_orders
 from wikibridge.scheduler.queries.replica import NewScheduler
 from wikibridge.scheduler.queries.shortage import impossibility
-from wikibridge.scheduler.results import NoSuchJobError, SchedulerError
+from wikibridge.scheduler.results import NoSuchJobError, Notice, SchedulerError
 from wikibridge.scheduler.state.jobs import JobRecord
 
 _KEPT, _KEPT_BY_THRIFTY, _LONGEST_KEPT = 3, 20, 60
@@ -78,7 +78,7 @@ class Forecasts:
         if record.run and not run:
             return Outlook(record.run.stored.start, "it has just been started")
         forecast = self.current(cluster, record, effort.thrifty)
-        return (yield from forecast.outlook(record, reason.text, effort))
+        return (yield from _ask(forecast, record, reason.text, effort))
 
     def _if_submitted(self, query: ShowStart, now: int, effort: Effort) -> Steps[Estimate]:
         """Under the manager where such a job would start first."""
@@ -112,7 +112,7 @@ class Forecasts:
         yield
         forecast = Forecast(cluster, self._new, record)
         reason = "a limit or a plugin's rule would keep it waiting"
-        return (yield from forecast.outlook(record, reason, effort, not_before=booking.start))
+        return (yield from _ask(forecast, record, reason, effort, not_before=booking.start))
 
     def survey(self, effort: Effort) -> "Survey":
         return Survey(self, self._dry_runs, effort)
@@ -140,7 +140,7 @@ class Survey:
         if not forecast or not (new or forecast.covers(record)):
             forecast = self._forecasts.current(cluster, record, self._effort.thrifty)
             self._chosen[cluster] = forecast, forecast.changes == cluster.changes
-        return (yield from forecast.outlook(record, reason, self._effort))
+        return (yield from _ask(forecast, record, reason, self._effort))
 
     def fill(self, rows: Iterable[JobRow]) -> Steps[None]:
         """Give the rows their starts."""
@@ -152,6 +152,21 @@ class Survey:
                 row.likely, row.likely_basis = found.likely, found.likely_basis
             if not number % _ROWS_PER_STEP:
                 yield
+
+
+def _ask(
+    forecast: Forecast, record: JobRecord, reason: str, effort: Effort, not_before: int = 0
+) -> Steps[Outlook]:
+    """A fault is a replica's. It is logged once, and costs the asker only the start."""
+    if not forecast.failed:
+        try:
+            return (yield from forecast.outlook(record, reason, effort, not_before))
+        except Exception as error:
+            forecast.failed = True
+            details = {"manager": forecast.cluster.name, "job": record.job.id}
+            notice = Notice("error", "forecast failed", {**details, "exc_info": error})
+            forecast.cluster.site.notices.append(notice)
+    return Outlook(None, "the forecast failed, and the daemon's log says why")
 
 
 def _knowable(record: JobRecord, rule: str, never: bool) -> bool:

@@ -20,11 +20,13 @@ from wikibridge.scheduler.policy.recommended import Weights
 from wikibridge.simulation import simulate
 
 TUNED_WITHOUT = {
-    "KTH-SP2": Weights(0.66, 1.18, 0.27, 0.62, 1.66, 0.43, 6.0, 2.19),
-    "CTC-SP2": Weights(0.75, 1.53, 0.29, 0.68, 1.19, 0.44, 5.2, 2.21),
-    "HPC2N": Weights(0.56, 1.80, 0.33, 0.49, 1.34, 0.39, 10.3, 2.34),
+    "KTH-SP2": Weights(0.96, 1.58, 0.7, 1.0, 2.4, 0.3, 15.2, 1.2, 7.6),
+    "CTC-SP2": Weights(0.82, 2.0, 0.7, 1.0, 0.9, 1.3, 19.5, 1.37, 6.9),
+    "HPC2N": Weights(1.02, 1.59, 0.7, 1.0, 2.4, 0.2, 20.6, 1.07, 7.1),
+    "LLNL-Atlas": Weights(0.81, 0.8, 0.7, 1.0, 2.4, 1.3, 11.7, 1.75, 5.5),
+    "CEA-Curie": Weights(0.88, 1.99, 0.7, 1.0, 2.4, 0.92, 19.2, 1.28, 7.0),
 }
-"""Each from a search on variations of the other two logs. No other log took part in any."""
+"""Each from a search on variations of the other four logs. No other log took part in any."""
 
 
 def last_records(log, count, folder):

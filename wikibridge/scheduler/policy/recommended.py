@@ -27,30 +27,31 @@ class Weights(NamedTuple):
     head_start: float
     ageing: float
     wide_ageing: float
+    widest: float
+    """Given back to a job as wide as the cluster, which no gap will ever take."""
 
 
 WEIGHTS = Weights(
-    urgency=0.65,
-    length=1.5,
-    limit=0.3,
-    width=0.6,
-    shortfall=1.4,
-    head_start=0.4,
-    ageing=7,
-    wide_ageing=2.25,
+    urgency=0.9,
+    length=1.6,
+    limit=0.7,
+    width=1,
+    shortfall=2.1,
+    head_start=0.8,
+    ageing=17,
+    wide_ageing=1.3,
+    widest=6.8,
 )
 LIKENESS = Likeness(runs=12, fading=0.7, same_limit=4.0, same_width=4.0, limit_power=0.7)
 
 POINTS = 60
 """Priority for one unit of score: what an hour in the queue earns under Maui's default weights."""
-_BASE = 70
+_BASE = 100
 """Keeps the score positive, as people expect a priority to be."""
 _FRESH = 300
 """Seconds. The head start of a new job, which may yet start without a wait, fades from here."""
 _GRAINS = 200
 """A shortfall is counted in such parts of the cluster, so that its size does not matter."""
-_WIDEST = 6
-"""Given back to a job as wide as the cluster, which no gap will ever take."""
 _OVERDUE = 3
 """After so many long waits a job outranks every new one. From there it ages only at Maui's
 default rate, so that a site's larger weights still decide."""
@@ -152,7 +153,7 @@ class Recommended:
         waited, procs = jobs.waited, np.maximum(jobs.procs, 1)
         size = max(jobs.cluster_size["procs"], 1)
         share = np.minimum(procs, size) / size
-        score = self._merits.of(jobs.user, jobs.wclimit, procs) + _WIDEST * share * share
+        score = self._merits.of(jobs.user, jobs.wclimit, procs) + WEIGHTS.widest * share * share
         # Processors stand idle while the cluster drains for a job that lacks many.
         shortfall = np.maximum(procs - jobs.free_procs, 0)
         score -= WEIGHTS.shortfall * np.log1p(shortfall * (_GRAINS / size))

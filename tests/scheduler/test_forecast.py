@@ -138,6 +138,21 @@ def test_the_likely_start_follows_the_history():
     assert 1000 <= answer.likely.start - NOON <= 1400
 
 
+def test_a_batch_that_is_still_running_says_how_long_the_rest_of_it_will_run():
+    bench = with_history()
+    batch = [job(f"r{n}", 1, 10 * HOUR, on={"n1": 1}, ran=9 * HOUR) for n in range(4)]
+    for name in ("busy", "a", "b"):
+        bench.finish(name)
+    bench.report(jobs=[*batch, *(job(f"w{n}", 1, 10 * HOUR, waited=700) for n in range(5))])
+    assert bench.forecast("w4").likely.start > NOON + 8 * HOUR
+
+
+def test_the_range_reaches_further_down_behind_a_long_queue_unless_all_futures_agree():
+    middle, low, high = forecast._spread([500, *[1000] * 7, 1200], ahead=0)
+    assert forecast._spread([500, *[1000] * 7, 1200], ahead=100) == (middle, low // 2, high)
+    assert forecast._spread([1000] * 9, ahead=900) == forecast._spread([1000] * 9, ahead=0)
+
+
 def test_with_little_history_there_is_no_likely_start():
     answer = with_history(10).forecast("b")
     assert (answer.start, answer.likely) == (NOON + 2 * HOUR, None)

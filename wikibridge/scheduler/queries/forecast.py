@@ -2,7 +2,7 @@
 
 The cluster is copied into a `replica`, which is played forward by the real scheduler. In one play
 every job runs to its limit and none arrives. In up to nine more, run times and arrivals are drawn
-from the history (`futures`), and the mean of the middle ones is the likely start. What is too far
+from the history (`futures`), and their median is the likely start. What is too far
 off for the asker's `effort` is estimated by `turns`.
 
 A `Forecast` serves all who ask. Its plays go only as far as someone has needed, one cycle a step.
@@ -10,6 +10,7 @@ A `Forecast` serves all who ask. Its plays go only as far as someone has needed,
 
 from collections.abc import Generator, Iterator, Sequence
 from functools import cached_property
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -33,8 +34,11 @@ MOST_CYCLES = 3000
 """With the two above, the bounds of one play."""
 
 _CHANGES_PER_STEP, _JOBS_PER_STEP = 50, 10_000
-_WIDENING = 3.5
+_WIDENING = 3
 """The real future strays from one drawn future by this factor, and from n by its nth root."""
+_BATCH, _MOST_STRETCH = 100, 4
+"""A long queue is mostly a few batches, which may fail at once as their users' last runs did not.
+So the range reaches down as far again, in ratio, for each so many jobs ahead."""
 
 
 class Outlook(NamedTuple):
@@ -211,7 +215,7 @@ class Forecast:
             start = max(found.start, play.reached if play else 0, not_before)
         # An older forecast, or a count, may name a time that has come though the job still waits.
         start = max(start, self.cluster.now)
-        likely, likely_basis = yield from self._guess(record, start, effort)
+        likely, likely_basis = yield from self._guess(record, start, found.jobs_ahead, effort)
         return Outlook(start, found.basis, found.jobs_ahead, found.nodes, likely, likely_basis)
 
     def _count(self, record: JobRecord, reason: str, effort: Effort) -> Steps[Outlook]:
@@ -244,7 +248,7 @@ class Forecast:
         return Outlook(start, basis, ahead)
 
     def _guess(
-        self, record: JobRecord, on_limits: int, effort: Effort
+        self, record: JobRecord, on_limits: int, ahead: int, effort: Effort
     ) -> Steps[tuple[LikelyStart | None, str]]:
         job, known = record.job.id, self._futures.known
         if known < LEAST_HISTORY:
@@ -263,7 +267,7 @@ class Forecast:
         rough = len(starts) < FUTURES
         basis = f"{'roughly, from' if rough else 'from'} the last {known:,} finished jobs"
         starts = starts or [max(ready + int((on_limits - ready) * self._pace), not_by)]
-        middle, low, high = _spread([start - ready for start in starts])
+        middle, low, high = _spread([start - ready for start in starts], ahead)
         high = max(ready + high, not_by)
         # Where no future is later than the start on limits, nothing suggests that one could be.
         if not rough and max(starts) <= on_limits:
@@ -275,9 +279,8 @@ def _rough(ahead: int) -> str:
     return f"a rough count of running jobs, limits and the {ahead} waiting ahead of it"
 
 
-def _spread(waits: list[int]) -> tuple[int, int, int]:
-    """The mean of the middle half, and the range."""
-    waits.sort()
-    outer, widening = len(waits) // 4, _WIDENING ** (1 / len(waits))
-    central = waits[outer : len(waits) - outer]
-    return sum(central) // len(central), int(waits[0] / widening), int(waits[-1] * widening)
+def _spread(waits: list[int], ahead: int) -> tuple[int, int, int]:
+    """The median, which has the least absolute error, and the range."""
+    middle, widening = median(waits), _WIDENING ** (1 / len(waits))
+    low = middle and middle * (min(waits) / middle) ** min(1 + ahead / _BATCH, _MOST_STRETCH)
+    return int(middle), int(low / widening), int(max(waits) * widening)

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import count
 from operator import attrgetter
 
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from wikibridge.model import GPU_NAMES, Job, JobState
 from wikibridge.model.jobs import REQUEUED
+from wikibridge.scheduler.arrays import Floats, Ints
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.policy.run_times import Likeness, RunTimes
 from wikibridge.scheduler.queries.replica import Present
@@ -21,13 +22,14 @@ FUTURES = 9
 """One more like them would fall between the first and the last of nine 80% of the time."""
 LEAST_HISTORY = 50
 
-_LIKENESS = Likeness(runs=48, fading=0.95, same_limit=10.0, same_width=3.0, limit_power=0.9)
+_LIKENESS = Likeness(runs=100, fading=0.98, same_limit=10.0, same_width=3.0, limit_power=0.9)
 """The long runs decide a wait, so this looks further back than the recommended policy does."""
 _FRESH, _LEAST_BATCH = 600, 5
 """A user who has submitted this many jobs in this many seconds may not have finished."""
 _STILL_TO_COME = (0, 1, 0, 2, 0, 0.5, 4, 1, 8)
 """In each future, the rest of such a batch, as a multiple of what has come so far."""
 _DAY = 86400
+_PER_STEP, _STEP_COST = 250, 5
 _PACE_FROM, _PACE_SAMPLE = 5000, 1000
 
 
@@ -48,29 +50,30 @@ class Futures:
         for run in reversed(self._runs):
             if run.user in numbers and seen[run.user] < _LIKENESS.runs:
                 seen[run.user] += 1
-                latest.append(run)
-        for place, run in enumerate(reversed(latest)):
-            times.learn(numbers[run.user], run.wclimit, run.procs, run.end - run.start)
-            if place % 250 == 249:
-                yield 5
-        figures = [(numbers[each.job.user], each.wclimit, each.procs, each.ran) for each in jobs]
-        users, limits, procs, ran = np.array(figures, np.int64).reshape(-1, 4).T
-        seconds, weights = times.outcomes(users, limits, procs)
+                latest.append((numbers[run.user], run.wclimit, run.procs, run.end - run.start))
+        yield from _learn(times, reversed(latest))
+        rows = [(numbers[each.job.user], each.wclimit, each.procs, each.ran) for each in jobs]
+        figures = np.array(rows, np.int64).reshape(-1, 4)
         # The same draws for an hour, so that asking again gives much the same answer.
-        random, futures = np.random.default_rng(self._now // 3600), []
+        random = np.random.default_rng(self._now // 3600)
         # Over the futures, each user has every degree of luck once: batches end alike.
         degrees = random.permuted(np.tile(np.arange(FUTURES), (len(numbers), 1)), axis=1)
-        for degree in degrees.T:
-            # What no earlier run foretells may end at any time that is left.
-            seconds[:, -1] = ran + np.maximum(limits - ran, 1) * (1 - random.random(len(jobs)))
-            order = seconds.argsort(axis=1)
-            ranked = np.take_along_axis(seconds, order, 1)
-            mass = (np.take_along_axis(weights, order, 1) * (ranked > ran[:, None])).cumsum(axis=1)
-            luck = (degree.take(users) + random.random(len(jobs))) / FUTURES
-            picks = (mass > luck[:, None] * mass[:, -1:]).argmax(axis=1)
-            drawn = np.minimum(np.ceil(ranked[np.arange(len(jobs)), picks]), limits)
-            futures.append(drawn.astype(np.int64).tolist())
-            yield 1
+        luck = (degrees[figures[:, 0]] + random.random((len(jobs), FUTURES))) / FUTURES
+        drawn, ran = np.empty((len(jobs), FUTURES), np.int64), figures[:, 3]
+
+        def draw(chosen: Ints) -> Iterator[int]:
+            for first in range(0, len(chosen), _PER_STEP):
+                some = chosen[first : first + _PER_STEP]
+                drawn[some] = _draw(times, figures[some], luck[some], random)
+                yield _STEP_COST
+
+        started = np.flatnonzero(ran)[(-ran[ran != 0]).argsort(kind="stable")]
+        yield from draw(started)
+        # The first jobs of a batch to finish are its shortest. Those still running tell the rest.
+        likely = drawn[started, random.integers(FUTURES, size=len(started))]
+        yield from _learn(times, np.column_stack((figures[started, :3], likely)).tolist())
+        yield from draw(np.flatnonzero(ran == 0))
+        futures: list[list[int]] = drawn.T.tolist()
         return futures
 
     def arrivals(
@@ -130,6 +133,29 @@ class Futures:
         own = {user: _part_used(by_user[user][-_LIKENESS.runs :]) for user in work.keys() & by_user}
         used = sum(amount * own.get(user, anyone) for user, amount in work.items())
         return used / work.total() if work.total() else anyone
+
+
+def _learn(times: RunTimes, runs: Iterable[Sequence[int]]) -> Iterator[int]:
+    for number, run in enumerate(runs, 1):
+        times.learn(*run)
+        if not number % _PER_STEP:
+            yield _STEP_COST
+
+
+def _draw(times: RunTimes, figures: Ints, luck: Floats, random: np.random.Generator) -> Floats:
+    """For each job and future, the run time that stands at that part of its distribution."""
+    users, limits, procs, ran = figures.T
+    seconds, weights = times.outcomes(users, limits, procs)
+    rows, drawn = np.arange(len(figures)), np.empty(luck.shape)
+    for future, parts in enumerate(luck.T):
+        # What no earlier run foretells may end at any time that is left.
+        seconds[:, -1] = ran + np.maximum(limits - ran, 1) * (1 - random.random(len(rows)))
+        order = seconds.argsort(axis=1)
+        ranked = np.take_along_axis(seconds, order, 1)
+        mass = (np.take_along_axis(weights, order, 1) * (ranked > ran[:, None])).cumsum(axis=1)
+        picks = (mass > parts[:, None] * mass[:, -1:]).argmax(axis=1)
+        drawn[:, future] = np.minimum(np.ceil(ranked[rows, picks]), limits)
+    return drawn
 
 
 def _part_used(runs: Sequence[FinishedJob]) -> float:

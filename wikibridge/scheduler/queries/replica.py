@@ -126,6 +126,12 @@ class Original:
             if (record := cluster.jobs.get(each.job.id)) and record.row >= 0:
                 cluster.queue.table[queue.SINCE, record.row] = each.since
                 cluster.queue.table[queue.BYPASS, record.row] = each.bypass
+        # Or the first cycle would work this out for all of them in one step.
+        waiting = [record for record in cluster.jobs.values() if record.row >= 0]
+        for first in range(0, len(waiting), _BATCH) if cluster.intake.profiles.has_idle else ():
+            for record in waiting[first : first + _BATCH]:
+                cluster.placer.feasible(record)
+            yield _BATCH_COST
         holders = filter(None, map(cluster.jobs.get, self._keep_reserving))
         cluster.promises.keep_reserving = dict.fromkeys(holders)
         return playback

@@ -75,7 +75,7 @@ function expectedStart({ likely, limit_start, limit_basis, likely_basis }, now) 
   const title = [`On limits: in ${wait(limit_start)} (${limit_basis})`, likely_basis && `Likely start: ${likely_basis}`].filter(Boolean).join("\n");
   if (!likely) return el("span", { title }, limit_start > now ? `in ${wait(limit_start)}` : "now");
   const range = `${likely.rough ? "roughly " : ""}${wait(likely.low)} to ${wait(likely.high)}`;
-  return el("span", { title }, `in ${wait(likely.start)}`, likely.low < likely.high && [" ", el("small.quiet", range)]);
+  return el("span", { title }, `in ${wait(likely.start)}`, likely.low < likely.high && el("small.quiet", ` ${range}`));
 }
 
 function progress(job, now) {

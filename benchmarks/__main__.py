@@ -33,7 +33,9 @@ def load(workload, command, runs):
 
 def describe(figures):
     if "starts_per_s" in figures:
-        return f"{figures['starts_per_s']:,.0f} starts/s"
+        return "{starts_per_s:,.0f} starts/s, {cpu_us_per_start:.0f} µs of CPU each".format(
+            **figures
+        )
     return "{cpu_ms_per_poll:.1f} ms a poll, busy {busy:.3f}, {peak_mib:.0f} MiB".format(**figures)
 
 
@@ -64,8 +66,7 @@ def large(args):
 
 
 def channel(args):
-    rate = statistics.median(inbound.burst() for _ in range(args.runs))
-    yield "inbound, 15,000 jobs on 1,000 nodes", f"{rate:,.0f} starts/s"
+    yield "inbound, 15,000 jobs on 1,000 nodes", inbound.describe_bursts(args.runs)
     yield "inbound, push to STARTJOB", "median {:.1f} ms, 99% {:.1f} ms".format(*inbound.latency())
 
 

@@ -117,15 +117,22 @@ def connected(cluster, policy="", depth=1, program=WIKIBRIDGE, polled=True):
 
 
 def burst(nodes=1000, jobs=15_000, policy=""):
-    """Starts a second, from the answer that lists the jobs to the last STARTJOB."""
+    """From the answer that lists the jobs to the last STARTJOB: starts a second, and µs of CPU."""
     cluster = rmload.Cluster(nodes, seed=1)
     for _ in range(jobs):
         cluster.submit(tasks=1)
-    with connected(cluster, policy) as (manager, _, _):
-        listed = manager.polled
+    with connected(cluster, policy) as (manager, daemon, _):
+        listed, before = manager.polled, rmload.usage(daemon.pid)[0]
         while cluster.pending:
             last, _ = manager.answer()
-        return jobs / (last - listed)
+        return jobs / (last - listed), 1e6 * (rmload.usage(daemon.pid)[0] - before) / jobs
+
+
+def describe_bursts(runs, policy=""):
+    rate, cpu = map(
+        statistics.median, zip(*(burst(policy=policy) for _ in range(runs)), strict=True)
+    )
+    return f"{rate:,.0f} starts/s, {cpu:.0f} µs of CPU each"
 
 
 def crowded(nodes, waiting):

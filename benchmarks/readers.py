@@ -10,7 +10,7 @@ from wikibridge.simulator.readers.files import add_traces
 from wikibridge.simulator.workload import Workload
 
 DATA = Path(__file__).parents[1] / "tests" / "data" / "accounting"
-SIZES = (500, 50_000)
+SIZES = (2000, 20_000)
 
 
 def table(name, header_lines):

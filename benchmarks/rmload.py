@@ -256,11 +256,16 @@ def serve(
     return polls
 
 
-def summarize(polls: list[Poll], cluster: Cluster, workload: str) -> dict[str, float]:
+def summarize(polls: list[Poll], cluster: Cluster, workload: str, cpu: float) -> dict[str, float]:
     if workload == "burst":
         starts = [moment for poll in polls for moment in poll.starts]
         rate = len(starts) / (starts[-1] - polls[0].answered) if starts else 0
-        return {"started": len(starts), "left": len(cluster.pending), "starts_per_s": rate}
+        return {
+            "started": len(starts),
+            "left": len(cluster.pending),
+            "starts_per_s": rate,
+            "cpu_us_per_start": 1e6 * (cpu - polls[0].cpu) / max(len(starts), 1),
+        }
     pairs = list(itertools.pairwise(polls[WARM_UP_POLLS:]))
     decided = [poll.starts[-1] - poll.answered for poll, _ in pairs if poll.starts]
     return {
@@ -316,9 +321,8 @@ def main() -> int:
             )
         try:
             polls = serve(listener, cluster, scheduler.pid, args)
-            figures = summarize(polls, cluster, args.workload) | {
-                "peak_mib": usage(scheduler.pid)[1]
-            }
+            cpu, memory = usage(scheduler.pid)
+            figures = summarize(polls, cluster, args.workload, cpu) | {"peak_mib": memory}
         except (TimeoutError, ConnectionError) as error:
             print(Path(home, "output").read_text(errors="replace")[-2000:])
             print(json.dumps({"error": repr(error), "exit_status": scheduler.poll()}))

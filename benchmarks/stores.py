@@ -3,8 +3,6 @@
 python -m benchmarks.stores
 """
 
-import statistics
-
 from benchmarks import inbound
 from tests.support.postgres import PASSWORD, PostgresServer
 
@@ -18,9 +16,9 @@ def main():
             "PostgreSQL": lambda: f"STATEDB {server.database()}&password={PASSWORD}\n",
         }
         for name, line in stores.items():
-            rate = statistics.median(inbound.burst(policy=line()) for _ in range(RUNS))
+            bursts = inbound.describe_bursts(RUNS, line())
             median, slow = inbound.latency(policy=line())
-            print(f"{name}: {rate:,.0f} starts/s; one start {median:.1f} ms, p99 {slow:.1f} ms")
+            print(f"{name}: {bursts}; one start {median:.1f} ms, p99 {slow:.1f} ms")
 
 
 if __name__ == "__main__":

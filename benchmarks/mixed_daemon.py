@@ -94,8 +94,8 @@ def cpu(daemon):
 
 def watch_stalls(daemon, path, longest):
     while True:
-        before = cpu(daemon)
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as link:
+            before = cpu(daemon)
             link.connect(str(path))
             link.sendall(b'{"request":"Health"}\n')
             link.recv(65536)

@@ -52,8 +52,10 @@ async def _change_each(
     for count, target in enumerate(selected.jobs, 1):
         job = target.id
         try:
-            _check(target, caller)
-            results.append(Result(job, True, f"job {job} {change(target)}"))
+            # In a long queue some job always ends before its turn, and ALL has not failed for that.
+            if "ALL" not in request.jobs or _operations(caller).exists(target):
+                _check(target, caller)
+                results.append(Result(job, True, f"job {job} {change(target)}"))
         except WikibridgeError as error:
             results.append(Result(job, False, str(error)))
         if not count % _JOBS_PER_TURN:

@@ -47,6 +47,8 @@ __all__ = [
 
 START_PATIENCE = 3
 """Seconds for which it looks for a daemon, so that it can follow `serve &` in a script."""
+SLOW_START_PATIENCE = 60
+"""Seconds for which it goes on looking while a daemon can be seen to be starting."""
 RESTART_PATIENCE = 20
 """Seconds for which `wait` looks for a daemon that has gone away."""
 LONGEST_LINE = (128 << 10) - 1
@@ -248,20 +250,32 @@ class Client:
         return transport.find_daemon(self._config)
 
     def _queue(self) -> transport.Server:
-        give_up = monotonic() + START_PATIENCE
-        while not self._found:
-            try:
-                found = transport.find_submit_socket(self._daemon(), self._manager)
-            except NotRunningError:
-                if monotonic() > give_up:
-                    raise
-                sleep(0.05)
-                continue
+        if not self._found:
+            found = self._await_queue()
             # Checked here as well, so that the environment never reaches another user's process.
             if found.path.stat().st_uid != os.geteuid():
                 raise WikibridgeError("only the user who runs this queue may use it")
             self._found = found
         return self._found
+
+    def _await_queue(self) -> transport.Server:
+        began, starting = monotonic(), None
+        give_up = began + START_PATIENCE
+        while True:
+            daemon = self._daemon()
+            try:
+                return transport.find_submit_socket(daemon, self._manager)
+            except NotRunningError:
+                if monotonic() > give_up:
+                    from wikibridge.transport.starting import may_yet_take_jobs, own_daemons
+
+                    if starting == [] or monotonic() > began + SLOW_START_PATIENCE:
+                        raise
+                    # Once the last has dropped out, there is one more look for the queue.
+                    candidates = starting or own_daemons()
+                    starting = [it for it in candidates if may_yet_take_jobs(it, daemon.path)]
+                    give_up = monotonic() + (START_PATIENCE if starting else 0)
+            sleep(0.05)
 
     def _upload(self, indices: list[int], lines: list[bytes]) -> str:
         name = os.urandom(8).hex() if indices or lines else ""

@@ -11,6 +11,7 @@ from tests.support.daemon import WIKIBRIDGE, DaemonProcess, eventually
 from tests.support.queues import UNTIL_TOLD, lines
 from wikibridge.adapters.local.desk import check_caller
 from wikibridge.cli.main import main
+from wikibridge.client import Client
 from wikibridge.errors import WikibridgeError
 
 CONFIG = "RMCFG[here] TYPE=LOCAL PROCS=4 MEMORY=2048\n"
@@ -103,3 +104,13 @@ def test_every_job_runs_once_though_the_daemon_is_killed_again_and_again(tmp_pat
     assert (last.returncode, last.stdout) == (0, "152\n")
     assert sorted(map(int, lines(log))) == list(range(150))
     assert len(lines(tmp_path / "pid.1")) == 1
+
+
+def test_submit_waits_for_a_daemon_that_is_slow_to_start(tmp_path, monkeypatch):
+    (config := tmp_path / "maui.cfg").write_text("RMCFG[here] TYPE=LOCAL\n")
+    monkeypatch.setattr("wikibridge.client.START_PATIENCE", 0)
+    with subprocess.Popen([*WIKIBRIDGE, "serve", "--config", config], cwd=tmp_path) as daemon:
+        try:
+            assert Client(config).submit(["true"], directory=tmp_path).sweep == "s1"
+        finally:
+            daemon.terminate()

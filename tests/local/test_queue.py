@@ -123,9 +123,9 @@ async def test_a_forgotten_failure_is_not_taken_for_a_success(bench, monkeypatch
         bench.end(receipt.ids[0], "exit code 1")
     bench.restart()
     assert bench.store.failures(1, 3, 0)[0] == 2
-    with pytest.raises(WikibridgeError, match="too long ago"):
+    with pytest.raises(WikibridgeError, match="so long ago"):
         await outcome(bench.queue, receipts[0])
-    with pytest.raises(WikibridgeError, match="too long ago"):
+    with pytest.raises(WikibridgeError, match="so long ago"):
         bench.add("afterok:1")
 
 

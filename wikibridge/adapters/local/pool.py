@@ -211,7 +211,9 @@ class Pool(Adapter):
         if ended.exit_code == 0 and not ended.signalled:
             entry.fate = ""  # It had succeeded before the order to stop reached it.
         if not ended.began:
-            self.log.warning("job put back", job=ended.job, cause=ended.note)
+            self.log.warning(
+                "job could not start, and will be tried again", job=ended.job, cause=ended.note
+            )
         if entry.fate == "requeue" or not (ended.began or entry.fate):
             self.queue.put_back(entry, 0 if ended.began else int(time.time()) + NO_ROOM_DELAY)
             return

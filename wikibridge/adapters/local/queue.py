@@ -24,6 +24,7 @@ from wikibridge.storage.files import shortage
 
 FINISHED_SHOWN = 10_000
 FINISHED_SHOWN_FOR = 300
+FORGOTTEN = "ended so long ago that the queue no longer knows whether it succeeded"
 
 
 class JobQueue:
@@ -87,7 +88,7 @@ class JobQueue:
                 raise WikibridgeError(f"there is no job {name[:40]!r} in this queue")
         _, failures = self.store.failures(first, last, 1)
         if not failures and first <= self.store.last_forgotten:
-            raise WikibridgeError(f"{_called(name)} ended too long ago to know how")
+            raise WikibridgeError(f"{_called(name)} {FORGOTTEN}")
         why, code = (failures[0].why, failures[0].exit_code) if failures else ("", 0)
         return QueuedJob(first, 0, JobState.COMPLETED, exit_code=code, failure=why)
 

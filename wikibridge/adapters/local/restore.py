@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from wikibridge.adapters.local import salvage
+from wikibridge.adapters.local.queue import FORGOTTEN
 from wikibridge.adapters.local.requests import Failure
 from wikibridge.adapters.local.store import Batch, QueuedJob, Store
 from wikibridge.model import JobState
@@ -84,7 +85,7 @@ def _as_remembered(entry: QueuedJob, other: Store) -> QueuedJob:
     _, failures = other.failures(entry.id, entry.id, 1)
     if not failures and entry.id > other.last_forgotten:
         return replace(entry, state=JobState.COMPLETED, exit_code=0)
-    failure = failures[0] if failures else Failure("", "it ended too long ago to know how")
+    failure = failures[0] if failures else Failure("", f"it {FORGOTTEN}")
     ran_out = failure.exit_code is not None and not failure.why.startswith("cancelled")
     state = JobState.COMPLETED if ran_out else JobState.REMOVED
     return replace(entry, state=state, exit_code=failure.exit_code, failure=failure.why)

@@ -12,7 +12,7 @@ from urllib.parse import quote_from_bytes
 import trio
 from msgspec.structs import replace
 
-from wikibridge.adapters.local.queue import JobQueue
+from wikibridge.adapters.local.queue import FORGOTTEN, JobQueue
 from wikibridge.adapters.local.requests import (
     FAILURES_DESCRIBED,
     Failure,
@@ -138,7 +138,7 @@ class Subject:
             forgotten |= len(earlier) < len(left_out)
             count, failures = count + len(earlier), earlier + failures
         if forgotten:
-            raise WikibridgeError(f"sweep {self._name} ended too long ago to know how")
+            raise WikibridgeError(f"sweep {self._name} {FORGOTTEN}")
         return count, failures if most < 0 else failures[:most]
 
     def _batch_of_job(self) -> Batch:

@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 
 _MARGIN = 30
 """Seconds beyond a worker's patience, in which it leaves and its last results are read."""
-_OUT_OF_TOUCH = "its worker is out of touch, and keeps its jobs for RECONNECTTIME"
-_HAS_STRAYS = "its worker is ending jobs that the queue has given up"
+_OUT_OF_TOUCH = "its worker is not connected; its jobs are kept until RECONNECTTIME has passed"
+_HAS_STRAYS = "its worker has reconnected, and must first stop jobs that are no longer its own"
 
 
 class Roster:

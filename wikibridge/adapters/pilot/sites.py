@@ -124,7 +124,7 @@ class Site:
         standing = f"site {self.name} has a score of {self.score.value:.1f}"
         standing += f" after failures ({self.problem})" if self.problem else ""
         if self.load < self.limit:
-            return f"{standing}, so it is resting (SITECFG DELAYBASE, INITIALSCORE)"
+            return f"{standing}, so it is in back-off (SITECFG DELAYBASE, INITIALSCORE)"
         allowed = counted(self.limit, "job")
         return f"{standing}, which allows {allowed} at once (SITECFG JOBTHROTTLE, INITIALSCORE)"
 

@@ -34,7 +34,9 @@ echo $? $_told; times; [ $_told = 1 ] || kill 0"""
 
 def supervisor_of(pid):
     parent = int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
-    assert "supervisor" in Path(f"/proc/{parent}/cmdline").read_text()
+    words = Path(f"/proc/{parent}/cmdline").read_text().split("\0")
+    # `pkill -9 -f wikibridge` is meant for the daemon.
+    assert "job-supervisor" in words and "wikibridge" not in "".join(words[1:])
     return parent
 
 
@@ -53,11 +55,14 @@ def signals(monkeypatch):
 @pytest.mark.parametrize("locked", [False, True])
 def test_no_part_of_a_record_names_a_stranger(tmp_path, signals, locked):
     us, boot = os.getpid(), records.boot_id()
-    texts = [Record(pid, boot, records.birth_of(pid) or 0).encode() for pid in (0, 1, -1, -us)]
+    pids = 0, 1, -1, -us
+    texts = [Record(pid, boot, records.birth_of(pid) or 0, pid).encode() for pid in pids]
     texts += [bytes(records.SIZE), b"9" * records.SIZE + b"\n", b"0\n0 0\n", b"\xff\n"]
     texts = [text[:cut] for text in texts for cut in (0, 1, 2, 3, 64, 70, records.SIZE + 1)]
     texts.append(Record(us, boot, records.birth_of(us) - 1).encode())
     texts.append(Record(us, "otherone", records.birth_of(us)).encode())
+    # The group of a job that left nothing behind goes to the next.
+    texts.append(Record(us, boot, records.birth_of(us), us, exit_code=0).encode())
     texts += [] if locked else [b"%d\n" % us]
     for text in texts:
         with (tmp_path / "record").open("wb", buffering=0) as file:
@@ -74,14 +79,61 @@ async def test_a_tidy_exit_after_a_signal_to_the_group_is_told_from_success(tmp_
     ends, lock = [], os.open(tmp_path, os.O_RDONLY)
     async with trio.open_nursery() as nursery:
         runner = Runner(nursery, tmp_path, lock, ends.append)
-        # The record names the leader once the group is being watched.
-        tidy = "trap 'exit 0' TERM; until grep -qa ^$$ 1.0; do sleep 0.01; done; kill 0"
+        tidy = "trap 'exit 0' TERM; kill 0"
         for job, text in enumerate(["true", tidy, "true"]):
             runner.obey(Launch(str(job), 0, script(tmp_path, text).program, {}))
             await eventually(lambda job=job: ends[job:])
         nursery.cancel_scope.cancel()
     os.close(lock)
     assert [(end.exit_code, end.signalled) for end in ends] == [(0, False), (0, True), (0, False)]
+
+
+@pytest.mark.parametrize("wrapper", ["setsid", "timeout 120"])
+async def test_a_command_that_leaves_its_group_is_still_followed(machine, tmp_path, wrapper):
+    submit = script(tmp_path, f"exec {wrapper} sh -c '{UNTIL_TOLD}; exit 7'")
+    async with reach(machine(), "in-process") as watcher:
+        jobs = [await launch(watcher, submit) for _ in range(2)]
+        pids = [await pid_of(tmp_path, job) for job in jobs]
+        (tmp_path / "end.1").touch()
+        assert (await watcher.job("1", JobState.COMPLETED)).exit_code == 7
+        await watcher.do(Cancel("2"))
+        await watcher.job("2", JobState.REMOVED)
+        assert not process_state(pids[1])
+
+
+async def test_a_group_is_used_again_only_once_no_signal_can_be_on_its_way(tmp_path):
+    ends, lock = [], os.open(tmp_path, os.O_RDONLY)
+    async with trio.open_nursery() as nursery:
+        runner, held = Runner(nursery, tmp_path, lock, ends.append), []
+
+        async def run(job):
+            variables = {"WIKIBRIDGE_JOB_ID": job}
+            runner.obey(Launch(job, 0, script(tmp_path, UNTIL_TOLD).program, variables))
+            return os.getpgid(await pid_of(tmp_path, job))
+
+        first = await run("1")
+        hear, runner._supervisor._hear = runner._supervisor._hear, held.append
+        (tmp_path / "end.1").touch()
+        await eventually(lambda: records.read(tmp_path / "1.0").exit_code == 0)
+        assert await run("2") != first
+        runner._supervisor._hear = hear
+        for report in held:
+            hear(report)
+        await eventually(lambda: ends)
+        assert await run("3") == first
+        await runner.stop_all(5)
+        nursery.cancel_scope.cancel()
+    os.close(lock)
+
+
+async def test_only_sigkill_ends_the_supervisor(machine, tmp_path):
+    async with reach(machine(), "in-process") as watcher:
+        job = await launch(watcher, script(tmp_path, f"{UNTIL_TOLD}; exit 7"))
+        supervisor = supervisor_of(await pid_of(tmp_path, job))
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1):
+            os.kill(supervisor, number)
+        (tmp_path / "end.1").touch()
+        assert (await watcher.job(job, JobState.COMPLETED)).exit_code == 7
 
 
 async def test_jobs_outlive_a_killed_supervisor_and_never_run_again(machine, tmp_path):

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import trio
 
@@ -61,15 +62,17 @@ class Group:
 
     async def _wait_for_rest(self) -> None:
         while self._record.signal(0):
-            member = next(filter(self._is_live_member, os.listdir("/proc")), None)
+            is_member = partial(_is_live_member, self._record.groups())
+            member = next(filter(is_member, os.listdir("/proc")), None)
             if member is None:
                 return
             pause = 0.002
-            while self._is_live_member(member):
+            while is_member(member):
                 await trio.sleep(pause)
                 pause = min(2 * pause, WATCH_INTERVAL)
 
-    def _is_live_member(self, name: str) -> bool:
-        with contextlib.suppress(OSError, ValueError):
-            return os.getpgid(int(name)) == self._record.leader and is_alive(int(name))
-        return False
+
+def _is_live_member(groups: list[int], name: str) -> bool:
+    with contextlib.suppress(OSError, ValueError):
+        return os.getpgid(int(name)) in groups and is_alive(int(name))
+    return False

@@ -1,36 +1,43 @@
 """The record of one run of a job: a small file that outlives whoever started the run.
 
-It names the leader of the job's process group, and later says how the command ended. Its writer
+It names the job's process group and its command, and later says how the command ended. Its writer
 keeps it locked until the end is in it. It has its full size from the start, so that noting the end
 needs no free space.
 
-Process ids are reused, so a record also says by when the leader was born. Release 0.1 did not note
-that. Its records were locked by the leader itself, and so are believed only while they are locked.
+Process ids are reused, so a record also says by when these were born. Release 0.1 did not note
+that. Its records were locked by the group's leader, and so are believed only while they are locked.
 
 The supervisor imports this module, which may therefore use only the standard library.
 """
 
+import contextlib
 import fcntl
 import os
 import re
 import time
+from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
 SIZE = 128
 _BIRTH_AT = 64
 _RUN = re.compile(rb"(?:(\d{1,8})\n(?:(\d+) ([01])\n(?:.*\n(\d+)m(\d+)\S* (\d+)m(\d+))?)?)?")
-_BIRTH = re.compile(rb"(\w{8}) (\d+)\n")
+_BIRTH = re.compile(rb"(\w{8}) (\d+) (\d{1,8}) ([01])\n")
 _START_TIME = 19
 """Its place among the fields of /proc/PID/stat that follow the name."""
 
 
 class Record(NamedTuple):
     leader: int = 0
+    """The id of the group in which the command was started."""
     boot: str = ""
     """The boot of the machine in which the command was started."""
     born_by: int = 0
-    """In `ticks`. A process of the leader's id that was born later is a stranger."""
+    """In `ticks`. A process that was born later is a stranger, whatever its id."""
+    command: int = 0
+    """Its process id. It may make a group of its own, as `timeout` and `setsid` do."""
+    left_processes: bool = False
+    """Whether there were any in the background when the command ended."""
     exit_code: int | None = None
     told_to_stop: bool = False
     cpu_seconds: int = 0
@@ -45,24 +52,31 @@ class Record(NamedTuple):
         """Whether the command is starting, is running, or has an end that is yet to be noted."""
         if self.locked or self.exit_code is not None:
             return self.locked
-        return self._names_our_group() and is_alive(self.leader)
+        return self._is_ours(self.command) and is_alive(self.command)
+
+    def groups(self) -> list[int]:
+        """Return the process groups that may hold its processes, and hold no stranger's."""
+        # A group that was left empty may have gone to the next job.
+        if self.exit_code is not None and not self.left_processes:
+            return []
+        return list(filter(self._is_ours, (self.leader, self.command)))
 
     def signal(self, number: int) -> bool:
-        """Signal the group, unless its id has gone to a stranger. Return whether it has members."""
-        return self._names_our_group() and signal_group(self.leader, number)
+        """Signal its processes, and return whether there are any."""
+        return signal_groups(self.groups(), number)
 
     def encode(self) -> bytes:
         run = f"{self.leader}\n" if self.leader else ""
         if self.exit_code is not None:
             run += f"{self.exit_code} {self.told_to_stop:d}\n\n0m{self.cpu_seconds}s 0m0s\n"
-        birth = f"{self.boot} {self.born_by}\n"
+        birth = f"{self.boot} {self.born_by} {self.command} {self.left_processes:d}\n"
         return (run.ljust(_BIRTH_AT, "\0") + birth).ljust(SIZE, "\0").encode()
 
-    def _names_our_group(self) -> bool:
-        if self.leader <= 1 or self.boot != boot_id():
+    def _is_ours(self, pid: int) -> bool:
+        if pid <= 1 or self.boot != boot_id():
             return False
-        # The leader may be gone: an id is not reused while its group has members.
-        return (birth_of(self.leader) or 0) <= self.born_by
+        # The process may be gone: an id is not reused while its group has members.
+        return (birth_of(pid) or 0) <= self.born_by
 
 
 def read(path: str | os.PathLike[str]) -> Record:
@@ -77,9 +91,11 @@ def read(path: str | os.PathLike[str]) -> Record:
     assert run, "every part of the pattern is optional"
     leader, code, told, *clock = run.groups(b"0")
     if birth := _BIRTH.match(text, _BIRTH_AT):
-        born = birth[1].decode(), int(birth[2])
+        born = birth[1].decode(), int(birth[2]), int(birth[3]), birth[4] == b"1"
+    elif locked:
+        born = boot_id(), birth_of(int(leader)) or 0, 0, True
     else:
-        born = (boot_id(), birth_of(int(leader)) or 0) if locked else ("", 0)
+        born = "", 0, 0, False
     seconds = sum(int(part) * unit for part, unit in zip(clock, (60, 1, 60, 1), strict=True))
     return Record(int(leader), *born, int(code) if run[2] else None, told == b"1", seconds, locked)
 
@@ -92,16 +108,16 @@ def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
     return True
 
 
-def signal_group(leader: int, number: int) -> bool:
-    """Signal every process of a group, and return whether there was any."""
-    # To the kernel, group 0 is our own and group 1 is every process.
-    if leader <= 1:
-        return False
-    try:
-        os.killpg(leader, number)
-    except (ProcessLookupError, PermissionError):
-        return False
-    return True
+def signal_groups(groups: Iterable[int], number: int) -> bool:
+    """Signal every process of these groups, and return whether there was any."""
+    found = False
+    for group in groups:
+        # To the kernel, group 0 is our own and group 1 is every process.
+        if group > 1:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, number)
+                found = True
+    return found
 
 
 def is_alive(pid: int) -> bool:

@@ -30,7 +30,7 @@ GRACE = 5.0
 """Seconds between SIGTERM and SIGKILL."""
 _SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 """A start that fails for one of these reasons is tried again."""
-_LOST = "lost: it ended unobserved, as when the machine restarts"
+_LOST = "lost: its exit code is not known, as the machine restarted or its supervisor was killed"
 
 
 @dataclass(eq=False)
@@ -86,6 +86,7 @@ class Runner:
         self._overrides = overrides or {}
         self._runs: dict[str, _Run] = {}
         self._supervisor: SupervisorLink | None = None
+        self._spare_groups: list[int] = []
 
     def obey(self, order: Order) -> None:
         match order:
@@ -126,11 +127,9 @@ class Runner:
             self._supervisor = SupervisorLink(
                 self._nursery, self._start_lock, self._hear, self._take_over
             )
-        self._supervisor.send(
-            Command(
-                job, record, program.argv, program.directory, environment, program.umask, *files
-            )
-        )
+        setting = program.directory, environment, program.umask, *files
+        spare_group = self._spare_groups.pop() if self._spare_groups else 0
+        self._supervisor.send(Command(job, record, program.argv, *setting, spare_group))
 
     def _environment(self, program: Program) -> dict[bytes, bytes]:
         environment = dict(program.environment)
@@ -144,14 +143,14 @@ class Runner:
             return
         run.last_report = report
         run.unsupervised.set()
-        if report.left_processes:
+        if run.record.left_processes:
             self._watch(run)
         elif not run.group:
             self._finish(run)
 
     def _take_over(self, cause: str) -> None:
         """Our supervisor is dead. Its jobs may live on, but nobody will see their exit codes."""
-        self._supervisor = None
+        self._supervisor, self._spare_groups = None, []
         for run in [run for run in self._runs.values() if not run.unsupervised.is_set()]:
             if run.record.begun or records.read(run.record_path).begun:
                 run.unsupervised.set()
@@ -168,7 +167,7 @@ class Runner:
     async def _follow(self, run: _Run, group: Group) -> None:
         while (running := run.is_running()) and not run.record.leader:
             await trio.sleep(WATCH_INTERVAL)
-        if running or (run.last_report and run.last_report.left_processes):
+        if running or (run.last_report and run.record.left_processes):
             await group.wait_until_gone(run.record, run.wait_for_command, GRACE)
         # An end that we saw was just now, whatever the clock says.
         self._finish(run, 0 if running or run.last_report else _age(run.record_path))
@@ -176,6 +175,10 @@ class Runner:
     def _finish(self, run: _Run, seconds_ago: int = 0) -> None:
         _tidy_output(run.program, run.job)
         del self._runs[run.job]
+        # Only now is it certain that no signal meant for this job can reach the next.
+        record = run.record
+        if run.last_report and record.leader and not (record.left_processes or record.told_to_stop):
+            self._spare_groups.append(record.leader)
         self._ended(self._ending(run, seconds_ago))
 
     def _ending(self, run: _Run, seconds_ago: int) -> Ended:

@@ -1,65 +1,61 @@
-"""Tells a job that finished from one that was told to stop and then exited tidily.
+"""Gives each job a process group, led by an idle child of the supervisor: a sentinel.
 
-An exit code cannot show the difference, so the supervisor keeps an idle child of its own, a
-sentinel, in each job's process group. A sentinel blocks all signals, so whatever is sent to the
-group stays pending in it, where /proc shows it. It then moves on to the next job's group.
+The command must not lead the group. It could then not call setsid(), and the `setsid` program would
+fork and seem to succeed at once.
+
+A sentinel also tells a job that finished from one that was told to stop and then exited tidily,
+which an exit code cannot. It blocks all signals, so whatever is sent to the group stays pending in
+it, where /proc shows it. A fork is dear, so a sentinel may go on to lead another job's group.
 """
 
-import contextlib
 import os
 import signal
 
-STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
-_STOP_MASK = sum(1 << number - 1 for number in (*STOP_SIGNALS, signal.SIGKILL))
+_STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
+_STOP_MASK = sum(1 << number - 1 for number in _STOP_SIGNALS)
 
 
 class Sentinels:
-    """All of them exit when this process does."""
+    """They inherit the signals that this process blocks, and all exit when it does."""
 
     def __init__(self) -> None:
         self._lifeline, _ = os.pipe()
-        self._idle: list[int] = []
-        self._posted: dict[int, int] = {}
-        """By the leaders of their groups."""
+        self._alive: set[int] = set()
 
-    def prepare(self) -> None:
-        """Have one ready for `post`. Raises OSError."""
-        if self._idle:
-            return
-        if pid := os.fork():
-            self._idle.append(pid)
-            return
-        try:
-            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-            os.dup2(self._lifeline, 0)
-            os.closerange(1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
-            os.chdir("/")
-            os.read(0, 1)
-        finally:
-            os._exit(0)
-
-    def post(self, leader: int) -> None:
-        pid = self._posted[leader] = self._idle.pop()
-        # The job may already have left its group.
-        with contextlib.suppress(OSError):
-            os.setpgid(pid, leader)
-
-    def recall(self, leader: int) -> bool:
-        """Take the sentinel out of a group, and return whether the group was told to stop."""
-        pid = self._posted.pop(leader, None)
-        if pid is None:
-            return True
+    def post(self, spare: int) -> int:
+        """Return the id of a new group: `spare`, if its sentinel lives. Raises OSError."""
+        pid = spare if spare in self._alive else self._fork()
         os.setpgid(pid, pid)
-        if _was_told_to_stop(pid):
-            os.kill(pid, signal.SIGKILL)
+        return pid
+
+    def recall(self, group: int) -> bool:
+        """Take the sentinel out of a group, and return whether the group was told to stop."""
+        if group not in self._alive:
             return True
-        self._idle.append(pid)
-        return False
+        os.setpgid(group, os.getpgrp())
+        return _was_told_to_stop(group)
+
+    def dismiss(self, group: int) -> None:
+        """End the sentinel of a group whose id is not to be used again."""
+        if group in self._alive:
+            self._alive.remove(group)
+            os.kill(group, signal.SIGKILL)
 
     def forget(self, pid: int) -> None:
         """Note that a child has been reaped, after which its id may be a stranger's."""
-        self._idle = [each for each in self._idle if each != pid]
-        self._posted = {leader: each for leader, each in self._posted.items() if each != pid}
+        self._alive.discard(pid)
+
+    def _fork(self) -> int:
+        if pid := os.fork():
+            self._alive.add(pid)
+            return pid
+        try:
+            os.dup2(self._lifeline, 0)
+            os.closerange(1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+            os.read(0, 1)
+        finally:
+            os._exit(0)
 
 
 def _was_told_to_stop(pid: int) -> bool:

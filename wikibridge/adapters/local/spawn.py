@@ -1,4 +1,4 @@
-"""Starts one command for the supervisor, as the leader of a new process group."""
+"""Starts one command for the supervisor, in the process group that it is given."""
 
 import contextlib
 import os
@@ -19,9 +19,11 @@ class Command(NamedTuple):
     output: bytes
     errors: bytes
     """Empty to share the output file."""
+    spare_group: int
+    """That of an earlier job, which the runner will never signal again. 0 if there is none."""
 
 
-def spawn(command: Command) -> int:
+def spawn(command: Command, group: int) -> int:
     """Return the process id. Raises OSError, or ValueError for text that no program can be given.
 
     posix_spawn is quick, but cannot set a directory or a umask, so this changes our own.
@@ -34,7 +36,7 @@ def spawn(command: Command) -> int:
     try:
         for path in filter(None, (command.output, command.errors)):
             files.append(_open_output(os.fsdecode(path)))
-        return _spawn_here(command, files[0], files[-1])
+        return _spawn_here(command, group, files[0], files[-1])
     finally:
         for descriptor in files:
             os.close(descriptor)
@@ -42,7 +44,7 @@ def spawn(command: Command) -> int:
         os.chdir("/")
 
 
-def _spawn_here(command: Command, output: int, errors: int) -> int:
+def _spawn_here(command: Command, group: int, output: int, errors: int) -> int:
     environment = command.environment
     if not _is_here(environment.get(b"PWD", b"")):
         environment[b"PWD"] = os.getcwdb()
@@ -60,7 +62,7 @@ def _spawn_here(command: Command, output: int, errors: int) -> int:
             argv,
             environment,
             file_actions=streams,
-            setpgroup=0,
+            setpgroup=group,
             setsigmask=(),
             setsigdef=_IGNORED_BY_PYTHON,
         )

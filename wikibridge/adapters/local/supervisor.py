@@ -18,8 +18,8 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from wikibridge.adapters.local.records import Record, boot_id, signal_group, ticks
-from wikibridge.adapters.local.sentinels import STOP_SIGNALS, Sentinels
+from wikibridge.adapters.local.records import Record, boot_id, signal_groups, ticks
+from wikibridge.adapters.local.sentinels import Sentinels
 from wikibridge.adapters.local.spawn import Command, spawn
 
 BRIEF = 0.01
@@ -32,7 +32,6 @@ class Report(NamedTuple):
     job: str
     record: tuple[Any, ...]
     """The fields of its `Record`."""
-    left_processes: bool = False
     problem: str = ""
     """Why it could not be started. `errno` is the kernel's number for that, if any."""
     errno: int = 0
@@ -59,13 +58,14 @@ def unframe(received: bytearray) -> list[tuple[Any, ...]]:
 class _Child:
     """Making one starts the command. Raises OSError or ValueError, and then leaves no record."""
 
-    def __init__(self, command: Command) -> None:
-        self.job, self.left_processes = command.job, False
+    def __init__(self, command: Command, group: int) -> None:
+        self.job = command.job
         self.file = os.open(command.record, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             fcntl.flock(self.file, fcntl.LOCK_EX)
             os.write(self.file, Record(boot=boot_id()).encode())
-            self.record = Record(spawn(command), boot_id(), ticks())
+            pid = spawn(command, group)
+            self.record = Record(group, boot_id(), ticks(), pid)
         except (OSError, ValueError):
             os.close(self.file)
             os.unlink(command.record)
@@ -81,7 +81,7 @@ class _Child:
         return True
 
     def report(self) -> Report:
-        return Report(self.job, tuple(self.record), self.left_processes)
+        return Report(self.job, tuple(self.record))
 
 
 class Supervisor:
@@ -90,6 +90,7 @@ class Supervisor:
         self._start_lock = start_lock
         self._sentinels = Sentinels()
         self._running: dict[int, _Child] = {}
+        """By the process ids of their commands."""
         self._brief: dict[int, _Child] = {}
         """The running jobs that have not been announced, the oldest first."""
         self._unsaved: list[_Child] = []
@@ -102,7 +103,7 @@ class Supervisor:
         signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         # A batch system or a shutdown signals every process. We stay to record how the jobs end.
-        signal.pthread_sigmask(signal.SIG_SETMASK, STOP_SIGNALS)
+        signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {signal.SIGCHLD})
 
     def serve(self) -> None:
         while _RUNNER in self._sources or self._running or self._unsaved:
@@ -137,24 +138,24 @@ class Supervisor:
             self._start(Command(*fields))
 
     def _start(self, command: Command) -> None:
+        group = 0
         try:
-            self._sentinels.prepare()
-            child = _Child(command)
+            group = self._sentinels.post(command.spare_group)
+            child = _Child(command, group)
         except (OSError, ValueError) as error:
+            self._sentinels.dismiss(group)
             self._reports.append(not_started(command.job, str(error), getattr(error, "errno", 0)))
             self._report_by = 0
             return
-        leader = child.record.leader
-        self._running[leader] = self._brief[leader] = child
-        self._sentinels.post(leader)
+        self._running[child.record.command] = self._brief[child.record.command] = child
         # If we were killed, only the record could lead anybody to the job.
         if not child.save():
             self._unsaved.append(child)
 
     def _announce(self, until: float) -> None:
-        """Report the leaders of the jobs that have turned out not to be brief."""
+        """Report the processes of the jobs that have turned out not to be brief."""
         while self._brief and (child := next(iter(self._brief.values()))).brief_until <= until:
-            del self._brief[child.record.leader]
+            del self._brief[child.record.command]
             self._reports.append(child.report())
             self._report_by = 0
 
@@ -167,15 +168,18 @@ class Supervisor:
                 else:
                     self._sentinels.forget(pid)
 
-    def _conclude(self, leader: int, status: int, cpu_seconds: int) -> None:
-        child = self._running.pop(leader)
-        self._brief.pop(leader, None)
-        told = self._sentinels.recall(leader)
+    def _conclude(self, pid: int, status: int, cpu_seconds: int) -> None:
+        child = self._running.pop(pid)
+        self._brief.pop(pid, None)
+        group, boot, born_by = child.record[:3]
+        told = self._sentinels.recall(group)
         # What was left in the background ends with the job. Nothing is asked to stop twice.
-        child.left_processes = signal_group(leader, 0 if told else signal.SIGTERM)
+        left = signal_groups((group, pid), 0 if told else signal.SIGTERM)
+        if told or left:
+            self._sentinels.dismiss(group)
         code = os.waitstatus_to_exitcode(status)
         code = 128 - code if code < 0 else code
-        child.record = Record(leader, boot_id(), child.record.born_by, code, told, cpu_seconds)
+        child.record = Record(group, boot, born_by, pid, left, code, told, cpu_seconds)
         if child not in self._unsaved:
             self._unsaved.append(child)
 

@@ -1,6 +1,7 @@
 """A runner's end of its supervisor: starts that process, and talks to it."""
 
 import contextlib
+import os
 import socket
 import subprocess
 import sys
@@ -16,11 +17,17 @@ from wikibridge.adapters.local.spawn import Command
 from wikibridge.adapters.local.supervisor import Report, frame, unframe
 
 
-def bare_python(module: ModuleType, *arguments: str) -> list[str]:
-    """Return a command that calls the `main` of a module which needs only the standard library."""
-    code = f"import sys; sys.path.append(sys.argv[1]); from {module.__name__} import main"
+def bare_python(module: ModuleType, *arguments: str) -> tuple[list[str], dict[str, str]]:
+    """Return a command, and its environment, that calls the `main` of a module.
+
+    The module may use only the standard library. The command line names neither the package nor
+    its virtual environment, so that `pkill -9 -f wikibridge` leaves somebody to mind the jobs.
+    """
     root = str(Path(wikibridge.__file__).parents[1])
-    return [sys.executable, "-S", "-P", "-c", f"{code}; main(*sys.argv[2:])", root, *arguments]
+    code = f"import sys; sys.path.append({root!a}); from {module.__name__} import main"
+    python, title = os.path.realpath(sys.executable), module.__name__.rpartition(".")[2]
+    command = [python, "-S", "-P", "-c", "import os; exec(os.environ['MAIN'])", f"job-{title}"]
+    return command, {**os.environ, "MAIN": f"{code}; main(*{arguments!a})"}
 
 
 class SupervisorLink:
@@ -46,12 +53,14 @@ class SupervisorLink:
         self._due.unpark()
 
     async def _serve(self, start_lock: int) -> None:
+        command, environment = bare_python(supervisor, str(start_lock))
         try:
             ours, theirs = socket.socketpair()
             with ours:
                 with theirs:
                     process = await trio.lowlevel.open_process(
-                        bare_python(supervisor, str(start_lock)),
+                        command,
+                        env=environment,
                         stdin=theirs,
                         stdout=subprocess.DEVNULL,
                         stderr=subprocess.DEVNULL,

@@ -12,7 +12,6 @@ import signal
 import time
 
 from wikibridge.adapters.local import records
-from wikibridge.adapters.local.sentinels import STOP_SIGNALS
 
 _JUST_ENDED = 10
 """Seconds for which a command that has ended may still have processes in the background."""
@@ -29,7 +28,7 @@ def main(folder: str, worker: str, log_mark: str) -> None:
         line = json.dumps({"type": kind, "worker": worker, **fields})
         os.write(1, f"\n{log_mark} {line}\n".encode())
 
-    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     os.read(0, 1)
     with contextlib.suppress(OSError):
         paths = list(os.scandir(folder))

@@ -224,8 +224,10 @@ def _folder_with_cleanup(worker: str) -> Iterator[tuple[Path, int]]:
     They are killed once every copy of the descriptor is closed.
     """
     folder = tempfile.mkdtemp(prefix="wikibridge-worker-")
+    command, environment = bare_python(cleanup, folder, worker, messages.LOG_MARK)
     with subprocess.Popen(
-        bare_python(cleanup, folder, worker, messages.LOG_MARK),
+        command,
+        env=environment,
         stdin=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         cwd=folder,

@@ -46,12 +46,12 @@ def test_utilisation_is_plotted_once_it_has_a_history(reader, site):
     overview = site.port.api("overview")
     overview["history"] = [(overview["time"] - 60 * ago, 0.25) for ago in (90, 60, 30)]
     script = """
-        const { drawOverview } = await import("./overview.js");
-        const tiles = drawOverview(arguments[0])[1];
-        const { points } = tiles.querySelector("polygon");
-        return [tiles.querySelector("small").textContent, points.length];
+        const [answer, real] = [arguments[0], fetch];
+        window.fetch = async (to) => to.includes("overview") ? Response.json(answer) : real(to);
     """
-    assert reader.browser.execute_script(script, overview) == ["last 1h 30m", 6]
+    reader.run(script, overview)
+    reader.sees_only(".tiles small", ["last 1h 30m"])
+    assert reader.each(".tiles polygon", "e.points.length") == [6]
 
 
 def test_with_no_history_the_queue_gives_the_start_on_limits(reader, site):
@@ -112,7 +112,7 @@ def test_it_follows_the_daemon_by_itself(reader, tmp_path):
         assert reader.texts("#verdict") == ["No answer"]
 
 
-def test_a_pool_shows_scores_and_rests(reader, tmp_path):
+def test_a_pool_shows_scores_and_back_off(reader, tmp_path):
     port = StatusPort()
     with PoolDaemon(tmp_path, f"SITECFG[shaky] PROVIDER=local INITIALSCORE=-5\n{port.config}"):
         reader.open(port)

@@ -183,6 +183,7 @@ def test_an_absent_manager_is_unhealthy_and_keys_stay_private(tmp_path):
         assert "reload was refused" in port.api("overview")["usage"]["warnings"][-1]
         assert port.api("timeline")["lanes"] == port.api("jobs")["rows"] == []
         assert samples(port)["wikibridge_manager_up", "far"] == 0
+        assert "far has not listed its jobs" in port.fetch("/api/details?job=1").text
         assert not [path for path in PATHS if SECRET in port.fetch(path).text]
 
 

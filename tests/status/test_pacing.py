@@ -6,8 +6,11 @@ from types import SimpleNamespace
 import pytest
 import trio
 
+from tests.support.bench import MANAGER, Bench, job, nodes
 from wikibridge.daemon.status import pacing
 from wikibridge.daemon.status.pacing import Pacer, Snapshot, UnavailableError
+from wikibridge.daemon.status.sources import Sources
+from wikibridge.model import Report
 
 
 class Work:
@@ -84,3 +87,34 @@ async def test_a_failing_view_is_an_answer_and_recovers(work, autojump_clock):
         work.broken = False
         await trio.sleep(pacing.FRESH + 1)
         assert await snapshot.get() == 2
+
+
+async def test_the_page_does_not_force_a_gradual_change_through_at_once(autojump_clock):
+    bench = Bench("", nodes(1))
+    scheduler, report = bench.scheduler, Report(jobs=[job(f"j{n}") for n in range(3000)])
+    scheduler.apply(MANAGER, report, bench.now, None, gradually=True)
+    core = SimpleNamespace(now=lambda: bench.now)
+    queue = Sources(SimpleNamespace(scheduler=scheduler, core=core)).queue
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(queue.run)
+        with pytest.raises(UnavailableError, match="still being read"):
+            await queue.get()
+        assert scheduler.is_busy
+        while scheduler.is_busy:
+            scheduler.work()
+        await trio.sleep(30)
+        assert len((await queue.get()).table.rows) == 3000
+        nursery.cancel_scope.cancel()
+
+
+async def test_work_in_other_threads_gets_a_third_of_the_time_too(autojump_clock):
+    pacer = Pacer()
+
+    async def look_up():
+        async with pacer.turn(trio.current_time):
+            await trio.sleep(1)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(4):
+            nursery.start_soon(look_up)
+    assert trio.current_time() == 4 + 3 * pacing.REST

@@ -168,8 +168,10 @@ def test_a_reservation_is_seen_over_the_job_that_runs_into_it(reader, campus):
     reader.open(campus.port, "?timeline.span=21600")
     repair = next(row for row in reader.rows("#reservations") if row["Reservation"] == "repair.0")
     assert repair[""].startswith("Clash with long. ")
-    reserved, long, clash = (
-        reader.box(f".bar{each}") for each in (".administrative", '[href*="job=long"]', ".clash")
+    # In one step, since each refresh moves the bars.
+    reserved, long, clash = reader.run(
+        "return arguments[0].map(s => document.querySelector(s).getBoundingClientRect().toJSON())",
+        [".bar.administrative", '.bar[href*="job=long"]', ".bar.clash"],
     )
     assert (clash["left"], clash["right"]) == (reserved["left"], reserved["right"])
     assert (clash["top"], clash["bottom"]) == (long["top"], long["bottom"])
@@ -260,10 +262,8 @@ def test_a_small_bar_can_be_reached_by_keyboard(reader, campus):
 def test_a_frozen_daemon_is_noticed_far_down_a_phone(reader, campus):
     """The page's timers run ten times as fast, and what they were set to is added up."""
     hurry = """
-        const [later, abort] = [setTimeout, AbortSignal.timeout.bind(AbortSignal)];
-        Object.assign(window, { pauses: [], limits: [] });
-        window.setTimeout = (work, ms, ...rest) => (pauses.push(ms), later(work, ms / 10, ...rest));
-        AbortSignal.timeout = (ms) => (limits.push(ms), abort(ms / 10));
+        Object.assign(window, { later: setTimeout.bind(window), times: new Set() });
+        window.setTimeout = (work, ms, ...rest) => (times.add(ms), later(work, ms / 10, ...rest));
         scrollTo(0, document.body.scrollHeight);
     """
     reader.use_phone()
@@ -274,13 +274,14 @@ def test_a_frozen_daemon_is_noticed_far_down_a_phone(reader, campus):
         reader.until(lambda _: reader.in_view("body > .offline"), "a notice in view")
         assert reader.texts("#verdict") == ["No answer"]
         assert not reader.in_view("#verdict")
-        soon = "return pauses.length && Math.max(...pauses) + Math.min(...limits) <= 10000"
-        reader.until(lambda _: reader.run(soon), "a pause and a wait of 10 s in all")
-        reader.run("AbortSignal.timeout = () => undefined")
+        reader.until(lambda _: reader.run("return times.size") == 3, "each kind of timer")
+        pause, patience, _ = sorted(reader.run("return [...times]"))
+        assert pause + patience <= 10_000
+        reader.run("window.setTimeout = later")
     finally:
         campus.daemon.process.send_signal(signal.SIGCONT)
     reader.sees("#verdict", "Healthy")
-    assert reader.each(".offline", "e.hidden") == [True, True]
+    reader.until(lambda _: all(reader.each(".offline", "e.hidden")), "the notice to go")
 
 
 def test_gpus_are_shown_beside_processors(reader, campus):

@@ -1,6 +1,7 @@
 """What the page is given, from a scheduler with no daemon."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.bench import HOUR, Bench, finished, job, nodes
 from wikibridge.daemon.status.paging import Selection
@@ -44,6 +45,7 @@ def test_the_profile_counts_a_processor_once_and_leaves_out_nodes_that_are_down(
     [
         ({"search": "N4"}, ["n4"]),
         ({"search": "bob"}, ["n2", "n4"]),
+        ({"search": "bob n4"}, ["n4"]),
         ({"only": "running"}, ["n1", "n2", "n4"]),
         ({"only": "running", "search": "n3"}, []),
         ({"only": "backfilled"}, []),
@@ -54,6 +56,23 @@ def test_the_timeline_finds_nodes_by_what_is_on_them(view, names):
     assert [lane.name for lane in chart_of(Bench("", nodes(4), jobs), **view).lanes] == names
 
 
+@pytest.mark.parametrize(
+    ("search", "found"),
+    [
+        ("12", ["12.head"]),
+        ("u1", ["12.head"]),
+        ("u1 plot", []),
+        ("plot u1", []),
+        ("plot u11", ["112.head"]),
+    ],
+)
+def test_a_whole_name_means_itself_wherever_it_stands_in_a_search(search, found):
+    jobs = [job("12.head", user="u1"), job("112.head", user="u11")]
+    bench = Bench("", nodes(1), [jobs[0], replace(jobs[1], name="plot_u11")])
+    table = finished(read_queue(bench.scheduler, bench.now)).table
+    assert [row.id for row in finished(table.page(Selection(search=search))).rows] == found
+
+
 def test_a_large_cluster_has_a_small_map():
     bench = Bench("", nodes(2500))
     found = finished(read_nodes(bench.scheduler, bench.now))
@@ -62,7 +81,7 @@ def test_a_large_cluster_has_a_small_map():
     assert chart_of(bench).procs == 10_000
 
 
-def test_a_node_whose_starts_keep_failing_shows_its_rest():
+def test_a_node_whose_starts_keep_failing_shows_its_back_off():
     bench = Bench("", nodes(1))
     for number in range(8):
         bench.report(jobs=[job(f"j{number}")])
@@ -70,8 +89,9 @@ def test_a_node_whose_starts_keep_failing_shows_its_rest():
             bench.settle(command, Outcome(Status.REFUSED, "no"))
         if bench.cluster.calendar.backing_off:
             break
-    (line,) = finished(read_nodes(bench.scheduler, bench.now)).table.rows
-    assert line.state == "Resting"
+    table = finished(read_nodes(bench.scheduler, bench.now)).table
+    (line,) = finished(table.page(Selection(search="back-off"))).rows
+    assert line.state == "Back-off"
     assert line.rests_until > bench.now
 
 

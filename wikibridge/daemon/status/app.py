@@ -20,12 +20,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from wikibridge.daemon.status.details import Subject, describe
 from wikibridge.daemon.status.metrics import exposition
-from wikibridge.daemon.status.pacing import Snapshot, Steps, UnavailableError
+from wikibridge.daemon.status.pacing import Snapshot, UnavailableError
 from wikibridge.daemon.status.paging import Selection
 from wikibridge.daemon.status.sources import Sources
 from wikibridge.daemon.status.timeline import Viewport
 from wikibridge.net.addresses import is_loopback
-from wikibridge.scheduler import SchedulerError
+from wikibridge.scheduler import SchedulerError, Steps
 from wikibridge.text import printable
 
 T = TypeVar("T")
@@ -141,9 +141,8 @@ class _Api:
     async def metrics(self, _: Request) -> Response:
         sources = self._sources
         queue, nodes = await _if_available(sources.queue), await _if_available(sources.nodes)
-        text, _cost = await sources.pacer.run(
-            exposition(await sources.overview.get(), queue, nodes)
-        )
+        steps = exposition(await sources.overview.get(), queue, nodes)
+        text, _cost = await sources.pacer.run(steps, asks=False)
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def overview(self, _: Request) -> Response:
@@ -151,7 +150,9 @@ class _Api:
 
     async def jobs(self, request: Request) -> Response:
         selection, queue = _query(request, Selection), await self._sources.queue.get()
-        return await self._json(queue.table.page(selection))
+        self._require_state()
+        page, _cost = await self._sources.pacer.run(queue.table.page(selection))
+        return await self._json(_given(page))
 
     async def nodes(self, request: Request) -> Response:
         selection, nodes = _query(request, Selection), await self._sources.nodes.get()
@@ -182,6 +183,7 @@ class _Api:
     async def _json(
         self, steps: Steps[object], longest: int = _LONGEST_TEXT, **more: object
     ) -> Response:
+        """The steps must not use the scheduler."""
         self._require_state()
 
         def encoded() -> Steps[bytes]:
@@ -191,7 +193,7 @@ class _Api:
                 _fit_to_show(to_builtins(value) | to_builtins(more), longest)
             )
 
-        content, _cost = await self._sources.pacer.run(encoded())
+        content, _cost = await self._sources.pacer.run(encoded(), asks=False)
         return Response(content, media_type="application/json")
 
 

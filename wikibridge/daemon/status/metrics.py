@@ -9,10 +9,10 @@ from prometheus_client.registry import Collector
 
 from wikibridge.control.requests import Section
 from wikibridge.daemon.health import ManagerHealth
-from wikibridge.daemon.status.pacing import Steps
 from wikibridge.daemon.status.sources import Overview
-from wikibridge.daemon.status.tables import RULE, Nodes, Queue
+from wikibridge.daemon.status.tables import BACK_OFF, RULE, Nodes, Queue
 from wikibridge.model import NodeState
+from wikibridge.scheduler import Steps
 from wikibridge.text import printable
 
 _MANAGER_FIGURES = (
@@ -52,8 +52,8 @@ def exposition(overview: Overview, queue: Queue | None, nodes: Nodes | None) -> 
     if queue:
         metrics += _queue(queue, names)
     if nodes:
-        states = [*(state.value for state in NodeState), "Resting"]
-        counts = (((m, s.lower()), nodes.counts[m, s]) for m in names for s in states)
+        labels = {state.value: state.value.lower() for state in NodeState} | {BACK_OFF: "resting"}
+        counts = (((m, label), nodes.counts[m, s]) for m in names for s, label in labels.items())
         metrics.append(_family("nodes", "Nodes.", ("manager", "state"), counts))
     yield
     registry = CollectorRegistry()

@@ -1,17 +1,17 @@
 """How the page shares the daemon's one thread with scheduling."""
 
+import contextlib
 import time
-from collections.abc import Callable, Generator
-from typing import Generic, TypeAlias, TypeVar
+from collections.abc import AsyncIterator, Callable
+from typing import Generic, TypeVar
 
 import structlog
 import trio
 
 from wikibridge.errors import WikibridgeError
+from wikibridge.scheduler import Steps
 
 T = TypeVar("T")
-Steps: TypeAlias = Generator[None, None, T]
-"""Work that yields wherever the scheduler may have a turn."""
 
 SLICE = 0.003
 """Seconds of work after which the page rests at its next chance."""
@@ -24,6 +24,7 @@ PATIENCE = 3
 """Seconds for which a request waits for a new snapshot before it takes the old one."""
 KEEP = 300
 """Seconds after which a snapshot that nobody asks for is dropped."""
+_BUSY_WAIT = 0.02
 
 
 class UnavailableError(WikibridgeError):
@@ -31,26 +32,38 @@ class UnavailableError(WikibridgeError):
 
 
 class Pacer:
-    def __init__(self) -> None:
-        self._turn = trio.Lock()
+    """A question to a scheduler that `is_busy` would make it finish a long change in one step."""
+
+    def __init__(self, is_busy: Callable[[], bool] = bool) -> None:
+        self._is_busy, self._turn = is_busy, trio.Lock()
         self._resume_at = 0.0
 
-    async def run(self, steps: Steps[T]) -> tuple[T, float]:
-        """Return the result, and the processor time that it took."""
+    @contextlib.asynccontextmanager
+    async def turn(self, clock: Callable[[], float]) -> AsyncIterator[None]:
+        """One at a time, with a rest after each for what it took by this clock."""
+        async with self._turn:
+            await trio.sleep_until(self._resume_at)
+            began = clock()
+            try:
+                yield
+            finally:
+                self._resume_at = trio.current_time() + REST * (clock() - began)
+
+    async def run(self, steps: Steps[T], *, asks: bool = True) -> tuple[T, float]:
+        """Return the result and its processor time. `asks` is whether it uses the scheduler."""
         cost = 0.0
         while True:
-            async with self._turn:
-                await trio.sleep_until(self._resume_at)
-                began = time.thread_time()
-                try:
-                    while time.thread_time() - began < SLICE:
-                        next(steps)
-                except StopIteration as done:
-                    return done.value, cost + time.thread_time() - began
-                finally:
-                    taken = time.thread_time() - began
-                    self._resume_at = trio.current_time() + REST * taken
-                cost += taken
+            async with self.turn(time.thread_time):
+                if not (asks and self._is_busy()):
+                    began = time.thread_time()
+                    try:
+                        while time.thread_time() - began < SLICE:
+                            next(steps)
+                    except StopIteration as done:
+                        return done.value, cost + time.thread_time() - began
+                    cost += time.thread_time() - began
+                    continue
+            await trio.sleep(_BUSY_WAIT)
 
 
 class Snapshot(Generic[T]):

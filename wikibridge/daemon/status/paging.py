@@ -5,7 +5,7 @@ from typing import Annotated, Generic, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct
 
-from wikibridge.daemon.status.pacing import Steps
+from wikibridge.scheduler import Steps
 
 Row = TypeVar("Row")
 _AT_ONCE = 1000
@@ -70,6 +70,11 @@ class Table(Generic[Row]):
         return found
 
 
+def both_ids(full: str) -> str:
+    """As the commands do, a search takes `12` for `12.server`."""
+    return f"{full} {full.partition('.')[0]}"
+
+
 def in_lots(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
     """As many at a time as make one step."""
     return (rows[start : start + _AT_ONCE] for start in range(0, len(rows), _AT_ONCE))
@@ -88,9 +93,13 @@ def matching(search: str, rows: Sequence[Row], wording: Wording[Row]) -> Steps[S
             yield
         return found
 
-    places: Sequence[int] = range(len(rows))
+    every = range(len(rows))
+    places: Sequence[int] = every
     for word in dict.fromkeys(search.casefold().split()):
         named = yield from having(f" {word} ", wording.names, places)
+        if not named and places is not every:
+            if not places or (yield from having(f" {word} ", wording.names, every)):
+                return []
         places = named or (yield from having(word, wording.text, places))
     return places
 

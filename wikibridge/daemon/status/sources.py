@@ -12,10 +12,10 @@ from msgspec import Struct
 from wikibridge.control.views import Usage
 from wikibridge.daemon.health import ManagerHealth
 from wikibridge.daemon.service import Daemon
-from wikibridge.daemon.status.pacing import Pacer, Snapshot, Steps
+from wikibridge.daemon.status.pacing import Pacer, Snapshot
 from wikibridge.daemon.status.tables import read_nodes, read_queue, read_shares
 from wikibridge.daemon.status.timeline import read_timeline
-from wikibridge.scheduler import Scheduler
+from wikibridge.scheduler import Scheduler, Steps
 
 T = TypeVar("T")
 _SAMPLE_EVERY = 60
@@ -40,7 +40,9 @@ class Overview(Struct):
 
 class Sources:
     def __init__(self, daemon: Daemon) -> None:
-        self.daemon, self.pacer = daemon, Pacer()
+        self.daemon, self.pacer = daemon, Pacer(lambda: daemon.scheduler.is_busy)
+        self.lookups = Pacer()
+        """For the history of jobs, which another thread reads."""
         self._version = version("wikibridge")
         self._history: deque[tuple[int, float]] = deque(maxlen=_SAMPLES)
         self._snapshots: list[Snapshot[Any]] = []
@@ -68,6 +70,7 @@ class Sources:
     async def _sample(self) -> None:
         while True:
             await trio.sleep(_SAMPLE_EVERY)
+            await self.daemon.core.catch_up()
             used = self.daemon.scheduler.questions.usage()
             share = round(used.active_procs / max(used.procs, 1), 3)
             self._history.append((self.daemon.core.now(), share))
@@ -75,6 +78,7 @@ class Sources:
     def _read_overview(self, scheduler: Scheduler, now: int) -> Steps[Overview]:
         yield
         health, used = self.daemon.health(), scheduler.questions.usage()
+        used.warnings += health.warnings
         # The cause may quote the settings, so only the log and `diagnose` give it.
         if health.reload_problem:
             used.warnings.append("the last reload was refused: `diagnose` says why")

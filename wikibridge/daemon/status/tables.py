@@ -13,12 +13,13 @@ from msgspec import Struct
 from wikibridge.control.requests import Section, ShowQueue
 from wikibridge.control.views import JobRow, NodeRow, Share
 from wikibridge.daemon.forecasting import THOROUGH_SECONDS, brief
-from wikibridge.daemon.status.pacing import Steps
-from wikibridge.daemon.status.paging import Page, Selection, Table, Wording, in_lots
-from wikibridge.scheduler import Effort, Questions, Scheduler
+from wikibridge.daemon.status.paging import Page, Selection, Table, Wording, both_ids, in_lots
+from wikibridge.scheduler import Effort, Questions, Scheduler, Steps
 
 RULE = "rule:"
 """Begins the name of the group of jobs that one rule keeps waiting."""
+BACK_OFF = "Back-off"
+"""Stands for the state of a node that is up, but gets no jobs because starts on it have failed."""
 _MOST_RULES = 24
 """Plugins and generic resources name rules of their own. The later ones count as `other`."""
 _MOST_CELLS = 500
@@ -90,7 +91,8 @@ def read_queue(scheduler: Scheduler, now: int) -> Steps[Queue]:
 
 
 def _job_names(row: JobRow) -> str:
-    return f"{row.id} {row.user} {row.group} {row.account} {row.job_class} {row.qos} {row.manager}"
+    credentials = f"{row.user} {row.group} {row.account} {row.job_class} {row.qos}"
+    return f"{both_ids(row.id)} {credentials} {row.manager}"
 
 
 def _job_text(row: JobRow) -> str:
@@ -149,11 +151,11 @@ def read_nodes(scheduler: Scheduler, now: int) -> Steps[Nodes]:
 
 def _node_line(row: NodeRow) -> NodeLine:
     procs, memory = row.resources["procs"], row.resources["memory"]
-    resting = row.rests_until and row.state in ("Idle", "Running", "Busy")
+    backs_off = row.rests_until and row.state in ("Idle", "Running", "Busy")
     return NodeLine(
         name=row.name,
         manager=row.manager,
-        state="Resting" if resting else row.state,
+        state=BACK_OFF if backs_off else row.state,
         procs=procs.configured,
         used_procs=procs.dedicated,
         gpus=row.gpus.configured if row.gpus else 0,

@@ -9,17 +9,17 @@ from msgspec.structs import asdict
 
 from wikibridge.control.requests import ShowReservations
 from wikibridge.control.views import ReservationRow
-from wikibridge.daemon.status.pacing import Steps
 from wikibridge.daemon.status.paging import (
     Page,
     Selection,
     Table,
     Wording,
+    both_ids,
     last_page_at_most,
     matching,
 )
 from wikibridge.daemon.status.tables import NAMED
-from wikibridge.scheduler import FOREVER, Scheduler
+from wikibridge.scheduler import FOREVER, Scheduler, Steps
 from wikibridge.scheduler.arrays import Ints
 
 KINDS = ("running", "backfilled", "priority", "administrative", "standing")
@@ -139,17 +139,18 @@ class Timeline(Struct):
         return Page(page.time, page.groups, page.total, page.offset, rows)
 
     def _chosen(self, view: Viewport) -> Steps[Ints]:
-        """A search finds a node by its own name, or by that of a claim on it."""
+        """Each word of a search may name the node itself, or a claim on it."""
         lanes, claims = self.lanes, self.claims
         lane, claim, kind, *_ = self.pieces.T
         chosen = np.ones(len(lanes), np.bool_)
-        if view.search:
-            both: list[Lane | Claim] = [*lanes, *claims]
-            places = yield from matching(view.search, both, Wording(_names, _text))
+        both: list[Lane | Claim] = [*lanes, *claims]
+        for word in view.search.split():
             found = np.zeros(len(both), np.bool_)
-            found[list(places)] = True
-            chosen = found[: len(lanes)]
-            chosen[lane[found[len(lanes) + claim]]] = True
+            found[list((yield from matching(word, both, Wording(_names, _text))))] = True
+            found[lane[found[len(lanes) + claim]]] = True
+            chosen &= found[: len(lanes)]
+            if not chosen.any():
+                break
         if view.only in KINDS:
             chosen &= np.bincount(lane[kind == KINDS.index(view.only)], minlength=len(lanes)) > 0
         return chosen.nonzero()[0]
@@ -202,7 +203,7 @@ class Timeline(Struct):
 
 
 def _names(each: Lane | Claim) -> str:
-    return each.name if isinstance(each, Lane) else f"{each.id} {each.user}"
+    return each.name if isinstance(each, Lane) else f"{both_ids(each.id)} {each.user}"
 
 
 def _text(each: Lane | Claim) -> str:

@@ -18,7 +18,7 @@ function changed(query, changes) {
     parameters.delete(name);
     if (value !== null) parameters.append(name, value);
   }
-  return parameters.size ? `?${parameters}` : location.pathname;
+  return String(parameters) ? `?${parameters}` : location.pathname;
 }
 
 /** A value of null removes its parameter. Steps in a row with one `gesture` are one step Back. */

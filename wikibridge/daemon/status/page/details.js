@@ -13,19 +13,22 @@ export class Details extends Panel {
     super("details", draw, { job: "", node: "", reservation: "", manager: "", verbose: false }, "");
     // The browser closes it on Escape, and a click on the backdrop lands on the dialog itself.
     this.root.onclose = () => this.root.open || closeDetails();
-    this.root.onclick = ({ target }) => (target === this.root || target.name === "close") && closeDetails();
+    // So does the end of a drag that selects text.
+    this.root.onpointerdown = ({ target }) => (this.pressed = target);
+    this.root.onclick = ({ target }) => ((target === this.root && this.pressed === target) || target.name === "close") && closeDetails();
   }
 
-  async load(wanted) {
+  async load() {
     const kind = KINDS.find((each) => this.query[each]);
     const subject = kind && `${kind} ${this.query[kind]}`;
     if (subject !== this.subject) this.show(subject);
-    if (subject) await super.load(wanted);
+    if (subject) await super.load();
   }
 
   show(subject) {
-    this.subject = subject;
-    this.asked++;
+    this.request?.abort();
+    Object.assign(this, { subject, request: null, drawn: null });
+    this.notice("");
     this.fill("h2", subject);
     this.fill(".body");
     if (subject && !this.root.open) {
@@ -34,7 +37,7 @@ export class Details extends Panel {
       this.root.showModal();
     } else if (subject) {
       this.root.querySelector("button").focus();
-    } else if (this.root.open) {
+    } else {
       this.root.close();
       // The link that opened it may have been redrawn since.
       this.opener?.();

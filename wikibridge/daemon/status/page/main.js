@@ -23,7 +23,7 @@ const panels = [
 async function keepCurrent(panel, first = false) {
   try {
     if (first) await panel.follow();
-    else if (document.getElementById("live").checked && !document.hidden) await panel.load();
+    else if (document.getElementById("live").checked && !document.hidden && !panel.request) await panel.load();
   } finally {
     setTimeout(keepCurrent, REFRESH_MS, panel);
   }

@@ -1,6 +1,6 @@
 // The header, the headline figures and the resource managers.
 
-import { Panel } from "./panel.js";
+import { Panel, Part } from "./panel.js";
 import { areas, badge, clock, counted, duration, el, empty, meter, number, present, table } from "./parts.js";
 
 const TONES = { up: "good", starting: "", resting: "warn", down: "bad" };
@@ -22,31 +22,37 @@ const fill = (selector, ...children) => document.querySelector(selector).replace
 export class Overview extends Panel {
   // With the 3 seconds between refreshes, a frozen daemon is noticed within 10.
   patienceMs = 5000;
+  managers = new Part("managers");
 
   constructor() {
     super("overview", drawOverview);
   }
 
-  /** `response` is null if none came. */
-  heard(response) {
+  /** `response` is null if none came. A selection in the body holds none of this back. */
+  heard(response, data) {
     if (response) this.lastHeard = Date.now() / 1000;
     const since = this.lastHeard ? ` What you see is from ${clock(this.lastHeard, { second: "2-digit" })}.` : "";
     for (const notice of document.querySelectorAll(".offline")) {
       if (!response && notice.hidden) notice.textContent = `The daemon does not answer.${since}`;
       notice.hidden = Boolean(response);
     }
-    if (!response?.ok) fill("#verdict", response ? badge("warn", "Unavailable") : badge("bad", "No answer"));
+    if (!response?.ok) return fill("#verdict", response ? badge("warn", "Unavailable") : badge("bad", "No answer"));
+    drawHeader(data);
+    this.managers.redraw(() => (data.managers.length ? data.managers.map((each) => manager(each, data.time)) : empty("None is configured.")), true);
   }
 }
 
-export function drawOverview(data) {
-  const { usage, managers, time } = data;
+function drawHeader(data) {
+  const { time } = data;
   document.body.dataset.time = time;
   document.title = data.name ? `${data.name} · wikibridge` : "wikibridge";
   fill("h1", data.name || "wikibridge");
   fill("#verdict", !data.well ? badge("bad", "Needs attention") : data.paused ? badge("warn", "Paused") : badge("good", "Healthy"));
   fill("#about", `wikibridge ${data.version} · up ${duration(time - data.since)} · ${clock(time, { second: "2-digit" })}`);
-  fill("#managers .body", managers.length ? managers.map((each) => manager(each, time)) : empty("None is configured."));
+}
+
+function drawOverview(data) {
+  const { usage, managers } = data;
   const share = usage.procs ? usage.active_procs / usage.procs : 0;
   const figure = (title, value, note) => [el("div.quiet", title), el("b", value), el("div.quiet", note)];
   const used = `${number(usage.active_procs)} of ${counted(usage.procs, "processor")}`;
@@ -88,12 +94,12 @@ function manager(health, now) {
     ["Last poll", took(health.poll_seconds)],
     ["Last cycle", took(health.pass_seconds)],
     ["Score", number(health.score)],
-    ["Backs off for", health.rests_until ? duration(health.rests_until - now) : ""],
+    ["Back-off", health.rests_until ? `${duration(health.rests_until - now)} left` : ""],
     ...Object.entries(details).map(([name, value]) => [name.replaceAll("_", " "), words(value)]),
   ];
   return el(
     "div.manager",
-    el("h3", health.name, el("span.quiet", health.type), badge(TONES[health.state], health.state.replace("resting", "backing off"))),
+    el("h3", health.name, el("span.quiet", health.type), badge(TONES[health.state], health.state.replace("resting", "back-off"))),
     health.problem && el("p.warning", health.problem),
     el("dl", facts.filter(([, text]) => text).map(([name, text]) => el("div", el("dt", name), el("dd", text)))),
     sites && table(SITE_COLUMNS, sites),

@@ -1,4 +1,4 @@
-// A part of the page that asks the daemon for its own data, with a query taken from the address.
+// The parts of the page. A panel asks the daemon for its own data, with a query taken from the address.
 
 import { go, parameter } from "./address.js";
 import { clock, el, empty, number, present } from "./parts.js";
@@ -9,56 +9,22 @@ const STALE = 15;
 const complaint = (status, error) =>
   empty(status === 400 ? [`The address is faulty: ${error}. `, el("a", { href: "." }, "Start afresh")] : error);
 
-export class Panel {
-  patienceMs = 30000;
-
-  /** `draw(data, panel)` returns the content of its body. `usual` is its query by default. */
-  constructor(name, draw, usual = {}, prefix = `${name}.`) {
-    const root = document.getElementById(name);
-    Object.assign(this, { name, draw, usual, prefix, root, box: root.querySelector("input"), asked: 0 });
-    this.box?.addEventListener("input", () => {
-      clearTimeout(this.typing);
-      this.typing = setTimeout(() => this.ask({ search: this.box.value || null, only: null, offset: null }, name), 200);
-    });
+/** A part of the page whose body is drawn again and again under its reader's hands. */
+export class Part {
+  constructor(name) {
+    this.root = document.getElementById(name);
   }
 
-  /** Takes its query from the address, and loads what that asks for if it is new. */
-  follow() {
-    const query = Object.fromEntries(Object.entries(this.usual).map(([key, value]) => [key, parameter(this.prefix + key) ?? String(value)]));
-    // A search covers every group until the reader picks one.
-    if (query.search) query.only = parameter(`${this.prefix}only`) ?? "";
-    if (JSON.stringify(query) === JSON.stringify(this.query)) return;
-    if (this.box && query.search !== this.query?.search) this.box.value = query.search;
-    this.query = query;
-    return this.load(true);
-  }
-
-  ask(changes, gesture) {
-    go(Object.fromEntries(Object.entries(changes).map(([key, value]) => [this.prefix + key, value])), gesture);
-  }
-
-  /** A refresh that the reader did not ask for spoils neither a selection nor a click. */
-  async load(wanted = false) {
-    const turn = ++this.asked;
-    let response, data;
-    if (wanted) this.root.ariaBusy = true;
-    try {
-      const address = `api/${this.name}?${new URLSearchParams(this.query)}`;
-      response = await fetch(address, { signal: AbortSignal.timeout(this.patienceMs) });
-      data = await response.json();
-    } catch {
-      response = null;
-    }
-    if (turn !== this.asked) return;
-    this.root.ariaBusy = null;
-    const selected = !wanted && this.hasSelection();
-    this.heard?.(response);
-    this.notice(!response ? "This part could not be refreshed." : selected ? "Not refreshed while text is selected." : "");
-    if (!response || selected || (!wanted && this.root.matches(":active"))) return;
-    const refocus = Panel.focusIn(this.root);
+  /** Keeps the focus and the scrolling. If `gentle`, it spoils neither a selection nor a click. */
+  redraw(draw, gentle) {
+    const selection = getSelection();
+    const selected = gentle && !selection.isCollapsed && this.root.querySelector(".body").contains(selection.anchorNode);
+    this.notice(selected ? "Not refreshed while text is selected." : "");
+    if (selected || (gentle && this.root.matches(":active"))) return;
+    const refocus = Part.focusIn(this.root);
     const scrolling = () => [...this.root.querySelectorAll(".scroll")];
     const places = scrolling().map((each) => [each.scrollLeft, each.scrollTop]);
-    this.fill(".body", response.ok ? this.draw(data, this) : complaint(response.status, data.error));
+    this.fill(".body", draw());
     scrolling().forEach((each, place) => each.scrollTo(...(places[place] ?? [0, 0])));
     refocus?.();
   }
@@ -66,11 +32,6 @@ export class Panel {
   notice(text) {
     const notice = this.root.querySelector(".notice");
     if (notice.textContent !== text) notice.textContent = text;
-  }
-
-  hasSelection() {
-    const selection = getSelection();
-    return !selection.isCollapsed && this.root.querySelector(".body").contains(selection.anchorNode);
   }
 
   /** Returns what gives the focus back to the same link or button after a redraw. */
@@ -88,6 +49,63 @@ export class Panel {
 
   fill(selector, ...children) {
     this.root.querySelector(selector).replaceChildren(...present(children));
+  }
+}
+
+export class Panel extends Part {
+  patienceMs = 30000;
+
+  /** `draw(data, panel)` returns the content of its body. `usual` is its query by default. */
+  constructor(name, draw, usual = {}, prefix = `${name}.`) {
+    super(name);
+    Object.assign(this, { name, draw, usual, prefix, box: this.root.querySelector("input") });
+    this.box?.addEventListener("input", () => {
+      clearTimeout(this.typing);
+      this.typing = setTimeout(() => this.ask({ search: this.box.value || null, only: null, offset: null }, name), 200);
+    });
+  }
+
+  /** Takes its query from the address, and loads what that asks for if it is new. */
+  follow() {
+    const query = Object.fromEntries(Object.entries(this.usual).map(([key, value]) => [key, parameter(this.prefix + key) ?? String(value)]));
+    // A search covers every group until the reader picks one.
+    if (query.search) query.only = parameter(`${this.prefix}only`) ?? "";
+    if (JSON.stringify(query) === JSON.stringify(this.query)) return;
+    if (this.box && query.search !== this.query?.search) {
+      clearTimeout(this.typing);
+      this.box.value = query.search;
+    }
+    this.query = query;
+    return this.load();
+  }
+
+  ask(changes, gesture) {
+    go(Object.fromEntries(Object.entries(changes).map(([key, value]) => [this.prefix + key, value])), gesture);
+  }
+
+  /** Gives up any earlier request, since a browser has only a few connections to the daemon. */
+  async load() {
+    this.request?.abort();
+    const request = (this.request = new AbortController());
+    const timer = setTimeout(() => request.abort(), this.patienceMs);
+    const address = `api/${this.name}?${new URLSearchParams(this.query)}`;
+    // What the reader has asked for is drawn even over a selection.
+    const again = address === this.drawn;
+    let response, data;
+    if (!again) this.root.ariaBusy = true;
+    try {
+      response = await fetch(address, { signal: request.signal });
+      data = await response.json();
+    } catch {
+      response = null;
+    }
+    clearTimeout(timer);
+    if (request !== this.request) return;
+    this.request = this.root.ariaBusy = null;
+    this.heard?.(response, data);
+    if (!response) return this.notice("This part could not be refreshed.");
+    this.redraw(() => (response.ok ? this.draw(data, this) : complaint(response.status, data.error)), again);
+    this.drawn = address;
   }
 
   /** A button that sets one part of the query, and makes the other `changes`. */

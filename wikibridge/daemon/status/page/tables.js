@@ -4,10 +4,9 @@ import { link, linkTo, linksTo } from "./address.js";
 import { ENDLESS, badge, counted, dated, duration, el, empty, meter, number, swatch, table } from "./parts.js";
 
 const RULE = "rule:";
-const NODE_STATES = ["Busy", "Running", "Idle", "Resting", "Draining", "Drained", "Unknown", "Down"];
+const NODE_STATES = ["Busy", "Running", "Idle", "Back-off", "Draining", "Drained", "Unknown", "Down"];
 const CREDENTIALS = { user: "Users", group: "Groups", account: "Accounts", class: "Classes", qos: "QOS" };
 
-const stateName = (state) => state.replace("Resting", "Backing off");
 const sum = (counts) => counts.reduce((total, count) => total + count, 0);
 const several = (rows, key) => new Set(rows.map((row) => row[key])).size > 1;
 
@@ -52,9 +51,14 @@ export function drawJobs(data, panel) {
     only !== "active" && rules.length > 0 &&
       el("div.chips.rules", el("span.quiet", "Kept waiting by"), rules.map((name) => panel.group(name, groups, name.slice(RULE.length)))),
     rowsOr(columns, data, panel, nothing[only] ?? "There are no such jobs."),
-    // The table is a moment old, and has no finished jobs.
-    !groups[""] && /^\s*\S+\s*$/.test(search) && el("p.empty", linkTo("job", search.trim(), null, `Look up job ${search.trim()}, even if it has ended`)),
+    lookUp(search.trim(), data),
   ];
+}
+
+/** The table is a moment old and has no finished jobs, and a number may be part of other ids. */
+function lookUp(word, { groups, rows }) {
+  const missing = !groups[""] || (/^\d/.test(word) && !rows.some((job) => `${job.id}.`.startsWith(`${word}.`)));
+  return missing && /^\S+$/.test(word) && el("p.empty", linkTo("job", word, null, `Look up job ${word}, even if it has ended`));
 }
 
 function jobState(job) {
@@ -92,14 +96,14 @@ export function drawNodes(data, panel) {
   panel.fill(
     ".chips",
     panel.group("", groups, "All"),
-    states.map((state) => panel.group(state, groups, swatch(state), stateName(state))),
+    states.map((state) => panel.group(state, groups, swatch(state), state)),
   );
   const used = (part, whole) => [meter(part / whole), `${part} of ${whole}`];
   const gigabytes = (megabytes) => number(Math.round(megabytes / 102.4) / 10);
   const columns = [
     ["Node", "", (node) => linkTo("node", node.name, node.manager)],
     several(rows, "manager") && ["Manager", "minor", (node) => node.manager],
-    ["State", "", (node) => [swatch(node.state), stateName(node.state)]],
+    ["State", "", (node) => [swatch(node.state), node.state]],
     ["Processors", "titled", (node) => used(node.used_procs, node.procs)],
     rows.some((node) => node.gpus) && ["GPUs", "titled", (node) => node.gpus > 0 && used(node.used_gpus, node.gpus)],
     ["Memory", "figure.minor", (node) => node.memory ? `${gigabytes(node.used_memory)} of ${gigabytes(node.memory)} GB` : ""],
@@ -112,9 +116,9 @@ export function drawNodes(data, panel) {
 }
 
 function nodeNotes(node, now) {
-  const rest = node.rests_until && `gets no jobs for ${duration(node.rests_until - now)} after failed starts`;
+  const backOff = node.rests_until && `gets no jobs for ${duration(node.rests_until - now)} after failed starts`;
   const jobs = node.job_count && some("job", node.jobs, node.job_count, node.manager, ["node", node.name]);
-  return [jobs, rest, node.note].filter(Boolean).map((part, place) => [place > 0 && " · ", part]);
+  return [jobs, backOff, node.note].filter(Boolean).map((part, place) => [place > 0 && " · ", part]);
 }
 
 /** A click on a square turns the table to its nodes. */
@@ -122,7 +126,7 @@ function nodeMap(cells, panel) {
   const size = sum(Object.values(cells[0].states));
   const square = ({ first, last, states }, place) => {
     const found = NODE_STATES.filter((state) => states[state]);
-    const title = size === 1 ? `${first}: ${stateName(found[0])}` : `${first} to ${last}: ${found.map((state) => `${states[state]} ${stateName(state)}`).join(", ")}`;
+    const title = size === 1 ? `${first}: ${found[0]}` : `${first} to ${last}: ${found.map((state) => `${states[state]} ${state}`).join(", ")}`;
     const onclick = () => panel.ask({ only: null, search: null, offset: place * size });
     return el("button", { title, onclick, tabIndex: -1 }, found.map((state) => el(`i.${state}`, { style: { flex: states[state] } })));
   };

@@ -29,7 +29,7 @@ def _check_sweep(array: str, content: bytes) -> None:
 
 def _check_command(words: tuple[bytes, ...]) -> None:
     with contextlib.suppress(WikibridgeError):
-        argv, places = client._place_line(words)
+        argv, places = client._place_line(words, b"{}")
         assert places and all(b"{}" in argv[place] for place in places)
 
 

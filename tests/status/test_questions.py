@@ -86,7 +86,7 @@ def timeless(text):
 def test_a_job_with_no_reservation_has_the_likely_start_of_showstart(reader, campus):
     def agree(_):
         told = json.loads(campus.daemon.command("showstart", "w2", "--json").stdout)
-        (row,) = campus.port.api("jobs", search="w2")["rows"]
+        (row,) = [row for row in campus.port.api("jobs", only="idle")["rows"] if row["id"] == "w2"]
         assert "reserved_start" not in row
         # The range narrows as the clock goes on.
         same = row["likely"] == pytest.approx(told["likely"], abs=30)

@@ -23,18 +23,20 @@ BACK_OFF = "Back-off"
 _MOST_RULES = 24
 """Plugins and generic resources name rules of their own. The later ones count as `other`."""
 _MOST_CELLS = 500
+_SHORT_QUEUE = 1000
+"""A forecast of more jobs seldom ends, so it would spend its whole budget at every refresh."""
 NAMED = 16
 """How many nodes or jobs a row names. Its details have the rest."""
 _NAME = attrgetter("name")
 
 
-def give_starts(questions: Questions, jobs: Sequence[JobRow]) -> Steps[None]:
-    """A lone job gets the effort of `showstart`, and a list that of `showq --json`.
+def give_starts(questions: Questions, jobs: Sequence[JobRow], brisk: bool = False) -> Steps[None]:
+    """With the effort of `showstart` or, if `brisk`, that of `showq --json`.
 
     A page asks again and again, so it makes do with an older forecast than `showstart` would.
     """
     thorough = Effort(THOROUGH_SECONDS, time.thread_time, thrifty=True)
-    return questions.forecasts.survey(thorough if len(jobs) == 1 else brief()).fill(jobs)
+    return questions.forecasts.survey(brief() if brisk else thorough).fill(jobs)
 
 
 class _JobTable(Table[JobRow]):
@@ -47,7 +49,8 @@ class _JobTable(Table[JobRow]):
     def page(self, selection: Selection) -> Steps[Page[JobRow]]:
         page = yield from super().page(selection)
         page.rows = list(map(copy, page.rows))
-        yield from give_starts(self._questions, page.rows)
+        brisk = len(page.rows) > 1 and len(self.rows) > _SHORT_QUEUE
+        yield from give_starts(self._questions, page.rows, brisk)
         return page
 
 

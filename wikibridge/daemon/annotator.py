@@ -6,14 +6,13 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import structlog
 import trio
 
 from wikibridge.daemon.core import Core
 from wikibridge.daemon.forecasting import brief
 from wikibridge.daemon.guard import Guard
 from wikibridge.model import Annotate, JobState, Report, Status
-from wikibridge.scheduler import FOREVER, Outlook, Refusal, Steps, Survey
+from wikibridge.scheduler import FOREVER, Refusal, Steps, Survey
 from wikibridge.text import parse_duration
 
 SETTLE_SECONDS = 1
@@ -192,12 +191,7 @@ class Annotator:
 
     def _note(self, job: str, reason: Refusal, survey: Survey) -> Steps[_Note]:
         now, text, old = self._core.now(), reason.text, self._notes[job]
-        try:
-            found = yield from survey.of(self._name, job, reason.rule, text, reason.never)
-        except Exception:
-            # The fault is a replica's, and no cause to rebuild the live cluster.
-            structlog.get_logger().exception("forecast failed", manager=self._name, job=job)
-            found = Outlook(None, "")
+        found = yield from survey.of(self._name, job, reason.rule, text, reason.never)
         start = found.start if found.start and found.start > now else 0
         likely = found.likely.start if start and found.likely else 0
         if old and start and _near(start, old.start, now):

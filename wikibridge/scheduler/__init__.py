@@ -26,7 +26,6 @@ from wikibridge.scheduler.operations import Operations
 from wikibridge.scheduler.policy.plugins import FAILED as PLUGIN_FAILED
 from wikibridge.scheduler.policy.plugins import PluginCalls, PluginInterrupted, plugin_name
 from wikibridge.scheduler.queries.effort import Effort, Steps
-from wikibridge.scheduler.queries.forecast import Outlook
 from wikibridge.scheduler.queries.playback import Playback
 from wikibridge.scheduler.queries.questions import Questions
 from wikibridge.scheduler.queries.starts import Survey
@@ -68,7 +67,6 @@ __all__ = [
     "NoSuchJobError",
     "Notice",
     "Operations",
-    "Outlook",
     "Playback",
     "PluginCalls",
     "PluginInterrupted",

@@ -25,7 +25,6 @@ from wikibridge.text import printable
 
 _UNITS = {"h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 _UNWRAPPED = 10_000
-_SLURM_CONF = re.compile(rb"^[ \t]*(SlurmctldHost|ControlMachine|NodeName)=", re.I | re.M)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -78,12 +77,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.since and not args.source:
         raise WikibridgeError("--since goes with --from slurm, pbs or state")
-    for policy in args.policies or ():
-        if isinstance(policy, Path) and _is_slurm_conf(policy):
-            raise WikibridgeError(
-                f"{policy}: this is Slurm's, and --config takes a maui.cfg."
-                " To use its nodes, give it with --resources"
-            )
     with _bars() as show:
         study = simulate(
             *args.traces,
@@ -107,17 +100,6 @@ def run(args: argparse.Namespace) -> int:
     else:
         _show(study, args.users)
     return 0
-
-
-def _is_slurm_conf(path: Path) -> bool:
-    """Read as a config, it would run Maui's defaults under the name of the site's own policy."""
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            return bool(_SLURM_CONF.search(file.read(1 << 20)))
-    except OSError:
-        return False  # Loading it will say why.
 
 
 def _period(text: str) -> int:

@@ -118,6 +118,8 @@ class Cluster:
         self.changes = 0
         """Rises whenever an earlier explanation may have stopped being true."""
         self.accrued_at = self.charged_at = now
+        self.search_effort = 1.0
+        """The part of the usual search for cheaper victims that a cycle may make."""
 
         self.planner = Planner()
         self.planner.now = now

@@ -43,7 +43,7 @@ class Preemptions:
         """Those of them whose failure says nothing about others that ask for the same."""
         self._chosen_by: dict[int, JobRecord] = {}
         """This cycle's victims, and for whom each goes."""
-        self._tries, self._retries = 0, _RETRIES_PER_CYCLE
+        self._tries, self._retries = 0, _RETRIES_PER_CYCLE * cluster.search_effort
         self._held_out: Refusal | None = None
         """From the last place that was sought in vain."""
 
@@ -158,7 +158,7 @@ class Preemptions:
         """Spare whoever can be spared, and return each victim with its preemptor."""
         if self._chosen_by and len(self.claims) > 1:
             chosen = self._victims.dearest_first(np.array([*self._chosen_by]))
-            for number in chosen[:_MOST_SPARED].tolist():
+            for number in chosen[: int(_MOST_SPARED * self._cluster.search_effort)].tolist():
                 preemptor = self._chosen_by.pop(number)
                 if not self._rearrange(self._victims.records[number]):
                     self._chosen_by[number] = preemptor

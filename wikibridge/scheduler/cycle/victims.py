@@ -82,7 +82,7 @@ class Victims:
         ]
         table = np.array(cells, np.int64).reshape(-1, 5).T.copy()
         self._owners, self._cells = table[0], table[1:]
-        self._searches = _SEARCHES_PER_CYCLE
+        self._searches = _SEARCHES_PER_CYCLE * cluster.search_effort
 
     def _may_be_asked(self, record: JobRecord) -> bool:
         run, requeues = _run(record), self._method == "REQUEUE"

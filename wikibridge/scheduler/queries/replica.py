@@ -23,6 +23,8 @@ NewScheduler: TypeAlias = Callable[[Settings, int, Saved], Driven]
 _BATCH = 50
 _BATCH_COST = 5
 """Reporting a batch of jobs or nodes takes about as long as this many cycles."""
+_SEARCH_EFFORT = 0.025
+"""A cycle cannot pause, and the full search for the cheapest victims would hold up real starts."""
 
 
 class Present(NamedTuple):
@@ -107,6 +109,7 @@ class Original:
         scheduler.apply(manager, replace(self._listing, nodes=()), now)
         cluster = scheduler.clusters[manager]
         self._lend_plugins(cluster)
+        cluster.search_effort = _SEARCH_EFFORT
         for first in range(0, len(nodes), 4 * _BATCH):
             batch = list(map(_unmeasured, nodes[first : first + 4 * _BATCH]))
             scheduler.apply(manager, Report(nodes=batch), now)

@@ -220,12 +220,21 @@ async def test_tls_needs_a_trusted_certificate(tmp_path):
     authority, pem = trustme.CA(), tmp_path / "server.pem"
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
     async with inbound(tls=server_context(str(pem))) as rig:
-        with pytest.raises(ManagerError, match="certificate verify failed"):
+        with pytest.raises(ManagerError, match=r"is not trusted .* --ca-file"):
             async with rig.dial(tls=ssl.create_default_context()):
                 pass
         async with rig.dial(tls=client_context(authority.cert_pem.bytes().decode())) as link:
             await rig.adapter.changed()
             assert (await rig.poll(link, job(1))).jobs
+
+
+async def test_a_certificate_for_another_name_says_which_to_dial(tmp_path):
+    authority, pem = trustme.CA(), tmp_path / "server.pem"
+    authority.issue_cert("head").private_key_and_cert_chain_pem.write_to_path(pem)
+    async with inbound(tls=server_context(str(pem))) as rig:
+        with pytest.raises(ManagerError, match=r"does not name 127\.0\.0\.1: .* SERVERHOST"):
+            async with rig.dial(tls=client_context(authority.cert_pem.bytes().decode())):
+                pass
 
 
 def test_any_address_but_loopback_needs_tls():

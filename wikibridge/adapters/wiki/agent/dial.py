@@ -14,6 +14,8 @@ from wikibridge.protocol.errors import Code, RemoteProtocolError
 from wikibridge.protocol.handshake import ManagerHandshake
 
 PATIENCE = 10
+_WRONG_NAME = (62, 64)
+"""OpenSSL's codes for a certificate that lacks the host's name, or its address."""
 
 
 class RefusedError(ManagerError):
@@ -45,17 +47,33 @@ async def dial(
         raise ManagerError(f"cannot connect to {host}:{port} within {PATIENCE} s")
     with plain.socket:
         keep_alive(plain)
-        link = DialledLink(
-            trio.SSLStream(plain, tls, server_hostname=host, https_compatible=True)
-            if tls
-            else plain
-        )
+        secure = tls and trio.SSLStream(plain, tls, server_hostname=host, https_compatible=True)
+        link = DialledLink(secure or plain)
         with trio.move_on_after(PATIENCE) as waiting:
+            if secure:
+                await _verify(secure, host)
             await _register(link, ManagerHandshake(name, key))
         if waiting.cancelled_caught:
             hint = "" if tls else "; it may expect TLS"
             raise ManagerError(f"{host}:{port} did not greet us within {PATIENCE} s{hint}")
         yield link
+
+
+async def _verify(stream: trio.SSLStream[trio.SocketStream], host: str) -> None:
+    try:
+        await stream.do_handshake()
+    except trio.BrokenResourceError as error:
+        cause = error.__cause__ or error
+        if not isinstance(cause, ssl.SSLCertVerificationError):
+            raise ManagerError(f"the connection broke: {cause}") from None
+        if cause.verify_code in _WRONG_NAME:
+            problem = f"does not name {host}: dial a name that it has, such as its SERVERHOST"
+        else:
+            problem = (
+                f"is not trusted ({cause.verify_message}): an agent takes a copy of the daemon's"
+                " TLSCERTFILE as --ca-file"
+            )
+        raise ManagerError(f"the daemon's certificate {problem}") from None
 
 
 async def _register(link: Link, handshake: ManagerHandshake) -> None:

@@ -21,7 +21,7 @@ MANAGERS = {
 """Each type's name, attributes and comment."""
 
 _CONFIG = """\
-# After a change, run `wikibridge check-config FILE`, then send the daemon SIGHUP.
+# After a change, run `wikibridge schedctl -R`. It reloads this file, or says why it cannot.
 
 # The resource manager.
 {managers}
@@ -38,7 +38,7 @@ ADMIN1            root
 # FSPOLICY          DEDICATEDPS
 # FSUSERWEIGHT      10
 
-# A status page at http://127.0.0.1:8080/
+# A status page at http://127.0.0.1:8080/, once the daemon is restarted.
 # STATUSPORT        8080
 """
 _SLURM_STEPS = """

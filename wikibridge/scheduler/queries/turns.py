@@ -256,13 +256,19 @@ class Turns:
             if (key := (cap.meter, cap.metric)) not in self._pools:
                 others = [other for other in self._running.get(cap.meter, ()) if other.run]
                 ends = [other.end for other in others]
-                held = [self._amount(o, cap, o.end - self._live.now) for o in others]
+                held = self._amounts(others, cap, np.subtract(ends, self._live.now))
                 self._pools[key] = _Pool(cap.hard, ends, held)
                 self._gathered += len(others)
-            yield self._pools[key], self._amount(record, cap, record.wclimit)
+            yield self._pools[key], self._amounts([record], cap, [record.wclimit])[0]
 
-    def _amount(self, record: JobRecord, cap: Cap, seconds: int) -> float:
-        if cap.metric in (JOB, PROC):
-            return 1 if cap.metric == JOB else record.shape.totals.procs
-        amount = self._live.accounting.amounts(record)[cap.metric]
-        return amount * seconds / record.wclimit if cap.metric in (PS, WC) else amount
+    def _amounts(self, jobs: list[JobRecord], cap: Cap, seconds: Iterable[int]) -> list[float]:
+        """What each job holds of the limit, if it has those seconds left to run."""
+        if cap.metric == JOB:
+            return [1] * len(jobs)
+        if cap.metric == PROC:
+            return [job.shape.totals.procs for job in jobs]
+        amounts = [self._live.accounting.amounts(job)[cap.metric] for job in jobs]
+        if cap.metric not in (PS, WC):
+            return amounts
+        left = zip(amounts, seconds, jobs, strict=True)
+        return [amount * part / job.wclimit for amount, part, job in left]

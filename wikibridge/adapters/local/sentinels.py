@@ -20,34 +20,36 @@ class Sentinels:
 
     def __init__(self) -> None:
         self._lifeline, _ = os.pipe()
-        self._alive: set[int] = set()
+        self._idle: dict[int, bool] = {}
+        """For each that lives, whether it is between jobs."""
 
     def post(self, spare: int) -> int:
-        """Return the id of a new group: `spare`, if its sentinel lives. Raises OSError."""
-        pid = spare if spare in self._alive else self._fork()
+        """Return the id of a new group: `spare`, if its sentinel is idle. Raises OSError."""
+        pid = spare if self._idle.get(spare) else self._fork()
+        self._idle[pid] = False
         os.setpgid(pid, pid)
         return pid
 
     def recall(self, group: int) -> bool:
         """Take the sentinel out of a group, and return whether the group was told to stop."""
-        if group not in self._alive:
+        if group not in self._idle:
             return True
+        self._idle[group] = True
         os.setpgid(group, os.getpgrp())
         return _was_told_to_stop(group)
 
     def dismiss(self, group: int) -> None:
         """End the sentinel of a group whose id is not to be used again."""
-        if group in self._alive:
-            self._alive.remove(group)
+        if group in self._idle:
+            del self._idle[group]
             os.kill(group, signal.SIGKILL)
 
     def forget(self, pid: int) -> None:
         """Note that a child has been reaped, after which its id may be a stranger's."""
-        self._alive.discard(pid)
+        self._idle.pop(pid, None)
 
     def _fork(self) -> int:
         if pid := os.fork():
-            self._alive.add(pid)
             return pid
         try:
             os.dup2(self._lifeline, 0)

@@ -105,7 +105,8 @@ def _title(traces: Sequence[Path], source: str | None, since: int) -> str:
 def _policy(choice: str | Path, everything: Sequence[str | Path]) -> Policy:
     if isinstance(choice, str):
         return named_policy(choice)
-    if _is_slurm_conf(choice):
+    # Read as a config, it would run Maui's defaults under the name of the site's own policy.
+    if _SLURM_CONF.search(_head(choice, 1 << 20)):
         raise WikibridgeError(
             f"{choice}: this is Slurm's, and --config takes a maui.cfg."
             " To use its nodes, give it with --resources"
@@ -119,17 +120,6 @@ def _policy(choice: str | Path, everything: Sequence[str | Path]) -> Policy:
     return site_policy(
         name, settings, lambda: [*(unused.pop() if unused else load_plugins(settings, {})).values()]
     )
-
-
-def _is_slurm_conf(path: Path) -> bool:
-    """Read as a config, it would run Maui's defaults under the name of the site's own policy."""
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            return bool(_SLURM_CONF.search(file.read(1 << 20)))
-    except OSError:
-        return False  # Loading it will say why.
 
 
 def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
@@ -151,7 +141,7 @@ def _read(
     if nodes:
         cluster = read_cluster(Path(nodes), ignore, defaults.node_count, workload.notes)
         workload.procs = cluster.procs
-    databases = [path for path in traces if _is_database(path)]
+    databases = [path for path in traces if _head(path, len(MAGIC)) == MAGIC]
     for path in databases:
         add_finished(workload, read_history(path))
     add_traces(workload, [path for path in traces if path not in databases], ignore)
@@ -159,11 +149,12 @@ def _read(
     return cluster.suited_to(workload) if cluster else pool_for(workload)
 
 
-def _is_database(path: Path) -> bool:
+def _head(path: Path, size: int) -> bytes:
+    """Nothing of a pipe, which can be read only once."""
     try:
         if not path.is_file():
-            return False
+            return b""
         with path.open("rb") as file:
-            return file.read(len(MAGIC)) == MAGIC
+            return file.read(size)
     except OSError as error:
         raise WikibridgeError(f"{path}: {error.strerror}") from error

@@ -179,3 +179,9 @@ def test_forecasting_does_not_let_a_plugin_learn_from_the_future(simulator):
     trace = simulator.write("log.swf", swf(4, [(0, 100, 3), (0, 100, 4)]))
     assert simulator.waits(trace, "--config", config, "--forecast", 1) == [100, 0]
     assert "no likely start" in simulator.text(trace, "--config", config, "--forecast", 1)
+
+
+def test_a_start_makes_way_at_once_for_a_job_over_a_limit_on_idle_jobs(simulator):
+    config = simulator.write("maui.cfg", "USERCFG[DEFAULT] MAXIJOB=1")
+    trace = simulator.write("log.swf", swf(4, [(0, 1000, 1, 1000, "alice")] * 4))
+    assert simulator.waits(trace, "--config", config) == [0, 0, 0, 0]

@@ -103,9 +103,10 @@ class Playback:
                     yield cost
                 only_starts &= self._carry_out(decisions[first : first + most])
             # As in the daemon, a cycle follows each change. After mere starts it would decide
-            # nothing, unless priorities depend on what runs.
-            ranked = scheduler.clusters[manager].policy.plugins.priorities
-            if only_starts and not (ranked and isinstance(decisions[-1].command, Start)):
+            # nothing, unless priorities depend on what runs, or a limit on what waits.
+            cluster = scheduler.clusters[manager]
+            again = cluster.policy.plugins.priorities or cluster.intake.profiles.has_idle
+            if only_starts and not (again and isinstance(decisions[-1].command, Start)):
                 return
             yield 1
 

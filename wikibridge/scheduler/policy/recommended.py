@@ -38,7 +38,7 @@ WEIGHTS = Weights(
     width=1,
     shortfall=2.1,
     head_start=0.8,
-    ageing=17,
+    ageing=13.6,
     wide_ageing=1.3,
     widest=6.8,
 )
@@ -59,7 +59,7 @@ default rate, so that a site's larger weights still decide."""
 _SLOTS_PER_JOB = 16
 _MIXER = 0x9E37_79B9_7F4A_7C1
 
-_LEAST_LONG_WAIT = 3600
+_LEAST_LONG_WAIT = 3 * 3600
 _MOST_GROWTH = 1.5
 _HALF_LIFE = 365 * 86400
 

@@ -1,13 +1,14 @@
 """The recommended policy and the forecast on public logs, through `wikibridge simulate`.
 
 python -m benchmarks.logs LOG...                          the shipped weights against EASY
-python -m benchmarks.logs LOG... --left-out               weights that were tuned without the log
+python -m benchmarks.logs LOG... --left-out               constants that were tuned without it
 python -m benchmarks.logs LOG... --left-out --forecast 150 --last 15000
 """
 
 import argparse
 import gzip
 import statistics
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -17,16 +18,37 @@ import numpy as np
 from tests.support import easy_ref
 from wikibridge.scheduler.policy import recommended
 from wikibridge.scheduler.policy.recommended import Weights
+from wikibridge.scheduler.queries import forecast, futures
 from wikibridge.simulation import simulate
 
 TUNED_WITHOUT = {
-    "KTH-SP2": Weights(0.96, 1.58, 0.7, 1.0, 2.4, 0.3, 15.2, 1.2, 7.6),
-    "CTC-SP2": Weights(0.82, 2.0, 0.7, 1.0, 0.9, 1.3, 19.5, 1.37, 6.9),
-    "HPC2N": Weights(1.02, 1.59, 0.7, 1.0, 2.4, 0.2, 20.6, 1.07, 7.1),
-    "LLNL-Atlas": Weights(0.81, 0.8, 0.7, 1.0, 2.4, 1.3, 11.7, 1.75, 5.5),
-    "CEA-Curie": Weights(0.88, 1.99, 0.7, 1.0, 2.4, 0.92, 19.2, 1.28, 7.0),
+    "KTH-SP2": Weights(0.96, 1.58, 0.7, 1.0, 2.4, 0.3, 12.16, 1.2, 7.6),
+    "CTC-SP2": Weights(0.82, 2.0, 0.7, 1.0, 0.9, 1.3, 15.6, 1.37, 6.9),
+    "HPC2N": Weights(1.02, 1.59, 0.7, 1.0, 2.4, 0.2, 16.48, 1.07, 7.1),
+    "LLNL-Atlas": Weights(0.81, 0.8, 0.7, 1.0, 2.4, 1.3, 9.36, 1.75, 5.5),
+    "CEA-Curie": Weights(0.88, 1.99, 0.7, 1.0, 2.4, 0.92, 15.36, 1.28, 7.0),
 }
 """Each from a search on variations of the other four logs. No other log took part in any."""
+FORECAST_WITHOUT = {
+    "KTH-SP2": (50, 0.96, 4, 50),
+    "CTC-SP2": (50, 0.96, 4, 50),
+    "HPC2N": (50, 0.96, 3, 50),
+    "LLNL-Atlas": (50, 0.96, 2, 50),
+    "CEA-Curie": (100, 0.98, 3, 200),
+}
+"""Runs, fading, widening and batch: each the best of one grid on the other four logs."""
+
+
+def tuned_without(log):
+    """A context in which the constants have not seen this log. Any other keeps the shipped ones."""
+    stack = ExitStack()
+    for name in filter(log.name.startswith, TUNED_WITHOUT):
+        runs, fading, widening, batch = FORECAST_WITHOUT[name]
+        likeness = futures.LIKENESS._replace(runs=runs, fading=fading)
+        stack.enter_context(patch.multiple(recommended, WEIGHTS=TUNED_WITHOUT[name]))
+        stack.enter_context(patch.multiple(futures, LIKENESS=likeness))
+        stack.enter_context(patch.multiple(forecast, WIDENING=widening, BATCH=batch))
+    return stack
 
 
 def last_records(log, count, folder):
@@ -70,9 +92,7 @@ def forecast_errors(trace, count):
 
 def measure(log, args):
     """Each figure by its name."""
-    own = [weights for name, weights in TUNED_WITHOUT.items() if log.name.startswith(name)]
-    weights = own[0] if own and args.left_out else recommended.WEIGHTS
-    with TemporaryDirectory() as folder, patch.object(recommended, "WEIGHTS", weights):
+    with TemporaryDirectory() as folder, tuned_without(log) if args.left_out else ExitStack():
         trace = last_records(log, args.last, folder) if args.last else log
         return forecast_errors(trace, args.forecast) if args.forecast else against_easy(trace)
 
@@ -88,7 +108,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("logs", nargs="+", type=Path, metavar="LOG", help="an SWF log")
-    parser.add_argument("--left-out", action="store_true", help="use weights tuned without it")
+    parser.add_argument("--left-out", action="store_true", help="use constants tuned without it")
     parser.add_argument("--forecast", type=int, default=0, metavar="N", help="forecast N starts")
     parser.add_argument("--last", type=int, metavar="N", help="take only the last N records")
     args, rows = parser.parse_args(), []

@@ -25,7 +25,9 @@ def live_out(bench):
     """Run every job to its limit, and return when each started."""
     starts = {}
     while True:
-        starts |= dict.fromkeys(bench.starts(), bench.now)
+        # As in the daemon, a cycle follows each change.
+        while started := bench.starts():
+            starts |= dict.fromkeys(started, bench.now)
         running = [each for each in bench.jobs.values() if each.state is JobState.RUNNING]
         if not running:
             return starts
@@ -149,7 +151,7 @@ def test_a_batch_that_is_still_running_says_how_long_the_rest_of_it_will_run():
 
 def test_the_range_reaches_further_down_behind_a_long_queue_unless_all_futures_agree():
     middle, low, high = forecast._spread([500, *[1000] * 7, 1200], ahead=0)
-    assert forecast._spread([500, *[1000] * 7, 1200], ahead=100) == (middle, low // 2, high)
+    assert forecast._spread([500, *[1000] * 7, 1200], ahead=50) == (middle, low // 2, high)
     assert forecast._spread([1000] * 9, ahead=900) == forecast._spread([1000] * 9, ahead=0)
 
 
@@ -224,6 +226,16 @@ def test_a_fault_in_a_forecast_is_logged_once_and_fails_no_question(monkeypatch)
         assert "the forecast failed" in if_submitted(bench, 4, HOUR).basis
     bench.step(100)
     assert bench.forecast("b").likely
+
+
+def test_a_fault_in_a_shared_forecast_leaves_no_asker_with_half_an_answer(monkeypatch):
+    bench = with_history()
+    paused = bench.questions.start("b", bench.now)
+    for _ in range(6):
+        next(paused)
+    monkeypatch.setattr(Futures, "runtimes", None)
+    assert "the forecast failed" in bench.forecast("b").basis
+    assert "the forecast failed" in finished(paused).basis
 
 
 def test_the_rest_of_a_batch_may_yet_overtake_a_job():
@@ -305,7 +317,7 @@ def test_with_little_effort_the_answer_is_rough_and_says_so_until_others_have_pl
     bench.report(jobs=[job(f"j{n}", 4) for n in range(598)])
     monkeypatch.setattr(effort, "CYCLES", 8)
     rough = bench.forecast("j597")
-    assert "drawn out from the first" in rough.basis
+    assert "extrapolated from the first" in rough.basis
     assert rough.start == pytest.approx(NOON + 600 * HOUR, abs=5 * HOUR)
     assert rough.likely.rough
     assert rough.likely.low < NOON + 600 * 600 < rough.likely.high
@@ -328,7 +340,7 @@ def test_the_last_job_gets_a_start_however_little_time_there_is():
     bench = Bench("", nodes(1), [BUSY, *(job(f"j{n}", 4) for n in range(2000))])
     effort = Effort(seconds=1, clock=itertools.count().__next__)
     found = finished(bench.questions.forecasts.start(ShowStart("j1999"), NOON, effort))
-    assert "drawn out from the first 500" in found.basis
+    assert "extrapolated from the first 500" in found.basis
     assert found.start == pytest.approx(NOON + 2000 * HOUR, abs=2 * HOUR)
 
 
@@ -337,7 +349,7 @@ def _drawn_out(monkeypatch, policy, jobs):
     monkeypatch.setattr(turns, "MOST_COUNTED", 40)
     jobs = [replace(each, queue_time=NOON - 900 + n) for n, each in enumerate(jobs)]
     found = Bench(policy, nodes(1), [BUSY, *jobs]).forecast(jobs[-1].id)
-    assert "drawn out from the first 40" in found.basis
+    assert "extrapolated from the first 40" in found.basis
     return (found.start - NOON) / HOUR
 
 

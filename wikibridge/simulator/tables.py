@@ -117,8 +117,8 @@ def _forecasts(results: Sequence[Result]) -> Table:
         for result in results
         if (told := result.summary.forecast)
     ]
-    header = ["Policy", "Jobs", "Mean error on limits", "Of the likely start", "Within the range"]
-    return Table("Forecasts", header, rows)
+    header = ["Policy", "Jobs", "Start on limits off by", "Likely start off by", "In range"]
+    return Table("Forecasts, and their mean errors", header, rows)
 
 
 def _who(effect: findings.Effect, most: int | None) -> Iterator[Table]:

@@ -34,9 +34,9 @@ MOST_CYCLES = 3000
 """With the two above, the bounds of one play."""
 
 _CHANGES_PER_STEP, _JOBS_PER_STEP = 50, 10_000
-_WIDENING = 3
+WIDENING = 3
 """The real future strays from one drawn future by this factor, and from n by its nth root."""
-_BATCH, _MOST_STRETCH = 100, 4
+BATCH, _MOST_STRETCH = 50, 4
 """A long queue is mostly a few batches, which may fail at once as their users' last runs did not.
 So the range reaches down as far again, in ratio, for each so many jobs ahead."""
 
@@ -241,7 +241,7 @@ class Forecast:
             ahead = min(len(turns.starts), turns.passed) + place - turns.passed
         basis = _rough(ahead)
         if turns.passed < place and job.id not in turns.starts:
-            basis += f", drawn out from the first {len(turns.starts)}"
+            basis += f", extrapolated from the first {len(turns.starts)}"
         # A count may not see what keeps the job waiting, but nothing will change before this.
         if start <= cluster.now and (start := cluster.accounting.next_deadline) >= FOREVER:
             return Outlook(None, reason)
@@ -281,6 +281,6 @@ def _rough(ahead: int) -> str:
 
 def _spread(waits: list[int], ahead: int) -> tuple[int, int, int]:
     """The median, which has the least absolute error, and the range."""
-    middle, widening = median(waits), _WIDENING ** (1 / len(waits))
-    low = middle and middle * (min(waits) / middle) ** min(1 + ahead / _BATCH, _MOST_STRETCH)
+    middle, widening = median(waits), WIDENING ** (1 / len(waits))
+    low = middle and middle * (min(waits) / middle) ** min(1 + ahead / BATCH, _MOST_STRETCH)
     return int(middle), int(low / widening), int(max(waits) * widening)

@@ -22,7 +22,7 @@ FUTURES = 9
 """One more like them would fall between the first and the last of nine 80% of the time."""
 LEAST_HISTORY = 50
 
-_LIKENESS = Likeness(runs=100, fading=0.98, same_limit=10.0, same_width=3.0, limit_power=0.9)
+LIKENESS = Likeness(runs=50, fading=0.96, same_limit=10.0, same_width=3.0, limit_power=0.9)
 """The long runs decide a wait, so this looks further back than the recommended policy does."""
 _FRESH, _LEAST_BATCH = 600, 5
 """A user who has submitted this many jobs in this many seconds may not have finished."""
@@ -46,9 +46,9 @@ class Futures:
     def runtimes(self, jobs: Sequence[Present]) -> Generator[int, None, list[list[int]]]:
         """For each future, how long each job runs in all: longer than it has so far."""
         numbers = {user: n for n, user in enumerate(dict.fromkeys(each.job.user for each in jobs))}
-        times, seen, latest = RunTimes(_LIKENESS), Counter[str](), []
+        times, seen, latest = RunTimes(LIKENESS), Counter[str](), []
         for run in reversed(self._runs):
-            if run.user in numbers and seen[run.user] < _LIKENESS.runs:
+            if run.user in numbers and seen[run.user] < LIKENESS.runs:
                 seen[run.user] += 1
                 latest.append((numbers[run.user], run.wclimit, run.procs, run.end - run.start))
         yield from _learn(times, reversed(latest))
@@ -130,7 +130,7 @@ class Futures:
         for record in jobs[:: len(jobs) // _PACE_SAMPLE + 1]:
             work[record.job.user] += record.shape.procs * record.wclimit
         anyone = _part_used(runs)
-        own = {user: _part_used(by_user[user][-_LIKENESS.runs :]) for user in work.keys() & by_user}
+        own = {user: _part_used(by_user[user][-LIKENESS.runs :]) for user in work.keys() & by_user}
         used = sum(amount * own.get(user, anyone) for user, amount in work.items())
         return used / work.total() if work.total() else anyone
 

@@ -160,12 +160,15 @@ def _ask(
     """A fault is a replica's. It is logged once, and costs the asker only the start."""
     if not forecast.failed:
         try:
-            return (yield from forecast.outlook(record, reason, effort, not_before))
+            found = yield from forecast.outlook(record, reason, effort, not_before)
         except Exception as error:
             forecast.failed = True
             details = {"manager": forecast.cluster.name, "job": record.job.id}
             notice = Notice("error", "forecast failed", {**details, "exc_info": error})
             forecast.cluster.site.notices.append(notice)
+        # Another asker may have met a fault while this one paused.
+        if not forecast.failed:
+            return found
     return Outlook(None, "the forecast failed, and the daemon's log says why")
 
 

@@ -1,7 +1,7 @@
 """A rough start on limits for every job, where the queue is too long to be played.
 
 Jobs take processors and their limits' allowances in order of priority. There is no backfill.
-Only the front of the queue is counted so. The rest is drawn out from its `backlog` of work.
+Only the front of the queue is counted so. The rest is extrapolated from its `backlog` of work.
 """
 
 import heapq
@@ -132,7 +132,7 @@ class Turns:
         """When each pool of nodes had room for the last job that it took."""
 
     def tells_of(self, place: int) -> bool:
-        """Whether enough are counted to draw out the start of a job in that place."""
+        """Whether enough are counted to extrapolate the start of a job in that place."""
         return self.passed >= min(_LEAST_SAMPLE, max(place // 4, 1), len(self._ordered))
 
     def beyond(self, record: JobRecord, place: int) -> int:

@@ -114,3 +114,8 @@ def test_submit_waits_for_a_daemon_that_is_slow_to_start(tmp_path, monkeypatch):
             assert Client(config).submit(["true"], directory=tmp_path).sweep == "s1"
         finally:
             daemon.terminate()
+
+
+def test_a_job_gets_no_setting_that_the_command_made_for_itself(submit, monkeypatch):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    assert submit("--wait", "sh", "-c", 'test -z "$OPENBLAS_NUM_THREADS"').status == 0

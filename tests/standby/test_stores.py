@@ -18,7 +18,7 @@ from wikibridge.config import parse_settings
 from wikibridge.control.requests import ShowStatistics
 from wikibridge.daemon import shared_store, store
 from wikibridge.daemon.backup import make_backup, restore
-from wikibridge.daemon.commands.jobs import _ended_job
+from wikibridge.daemon.commands.jobs import ended_job
 from wikibridge.daemon.commands.statistics import show_statistics
 from wikibridge.daemon.database import FINISHED_FIELDS
 from wikibridge.daemon.history import query_history, read_history
@@ -98,7 +98,7 @@ async def test_the_commands_get_the_same_from_either_history(both):
             assert ours == pytest.approx(theirs) and [*map(type, ours)] == [*map(type, theirs)]
         assert sum(row.jobs for row in shared) == 5
     for word, found in {"7": "7.head", "9@other": "9", "9@rm": None, ODD: None, "\0": None}.items():
-        shared, local = [await _ended_job(core, word) for core in cores]
+        shared, local = [await ended_job(core, word) for core in cores]
         assert shared == local and (shared and shared.id) == found
 
 

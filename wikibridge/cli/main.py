@@ -89,9 +89,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     linked_as = os.path.basename(sys.argv[0])
     if argv is None and linked_as in COMMANDS:
         words.insert(0, linked_as)
-    # NumPy's BLAS threads would only spin: nothing here multiplies large matrices.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     name = words[0] if words else ""
+    # NumPy's BLAS threads would only spin here. But these two hand their environment to jobs.
+    if name not in ("submit", "retry"):
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     command = importlib.import_module(_built_in(name) or _plugin(words))
     parser = argparse.ArgumentParser(
         f"wikibridge {name}", description=COMMANDS.get(name), conflict_handler="resolve"

@@ -87,6 +87,33 @@ async def test_a_burst_of_events_brings_few_polls(clock, run, a):
     assert times(a.polls) == [0, 5, 5.1]
 
 
+@pytest.mark.parametrize(
+    ("lengths", "gaps"),
+    [([0.5] * 3, [0.5, 0.5]), ([60, 0], [1]), ([4, 4, 60, 60, 0], [1, 4, 4, 10])],
+)
+async def test_one_slow_poll_does_not_keep_the_next_news_waiting(
+    clock, nursery, run, a, lengths, gaps
+):
+    left = list(lengths)
+
+    async def poll():
+        await trio.sleep(left.pop(0))
+        if left:
+            nursery.start_soon(more_news)
+
+    async def more_news():
+        await trio.sleep(0.01)
+        a.add(str(len(left)))
+
+    async with run(ONE + "RMPOLLINTERVAL 600\nRMCFG[a] TIMEOUT=100\n"):
+        await trio.sleep(5)
+        a.on_poll = poll
+        a.add("first")
+        await trio.sleep(300)
+    began = times(a.polls)[1:]
+    assert [began[n + 1] - began[n] - took for n, took in enumerate(lengths[:-1])] == gaps
+
+
 async def test_events_are_gathered_for_the_aggregation_time(clock, run, a):
     async with run(ONE + "JOBAGGREGATIONTIME 4"):
         for name in "12":
@@ -310,6 +337,21 @@ async def test_notes_on_a_deep_queue_do_not_hold_up_a_start(clock, run, a):
         assert 0 < len(a.sent) < 300
         await trio.sleep(200)
     assert len(a.sent) == 301
+
+
+async def test_notes_go_first_to_the_front_of_the_queue_and_to_new_jobs(clock, run, a):
+    a.annotates = a.pushes = True
+    a.on_execute = lambda: trio.sleep(0.1)
+    a.add("running", tasks=2, wclimit=7200, queue_time=EPOCH - 99_999)
+    for number in range(300):
+        a.add(str(number), queue_time=EPOCH - 60 * number)
+    async with run():
+        await trio.sleep(3)
+        a.add("new", queue_time=EPOCH + 3)
+        await trio.sleep(200)
+    noted = [command.job for _, command in a.sent if isinstance(command, Annotate)]
+    assert noted[:3] == ["299", "298", "297"]
+    assert noted.index("new") < 150
 
 
 async def test_commands_go_through_the_loop(clock, run, a):

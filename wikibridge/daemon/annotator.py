@@ -117,7 +117,7 @@ class Annotator:
     async def step(self, adapter: Guard) -> None:
         if not adapter.annotates:
             self._notes.clear()
-        self._sweeping = self._sweeping or self._sweep(self._jobs_to_sweep())
+        self._sweeping = self._sweeping or self._begin_sweep()
         began = trio.current_time()
         if notes := self._next_slice(self._sweeping):
             outcomes = await adapter.execute([Annotate(job, notes[job].text) for job in notes])
@@ -135,15 +135,33 @@ class Annotator:
             if not self._reported:
                 self.due = max(self.due, self._whole_at)
 
-    def _jobs_to_sweep(self) -> list[str]:
-        jobs, now = self._reported.intersection(self._notes), trio.current_time()
-        self._reported = set()
-        if now < self._whole_at:
-            return sorted(jobs)
+    def _begin_sweep(self) -> Iterator[tuple[str, _Note] | None]:
+        reported, now = self._take_reported(), trio.current_time()
+        if now < self._whole_at or not self._notes:
+            return self._sweep(reported)
         self._stale = False
         self._whole_at = now + min(len(self._notes) / JOBS_A_SECOND, LONGEST_GAP)
-        # Jobs that have no note yet go first.
-        return sorted(self._notes, key=lambda job: bool(self._notes[job]))
+        # Jobs that have no note yet go first, and the front of the queue before the back.
+        by_priority = self._core.scheduler.questions.order(self._name, self._core.now())
+        jobs = dict.fromkeys([*by_priority, *self._notes])
+        return self._with_reported(
+            self._sweep(sorted(jobs, key=lambda j: bool(self._notes.get(j))))
+        )
+
+    def _take_reported(self) -> list[str]:
+        jobs, self._reported = self._reported.intersection(self._notes), set()
+        return sorted(jobs)
+
+    def _with_reported(
+        self, sweep: Iterator[tuple[str, _Note] | None]
+    ) -> Iterator[tuple[str, _Note] | None]:
+        """Break off a long sweep now and then, so that new jobs do not wait for its end."""
+        break_at = trio.current_time() + SWEEP_GAP
+        for step in sweep:
+            yield step
+            if self._reported and trio.current_time() >= break_at:
+                yield from self._sweep(self._take_reported())
+                break_at = trio.current_time() + SWEEP_GAP
 
     def _next_slice(self, sweeping: Iterator[tuple[str, _Note] | None]) -> dict[str, _Note]:
         notes: dict[str, _Note] = {}

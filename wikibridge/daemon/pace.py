@@ -9,6 +9,9 @@ from wikibridge.score import FAILURE, Score
 LONGEST_RETRY = 4
 """Retries slow down to one in this many seconds, or to one an interval if that is longer."""
 EVENT_GAP = 0.1
+ODD_POLL_GAP = 1.0
+"""The longest gap after a slow poll that followed a quick one."""
+LONGEST_EVENT_GAP = 10.0
 FAILED_EVENT_GAP = 0.5
 FOLLOW_UP = 1.0
 SHORTEST_BACKOFF = 1.0
@@ -28,6 +31,7 @@ class Pace:
         self.quiet_until = -math.inf
         """News that needs a poll waits until then."""
         self._failures = 0
+        self._last_took = 0.0
         self._follow_ups = 0
         self._follow_up_at = -math.inf
 
@@ -57,9 +61,10 @@ class Pace:
         if answered and began + EVENT_GAP < self._follow_up_at:
             self.poll_by(self._follow_up_at)
         if early:
-            # A stream of events leaves the manager at least half of its time.
-            gap = max(ended - began, EVENT_GAP) if answered else FAILED_EVENT_GAP
-            self.quiet_until = ended + gap
+            # A stream of events leaves the manager half of its time, but news never waits long.
+            gap = min(ended - began, max(self._last_took, ODD_POLL_GAP), LONGEST_EVENT_GAP)
+            self.quiet_until = ended + (max(gap, EVENT_GAP) if answered else FAILED_EVENT_GAP)
+        self._last_took = ended - began
 
 
 class StartBackoff:

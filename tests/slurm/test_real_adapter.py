@@ -89,6 +89,20 @@ class TestContractOfALongQueue(TestContract):
         monkeypatch.setattr(reader, "LONG_QUEUE", 0)
 
 
+async def test_an_owner_can_change_an_array_of_which_some_tasks_run(slurm):
+    array = slurm.sbatch("-t9", "--array=1-5")
+    for task, licences in ((1, "gate"), (2, "gate:1"), (3, "")):
+        slurm.scontrol(f"update JobId={array}_{task} Licenses=")
+        slurm.wait_for("RUNNING", f"{array}_{task}")
+        slurm.scontrol(f"update JobId={array}_{task} Licenses={licences}")
+    slurm.scontrol(f"update JobId={array} Comment=mine", user="alice")
+    slurm.scontrol(f"update JobId={array}_1 Licenses=", user="alice", check=False)
+    rows = slurm.run("squeue", "-h", "-r", "-S", "i", "-o", "%k %W").stdout.replace("(null)", "")
+    assert [row.split() for row in rows.splitlines()] == [
+        ["mine", *each.split()] for each in ("gate", "gate:1", "", "gate", "gate")
+    ]
+
+
 async def test_owners_cannot_pass_the_gate(slurm):
     jobs = [slurm.sbatch(*options) for options in [(), ("-L", "gate:0"), ("-L", "lic"), ("-H",)]]
     for change in ("Licenses=", "Licenses=gate:0", "Priority=9", "Reservation=gate"):

@@ -80,7 +80,9 @@ function slurm_job_modify(job, record, partitions, uid)
   local pending = record.job_state % 256 == 0
   local alternatives = (record.admin_comment or ""):find("wikibridge-licences(", 1, true)
   if job.licenses ~= nil and (alternatives or not pending) then
-    return slurm.ESLURM_ACCESS_DENIED
+    -- One request serves all of an array's tasks, so the licences may be ours from the last task.
+    if gated(job.licenses) ~= gated(record.licenses) then return slurm.ESLURM_ACCESS_DENIED end
+    job.licenses = record.licenses or ""
   end
   if pending then job.licenses = gated(job.licenses or record.licenses) end
   return slurm.SUCCESS

@@ -1,6 +1,7 @@
 """What the adapter sends to Slurm and when, in virtual time."""
 
 import re
+import shutil
 import time
 import zlib
 
@@ -520,3 +521,61 @@ async def test_a_floating_reservation_changes_no_job(monkeypatch):
     slurm.edit("reservation", f"=course StartTime={start}", f"=course StartTime={int(start) + 1}")
     monkeypatch.delattr(Translator, "entry")
     assert [span.start for span in (await adapter.poll()).reservations] == [int(start) + 1]
+
+
+async def test_a_change_that_only_the_details_spell_out_is_read():
+    slurm, adapter = await polled("plain")
+    slurm.records["plain"]["OverSubscribe"] = "NO"
+    slurm.set_details("plain", OverSubscribe="NO")
+    assert [job.node_access for job in (await adapter.poll()).jobs] == ["SINGLEJOB"]
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "edit"),
+    [
+        ("plain", "", {"Licenses": "lic,gate"}),
+        ("plain", "", {"admin_comment": "the site's"}),
+        ("array", "_1", {"Licenses": "lic,gate"}),
+    ],
+)
+async def test_a_start_overwrites_no_edit_that_is_yet_to_be_polled(
+    autojump_clock, nursery, name, task, edit
+):
+    slurm = RecordedSlurm().only(name)
+    adapter, slurm.calm = slurm.adapter(), True
+    await nursery.start(adapter.run)
+    await adapter.poll()
+    slurm.records[name] |= edit
+    slurm.counters["REQUEST_UPDATE_JOB"] += 1
+    await adapter.changed()
+    begin = start(slurm.id(name) + task)
+    [outcome] = await adapter.execute([begin])
+    assert (outcome.message, slurm.sent) == ("it has just been changed", [])
+    await adapter.poll()
+    assert [each.status for each in await adapter.execute([begin])] == [Status.DONE]
+
+
+async def test_a_start_ends_when_its_job_is_moved_to_a_partition_of_slurms():
+    slurm = RecordedSlurm().only("plain")
+    adapter = slurm.adapter(partitions=["main"])
+    await adapter.poll()
+    await adapter.execute([start(slurm.id("plain"))])
+    accept(slurm, "plain", Partition="other", State="RUNNING", NodeList="n2")
+    await adapter.poll()
+    assert adapter.details()["unconfirmed starts"] == 0
+
+
+@pytest.mark.parametrize("spelling", ["lic:+2", "lic: 2"])
+async def test_a_count_of_licences_is_read_as_slurm_reads_it(spelling):
+    slurm = RecordedSlurm().only("plain")
+    slurm.records["plain"]["Licenses"] = f"{spelling},gate"
+    [job] = (await slurm.adapter().poll()).jobs
+    assert job.quotas == (("licence lic", 2),)
+
+
+async def test_an_update_too_long_for_a_command_line_holds_up_no_other(tmp_path, monkeypatch):
+    (tmp_path / "scontrol").symlink_to(shutil.which("true"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    sparse = f"5_[{','.join(map(str, range(0, 90_000, 3)))}]"
+    outcomes = await Client(9).update([Update(job, ("Licenses=",)) for job in (sparse, "6")])
+    assert [each.status for each in outcomes] == [Status.REFUSED, Status.DONE]

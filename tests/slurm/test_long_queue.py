@@ -1,5 +1,7 @@
 """In a long queue, what is slow keeps no new job waiting. Recordings, in virtual time."""
 
+import re
+
 import pytest
 import trio
 
@@ -7,7 +9,7 @@ from tests.slurm.recorded import RecordedSlurm
 from tests.slurm.test_commands import accept, start
 from wikibridge.adapters.base import ManagerError
 from wikibridge.adapters.slurm import reader
-from wikibridge.model import Annotate, JobState
+from wikibridge.model import DONE, Annotate, JobState
 
 
 class Slow(RecordedSlurm):
@@ -176,3 +178,73 @@ async def test_a_full_poll_overtakes_a_scan(autojump_clock, long):
     slurm.records["110"]["TimeLimit"] = "7:00"
     slurm.count("REQUEST_UPDATE_JOB")
     assert list(await next_jobs(adapter, 10)) == ["110"]
+
+
+async def test_an_end_that_slurm_does_not_count_is_seen_on_a_full_node(autojump_clock, long):
+    slurm, adapter = long
+    for number in ("150", "151", "152"):
+        slurm.records[number] |= {"State": "RUNNING", "NodeList": "n2"}
+    slurm.set_node("n2", CPUAlloc=3)
+    await adapter.poll(full=True)
+    slurm.records["150"]["State"] = "TIMEOUT"
+    slurm.set_node("n2", CPUAlloc=2)
+    slurm.count("REQUEST_COMPLETE_BATCH_SCRIPT")
+    assert (await next_jobs(adapter, 5))["150"].state is JobState.REMOVED
+
+
+async def test_a_scan_undoes_nothing_that_a_later_listing_saw(autojump_clock, long):
+    slurm, adapter = long
+    slurm.records["array"] = RecordedSlurm().records["array"]
+    slurm.records["150"] |= {"State": "RUNNING", "NodeList": "n2"}
+    slurm.set_node("n2", CPUAlloc=1)
+    await adapter.poll(full=True)
+    await trio.sleep(60)
+    slurm.records["150"]["State"] = "SUSPENDED"
+    slurm.count("REQUEST_UPDATE_JOB")
+    await adapter.poll()
+    await trio.sleep(0.1)
+    slurm.records["150"]["State"] = "RUNNING"
+    slurm.count("REQUEST_SUSPEND")
+    # The start of an array's task has the poll itself list the queue.
+    [outcome] = await adapter.execute([start(f"{slurm.id('array')}_1")])
+    assert outcome == DONE
+    jobs = {}
+    for _ in range(15):
+        jobs |= {job.id: job.state for job in (await adapter.poll()).jobs}
+        await trio.sleep(1)
+    assert jobs.get("150", JobState.RUNNING) is JobState.RUNNING
+
+
+def explained(slurm):
+    return [int(re.search(r"JobId=(\d+)", line)[1]) for line in slurm.sent]
+
+
+async def test_a_backlog_of_reasons_delays_no_new_job_and_no_correction(autojump_clock, long):
+    slurm, adapter = long
+    for record in slurm.records.values():
+        record["SubmitTime"] = record["EligibleTime"] = "1000"
+    await adapter.poll(full=True)
+    slurm.lag = 1
+    await adapter.execute([Annotate(str(number), "it waits") for number in range(100, 200)])
+    await trio.sleep(10)
+    slurm.submit(200)["SubmitTime"] = re.search(r"\((\d+)\)", slurm.texts["sdiag"])[1]
+    await next_jobs(adapter, 5)
+    done = len(slurm.sent)
+    await adapter.execute([Annotate("200", "it is new"), Annotate("100", "it is held")])
+    await trio.sleep(20)
+    assert {100, 200} < set(explained(slurm)[done:][:5])
+
+
+async def test_reasons_keep_their_order_while_they_wait_for_a_scan(autojump_clock, long):
+    slurm, adapter = long
+    for record in slurm.records.values():
+        record["SubmitTime"] = record["EligibleTime"] = "1000"
+    await adapter.poll(full=True)
+    await trio.sleep(60)
+    slurm.count("REQUEST_UPDATE_JOB")
+    await adapter.poll()
+    await adapter.execute([Annotate(str(number), "it waits") for number in range(100, 200)])
+    await trio.sleep(10)
+    await adapter.poll()
+    await trio.sleep(60)
+    assert explained(slurm) == list(range(100, 200))

@@ -47,6 +47,8 @@ Mode: TypeAlias = Literal["WATCH", "PRIORITY", "GATE"]
 
 RENEW_WITHIN = 180 * 86400
 """An "infinite" reservation lasts 365 days."""
+NEW_FOR = 120
+"""Seconds after submitting a job in which its owner is likely to ask why it waits."""
 
 log = structlog.get_logger()
 
@@ -103,7 +105,7 @@ class SlurmAdapter(Adapter):
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         try:
             for warning in await self.check():
-                log.warning("Slurm's setup has a weakness", cause=warning)
+                log.warning("Slurm's setup works, but needs attention", cause=warning)
         except ManagerError:
             pass  # slurmctld may come up later, and the polls check again.
         task_status.started()
@@ -124,7 +126,7 @@ class SlurmAdapter(Adapter):
             "gate": self._gate.licence if self._mode == "GATE" else "",
             "unconfirmed starts": len(self._starts.flights),
             "undone starts": self._starts.undone,
-            "escaped jobs": self._starts.escaped,
+            "jobs started without the scheduler": self._starts.escaped,
             "unreadable jobs": len(self._listing.unreadable),
         }
 
@@ -247,9 +249,11 @@ class SlurmAdapter(Adapter):
             return refusal(
                 f"Slurm lists no job {note.job}" if self.annotates else "COMMENTS is off"
             )
-        record = entry.record
+        record = self._listing.records.get(entry.record.number, entry.record)
         # The waiting tasks of an array share a comment, which speaks for the first of them.
         speaks = not record.is_array or self._queue.first_id(record.number) == note.job
         if speaks and (self._mode != "GATE" or self._gate.governs(record)):
-            self._commenter.explain(record.number, note.text)
+            is_new = self._watch.now() - record.submit_time < NEW_FOR
+            misleads = bool(REASON.read(record.admin_comment))
+            self._commenter.explain(record.number, note.text, urgent=is_new or misleads)
         return DONE

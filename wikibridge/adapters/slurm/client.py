@@ -25,6 +25,8 @@ _PERSONAL = ("SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_", "SLURM_JOB", "SLURM_C
 # What scontrol reads faithfully as one word on standard input. It keeps the quotes.
 _PLAIN_WORD = re.compile(r'(?:[!#-&(-~]|"[ !#-&(-~]*+")++')
 _LONGEST_LINE = 4000
+_LONGEST_WORD = 128 * 1024 - 1
+"""Linux runs no command with a longer argument."""
 _NAMES_JOB = re.compile(r"^(\d+(?:_\d+)?): | job (?:id )?(\d+(?:_\d+)?)(?::|$)")
 _NOT_SENT = re.compile(r"connect failure|Unable to contact|standby mode", re.IGNORECASE)
 _NO_ANSWER = re.compile(r"timed out|Zero Bytes|(send|receive) failure|Communication", re.IGNORECASE)
@@ -148,6 +150,9 @@ class Client:
                 jobs = [update.job for update in batch]
                 if outcomes and outcomes[-1].status in (Status.UNKNOWN, Status.UNSENT):
                     outcomes += [Outcome(Status.UNSENT, outcomes[-1].message)] * len(jobs)
+                    continue
+                if max(len(word.encode()) for word in batch[0].words) > _LONGEST_WORD:
+                    outcomes.append(Outcome(Status.REFUSED, "the update is too long for scontrol"))
                     continue
                 self.updates_sent += len(batch)
                 if together:

@@ -1,7 +1,7 @@
 """Writes why each job waits where squeue shows it, without ever delaying a start."""
 
-import itertools
 from collections.abc import Callable
+from itertools import chain, filterfalse, islice, zip_longest
 
 import structlog
 import trio
@@ -10,6 +10,7 @@ from wikibridge.adapters.slurm.client import Client
 from wikibridge.adapters.slurm.comments import with_reason
 from wikibridge.adapters.slurm.listing import Listing
 from wikibridge.adapters.slurm.original_request import change
+from wikibridge.adapters.slurm.records import JobRecord
 from wikibridge.model import Status
 
 JOBS_AT_ONCE = 20
@@ -21,11 +22,15 @@ LONGEST_YIELD = 5
 GATHER = 0.2
 """Seconds for which reasons collect, so that one process serves many."""
 RETRY_AFTER = 5
+LOOK_AHEAD = 200
+"""How many reasons may be passed over because their jobs are being changed."""
 
 log = structlog.get_logger()
 
 
 class Commenter:
+    """Reasons go in the order given, but every other one is the latest that is urgent."""
+
     def __init__(
         self,
         client: Client,
@@ -41,19 +46,23 @@ class Commenter:
         self._eventful = eventful
         self._client, self._listing, self._lock, self._busy = client, listing, lock, busy
         self._unsent: dict[int, str] = {}
+        self._urgent: dict[int, None] = {}
+        self._urgent_first = False
         self._size = 1
         self._idle = trio.lowlevel.ParkingLot()
 
-    def explain(self, number: int, reason: str) -> None:
+    def explain(self, number: int, reason: str, *, urgent: bool = True) -> None:
         """An empty reason takes the last one away."""
         self._unsent[number] = reason
+        if urgent and len(self._unsent) > JOBS_AT_ONCE:
+            self._urgent[number] = None
         self._idle.unpark_all()
 
     async def run(self) -> None:
         while True:
             while not self._unsent:
                 await self._idle.park()
-            if len(self._unsent) < JOBS_AT_ONCE or self._next_is_busy():
+            if len(self._unsent) < JOBS_AT_ONCE or not self._next(1):
                 await trio.sleep(GATHER)
             with trio.move_on_after(LONGEST_YIELD) as patience:
                 while len(self._unsent) > JOBS_AT_ONCE and self._eventful():
@@ -64,28 +73,33 @@ class Commenter:
                     reached = await self._send()
                 overtaken = self._eventful() and not patience.cancelled_caught
                 spent = trio.current_time() > began + BURST
-                if overtaken or spent or not reached or self._next_is_busy():
+                if overtaken or spent or not reached or not self._next(1):
                     break
             # slurmctld has better things to do for at least half of the time.
             await trio.sleep(trio.current_time() - began if reached else RETRY_AFTER)
 
-    def _next_is_busy(self) -> bool:
-        return any(map(self._busy, itertools.islice(self._unsent, 1)))
+    def _next(self, count: int) -> list[int]:
+        lanes = [iter(self._unsent), reversed(self._urgent)]
+        turns = zip_longest(*(lanes[::-1] if self._urgent_first else lanes))
+        numbers = dict.fromkeys(islice(filter(None, chain.from_iterable(turns)), LOOK_AHEAD))
+        return list(islice(filterfalse(self._busy, numbers), count))
+
+    def _finish(self, number: int, reason: str) -> None:
+        """Another reason may have come meanwhile."""
+        if self._unsent[number] == reason:
+            del self._unsent[number]
+            self._urgent.pop(number, None)
 
     async def _send(self) -> bool:
         """Return False if Slurm did not answer."""
         batch = []
-        for number in list(itertools.islice(self._unsent, self._size)):
-            reason, record = self._unsent.pop(number), self._listing.records.get(number)
-            if record is None or (reason and not record.waits):
-                continue
-            # Slurm takes no update of a scrontab job, and any update ends a hold for constraints.
-            if record.details.cron or record.reason == "BadConstraints":
-                continue
-            if self._busy(number):
-                self._unsent[number] = reason
-            elif (text := with_reason(record.admin_comment, reason)) != record.admin_comment:
+        self._urgent_first = not self._urgent_first
+        for number in self._next(self._size):
+            reason, record = self._unsent[number], self._listing.records.get(number)
+            if record and (text := _comment(record, reason)) != record.admin_comment:
                 batch.append((record, reason, text))
+            else:
+                self._finish(number, reason)
         updates = [change(record, f"AdminComment={text}") for record, _, text in batch]
         began, reached = trio.current_time(), True
         outcomes = await self._client.update(updates)
@@ -94,12 +108,21 @@ class Commenter:
         elif len(updates) == self._size:
             self._size = min(2 * self._size, JOBS_AT_ONCE)
         for (record, reason, text), outcome in zip(batch, outcomes, strict=True):
+            if outcome.status is Status.UNSENT:
+                reached = False
+                continue
+            self._finish(record.number, reason)
             if outcome.status is Status.DONE:
                 self._listing.amend(record, admin_comment=text)
-            elif outcome.status is Status.UNSENT:
-                self._unsent.setdefault(record.number, reason)
-                reached = False
             else:
                 self._listing.stale.add(record.number)
                 log.debug("cannot write a job's comment", job=record.id, cause=outcome.message)
         return reached
+
+
+def _comment(record: JobRecord, reason: str) -> str:
+    """The AdminComment that the job is to have."""
+    # Slurm takes no update of a scrontab job, and any update ends a hold for constraints.
+    if record.details.cron or record.reason == "BadConstraints" or (reason and not record.waits):
+        return record.admin_comment
+    return with_reason(record.admin_comment, reason)

@@ -187,8 +187,14 @@ class Listing:
         """Look at these jobs afresh, and put those that have been changed in `edited`."""
         rows = await self._rows_of(numbers)
         records, _ = await self._read_rows({n: row for n, row in rows.items() if n in numbers})
-        self.edited = {n for n, new in records.items() if not new.is_array and self._differs(new)}
+        self.edited = {number for number, new in records.items() if self._is_edited(new)}
         self.stale |= self.edited
+
+    def _is_edited(self, new: JobRecord) -> bool:
+        if (old := self.records.get(new.number)) is None or old.admin_comment != new.admin_comment:
+            return True
+        # An array's row may list tasks that have records of their own.
+        return self._differs(replace(new, array_tasks=old.array_tasks) if new.is_array else new)
 
     async def peek(self, job: str, details: Details) -> JobRecord | None:
         """Read one job's row afresh, and keep nothing. None if it has no row that makes sense."""

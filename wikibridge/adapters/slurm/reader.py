@@ -56,7 +56,7 @@ class Reader:
     @property
     def unsure(self) -> bool:
         """Whether somebody may have changed a job since it was read."""
-        return self._edits_unread or self._aside == "scan"
+        return self._edits_unread or self._aside == "scan" or self._watch.news is News.EDITS
 
     @property
     def least_news(self) -> News:
@@ -197,7 +197,10 @@ class Reader:
         await self._read_nodes(news)
         if news >= News.ENDS:
             suspects = set(filterfalse(self._has_ended, self._suspects() - moving))
-            await listing.read_some(suspects if listing.are_few(len(suspects)) else ())
+            if listing.are_few(len(suspects)):
+                await listing.read_some(suspects)
+            else:
+                self._listing_owed = True  # Slurm counts no job that runs out of time.
         self._starts_unseen -= sum(map(self._has_nodes, starting))
         ended = sum(map(self._has_ended, listing.changed & live))
         self._listing_owed |= (
@@ -228,7 +231,8 @@ class Reader:
             self._drop_aside()
         await self._listing.read_changes(flights, reasons=bool(self._queue.unsettled))
         self._listings.spend(trio.current_time() - began)
-        self._listing_owed, self._starts_unseen = False, 0
+        # A scan that began earlier may yet bring older rows of the jobs that seemed unchanged.
+        self._listing_owed, self._starts_unseen = self._aside == "scan", 0
 
     async def _read_nodes(self, news: News) -> None:
         with_site = news >= News.ENDS or self._watch.now() >= self._site_stands_until

@@ -54,6 +54,9 @@ class Ask(Struct, frozen=True, gc=False, cache_hash=True):
     tres_per_task: str
     cpus_per_tres: str
     memory_per_tres: str
+    shown_most_nodes: str
+    """This and the next only show that a job's details have changed."""
+    shown_sharing: str
 
 
 class NodePart(Struct, frozen=True, gc=False):
@@ -187,10 +190,9 @@ _OF_ASK: _Columns = (
     *(("ReqSwitch", number), ("Wait4Switch", duration), ("tres-alloc", plain)),
     *(("NumNodes", number), ("tres-per-job", plain), ("tres-per-node", plain)),
     *(("tres-per-socket", plain), ("tres-per-task", plain), ("cpus-per-tres", plain)),
-    ("mem-per-tres", plain),
+    *(("mem-per-tres", plain), ("MaxNodes", str), ("OverSubscribe", str)),
 )
-COLUMNS = (*(name for name, _ in _OF_RECORD + _OF_ASK), "MaxNodes", "OverSubscribe")
-"""The last two only show that a job's details have changed."""
+COLUMNS = tuple(name for name, _ in _OF_RECORD + _OF_ASK)
 BRIEF_COLUMNS = COLUMNS[:6]
 """What Slurm changes by itself."""
 STATE_COLUMNS = COLUMNS[:3]
@@ -207,7 +209,7 @@ def read_record(values: Sequence[str]) -> JobRecord:
 
 @lru_cache(maxsize=4096)
 def _read_ask(values: tuple[str, ...]) -> Ask:
-    return Ask(*[read(text) for (_, read), text in zip(_OF_ASK, values, strict=False)])
+    return Ask(*[read(text) for (_, read), text in zip(_OF_ASK, values, strict=True)])
 
 
 _JOB = re.compile(r"^(?:scontrol: )*JobId=(\d{1,18}) ", re.MULTILINE)

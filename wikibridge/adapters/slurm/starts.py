@@ -124,6 +124,7 @@ class Starts:
         gated, updates = self._gate.holds(record), []
         changeable = not (job.state.finished or record.state == "COMPLETING")
         if not self._gate.governs(record):
+            self.flights.pop(job.id, None)
             if gated and changeable and not record.details.cron:
                 updates = [self._gate.remove(record)]
             if record.waits:
@@ -238,7 +239,7 @@ class Starts:
         setbacks.rest_until = trio.current_time() + rest
         if setbacks.undoing:
             return
-        reason = "it did not try" if record.reason == "None" else record.reason
+        reason = "its scheduler never got to the job" if record.reason == "None" else record.reason
         where = record.required_nodes and f" on {record.required_nodes}"
         setbacks.cause, setbacks.undoing = f"Slurm did not start it{where} ({reason})", True
         setbacks.misses += record.reason == "Resources" or bool(record.leader)

@@ -9,7 +9,7 @@ _NOTHING = frozenset({"(null)", "N/A"})
 _FIELD = re.compile(r"(?:^| )([\w/:]+)=(.*?)(?= +[\w/:]+=| *$)")
 _DURATION = re.compile(r"\d{1,9}(?:[-:]\d{1,9}){0,3}", re.ASCII)
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP]?)")
-_LICENCE = re.compile(r"([^,;:*=]+)(?:[:*=](\d+))?")
+_LICENCE = re.compile(r"([^,;:*=]+)(?:[:*=]\s*\+?(\d+))?")
 
 
 def plain(text: str) -> str:

@@ -93,7 +93,8 @@ def _managers(managers: Sequence[ManagerHealth]) -> Iterator[Metric]:
     for field, name, text in _MANAGER_FIGURES:
         figures = (((each.name,), getattr(each, field)) for each in managers)
         yield _family(f"manager_{name}", text, ("manager",), figures)
-    escapes = (((each.name,), each.details.get("escaped jobs", 0)) for each in managers)
+    detail = "jobs started without the scheduler"
+    escapes = (((each.name,), each.details.get(detail, 0)) for each in managers)
     text = "Jobs that started without the scheduler."
     yield _family("manager_escaped_jobs_total", text, ("manager",), escapes)
 

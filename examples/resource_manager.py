@@ -37,7 +37,9 @@ def read(link, size):
 
 
 def receive(link):
-    return read(link, int(read(link, 9))).decode(errors="replace")
+    if not re.fullmatch(rb"[0-9]{8}\n", header := read(link, 9)):
+        raise ConnectionError("the scheduler sent a bad header")
+    return read(link, int(header)).decode(errors="replace")
 
 
 def register(link):
@@ -72,7 +74,7 @@ def update(job, **fields):
 
 
 def answer(request):
-    pairs = re.findall(r"(\w+)=((?:\\.|\S)*)", request)
+    pairs = re.findall(r"\b(\w+)=((?:\\.|\S)*)", request)
     words = {name: re.sub(r"\\(?!ALL)(.)", r"\1", value) for name, value in pairs}
     command, job, now = words.get("CMD"), words.get("ARG", ""), int(time.time())
     state = jobs.get(job, {}).get("STATE")
@@ -87,8 +89,10 @@ def answer(request):
         if job in processes:
             os.killpg(processes.pop(job).pid, signal.SIGKILL)
         update(job, STATE="Removed", COMPLETETIME=now)
+    elif command in ("GETNODES", "GETJOBS", "STARTJOB", "CANCELJOB"):
+        return f"SC=-700 RESPONSE=cannot {command} {job}"
     else:
-        return f"SC=-1 RESPONSE=cannot {command} {job}"
+        return "SC=-810 RESPONSE=unsupported command"
     return "SC=0 RESPONSE=done"
 
 
@@ -110,6 +114,6 @@ while True:
         with socket.create_connection(("127.0.0.1", sys.argv[1]), timeout=10) as link:
             register(link)
             serve(link)
-    except (OSError, ValueError) as error:
+    except OSError as error:
         print(error, file=sys.stderr)
         time.sleep(1)

@@ -7,6 +7,7 @@ import pytest
 from tests.conformance.toy_manager import EVERY_KIND, NAMED, Toy, check
 from tests.support.conform import failures, result
 from wikibridge.conformance.checks import MUST
+from wikibridge.conformance.output import text_lines
 
 BUGS = {
     # The views disagree, or a change does not move an update time.
@@ -37,7 +38,7 @@ BUGS = {
     # A command that is right is refused.
     "needs a TYPE": "life.spelling",
     "splits at escaped spaces": "life.others",
-    "keeps backslashes": "life.spelling",
+    "keeps backslashes": "life.modify",
     "refuses REQUEUEJOB Suspended": "life.optional",
     "refuses REQUEUEJOB Running": "life.optional",
     "never fills a node": "life.nodes",
@@ -57,7 +58,7 @@ BUGS = {
     "ignores CANCELJOB WALLCLOCK Running": "life.cancel-wallclock",
     "refuses CANCELJOB ADMIN Suspended": "life.cancel-suspended",
     "limit in seconds": "life.modify",
-    "ends at an escaped quote": "life.optional",
+    "ends at an escaped quote": "life.modify",
     "uses first node": "life.start",
     "drops repeated nodes": "life.start",
     "start time is queue time": "life.times",
@@ -164,6 +165,17 @@ def test_a_correct_manager_passes_within_a_minute(habits, how, inbound, jobs):
     assert [toy.jobs[name]["STATE"] for name in NAMED] == ["Removed"] * 4
 
 
+@pytest.mark.parametrize("redial", [0.5, 2])
+def test_the_pauses_before_it_dials_again_count_as_watching(redial):
+    report, seconds = check(Toy(inbound=True, redial=redial))
+    assert not failures(report) and 46 <= seconds < 53
+    for bug, name in (
+        ("forgets Removed after 30 s", "life.kept"),
+        ("CANCELJOB is undone", "life.lasts"),
+    ):
+        assert name in failures(check(Toy(bug, redial=redial, inbound=True))[0])
+
+
 def undecided(report):
     modelled = [one for one in report.checks if one.name.startswith(("life", "view", "query"))]
     return {one.name: one.reason for one in modelled if one.status != "passed"}
@@ -205,7 +217,11 @@ def test_a_check_does_not_pass_without_what_it_needs():
 
 
 def test_the_first_failure_is_the_cause():
-    assert check(Toy("a refused start keeps processors"))[0].first_failure == "life.refusal"
+    report, _ = check(Toy("a refused start keeps processors"))
+    assert report.first_failure == "life.refusal"
+    lines = [*text_lines(report)]
+    heading, message = lines[lines.index("") + 1 :][:2]
+    assert heading.startswith("FAIL life.refusal") and "after a refused STARTJOB" in message
 
 
 def test_a_slow_manager_passes():

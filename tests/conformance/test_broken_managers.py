@@ -89,6 +89,7 @@ EITHER = [
     ("record.form", "GETNODES", edit(";#n2", "#n2")),
     ("escape.colon", "GETJOBS", edit("IWD=", "IWD=C:")),
     ("escape.backslash", "GETJOBS", edit("IWD=", "IWD=\\dir")),
+    ("escape.backslash", "GETJOBS", edit(";#2:", ";COMMENT=\\;#2:")),
     ("field.values", "GETJOBS", edit("UNAME=bob", "UNAME=undefined")),
     ("reply.form", "NOSUCH", Fault(reply="SC=-1 no such command")),
     ("field.required", "GETJOBS", edit("WCLIMIT=60;", "")),
@@ -135,6 +136,20 @@ def test_a_broken_classic_manager(manager, name, command, fault):
 def test_a_broken_inbound_manager(manager, name, command, fault):
     manager.script(command, fault)
     assert_fails_only(inbound_report(manager.dial), name)
+
+
+def test_a_wrong_checksum_is_put_down_to_what_is_new_in_its_reply(manager):
+    manager.script("GETJOBS", Fault(key="43", replace=("bob", "b\u00f6b")))
+    message = failures(classic_report(manager.port))["signature.checksum"][0].message
+    assert "not ASCII" in message and "keys" not in message
+
+
+def test_a_short_checksum_is_counted(manager):
+    def shorten(frame):
+        return b"%08d\nCK=" % (int(frame[:8]) - 1) + frame[13:]
+
+    manager.script("GET", Fault(frame=shorten))
+    assert "15 digits" in failures(classic_report(manager.port))["signature.envelope"][0].message
 
 
 def test_a_hang_ends_at_the_timeout(manager):

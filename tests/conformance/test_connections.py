@@ -22,6 +22,7 @@ SLOW_TO_SHOW = {
     "gives up on a closed port",
     "keeps its buffer",
     "has one buffer",
+    "drops what follows a request",
 }
 """Only a timeout shows these, so theirs is short."""
 
@@ -125,6 +126,8 @@ class Manager:
             return self.bug != "gives up after a refusal" or not welcome.startswith(b"SC=-422")
         while True:
             await stream.send_all(encode_frame(self.answer(await self.read(stream, buffer))))
+            if self.bug == "drops what follows a request":
+                buffer.clear()
 
 
 def options(bug):
@@ -176,6 +179,7 @@ async def test_a_classic_manager(nursery, bug, names):
         ("gives up on a closed port", {"inbound.returns"}),
         ("dials once", {"inbound.returns"}),
         ("dials twice", {"inbound.redials"}),
+        ("drops what follows a request", {"inbound.order"}),
     ],
 )
 async def test_an_inbound_manager(monkeypatch, bug, names):
@@ -189,3 +193,4 @@ async def test_an_inbound_manager(monkeypatch, bug, names):
         report = await check_inbound("127.0.0.1", 0, KEY, options(bug), **how)
         nursery.cancel_scope.cancel()
     assert_found(report, bug, names)
+    assert not {"query.unknown-job", "error.survives"} & failures(report).keys()

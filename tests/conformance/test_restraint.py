@@ -10,11 +10,12 @@ import pytest
 import trio
 
 from tests.conformance.toy_manager import NAMED, Toy, check
-from tests.support.conform import KEY, failures, inbound_report
+from tests.support.conform import KEY, WITH_NUL, failures, inbound_report, result
 from tests.support.daemon import WIKIBRIDGE, eventually
 from wikibridge.cli.main import main
 from wikibridge.conformance.behaviour.placement import place, shared_nodes
 from wikibridge.conformance.checks import Check
+from wikibridge.conformance.evidence import shown
 from wikibridge.conformance.fake import FakeManager, Fault
 from wikibridge.conformance.findings import BreachError, Findings
 from wikibridge.conformance.fuzzing.inputs import Input
@@ -54,6 +55,48 @@ def test_replay_changes_a_listed_job_only_if_it_is_named(lone, capsys):
     assert lone.cluster.jobs["1"].state == "Idle"
     assert main(["wire", "replay", "found", *lone.where, "--job", "1"]) == 0
     assert lone.cluster.jobs["1"].state == "Removed"
+
+
+@pytest.mark.parametrize("disguise", ["another user", "a second frame"])
+def test_nor_does_a_frame_of_another_form_change_it(lone, capsys, disguise):
+    frame = Input(b"CMD=CANCELJOB ARG=1 TYPE=ADMIN").frame(True)
+    query = Input(b"CMD=GETJOBS ARG=0:ALL").frame(True)
+    frame = frame.replace(b"root", b"anne") if disguise == "another user" else query + frame
+    Path("found").write_bytes(msgspec.json.encode(Input(frame, "bytes").passage(True)) + b"\n")
+    assert main(["wire", "replay", "found", *lone.where]) == 1
+    assert "could change job 1" in capsys.readouterr().err
+    assert lone.cluster.jobs["1"].state == "Idle"
+
+
+def test_fuzz_fears_whatever_conform_takes_for_slurm(lone, capsys):
+    lone.script("", WITH_NUL)
+    assert main(["fuzz", *lone.where, "--count", "20"]) == 1
+    assert "looks like Slurm" in capsys.readouterr().err and len(lone.requests) == 2
+
+
+@pytest.mark.parametrize("written", ["597f31ed  1aad5e", "0x597f31ed0x1aad5e", "-597f31ed-1aad5e"])
+def test_a_checksum_in_a_wrong_format_is_hidden_too(written):
+    assert not re.search("[0-9a-f]", shown(f"CK={written} TS=".encode()))
+
+
+def test_a_job_whose_end_was_pushed_may_be_gone_on_the_last_connection():
+    class Brief(Toy):
+        def move(self, name, state, command="", **fields):
+            super().move(name, state, command, **fields)
+            if state == "Removed":
+                self.later(15, lambda: self.jobs.pop(name))
+
+    assert check(Brief(inbound=True, redial=2))[0].failed() == []
+
+
+def test_a_command_that_gets_no_reply_passes_no_check():
+    class Mute(Toy):
+        def answer(self, request):
+            if "no-such-node" in request:
+                raise BreachError(Check.CONNECTION_ANSWERS, "it hung up")
+            return super().answer(request)
+
+    assert result(check(Mute(), jobs=("1",))[0], "life.bad-task-list").status == "skipped"
 
 
 @pytest.mark.parametrize("word", ["4", "4.5", "\u0663", "0x10", "020", "1.6e1", "7", "7_1x", "7_2"])

@@ -9,9 +9,10 @@ from collections import Counter
 import trio
 import trio.testing
 
-from wikibridge.conformance.findings import Findings
+from wikibridge.conformance.findings import BreachError, Findings
 from wikibridge.conformance.options import Options
 from wikibridge.conformance.peer import Peer, read_reply
+from wikibridge.conformance.redials import PAUSES
 from wikibridge.conformance.suite import Run
 
 EPOCH = 1_800_000_000
@@ -34,9 +35,10 @@ class Toy(Peer):
     Of the others, 10 waits, 11 runs, and 12 ends after 7 s.
     """
 
-    def __init__(self, *bugs, inbound=False, lag=0, skew=0):
+    def __init__(self, *bugs, inbound=False, lag=0, skew=0, redial=0):
         super().__init__("toy", 9)
         self.bugs, self.can_push, self.lag, self.skew = bugs, inbound, lag, skew
+        self.redial = redial
         self.requests, self.timers, self.nodes, self.jobs = [], [], {}, {}
         self.opened, self.ends, self.left, self.stopped = None, {}, {}, {}
 
@@ -90,7 +92,8 @@ class Toy(Peer):
         return await self.ask(payload)
 
     async def reconnect(self):
-        await trio.sleep(1)
+        await trio.sleep(self.redial)
+        self.pause = self.redial
         for name, job in self.jobs.items():
             if name in NAMED and self.has(f"a cut requeues {job['STATE']}"):
                 self.carry_out("REQUEUEJOB", name, {})
@@ -313,11 +316,20 @@ def listing(records):
 
 
 def check(toy, jobs=NAMED, **options):
-    """Run the checks on it, and return the report and the virtual seconds that they took."""
+    """Run the checks on it, and return the report and the virtual seconds that they took.
+
+    If it pauses before it dials again, the time for the ends of its connection passes too.
+    """
 
     async def run():
         findings = Findings()
-        await Run(toy, Options(jobs=jobs, **options), findings).check()
+        await (checks := Run(toy, Options(jobs=jobs, **options), findings)).check()
+        if toy.redial:
+            await trio.sleep(PAUSES * toy.redial)
+            try:
+                await checks.check_memory()
+            except BreachError as breach:
+                findings.note(breach)
         return findings.report(toy.name, ""), trio.current_time()
 
     return trio.run(run, clock=trio.testing.MockClock(autojump_threshold=0))

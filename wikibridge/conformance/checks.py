@@ -76,7 +76,7 @@ class Check(Enum):
     ESCAPE_HASH = MUST, _SPEC, "A `#` in a value has a backslash before it."
     ESCAPE_SEMICOLON = MUST, _SPEC, "A `;` in a value has a backslash before it."
     ESCAPE_COLON = SHOULD, _SPEC, "A `:` in a value that is not a list has a backslash before it."
-    ESCAPE_BACKSLASH = SHOULD, _SPEC, "A backslash in a value is doubled."
+    ESCAPE_BACKSLASH = MUST, _SPEC, "A backslash in a value is doubled."
 
     FIELD_STATE = MUST, _SPEC, "Every record has STATE."
     FIELD_KNOWN_STATE = MUST, _SPEC, "STATE is one of the protocol's words, in its letter case."
@@ -129,7 +129,7 @@ class Check(Enum):
     LIFE_AFRESH = MUST, _OURS, "A job that was requeued runs for its whole time again."
     LIFE_GOES_ON = SHOULD, _OURS, "A job that was resumed runs only for the rest of its time."
     LIFE_SPELLING = SHOULD, _OURS, "A command may have escapes, any order of tasks, and no TYPE."
-    LIFE_MODIFY = MUST, _SLURM, "If MODIFYJOB takes a TIMELIMIT, in minutes, WCLIMIT becomes that."
+    LIFE_MODIFY = MUST, _SLURM, "MODIFYJOB, if it succeeds, leaves no other WCLIMIT or ACCOUNT."
     LIFE_OPTIONAL = SHOULD, _SPEC, "An optional command is always refused, or does what it says."
     LIFE_LASTS = MUST, _OURS, "A job stays as the last command left it, or ends by itself."
     LIFE_OTHERS = MUST, _OURS, "A command changes no job but the one that it names."

@@ -174,7 +174,12 @@ class ClassicPeer(Peer):
         try:
             envelope = unseal(exchange.body)
         except RemoteProtocolError as error:
-            raise exchange.breach(Check.SIGNATURE_ENVELOPE, str(error)) from None
+            message = str(error)
+            if (found := re.match(rb"CK=([0-9a-f]*) TS=", exchange.body)) and len(found[1]) != 16:
+                message = (
+                    f"the checksum has {len(found[1])} digits: write each half as 8, with zeros"
+                )
+            raise exchange.breach(Check.SIGNATURE_ENVELOPE, message) from None
         if self.key is None:
             return envelope
         if envelope.time is None:
@@ -188,7 +193,12 @@ class ClassicPeer(Peer):
             raise exchange.breach(Check.SIGNATURE_ENVELOPE, f"the reply is not signed{hint}")
         findings.ran(Check.SIGNATURE_ENVELOPE, Check.SIGNATURE_CHECKSUM)
         if not is_signed(exchange.body, self.key):
-            message = "the checksum is wrong, or the keys differ"
+            message = "the checksum is wrong, "
+            message += (
+                "though an earlier one was right" if self.tells_time else "or the keys differ"
+            )
+            if not exchange.body.isascii():
+                message += "; this reply has text that is not ASCII: sum its UTF-8 bytes"
             raise exchange.breach(Check.SIGNATURE_CHECKSUM, message)
         findings.ran(Check.SIGNATURE_TIME, Check.SIGNATURE_CLOCK)
         behind = envelope.time - time.time()

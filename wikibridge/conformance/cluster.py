@@ -22,7 +22,7 @@ OF_RUNNING_JOBS = (
     Check.CLUSTER_NODE_STATES,
     Check.CLUSTER_TIMES,
 )
-_STARTED = (JobState.RUNNING, JobState.SUSPENDED)
+STARTED = (JobState.RUNNING, JobState.SUSPENDED)
 _QUOTED_JOBS = 4
 
 
@@ -45,7 +45,7 @@ class Poll:
         self._memory: Counter[str] = Counter()
         self.holders: dict[str, list[str]] = {}
         """The running jobs on each node."""
-        started = [job for job in self.jobs.values() if job.state in _STARTED]
+        started = [job for job in self.jobs.values() if job.state in STARTED]
         self._occupied = {share.node for job in started for share in job.placement}
         self._all_placed = len(self.jobs) == len(jobs) and all(job.placement for job in started)
         for job in self.jobs.values():
@@ -70,7 +70,7 @@ class Poll:
         return {(check, name) for check, name, _, _ in self.conflicts()}
 
     def _of_job(self, job: Job) -> Iterator[tuple[Check, str]]:
-        if job.state in _STARTED:
+        if job.state in STARTED:
             if unknown := [s.node for s in job.placement if s.node not in self.node_listing]:
                 yield Check.CLUSTER_KNOWN_NODES, f"is on {unknown[0]}, which is not listed"
         if job.state is JobState.RUNNING and not job.completion_time:
@@ -113,7 +113,7 @@ class Poll:
 
 def check_cluster(first: Poll, second: Poll, findings: Findings) -> None:
     """A live cluster changes between two queries, so only a conflict that lasts is a breach."""
-    if any(job.state in _STARTED for job in second.jobs.values()):
+    if any(job.state in STARTED for job in second.jobs.values()):
         findings.ran(*OF_RUNNING_JOBS)
     findings.skip("no job is running", *OF_RUNNING_JOBS)
     if second.nodes:

@@ -10,10 +10,13 @@ _MARGIN = 100
 _QUOTED = 60
 # A checksum in a broken envelope gives the key away too, and a proof lets one test guesses at it.
 _OTHER_SECRETS = re.compile(rb"(?i)(?<=PROOF=)[0-9a-f]{16,64}|[0-9a-f]{8,16}(?=\W{0,2}TS=)")
+# A wrong format can part its halves, as with a sign, a `0x` or spaces in place of zeros.
+_MISFORMED_CHECKSUM = re.compile(rb"(?<=CK=)[0-9a-fA-FxX ,:+-]{1,40}(?=TS=)")
 
 
 def conceal(data: bytes) -> bytes:
     """Blank checksums and proofs, keeping their length."""
+    data = _MISFORMED_CHECKSUM.sub(lambda found: re.sub(rb"\w", b"x", found[0]), data)
     return _OTHER_SECRETS.sub(lambda found: b"x" * len(found[0]), hide_checksums(data))
 
 

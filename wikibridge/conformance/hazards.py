@@ -12,13 +12,13 @@ from wikibridge.protocol.messages import GetJobs, GetNodes
 _RISKY = re.compile(rb"SUSPENDJOB|RESUMEJOB|GETNODES|MODIFYJOB")
 
 
-def recognised(peer: Peer, nodes: Answer, jobs: Answer) -> tuple[Dialect, Dialect]:
+def recognised(nodes: Answer, jobs: Answer, *, terminated: bool) -> tuple[Dialect, Dialect]:
     """The dialect of a poll, and the one whose hazards to heed. Raises BreachError.
 
     A final NUL is all that shows of a Slurm whose records are not recognised.
     """
-    dialect, _ = recognise(data_of(nodes), data_of(jobs), peer.terminated)
-    return dialect, WIKI if peer.terminated and not dialect.slurm else dialect
+    dialect, _ = recognise(data_of(nodes), data_of(jobs), terminated)
+    return dialect, WIKI if terminated and not dialect.slurm else dialect
 
 
 async def hazard(peer: Peer, payload: bytes) -> str:
@@ -26,7 +26,7 @@ async def hazard(peer: Peer, payload: bytes) -> str:
     if not _hazard(WIKI, payload):
         return ""
     nodes, jobs = await peer.ask(encode(GetNodes())), await peer.ask(encode(GetJobs()))
-    return _hazard(recognised(peer, nodes, jobs)[1], payload)
+    return _hazard(recognised(nodes, jobs, terminated=peer.terminated)[1], payload)
 
 
 def _hazard(dialect: Dialect, payload: bytes) -> str:

@@ -84,8 +84,6 @@ class InboundPeer(Peer):
         self.has_returned = False
         """It has dialled again after an orderly close."""
         self._push_bytes = 0
-        self._pause = 0.0
-        """The seconds that it last took to dial again."""
         self._handshakes: deque[SchedulerHandshake] = deque(maxlen=8)
         self._acceptor, self._tls = acceptor, tls
         self._keys = keys_for(name, key)
@@ -156,7 +154,8 @@ class InboundPeer(Peer):
     async def ask_together(self, payloads: Sequence[bytes], findings: Findings) -> list[Answer]:
         """Send requests in one write. Raises BreachError."""
         replies: list[bytes | None] = [None]
-        if not self._channel.closed:
+        # What ended the connection between two requests is shown once, with the second.
+        if self.lost or not self._channel.closed:
             self._caller.tap.forget()
         with contextlib.suppress(ManagerError):
             replies = await self._channel.ask(payloads, self.timeout)
@@ -194,7 +193,7 @@ class InboundPeer(Peer):
         self._caller.scope.cancel()
         self.lost = True
         if outage:
-            await self._close_port(min(self._pause + _OUTAGE_MARGIN, self.timeout))
+            await self._close_port(min(self.pause + _OUTAGE_MARGIN, self.timeout))
         began, failure = trio.current_time(), None
         patience = TIMEOUTS_TO_RETURN * self.timeout
         while isinstance(
@@ -202,7 +201,7 @@ class InboundPeer(Peer):
             BreachError,
         ):
             failure = failure or caller
-        self._pause = trio.current_time() - began
+        self.pause = trio.current_time() - began
         if failure:
             check = Check.INBOUND_REDIALS if caller else Check.INBOUND_RETURNS
             message = f"after {how}, its next registration failed: {failure}"
@@ -215,8 +214,8 @@ class InboundPeer(Peer):
             message = f"after {how}, it did not register again within {patience:g} s"
             raise BreachError(check, message, last_words)
         self.findings.ran(Check.INBOUND_RETURNS, Check.INBOUND_REDIALS)
-        if self._pause > self.timeout:
-            message = f"after {how}, it took {self._pause:.0f} s to dial again"
+        if self.pause > self.timeout:
+            message = f"after {how}, it took {self.pause:.0f} s to dial again"
             self.findings.fail(Check.INBOUND_REDIALS, message, last_words)
         self._caller = caller
         self._note_nonce()

@@ -140,8 +140,11 @@ def _check_form(raw: bytes) -> list[Problem]:
     problems = []
     if b"#" in raw and _BARE_HASH.match(raw):
         problems.append((Check.ESCAPE_HASH, "Maui ends the record at its bare #"))
-    if not raw.rstrip(b"\0 \r\n").endswith(b";"):
+    text = raw.rstrip(b"\0 \r\n")
+    if not text.endswith(b";"):
         problems.append((Check.RECORD_FORM, "its last field has no ;"))
+    elif (len(text) - 1 - len(text[:-1].rstrip(b"\\"))) % 2:
+        problems.append((Check.ESCAPE_BACKSLASH, "a backslash swallows the ; of its last field"))
     if not raw.isascii() and raw.decode(errors="ignore").encode() != raw:
         problems.append((Check.RECORD_FORM, "it is not UTF-8"))
     return problems

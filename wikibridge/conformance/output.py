@@ -25,15 +25,15 @@ def summary(report: Report) -> str:
 
 
 def text_lines(report: Report) -> Iterator[str]:
-    """A line for each check, and then the failures in full, the likeliest cause last."""
+    """A line for each check, and then the failures in full, the likeliest cause first."""
     width = max(len(result.name) for result in report.checks)
     for result in report.checks:
         # After a grave failure, most checks have the same reason; it would bury the cause.
         if report.conforms or result.status != "skipped":
             text = result.reason or result.rule
             yield f"{verdict(result):4}  {result.level:6}  {result.name:{width}}  {text}"
-    for level in (SHOULD, MUST):
-        for result in sorted(report.checks, key=lambda one: one.name == report.first_failure):
+    for level in (MUST, SHOULD):
+        for result in sorted(report.checks, key=lambda one: one.name != report.first_failure):
             if result.status == "failed" and result.level == level:
                 yield ""
                 yield f"{verdict(result)} {result.name} ({level}; {result.source}): {result.rule}"

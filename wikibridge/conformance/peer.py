@@ -46,6 +46,8 @@ class Peer(ABC):
         """A reply has ended with a NUL, as Slurm's do."""
         self.lost = False
         """It has timed out or gone away, so further probes could only harm it."""
+        self.pause = 0.0
+        """The seconds that it last took to dial again, if it dials."""
         self.pushes: list[bytes] = []
         self.findings = Findings()
         """Learns of the faults that do not spoil a reply, whatever was asked."""

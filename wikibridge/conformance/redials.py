@@ -17,6 +17,8 @@ from wikibridge.conformance.probes import bad_headers
 from wikibridge.protocol.frames import encode_frame
 from wikibridge.protocol.handshake import NOT_LEADING, REFUSAL
 
+PAUSES = 10
+"""How often it pauses before it dials: once for each ending, and once more for the outage."""
 _QUERY = encode_frame(ALL_NODES)
 _SECOND_CALL_SECONDS = 0.05
 

@@ -8,14 +8,13 @@ import trio
 from wikibridge.adapters.base import UnfitManagerError
 from wikibridge.conformance.behaviour.driver import Driver
 from wikibridge.conformance.behaviour.history import History
-from wikibridge.conformance.behaviour.moves import STARTED
 from wikibridge.conformance.behaviour.observer import Observer, views_of
 from wikibridge.conformance.behaviour.roster import enlist
 from wikibridge.conformance.behaviour.sender import Sender
 from wikibridge.conformance.behaviour.views import Views
 from wikibridge.conformance.checks import Check
 from wikibridge.conformance.classic import ClassicPeer
-from wikibridge.conformance.cluster import ALL_NODES, Poll, check_cluster
+from wikibridge.conformance.cluster import ALL_NODES, STARTED, Poll, check_cluster
 from wikibridge.conformance.findings import BreachError, Findings, Report
 from wikibridge.conformance.hazards import recognised
 from wikibridge.conformance.inbound import InboundPeer
@@ -118,6 +117,7 @@ class Run:
         self.checker = ListingChecker(options.dialect or STANDARD, findings)
         self._feared = self.checker.dialect
         self._latest = Poll({}, {})
+        self._observer: Observer | None = None
 
     async def check(self) -> bool:
         """Return whether the manager could be polled."""
@@ -148,7 +148,7 @@ class Run:
         if not options.named:
             findings.skip(_NO_JOBS, *_group("life"), *_OF_MOVES, Check.INBOUND_OUTLIVED)
         try:
-            if options.probes:
+            if options.probes and not self._peer.lost:
                 await self._query(views, second)
             if options.named and not self._peer.lost:
                 await self._drive(views, history)
@@ -157,24 +157,27 @@ class Run:
             findings.leave_untried(f"{breach.check.label} ended the run", *_group("life", "view"))
         if self._peer.lost:
             reason = "the manager had stopped answering; --polls-only asks less of it"
-            reason = "it did not dial again" if self._was_cut_off() else reason
+            reason = (
+                "it did not dial again" if findings.has_failed(Check.INBOUND_RETURNS) else reason
+            )
             findings.skip(reason, *_group("error", "inbound"))
             findings.leave_untried(reason, *_group("life", "query", "view"))
         findings.skip("it pushed nothing while it was driven", Check.VIEW_PUSHES)
         findings.skip("it does not push what commands do", Check.VIEW_ALL_PUSHED)
-        # A manager that has not come back from a cut has not died of a request.
-        if options.probes and not (self._peer.lost and self._was_cut_off()):
+        # A connection that was lost in these ways says nothing of whether the manager lives.
+        cut_off = findings.has_failed(Check.INBOUND_RETURNS, Check.INBOUND_ORDER)
+        if options.probes and not (self._peer.lost and cut_off):
             await probe(self._peer, findings, slurm=self._feared.slurm)
         return True
 
-    def _was_cut_off(self) -> bool:
-        return self._peer.can_push and self._findings.has_failed(Check.INBOUND_RETURNS)
-
     async def check_memory(self) -> None:
         """A new connection must not find the jobs gone, or begun again. Raises BreachError."""
-        before, after = self._latest, await self._poll()
+        before = self._latest
+        await (self._observer.look() if self._observer else self._poll())
         for name, job in before.jobs.items():
-            now = after.jobs.get(name)
+            now = self._latest.jobs.get(name)
+            if job.state.finished and not now:
+                continue  # How long it must stay has checks of its own.
             if name in self._options.named or job.state in STARTED:
                 if not (now and now.state in (job.state, JobState.COMPLETED)):
                     state = now.state if now else "gone"
@@ -202,7 +205,7 @@ class Run:
     async def _first_poll(self) -> Poll:
         nodes, jobs = await self._ask_all()
         if isinstance(self._peer, ClassicPeer):
-            dialect, feared = recognised(self._peer, nodes, jobs)
+            dialect, feared = recognised(nodes, jobs, terminated=self._peer.terminated)
             self._feared = self._feared if self._feared.slurm and not feared.slurm else feared
             self.checker = ListingChecker(self._options.dialect or dialect, self._findings)
         return self._read(nodes, jobs)
@@ -251,6 +254,7 @@ class Run:
             observer = Observer(peer, self._poll, poll, subjects, history, views, **how)
             sender = Sender(peer, self._feared, observer, history, subjects)
             await Driver(sender, subjects, options).run()
+            self._observer = None if peer.lost else observer
 
 
 def _id(record: bytes) -> bytes:

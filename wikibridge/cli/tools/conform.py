@@ -34,7 +34,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--tls-key", default="", metavar="FILE", help="its key, if that is in another file")
 
     add = parser.add_argument_group(
-        "to test commands, name Idle jobs: ideally four, some with two tasks"
+        "to test commands",
+        "Name four Idle jobs such as `sleep 600`, of two or three tasks, that together overfill a"
+        " node. It also helps to have a node out of service, and a job whose name has # ; : \\ and"
+        " a letter that is not ASCII.",
     ).add_argument
     add("--job", action="append", default=[], metavar="ID", help="RUN, ALTER AND CANCEL this job")
     meaning = "RUN a job that ends well after about 5 s, such as `sleep 5`; two are best"

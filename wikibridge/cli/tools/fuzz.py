@@ -24,7 +24,7 @@ from wikibridge.text import counted, printable_json
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_manager(parser)
-    add, seconds = parser.add_argument, endpoints.seconds
+    add, seconds, bounds = parser.add_argument, endpoints.seconds, Bounds()
     add(
         "--run",
         metavar="COMMAND",
@@ -32,10 +32,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--job", action="append", default=[], metavar="ID", help="commands may CHANGE this job")
     add("--seed", type=int, help="repeat the inputs of an earlier run (default: a new one)")
-    add("--count", type=_count, default=Bounds().count, help="the most inputs (default: 1000000)")
-    add("--seconds", type=seconds, default=60, help="how long to send (default: 60)")
+    add("--count", type=_count, default=bounds.count, help="the most inputs (default: 1000000)")
+    add("--seconds", type=seconds, default=bounds.seconds, help="how long to send (default: 60)")
     meaning = "how long to shrink a finding (default: 30)"
-    add("--shrink-seconds", type=seconds, default=30, metavar="SECONDS", help=meaning)
+    add(
+        "--shrink-seconds",
+        type=seconds,
+        default=bounds.shrink_seconds,
+        metavar="SECONDS",
+        help=meaning,
+    )
     add("--out", type=Path, metavar="FILE", help="for a finding (default: fuzz-SEED.jsonl)")
     add("--json", action="store_true", help="print the result as JSON")
     add("--export", type=Path, metavar="DIR", help="only write a seed corpus for another fuzzer")

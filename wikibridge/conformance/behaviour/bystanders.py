@@ -7,9 +7,9 @@ import trio
 
 from wikibridge.conformance.behaviour.history import History, Step
 from wikibridge.conformance.behaviour.jobs import Blame
-from wikibridge.conformance.behaviour.moves import STARTED, Move
+from wikibridge.conformance.behaviour.moves import Move
 from wikibridge.conformance.checks import Check
-from wikibridge.conformance.cluster import ALL_JOBS, ALL_NODES, Poll
+from wikibridge.conformance.cluster import ALL_JOBS, ALL_NODES, STARTED, Poll
 from wikibridge.model import Job, JobState
 
 _Transition = tuple[str | None, str]

@@ -28,6 +28,7 @@ from wikibridge.conformance.cluster import holding
 from wikibridge.conformance.evidence import shown_text
 from wikibridge.conformance.findings import BreachError
 from wikibridge.conformance.options import SHORT_SECONDS, Options
+from wikibridge.conformance.redials import PAUSES
 from wikibridge.model import Cancel, JobState, Placement
 from wikibridge.protocol.codec import encode
 
@@ -53,7 +54,11 @@ class Driver:
         self._trials = Trials(sender, options)
         self._mover = Mover(sender, options)
         self._began = self._next_comparison = trio.current_time()
-        self._watched: set[tuple[JobState, Move]] = set()
+        self._watched: set[Check] = set()
+        routes = [subject.route for subject in subjects]
+        # Short jobs take many turns, so the others must then run for longer to meet on a node.
+        if TRUSTING in routes and not any(route.short for route in routes):
+            self._watched.add(Check.LIFE_START)
         self._compared: set[JobState] = set()
         self._cut_due = self._peer.can_push and options.probes
         self._retired: set[str] = set()
@@ -133,10 +138,16 @@ class Driver:
         """The finished jobs are watched for the rest of this time, to see that they stay."""
         if self._options.seconds is not None:
             return self._options.seconds
-        return 2.875 * self._options.watch * min(len(self._subjects), 4)
+        return 2.875 * self._options.watch * min(len(self._subjects), 4) - self._seconds_after()
+
+    def _seconds_after(self) -> float:
+        """The time that the ends of an inbound connection will take. A last look follows them."""
+        return PAUSES * self._peer.pause
 
     def _next_tick(self) -> float:
-        last = max(self._began, *(subject.changed_at for subject in self._subjects))
+        # A modify of the spare job changes no record that another job's move could change too.
+        moved = (s for s in self._subjects if s is not self._spare or s.job.state.finished)
+        last = max([self._began, *(subject.changed_at for subject in moved)])
         return last + min(TICK, self._options.watch)
 
     def _awaits_move(self) -> bool:
@@ -148,20 +159,20 @@ class Driver:
         return ticked and not self._awaits_move() and self._observer.nodes.settled
 
     async def _take_turn(self) -> bool:
-        """Have one job take a step, if any can. Those with far to go come first, the spare last."""
+        """Have one job take a step, if any can. Those with far to go come first."""
         going = [s for s in self._subjects if not (s.lost or s.job.id in self._retired)]
-        going.sort(key=lambda s: (not s.hurried, s is self._spare, -len(s.ahead)))
+        # The spare's modifies keep no other job waiting, so they come before those.
+        going.sort(key=lambda s: (not s.hurried, not self._modifies_next(s), -len(s.ahead)))
         left = (len(s.ahead) + bool(s.pending) for s in going if s is not self._spare)
         longest = max(left, default=0)
-        # One job ends early, so that there is time to see whether it stays listed.
-        may_linger = not any(s.route is TRUSTING and s.ahead for s in going)
+        may_linger = not self._awaits_early_end()
         time_to_spare, ready = False, []
         for subject in going:
             lingers = time_to_spare and may_linger and subject.watch > TICK
             watch = max(2 * self._options.watch * lingers, subject.watch)
             watched = trio.current_time() >= subject.changed_at + watch
             # It may be modified once it is too late for a shorter way, and is cancelled last.
-            saved = subject is self._spare and longest > (2 if len(subject.ahead) > 1 else 0)
+            saved = subject is self._spare and longest > (3 if len(subject.ahead) > 1 else 0)
             if watched and not subject.pending and not saved:
                 ready.append(subject)
             # While a longer route is being travelled, the others lose nothing by a longer watch.
@@ -175,6 +186,9 @@ class Driver:
                 if should_wait(subject, going) and await self._advance(subject):
                     return True
         return False
+
+    def _modifies_next(self, subject: Subject) -> bool:
+        return subject is self._spare and bool(subject.ahead) and subject.ahead[0].modifies
 
     async def _advance(self, subject: Subject) -> bool:
         """Take the job's next step. Return False if it must wait for room, or for its end."""
@@ -245,13 +259,22 @@ class Driver:
             return 1.5 * watch if move in (Move.SUSPEND, Move.CANCEL) else 0
         if subject.route is TRUSTING and move is Move.START:
             return 2 * watch  # No other job is left alone for so long after its start.
+        if move.after.finished and self._seconds_after() >= watch:
+            return min(watch, TICK)
         # The others wait for the witness to start, and one of them will be watched in its place.
         followed = any(other.route in DISPLACING for other in self._subjects)
+        if subject is self._spare and move.modifies:
+            return min(watch, TICK)
         if move.modifies or (move is Move.START and subject.route is WITNESS and followed):
             return 0
-        brief = (state, move) in self._watched
-        self._watched.add((state, move))
-        return min(watch, 2 * TICK) if brief else watch
+        brief = move.check_in(state) in self._watched
+        self._watched.add(move.check_in(state))
+        # A second tick lets the witness resume, which the job that must end early waits for.
+        return min(watch, TICK * (1 + self._awaits_early_end())) if brief else watch
+
+    def _awaits_early_end(self) -> bool:
+        """One job ends early, so that there is time to see whether it stays listed."""
+        return any(s.route is TRUSTING and s.ahead and not s.lost for s in self._subjects)
 
     def _await_end(self, subject: Subject) -> bool:
         waited = trio.current_time() - subject.changed_at
@@ -333,7 +356,7 @@ class Driver:
                 last = () if move.after.finished else (Move.CANCEL,)
                 self._spare.ahead = deque((*WAY_TO[state], move, *last))
                 self._findings.skip("its job was used to shorten a sequence", *SPARE.checks)
-                self._watched.discard((state, move))
+                self._watched.discard(move.check_in(state))
                 self._spare = None
 
     async def _give_up(self, subject: Subject) -> None:

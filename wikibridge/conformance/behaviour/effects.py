@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from wikibridge.conformance.behaviour.moves import STARTED, WAITING, Move
+from wikibridge.conformance.behaviour.moves import WAITING, Move
 from wikibridge.conformance.checks import Check
+from wikibridge.conformance.cluster import STARTED
 from wikibridge.conformance.records import Problem
 from wikibridge.model import Job, JobState, Placement
 

@@ -58,5 +58,8 @@ class History:
             jobs = {(there or changes)[-1].job}
         if check.level == MUST and not self.findings.has_failed(check):
             self.suspects |= jobs
+        if check is Check.LIFE_REFUSAL and culprit and culprit.reply and not culprit.reply.ok:
+            command = culprit.request.decode().partition(" ")[0].removeprefix("CMD=")
+            message = f"after a refused {command}, {message}"
         steps = (s for s in past if s is culprit or (s.effective and s.job in jobs))
         self.findings.fail(check, message, query, record, [step.line() for step in steps])

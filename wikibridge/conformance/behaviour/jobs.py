@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from wikibridge.conformance.behaviour.differences import difference
 from wikibridge.conformance.behaviour.effects import CLOCK_SLACK, Change, departures, own_ending
 from wikibridge.conformance.behaviour.history import History, Step
-from wikibridge.conformance.behaviour.moves import CUT_SHORT, FAILING, STARTED, Move, Route
+from wikibridge.conformance.behaviour.moves import CUT_SHORT, FAILING, Move, Route
 from wikibridge.conformance.checks import MUST, Check
-from wikibridge.conformance.cluster import ALL_JOBS
+from wikibridge.conformance.cluster import ALL_JOBS, STARTED
 from wikibridge.conformance.listings import ListedRecord
 from wikibridge.conformance.options import SHORT_SECONDS
 from wikibridge.conformance.records import Problem
@@ -129,7 +129,7 @@ class JobJudge:
             pass  # The command came just as the job ended.
         elif _shows(move, before, job):
             self._findings.ran(check, *_EVERY_MOVE)
-            if job.wclimit != subject.job.wclimit and move.modifies:
+            if move.modifies:
                 self._findings.ran(Check.LIFE_MODIFY)
             known = self._tells_time or bool(entry.updated)
             change = Change(before, job, move, pending.earliest, max(now, entry.updated), known)
@@ -147,8 +147,9 @@ class JobJudge:
         elif move.modifies:
             how = difference(job, replace(job, wclimit=before.wclimit, account=before.account))
             message = f"has {how or f'STATE={job.state}'}, {waited:.0f} s later"
-            # The scheduler cancels a job at its WCLIMIT. A manager need not list that field.
+            # The scheduler enforces the limit and charges the account. Neither need be listed.
             misleads = job.wclimit != before.wclimit and b"WCLIMIT=" in entry.raw
+            misleads |= job.account != before.account and bool(job.account)
             self._fail(subject, Check.LIFE_MODIFY if misleads else check, message, entry)
         else:
             if not (pending.mistaken and job.state.finished):

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from wikibridge.conformance.checks import Check
+from wikibridge.conformance.cluster import STARTED
 from wikibridge.model import Cancel, Job, JobState, Placement, Requeue, Resume, Start, Suspend
 from wikibridge.protocol.messages import Modify, Request
 
 WAITING = (JobState.IDLE, JobState.HOLD)
-STARTED = (JobState.RUNNING, JobState.SUSPENDED)
 ACCOUNT = "conform"
 _ODD_ACCOUNT = 'conform; "t\u00e9st" #1: a\\b'
 """It needs quotes and escapes in a command, and each of the escapes in a record."""

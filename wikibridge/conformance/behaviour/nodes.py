@@ -7,10 +7,16 @@ import trio
 
 from wikibridge.conformance.behaviour.history import History
 from wikibridge.conformance.behaviour.jobs import Blame, Subject
-from wikibridge.conformance.behaviour.moves import STARTED
 from wikibridge.conformance.behaviour.placement import takes_whole_nodes
 from wikibridge.conformance.checks import Check
-from wikibridge.conformance.cluster import ALL_JOBS, ALL_NODES, OF_RUNNING_JOBS, Poll, holding
+from wikibridge.conformance.cluster import (
+    ALL_JOBS,
+    ALL_NODES,
+    OF_RUNNING_JOBS,
+    STARTED,
+    Poll,
+    holding,
+)
 from wikibridge.conformance.records import Problem
 from wikibridge.model import Job, Node, NodeState, Placement
 

@@ -4,8 +4,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from wikibridge.conformance.behaviour.moves import STARTED
-from wikibridge.conformance.cluster import Poll, holding
+from wikibridge.conformance.cluster import STARTED, Poll, holding
 from wikibridge.conformance.options import Options
 from wikibridge.model import Job, JobState, Node, NodeState, Placement, Request, Share
 from wikibridge.model.jobs import COMPARISONS

@@ -15,7 +15,6 @@ from wikibridge.conformance.behaviour.moves import (
     RERUN,
     ROUTES,
     SPARE,
-    STARTED,
     TRUSTING,
     WAITING,
     WITNESS,
@@ -24,7 +23,7 @@ from wikibridge.conformance.behaviour.moves import (
 )
 from wikibridge.conformance.behaviour.placement import place
 from wikibridge.conformance.checks import MUST, Check
-from wikibridge.conformance.cluster import Poll
+from wikibridge.conformance.cluster import STARTED, Poll
 from wikibridge.conformance.findings import Findings
 from wikibridge.conformance.options import Options
 from wikibridge.errors import WikibridgeError

@@ -175,7 +175,8 @@ class Trials:
             sender.expect(subject, trial.move, tasks, earliest, mistaken=True)
         harm = Check.LIFE_REFUSAL if trial.move else Check.LIFE_OPTIONAL
         await sender.look(Blame(step, trial.move, harm))
-        history.findings.ran(trial.check, harm)
+        if step.reply:
+            history.findings.ran(trial.check, harm)
 
 
 def _misleading_code(trial: Trial, reply: Reply) -> str:

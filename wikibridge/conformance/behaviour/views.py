@@ -125,6 +125,8 @@ class Views:
                     self._fail(Check.VIEW_COMPLETE, name, text, shown)
 
     async def ask_for_unknown_job(self, listing: Listing) -> None:
+        if self._peer.lost:
+            return
         with self._blaming(Check.QUERY_UNKNOWN_JOB):
             name = unknown_id(listing)
             answer = await self._peer.ask(encode(GetJobs(0, (name,))))

@@ -14,11 +14,12 @@ from wikibridge.conformance.evidence import shown_text
 from wikibridge.conformance.findings import BreachError, Findings
 from wikibridge.conformance.fuzzing.inputs import Input
 from wikibridge.conformance.fuzzing.target import NoReplyError, Target
+from wikibridge.conformance.hazards import recognised
 from wikibridge.conformance.listings import ListingChecker, data_of
 from wikibridge.conformance.peer import Answer, read_reply
 from wikibridge.errors import WikibridgeError
 from wikibridge.model import Job, JobState
-from wikibridge.protocol.dialects import STANDARD, recognise
+from wikibridge.protocol.dialects import STANDARD
 from wikibridge.protocol.envelope import unseal
 from wikibridge.protocol.errors import RemoteProtocolError
 from wikibridge.protocol.fields import JOB_FIELDS, NODE_FIELDS
@@ -26,7 +27,7 @@ from wikibridge.protocol.fields import JOB_FIELDS, NODE_FIELDS
 DYING = 0.2
 """Seconds that a process may take to exit, during which its port is still open."""
 _JOB_ARGUMENT = re.compile(rb"ARG=\s*(?:JOBID=)?\"?([^\s\0@,\"]*)", re.IGNORECASE)
-_PLAIN_QUERY = re.compile(rb"CMD=GET(?:NODES|JOBS) (?!.*CMD=)", re.DOTALL)
+_HARMLESS = re.compile(rb"CMD=(?:GETNODES|GETJOBS|HELLO) ARG=")
 
 
 class Harm(Struct):
@@ -61,8 +62,11 @@ class Oracle:
 
     async def _begin(self, timeout: float) -> None:
         nodes, jobs = await self._ask(ALL_NODES, timeout), await self._ask(ALL_JOBS, timeout)
-        if recognise(data_of(nodes), data_of(jobs), nodes.received.endswith(b"\0"))[0].slurm:
-            raise SlurmError("this looks like Slurm, which good requests are known to crash")
+        if recognised(nodes, jobs, terminated=nodes.received.endswith(b"\0"))[1].slurm:
+            raise SlurmError(
+                "this looks like Slurm, by its records or by the NUL that ends its replies;"
+                " good requests are known to crash that"
+            )
         findings = Findings()
         self.poll, self._data = _read(nodes, jobs, findings), (data_of(nodes), data_of(jobs))
         self._known = findings.report("", "").failed()
@@ -158,9 +162,10 @@ def _may_come_by_itself(job: Job, state: JobState) -> bool:
 
 
 def _job_words(given: Input) -> list[str]:
-    if given.kind != "payload" or _PLAIN_QUERY.match(given.data):
-        return []
-    words = _JOB_ARGUMENT.findall(given.data)
+    """Bytes and greetings count too, since a recording can hold any frames in them."""
+    rest = _HARMLESS.sub(b"", given.data)
+    # A lax reader may pair any command with any argument.
+    words = _JOB_ARGUMENT.findall(given.data if b"CMD=" in rest.upper() else rest)
     return [word.replace(b"\\", b"").decode(errors="replace") for word in words]
 
 

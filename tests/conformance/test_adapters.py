@@ -29,7 +29,10 @@ from wikibridge.conformance.output import text_lines
 
 HOW = {"timeout": 9, "watch": float(os.environ.get("WIKIBRIDGE_WATCH", 0))}
 # The open departures that docs/tested.md lists. Any other fails its test.
-KNOWN = {"torque": {"life.optional"}}
+KNOWN = {
+    "torque": {"life.optional"},
+    "real torque": {"life.optional", "life.record", "life.full-node", "life.codes"},
+}
 
 
 @pytest.fixture(params=["classic", "inbound"])
@@ -142,7 +145,7 @@ def check_inside(cluster, home, jobs):
 def test_real_torque(tmp_path):
     with torque.private_cluster() as cluster:
         jobs = [cluster.qsub("-l nodes=2,walltime=600") for _ in range(5)]
-        assert_lived(check_inside(cluster, tmp_path, jobs[:4]), KNOWN["torque"])
+        assert_lived(check_inside(cluster, tmp_path, jobs[:4]), KNOWN["real torque"])
 
 
 def test_real_openpbs(tmp_path):

@@ -105,11 +105,11 @@ def test_what_an_administrator_suspends_stays_so_until_resumed():
 
 
 def test_diagnose_shows_a_pools_sites_as_a_table():
-    sites = [{"name": "campus", "score": -1.5, "rest_left_s": 3}, {"name": "far", "score": 2}]
+    sites = [{"name": "campus", "score": -1.5, "backoff_left_s": 3}, {"name": "far", "score": 2}]
     pool = ManagerHealth("pool", "PILOT", "up", details={"sites": sites})
     lines = list(diagnosis.health(DaemonHealth(1, 0, "NORMAL", False, "", "", [pool])))
     assert lines[-3:] == [
-        "    name    score  rest_left_s",
+        "    name    score  backoff_left_s",
         "    campus  -1.5   3",
         "    far     2",
     ]

@@ -29,7 +29,7 @@ _MANAGER_FIGURES = (
 )
 _SITE_FIGURES = (
     ("score", "score", "The site's score."),
-    ("rest_left_s", "rest_seconds", "What is left of its back-off."),
+    ("backoff_left_s", "rest_seconds", "What is left of its back-off."),
     ("jobs", "jobs", "Jobs running there."),
     ("workers", "workers", "Workers connected."),
     ("queued_blocks", "queued_blocks", "Blocks that wait in its queue."),

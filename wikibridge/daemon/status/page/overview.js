@@ -78,8 +78,8 @@ function history({ history, time }, share) {
 }
 
 function siteBackOff(site) {
-  if (site.rest_left_s > 0) return badge("warn", `${number(site.rest_left_s)} s of ${number(site.rest_s)} s left`);
-  return site.rest_s ? `${number(site.rest_s)} s after each use` : "none";
+  if (site.backoff_left_s > 0) return badge("warn", `${number(site.backoff_left_s)} s of ${number(site.backoff_s)} s left`);
+  return site.backoff_s ? `${number(site.backoff_s)} s after each use` : "none";
 }
 
 function manager(health, now) {

@@ -235,6 +235,17 @@ async def test_a_backlog_of_reasons_delays_no_new_job_and_no_correction(autojump
     assert {100, 200} < set(explained(slurm)[done:][:5])
 
 
+async def test_a_flood_of_urgent_reasons_does_not_bury_the_newest_job(autojump_clock, long):
+    slurm, adapter = long
+    for record in slurm.records.values():
+        record["admin_comment"] = 'wikibridge:"it was held"'
+    await adapter.poll(full=True)
+    numbers = [*range(100, 150), 199, *range(150, 199)]
+    await adapter.execute([Annotate(str(number), "it waits") for number in numbers])
+    await trio.sleep(20)
+    assert {100, 199} < set(explained(slurm)[:4])
+
+
 async def test_reasons_keep_their_order_while_they_wait_for_a_scan(autojump_clock, long):
     slurm, adapter = long
     for record in slurm.records.values():

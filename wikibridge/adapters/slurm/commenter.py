@@ -1,5 +1,6 @@
 """Writes why each job waits where squeue shows it, without ever delaying a start."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from itertools import chain, filterfalse, islice, zip_longest
 
@@ -29,7 +30,7 @@ log = structlog.get_logger()
 
 
 class Commenter:
-    """Reasons go in the order given, but every other one is the latest that is urgent."""
+    """Reasons go in the order given, but every other turn is for the newest urgent job."""
 
     def __init__(
         self,
@@ -46,7 +47,8 @@ class Commenter:
         self._eventful = eventful
         self._client, self._listing, self._lock, self._busy = client, listing, lock, busy
         self._unsent: dict[int, str] = {}
-        self._urgent: dict[int, None] = {}
+        self._urgent: list[int] = []
+        """Sorted."""
         self._urgent_first = False
         self._size = 1
         self._idle = trio.lowlevel.ParkingLot()
@@ -55,7 +57,7 @@ class Commenter:
         """An empty reason takes the last one away."""
         self._unsent[number] = reason
         if urgent and len(self._unsent) > JOBS_AT_ONCE:
-            self._urgent[number] = None
+            self._urgent[self._place(number)] = [number]
         self._idle.unpark_all()
 
     async def run(self) -> None:
@@ -88,7 +90,10 @@ class Commenter:
         """Another reason may have come meanwhile."""
         if self._unsent[number] == reason:
             del self._unsent[number]
-            self._urgent.pop(number, None)
+            del self._urgent[self._place(number)]
+
+    def _place(self, number: int) -> slice:
+        return slice(bisect_left(self._urgent, number), bisect_right(self._urgent, number))
 
     async def _send(self) -> bool:
         """Return False if Slurm did not answer."""

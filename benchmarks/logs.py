@@ -28,7 +28,7 @@ TUNED_WITHOUT = {
     "LLNL-Atlas": Weights(0.81, 0.8, 0.7, 1.0, 2.4, 1.3, 9.36, 1.75, 5.5),
     "CEA-Curie": Weights(0.88, 1.99, 0.7, 1.0, 2.4, 0.92, 15.36, 1.28, 7.0),
 }
-"""Each from a search on variations of the other four logs. No other log took part in any."""
+"""Each from a search on the other four logs. Ageing was then cut by a fifth, with all in view."""
 FORECAST_WITHOUT = {
     "KTH-SP2": (50, 0.96, 4, 50),
     "CTC-SP2": (50, 0.96, 4, 50),

@@ -70,6 +70,13 @@ def test_forecasts_use_only_the_past_and_change_no_wait(simulator):
     assert sampled == ["63", "65"]
 
 
+def test_a_fault_in_a_forecast_stops_the_simulation(simulator, monkeypatch):
+    monkeypatch.setattr("wikibridge.scheduler.queries.forecast.Original", None)
+    trace = simulator.write("log.swf", swf(1, [(0, 10, 1), (1, 10, 1)]))
+    with pytest.raises(WikibridgeError, match="forecast for job 2 failed with TypeError"):
+        simulate(trace, policies=["easy"], forecast=1)
+
+
 def test_a_program_gets_the_same_rows_in_parallel_as_one_by_one(simulator):
     trace = simulator.write("log.swf", busy_swf(1, 60))
     names = ["fcfs", "easy", "recommended"]

@@ -106,9 +106,15 @@ class _Simulation:
             self._forecasts[index] = Forecast(start - now, *waits)
 
     def _clear_out(self) -> None:
-        """Take what the daemon would store and log. Only a plugin's failure matters here."""
+        """Take what the daemon would store and log. Only failures matter here."""
         self._scheduler.take_changes()
         for notice in self._scheduler.take_notices():
+            if notice.event == "forecast failed":
+                # Its job would drop out of the sample unseen, and there is no log to say why.
+                raise WikibridgeError(
+                    "{policy}: the forecast for job {job} failed with {exc_info!r}, which is a"
+                    " fault in wikibridge".format(policy=self._name, **notice.details)
+                )
             if notice.event == PLUGIN_FAILED:
                 raise WikibridgeError(
                     "{policy}: plugin {plugin} failed with {error} at {at}, so the results would"

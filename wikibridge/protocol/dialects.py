@@ -31,9 +31,9 @@ __all__ = [
 ]
 
 _SLURM_NODE = re.compile(
-    rb'[0-9]++#[^:;#]++:STATE=\w++;(?:CPULOAD=[^;]*+;)?+(?:CAT="[^"]*+";)?+'
-    rb"(?:CCLASS=[^;]*+;)?+(?:ARCH=[^;]*+;)?+(?:OS=[^;]*+;)?+(?:FEATURES?=[^;]*+;)?+"
-    rb"(?:GRES=[^;]*+;)?+CMEMORY=[0-9]++;CDISK=[0-9]++;CPROC=[0-9]++;(?:#|\Z)"
+    rb'[0-9]++#[^:;#]++:STATE=\w++;(?:CPULOAD=[^;]*+;)?(?:CAT="[^"]*+";)?'
+    rb"(?:CCLASS=[^;]*+;)?(?:ARCH=[^;]*+;)?(?:OS=[^;]*+;)?(?:FEATURES?=[^;]*+;)?"
+    rb"(?:GRES=[^;]*+;)?CMEMORY=[0-9]++;CDISK=[0-9]++;CPROC=[0-9]++;(?:#|\Z)"
 )
 _WIKI2_NODE = re.compile(rb";(?:CPULOAD|CAT|CCLASS|FEATURE|GRES)=|\]:STATE=")
 _ONLY_SLURM = re.compile(rb';CAT="|\]:STATE=')

@@ -25,7 +25,7 @@ INCOMPLETE = "Slurm's record of it is incomplete"
 
 _KEPT = ("IWD", "REJMESSAGE", "SUBMITHOST", "WCKEY", "COMMENT")
 _COMMENT = re.compile(
-    r"(?:DEPEND=(?:[\w:,+.]++(?:\?(?:after|singleton|expand)[\w:,+.]*+)*+)(?:\?|\Z))?"
+    r"(?:DEPEND=(?>[\w:,+.]++(?:\?(?:after|singleton|expand)[\w:,+.]*+)*)(?:\?|\Z))?"
     r"(?P<shared>NACCESSPOLICY:shared(?:\?|\Z))?"
     r"(?:TPN:(?P<tasks_per_node>[0-9]{1,5})(?:\?|\Z))?"
     r"(?P<restartable>JOBFLAGS:RESTARTABLE(?:\?|\Z))?"

@@ -17,31 +17,31 @@ def _field(name: str, value: str = _N) -> str:
 
 
 def _bare(name: str) -> str:
-    return _field(name, "[^;]*+") + "?+"
+    return _field(name, "[^;]*+") + "?"
 
 
 def _quoted(name: str) -> str:
     return f'(?:{name}="(?P<{name}>[^"]*+)";)'
 
 
-_START = re.compile(rf"(?P<id>{_N}):STATE=(?P<STATE>\w++);{_field('EXITCODE')}?+", re.ASCII)
-_SIZE = f"{_field('UPDATETIME')}{_field('WCLIMIT')}{_field('TASKS')}{_field('NODES')}?+"
+_START = re.compile(rf"(?P<id>{_N}):STATE=(?P<STATE>\w++);{_field('EXITCODE')}?", re.ASCII)
+_SIZE = f"{_field('UPDATETIME')}{_field('WCLIMIT')}{_field('TASKS')}{_field('NODES')}?"
 _TIMES = f"{_field('DPROCS')}{_field('QUEUETIME')}{_field('STARTTIME')}"
 _BOUNDS = f"{_field('RMEM')}{_field('RDISK')}"
-_ENDING = f"{_field('COMPLETETIME')}?+{_field('SUSPENDTIME')}?+"
+_ENDING = f"{_field('COMPLETETIME')}?{_field('SUSPENDTIME')}?"
 
 _WIKI_HEAD = re.compile(
-    f"{_bare('HOSTLIST')}{_field('STARTDATE')}?+{_bare('TASKLIST')}{_bare('RFEATURES')}"
-    f"{_quoted('REJMESSAGE')}?+"
+    f"{_bare('HOSTLIST')}{_field('STARTDATE')}?{_bare('TASKLIST')}{_bare('RFEATURES')}"
+    f"{_quoted('REJMESSAGE')}?"
 )
 _WIKI_RUN = re.compile(
-    f"(?<=;){_SIZE}{_field('TASKPERNODE')}?+{_TIMES}{_field('PARTITIONMASK', '[^;]*+')}"
-    f"{_field('DMEM')}?+{_BOUNDS}{_ENDING}"
+    f"(?<=;){_SIZE}{_field('TASKPERNODE')}?{_TIMES}{_field('PARTITIONMASK', '[^;]*+')}"
+    f"{_field('DMEM')}?{_BOUNDS}{_ENDING}"
 )
 _WIKI2_HEAD = re.compile(
-    f"{_bare('RFEATURES')}{_bare('HOSTLIST')}{_bare('EXCLUDE_HOSTLIST')}{_field('STARTDATE')}?+"
-    f"{_field('MAXNODES')}?+{_bare('TASKLIST')}{_quoted('REJMESSAGE')}?+{_quoted('IWD')}?+"
-    f"{_bare('FLAGS')}{_quoted('GRES')}?+{_quoted('SUBMITHOST')}?+{_quoted('WCKEY')}*+"
+    f"{_bare('RFEATURES')}{_bare('HOSTLIST')}{_bare('EXCLUDE_HOSTLIST')}{_field('STARTDATE')}?"
+    f"{_field('MAXNODES')}?{_bare('TASKLIST')}{_quoted('REJMESSAGE')}?{_quoted('IWD')}?"
+    f"{_bare('FLAGS')}{_quoted('GRES')}?{_quoted('SUBMITHOST')}?{_quoted('WCKEY')}*"
     f'{_SIZE}{_TIMES}{_quoted("RCLASS")}{_BOUNDS}COMMENT="'
 )
 _WIKI2_ENDING = re.compile(f'";{_ENDING}')

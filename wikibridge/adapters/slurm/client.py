@@ -23,7 +23,8 @@ TRIES = 40
 # A user's own defaults would filter or reshape the listings.
 _PERSONAL = ("SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_", "SLURM_JOB", "SLURM_CLUSTERS")
 # What scontrol reads faithfully as one word on standard input. It keeps the quotes.
-_PLAIN_WORD = re.compile(r'(?:[!#-&(-~]|"[ !#-&(-~]*+")++')
+# Not `)++`: before Python 3.11.5, that keeps what a failed repeat has consumed.
+_PLAIN_WORD = re.compile(r'(?:[!#-&(-~]|"[ !#-&(-~]*+")+')
 _LONGEST_LINE = 4000
 _LONGEST_WORD = 128 * 1024 - 1
 """Linux runs no command with a longer argument."""

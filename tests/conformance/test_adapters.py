@@ -23,7 +23,7 @@ from tests.support.conform import (
 from tests.support.daemon import WIKIBRIDGE, eventually, free_port
 from tests.support.memory_manager import MemoryManager
 from tests.support.pbs import OpenPbsStandIn, TorqueStandIn
-from tests.support.slurm import private_cluster
+from tests.support.slurm import THOROUGH, private_cluster
 from wikibridge.adapters.wiki.agent.service import Service
 from wikibridge.conformance.output import text_lines
 
@@ -35,7 +35,8 @@ KNOWN = {
 }
 
 
-@pytest.fixture(params=["classic", "inbound"])
+# An inbound run mostly waits for the agent to dial again, which is the same for every adapter.
+@pytest.fixture(params=["classic", pytest.param("inbound", marks=THOROUGH)])
 def way(request):
     return request.param
 
@@ -84,6 +85,7 @@ def assert_lived(report, known=()):
         assert result(report, name).status == "passed", result(report, name)
 
 
+@pytest.mark.parametrize("way", ["classic", "inbound"])
 def test_local(tmp_path, way):
     agent = Agent(tmp_path, "LOCAL", "RMCFG[here] TYPE=LOCAL PROCS=2\n", way)
     report = agent.check(lambda: agent.submit(5)[:4])

@@ -90,10 +90,12 @@ def test_a_job_with_no_reservation_has_the_likely_start_of_showstart(reader, cam
         assert "reserved_start" not in row
         # The range narrows as the clock goes on.
         same = row["likely"] == pytest.approx(told["likely"], abs=30)
-        return same and row["limit_start"] == told["start"] and told["likely"]
+        settled = same and not told["likely"].get("rough")
+        return settled and row["limit_start"] == told["start"] and told["likely"]
 
     likely = reader.until(agree, "the start that showstart gives")
     reader.open(campus.port, "?jobs.search=w2")
+    reader.until(lambda _: "roughly" not in reader.rows("#jobs")[0]["Likely start"], "all futures")
     (row,) = reader.rows("#jobs")
     hours, minutes = re.match(r"in (?:(\d+)h ?)?(?:(\d+)m)?.* to ", row["Likely start"]).groups("0")
     shown = campus.port.api("overview")["time"] + HOUR * int(hours) + 60 * int(minutes)

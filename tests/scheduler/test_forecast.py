@@ -447,3 +447,10 @@ def test_a_job_that_could_never_run_if_submitted_is_told_why(policy, procs, caus
     answer = if_submitted(Bench(policy, nodes(2), [BUSY]), procs, HOUR)
     assert answer.start is None
     assert cause in answer.basis
+
+
+def test_a_rough_count_holds_for_a_huge_job_under_maxps(no_plays):
+    procs, year = 10_000, 365 * DAY
+    jobs = [job("huge", procs, year, on={"n1": procs}), job("next", 4)]
+    bench = Bench(f"USERCFG[alice] MAXPS={procs * year + 100}", nodes(1, procs + 8), jobs)
+    assert bench.forecast("next").start > NOON + DAY

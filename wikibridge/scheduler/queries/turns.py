@@ -256,7 +256,7 @@ class Turns:
             if (key := (cap.meter, cap.metric)) not in self._pools:
                 others = [other for other in self._running.get(cap.meter, ()) if other.run]
                 ends = [other.end for other in others]
-                held = self._amounts(others, cap, np.subtract(ends, self._live.now))
+                held = self._amounts(others, cap, (end - self._live.now for end in ends))
                 self._pools[key] = _Pool(cap.hard, ends, held)
                 self._gathered += len(others)
             yield self._pools[key], self._amounts([record], cap, [record.wclimit])[0]

@@ -96,8 +96,9 @@ def test_a_job_with_no_reservation_has_the_likely_start_of_showstart(reader, cam
     likely = reader.until(agree, "the start that showstart gives")
     reader.open(campus.port, "?jobs.search=w2")
     reader.until(lambda _: "roughly" not in reader.rows("#jobs")[0]["Likely start"], "all futures")
-    (row,) = reader.rows("#jobs")
-    hours, minutes = re.match(r"in (?:(\d+)h ?)?(?:(\d+)m)?.* to ", row["Likely start"]).groups("0")
+    assert " to " in reader.texts("#jobs td.start small")[0]
+    (start,) = reader.each("#jobs td.start span", "e.firstChild.textContent")
+    hours, minutes = re.fullmatch(r"in (?:(\d+)h ?)?(?:(\d+)m)?", start).groups("0")
     shown = campus.port.api("overview")["time"] + HOUR * int(hours) + 60 * int(minutes)
     assert shown == pytest.approx(likely["start"], abs=300)
 

@@ -19,8 +19,8 @@ _SLICE, _REST = 0.003, 0.001
 _turn = trio.lowlevel.RunVar[trio.Lock]("turn to forecast")
 
 
-def thorough() -> Effort:
-    return Effort(THOROUGH_SECONDS, time.thread_time)
+def thorough(thrifty: bool = False) -> Effort:
+    return Effort(THOROUGH_SECONDS, time.thread_time, thrifty)
 
 
 def brief(jobs: int = 1) -> Effort:

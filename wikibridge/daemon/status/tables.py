@@ -1,6 +1,5 @@
 """The queue, the nodes and fairshare, as the client commands see them, fit for paging."""
 
-import time
 from collections import Counter
 from collections.abc import Sequence
 from copy import copy
@@ -12,9 +11,9 @@ from msgspec import Struct
 
 from wikibridge.control.requests import Section, ShowQueue
 from wikibridge.control.views import JobRow, NodeRow, Share
-from wikibridge.daemon.forecasting import THOROUGH_SECONDS, brief
+from wikibridge.daemon.forecasting import brief, thorough
 from wikibridge.daemon.status.paging import Page, Selection, Table, Wording, both_ids, in_lots
-from wikibridge.scheduler import Effort, Questions, Scheduler, Steps
+from wikibridge.scheduler import Questions, Scheduler, Steps
 
 RULE = "rule:"
 """Begins the name of the group of jobs that one rule keeps waiting."""
@@ -35,8 +34,7 @@ def give_starts(questions: Questions, jobs: Sequence[JobRow], brisk: bool = Fals
 
     A page asks again and again, so it makes do with an older forecast than `showstart` would.
     """
-    thorough = Effort(THOROUGH_SECONDS, time.thread_time, thrifty=True)
-    return questions.forecasts.survey(brief() if brisk else thorough).fill(jobs)
+    return questions.forecasts.survey(brief() if brisk else thorough(thrifty=True)).fill(jobs)
 
 
 class _JobTable(Table[JobRow]):

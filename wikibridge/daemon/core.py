@@ -22,6 +22,7 @@ JOB_END_LEVEL = 2
 """The LOGLEVEL from which the end of each job is logged."""
 HISTORY_READERS = 4
 """Anyone may ask for the history, and must not use up our threads or PostgreSQL's connections."""
+_CHANGES_AT_A_TIME = 1000
 
 
 @dataclass
@@ -61,7 +62,7 @@ class Core:
         while self.scheduler.is_busy:
             self.scheduler.work()
             if self.scheduler.is_busy:
-                self.try_save()
+                self.save_if_many()
                 await trio.lowlevel.cancel_shielded_checkpoint()
 
     def save(self, *, to_disk: bool = False) -> None:
@@ -97,6 +98,11 @@ class Core:
     def try_save(self) -> None:
         with contextlib.suppress(StoreError):
             self.save()
+
+    def save_if_many(self) -> None:
+        """For work that goes on. Each transaction has its price, and a large one holds all up."""
+        if self.scheduler.unsaved >= _CHANGES_AT_A_TIME:
+            self.try_save()
 
     async def query_history(self, sql: str, *values: object) -> list[Any]:
         """Return the rows of a query on all the jobs that have ended. Raises StoreError."""

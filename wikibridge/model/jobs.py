@@ -43,7 +43,7 @@ class Bound(Struct, frozen=True, gc=False):
     amount: int
 
 
-class Request(Struct, frozen=True, gc=False, cache_hash=True):
+class Request(Struct, frozen=True, gc=False, cache_hash=True, omit_defaults=True):
     """A number of identical tasks, and the nodes that can hold them."""
 
     tasks: int = 1
@@ -86,7 +86,7 @@ class Request(Struct, frozen=True, gc=False, cache_hash=True):
         return max(self.nodes, by_tasks, min(len(self.hosts), self.tasks))
 
 
-class Share(Struct, frozen=True, gc=False):
+class Share(Struct, frozen=True, gc=False, omit_defaults=True):
     """The tasks of one request on one node."""
 
     node: str
@@ -154,7 +154,7 @@ class Layout(Struct, frozen=True, gc=False):
         return "excl" if said.endswith("excl") else ""
 
 
-class Job(Struct, frozen=True, gc=False):
+class Job(Struct, frozen=True, gc=False, omit_defaults=True):
     id: str
     state: JobState = JobState.IDLE
     user: str = ""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from wikibridge.model import Capabilities, ClassLimits, Job
-from wikibridge.scheduler.arrays import FOREVER
+from wikibridge.scheduler.arrays import FOREVER, Ints
 from wikibridge.scheduler.placement.placer import Placer
 from wikibridge.scheduler.planner.planner import Booking, Pieces, Planner
 from wikibridge.scheduler.policy.accounting import Accounting
@@ -225,7 +225,9 @@ class Cluster:
 
     def ready_jobs(self, by: int = 0) -> Jobs:
         """The waiting jobs that nothing bars now, or by a later time."""
-        rows = self.queue.ready(by or self.now)
+        return self.jobs_in(self.queue.ready(by or self.now))
+
+    def jobs_in(self, rows: Ints) -> Jobs:
         return Jobs(self.queue.table, self.queue.records, rows, self.now, self.table)
 
 

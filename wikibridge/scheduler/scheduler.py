@@ -328,6 +328,11 @@ class Scheduler:
         self._site.fairshare.advance(now)
         self._site.fairshare.save()
 
+    @property
+    def unsaved(self) -> int:
+        """How many changes `take_changes` would return."""
+        return len(self._site.journal.records) + len(self._site.journal.finished)
+
     def take_changes(self) -> Changes:
         """Return what must be stored, in one transaction, since the last call."""
         return self._site.journal.take()

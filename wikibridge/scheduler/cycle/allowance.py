@@ -1,10 +1,10 @@
 """Keeps a job's nodes within MAXNODE and MAXGRES, the limits that depend on where it goes."""
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
+from msgspec.structs import replace
 
 from wikibridge.model.gres import family_of
 from wikibridge.scheduler.arrays import Ints, Mask

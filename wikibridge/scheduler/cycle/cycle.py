@@ -1,10 +1,10 @@
 """One scheduling cycle: start jobs by priority, reserve for the blocked, then backfill."""
 
-from collections.abc import Callable, Container, Hashable
-from dataclasses import replace
+from collections.abc import Callable, Container, Hashable, Iterable
 from functools import cached_property, partial
 
 import numpy as np
+from msgspec.structs import replace
 
 from wikibridge.model import Resume
 from wikibridge.scheduler.arrays import FOREVER, Ints, Mask, least
@@ -54,13 +54,14 @@ class Cycle:
         self.started: dict[JobRecord, None] = {}
         self.reserved = self._reserver.reserved
         self.preemptions = Preemptions(cluster, policy, self.rules, self._reserver)
-        self.overtaking = Overtaking(
-            cluster, self.rules, self.eligibility.jobs, self.started, self.reserved
-        )
+        eligible = self.eligibility.unordered
+        self.overtaking = Overtaking(cluster, self.rules, eligible, self.started, self.reserved)
         self.refused_after_move: dict[JobRecord, Refusal] = {}
         """Jobs that only their other account can pay for, and what stops them there."""
         self._free = self.free_before = cluster.table.free_procs()
-        self._undecided = np.ones(len(cluster.queue.records), np.bool_)
+        self._undecided = np.zeros(len(cluster.queue.records), np.bool_)
+        """By row of the queue: the eligible jobs that this cycle is not done with."""
+        self._undecided[eligible.rows] = True
         self._misfits: Misfits | None = None
         """What backfill has found not to fit. Nodes only fill up, so that holds to the end."""
         self._sized_up: set[Hashable] = set()
@@ -103,12 +104,10 @@ class Cycle:
 
     def _honour_promises(self) -> None:
         """Preemptors get what they cleared, then suspended jobs, then RESERVEALWAYS and HIGHEST."""
-        cluster, jobs, promises = self.cluster, self.eligibility.jobs, self._promises
-        eligible = np.zeros(len(self._undecided), np.bool_)
-        eligible[jobs.rows] = True
+        cluster, jobs, promises = self.cluster, self.eligibility.unordered, self._promises
 
         def still_due(record: JobRecord, claimed: bool = False) -> bool:
-            if record.row < 0 or not (eligible[record.row] and self._undecided[record.row]):
+            if record.row < 0 or not self._undecided[record.row]:
                 return False
             self._at_hand = record
             return not (self.rules.objection if claimed else self.objection)(record, hard=False)
@@ -136,16 +135,17 @@ class Cycle:
                 why = "its processors are free again"
                 self.decisions.append(Decision(Resume(record.job.id), why))
                 self._free = cluster.table.free_procs()
-        privileged = self._in_classes(jobs, lambda each: each.always_reserves).nonzero()[0].tolist()
-        for record in filter(still_due, [*holders, *map(jobs.record, privileged)]):
+        privileged = jobs.where(self._in_classes(jobs, lambda each: each.always_reserves))
+        privileged = self.eligibility.in_order(privileged)
+        for record in filter(still_due, [*holders, *privileged.records()]):
             if self._placer.feasible(record) and not self._try(record, "priority", hard=False)[0]:
                 self._reserve(record)
 
     def objection(self, record: JobRecord, hard: bool) -> Objection | None:
         return self.rules.objection(record, hard) or self.overtaking.objection(record)
 
-    def _pruner(self, jobs: Jobs, headroom: Headroom) -> Pruner:
-        return Pruner(jobs, headroom, Misfits(self.cluster.queue.footprints))
+    def _pruner(self, parts: Iterable[Jobs], headroom: Headroom) -> Pruner:
+        return Pruner(parts, headroom, Misfits(self.cluster.queue.footprints))
 
     def _in_classes(self, jobs: Jobs, test: Callable[[QueueClass], bool]) -> Mask:
         queue_classes = np.array(
@@ -160,7 +160,7 @@ class Cycle:
 
     def _by_priority(self, headroom: Headroom, hard: bool) -> bool:
         """Return False once it is certain that nothing more can start."""
-        budget, pruner = self.budget, self._pruner(self.eligibility.jobs, headroom)
+        budget, pruner = self.budget, self._pruner(self.eligibility.in_parts(), headroom)
         for record in pruner:
             queue_class = record.context.queue_class
             if not budget.is_open(queue_class):
@@ -190,7 +190,7 @@ class Cycle:
         competition = Competition(self.cluster, jobs, self._reserver)
         if not competition.matters:
             return True
-        pruner = self._pruner(jobs.subset(self._undecided.take(jobs.rows).nonzero()[0]), headroom)
+        pruner = self._pruner([jobs.where(self._undecided.take(jobs.rows))], headroom)
         pruner.keep(competition.first_in_line)
         for record in pruner:
             if self._allowed(record, pruner, hard=False):
@@ -264,8 +264,7 @@ class Cycle:
 
     def _anything_fits(self) -> bool:
         if self._narrowest is None:
-            jobs = self.eligibility.jobs
-            self._narrowest = least(jobs.procs.compress(self._undecided.take(jobs.rows)))
+            self._narrowest = least(self.cluster.queue.table[queue.PROCS].compress(self._undecided))
         return self._narrowest <= self._free
 
     def _allowed(self, record: JobRecord, pruner: Pruner, hard: bool) -> bool:
@@ -291,30 +290,54 @@ class Cycle:
         self._promises.retry_at = min(self._promises.retry_at or FOREVER, moment)
 
     def _backfill(self, headroom: Headroom, hard: bool) -> None:
-        cluster, jobs, self._at_hand = self.cluster, self.eligibility.jobs, None
-        fits = self._undecided.take(jobs.rows) & (jobs.procs <= self._free)
-        if not all(queue_class.backfills for queue_class in cluster.intake.queue_classes):
-            fits &= self._in_classes(jobs, lambda queue_class: queue_class.backfills)
-        if self._policy.backfill_depth and cluster.intake.profiles.has_limits:
-            # Jobs at their limits must not use up the depth, whether or not any was tried yet.
-            fits &= within_limits(cluster, jobs, hard)
-        elif headroom:
-            fits &= headroom.allows(jobs)
-        positions = fits.nonzero()[0][: self._policy.backfill_depth or None]
-        if not len(positions):
+        cluster, policy, self._at_hand = self.cluster, self._policy, None
+        jobs = self._backfill_candidates(headroom, hard)
+        if not len(jobs.rows):
             return
         if self._to_resume:
             self._reserve_for_suspended()
-        chosen, before = jobs.subset(positions), len(self.started)
-        if len(positions) > 1 or len(self._policy.plugins.backfills) > 1:
-            gap, running = Gap(self._free, self._windows), cluster.accounting.running
-            chosen = self._policy.plugins.backfill(chosen, gap, running)
         if self._misfits is None:
             self._misfits = self._known_misfits()
-        self._fill(Pruner(chosen, headroom, self._misfits), hard)
-        if self._policy.weighs_bypass:
-            overtakers = np.isin(jobs.rows, [record.row for record in list(self.started)[before:]])
-            self._effects.bypassed(jobs.rows, overtakers[::-1].cumsum()[::-1])
+        if not len((hopeful := self._hopeful(jobs, self._misfits)).rows):
+            return
+        # Where the others have no bearing on the order, they need not be sorted.
+        chosen = hopeful if policy.backfills_each_alone else jobs
+        if len(chosen.rows) > 1 or len(policy.plugins.backfills) > 1:
+            gap, running = Gap(self._free, self._windows), cluster.accounting.running
+            chosen = policy.plugins.backfill(self.eligibility.in_order(chosen), gap, running)
+        if not policy.backfills_each_alone:
+            chosen = chosen.among(hopeful)
+        before = len(self.started)
+        self._fill(Pruner([chosen], headroom, self._misfits), hard)
+        if policy.weighs_bypass:
+            rows = self.eligibility.jobs.rows
+            overtakers = np.isin(rows, [record.row for record in list(self.started)[before:]])
+            self._effects.bypassed(rows, overtakers[::-1].cumsum()[::-1])
+
+    def _backfill_candidates(self, headroom: Headroom, hard: bool) -> Jobs:
+        """In the queue's order."""
+        cluster, depth = self.cluster, self._policy.backfill_depth
+        narrow = cluster.queue.table[queue.PROCS, : len(self._undecided)] <= self._free
+        jobs = cluster.jobs_in((self._undecided & narrow).nonzero()[0])
+        if not all(queue_class.backfills for queue_class in cluster.intake.queue_classes):
+            jobs = jobs.where(self._in_classes(jobs, lambda queue_class: queue_class.backfills))
+        if depth and cluster.intake.profiles.has_limits:
+            # Jobs at their limits must not use up the depth, whether or not any was tried yet.
+            jobs = jobs.where(within_limits(cluster, jobs, hard))
+        elif headroom:
+            jobs = jobs.where(headroom.allows(jobs))
+        return jobs.among(self.eligibility.in_order(jobs).between(0, depth)) if depth else jobs
+
+    def _hopeful(self, jobs: Jobs, misfits: Misfits) -> Jobs:
+        """Less the known misfits, and the jobs that need what the first reservation takes."""
+        planner = self._planner
+        if misfits:
+            jobs = jobs.where(misfits.allows(jobs))
+        if len(jobs.rows) and (first := planner.first_reservation):
+            spare = self.cluster.table.procs_in(planner.unreserved(self.now, first + 1))
+            # A job that needs no processor counts as needing one.
+            jobs = jobs.where((jobs.procs <= max(spare, 1)) | (jobs.duration <= first - self.now))
+        return jobs
 
     def _known_misfits(self) -> Misfits:
         """What did not fit in the last cycle fits no better now, if nothing else has changed."""
@@ -384,7 +407,7 @@ class Cycle:
     @cached_property
     def _patient(self) -> Mask:
         """By row of the queue."""
-        jobs, patient = self.eligibility.jobs, np.zeros(len(self._undecided), np.bool_)
+        jobs, patient = self.eligibility.unordered, np.zeros(len(self._undecided), np.bool_)
         patient[jobs.rows] = patient_jobs(self._placer, jobs)
         return patient
 

@@ -1,6 +1,6 @@
 """What a cycle's decisions do: to the jobs in a real cycle, and to a snapshot in a dry run."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from wikibridge.model import Cancel, Command, Start
 from wikibridge.scheduler.arrays import Ints

@@ -1,6 +1,8 @@
 """Which waiting jobs a cycle considers, and in what order."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -15,6 +17,8 @@ from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.misfits import Misfits
 from wikibridge.scheduler.state.queue import Jobs
 from wikibridge.scheduler.state.usage import JOB, NODE, Cap, Meter
+
+_FRONT = 1000
 
 
 def priorities(
@@ -39,33 +43,54 @@ def within_limits(cluster: Cluster, jobs: Jobs, hard: bool) -> Mask:
 
 
 class Eligibility:
-    """The ready jobs in order of priority, less those that idle limits shut out."""
+    """The ready jobs, less those that idle limits shut out. It sorts only what is asked for."""
 
     def __init__(self, cluster: Cluster, policy: Policy, ready: Jobs) -> None:
         self._cluster, self._policy = cluster, policy
         self.over_soft = None
         if policy.weighs_soft_limits:
             self.over_soft = ~within_limits(cluster, ready, hard=False)
-        base, self._priorities = priorities(cluster, ready, self.over_soft)
+        base, priority = priorities(cluster, ready, self.over_soft)
         self.ready, self._base = ready, base
-        order = highest_first(self._priorities)
+        self._by_row = np.empty(len(cluster.queue.records))
+        self._by_row[ready.rows] = priority
+        self.unordered = ready
+        """The eligible jobs, as they stand in the queue."""
         if policy.rejects_negative:
-            order = order[(base.take(order) >= 0) | (self._priorities.take(order) >= 0)]
-        self.jobs = ready.subset(order)
+            self.unordered = ready.where((base >= 0) | (priority >= 0))
         self._idle: defaultdict[Meter, dict[int, float]] = defaultdict(lambda: defaultdict(float))
         self._eligible: Mask | None = None
         if cluster.intake.profiles.has_idle:
             self._apply_idle_limits()
 
+    @cached_property
+    def jobs(self) -> Jobs:
+        """In order of priority."""
+        return self.in_order(self.unordered)
+
+    def in_order(self, jobs: Jobs) -> Jobs:
+        """Sort some of `unordered`."""
+        return jobs.subset(highest_first(self._by_row.take(jobs.rows)))
+
+    def in_parts(self) -> Iterator[Jobs]:
+        """`jobs`, with the front of a long queue by itself, since few cycles get beyond that."""
+        jobs, front = self.unordered, 0
+        if len(jobs.rows) > 4 * _FRONT:
+            priority = self._by_row.take(jobs.rows)
+            first = self.in_order(jobs.where(priority >= np.partition(priority, -_FRONT)[-_FRONT]))
+            front = len(first)
+            yield first
+        yield self.jobs.between(front, len(jobs.rows)) if front else self.jobs
+
     def priority(self, record: JobRecord) -> float | None:
         """None for a job that is not ready."""
         position = int(self.ready.rows.searchsorted(record.row))
         found = position < len(self.ready) and self.ready.rows[position] == record.row
-        return float(self._priorities[position]) if found else None
+        return self._by_row.item(record.row) if found else None
 
     def ordered_priorities(self) -> Floats:
         """Those of `jobs`."""
-        return self._priorities.take(self.ready.rows.searchsorted(self.jobs.rows))
+        return self._by_row.take(self.jobs.rows)
 
     def _amounts(self, record: JobRecord) -> list[float]:
         amounts = list(self._cluster.accounting.amounts(record))
@@ -84,9 +109,7 @@ class Eligibility:
         subject = limited.take(self.jobs.column(queue.PROFILE))
         eligible = self._eligible = np.zeros(len(cluster.queue.records), np.bool_)
         eligible[self.jobs.rows[~subject]] = True
-        pruner = Pruner(
-            self.jobs.subset(subject.nonzero()[0]), Headroom(), Misfits(cluster.queue.footprints)
-        )
+        pruner = Pruner([self.jobs.where(subject)], Headroom(), Misfits(cluster.queue.footprints))
         only_jobs = all(cap.metric == JOB for each in profiles for cap in each.limits.idle)
         feasible: set[tuple[int, int]] = set()
         for record in pruner:
@@ -100,7 +123,8 @@ class Eligibility:
                 eligible[record.row] = True
                 for cap in record.context.profile.limits.idle:
                     self._idle[cap.meter][cap.metric] += amounts[cap.metric]
-        self.jobs = self.jobs.subset(eligible.take(self.jobs.rows).nonzero()[0])
+        self.jobs = self.jobs.where(eligible.take(self.jobs.rows))
+        self.unordered = self.unordered.where(eligible.take(self.unordered.rows))
 
     def refusal(self, record: JobRecord) -> Refusal | None:
         """Why a ready job is not among `jobs`."""

@@ -51,7 +51,7 @@ class Overtaking:
         started: dict[JobRecord, None],
         reserved: Collection[JobRecord],
     ) -> None:
-        """The last two are the cycle's own, and grow as it goes."""
+        """`eligible` is in the queue's order. The last two are the cycle's own, and grow."""
         self._cluster, self._rules, self._eligible = cluster, rules, eligible
         self._started, self._reserved = started, reserved
         self._arrived_by = cluster.now - cluster.policy.overtake_time
@@ -65,8 +65,7 @@ class Overtaking:
 
     @cached_property
     def _seniors(self) -> Jobs:
-        jobs = self._eligible
-        return jobs.subset((jobs.column(queue.ARRIVED) <= self._arrived_by).nonzero()[0])
+        return self._eligible.where(self._eligible.column(queue.ARRIVED) <= self._arrived_by)
 
     def objection(self, record: JobRecord) -> Objection | None:
         if not (record.context.profile.limits.active or record.job.quotas) or not self._seniors:
@@ -161,22 +160,13 @@ class Overtaking:
                 needs = self._draws.get(tally, np.zeros(len(jobs)))
                 under = needs.nonzero()[0]
             else:
-                profiles = self._profiles.get(tally[0], [])
+                profiles = self._cluster.intake.profiles.under.get(tally[0], [])
                 under = np.isin(jobs.column(queue.PROFILE), profiles, kind="table").nonzero()[0]
-            rows = jobs.rows.take(under)
-            under = under.take(np.lexsort((rows, jobs.subset(under).column(queue.ARRIVED))))
+            under = under.take(jobs.subset(under).column(queue.ARRIVED).argsort(kind="stable"))
             jobs = jobs.subset(under)
             needs = needs.take(under) if isinstance(tally, str) else self._amounts(jobs, tally[1])
             self._queues[tally] = jobs, needs
         return self._queues[tally]
-
-    @cached_property
-    def _profiles(self) -> dict[Meter, list[int]]:
-        under: dict[Meter, list[int]] = {}
-        for profile in self._cluster.intake.profiles.all:
-            for meter in profile.limits.meters:
-                under.setdefault(meter, []).append(profile.number)
-        return under
 
     @cached_property
     def _draws(self) -> dict[str, Floats]:

@@ -64,14 +64,17 @@ class Headroom:
 class Pruner:
     """Looks a little way ahead at a time, so that a refusal does not cost a pass over the queue."""
 
-    def __init__(self, jobs: Jobs, headroom: Headroom, misfits: Misfits) -> None:
-        self._jobs, self._next, self._headroom, self.misfits = jobs, 0, headroom, misfits
+    def __init__(self, parts: Iterable[Jobs], headroom: Headroom, misfits: Misfits) -> None:
+        """The parts follow each other. `keep` and the `drop`s may reach only the present one."""
+        self._parts = iter(parts)
+        self._jobs, self._next = next(self._parts), 0
+        self._headroom, self.misfits = headroom, misfits
         self._span, self._wasted = _AHEAD, 0
         self.widest = PLENTY
         """Jobs of more processors are dropped."""
 
     def __iter__(self) -> Iterator[JobRecord]:
-        while self._next < len(self._jobs.rows):
+        while self._next < len(self._jobs.rows) or self._next_part():
             jobs, (positions, end) = self._jobs, self._look_ahead()
             for position in positions:
                 self._next, record = position + 1, jobs.record(position)
@@ -82,6 +85,11 @@ class Pruner:
             else:
                 self._next = end
 
+    def _next_part(self) -> bool:
+        if jobs := next(self._parts, None):
+            self._jobs, self._next = jobs, 0
+        return bool(jobs)
+
     def _look_ahead(self) -> tuple[Iterable[int], int]:
         """The positions of the next few jobs that are left, and where to go on after them."""
         first = self._next
@@ -89,9 +97,9 @@ class Pruner:
         if end <= _AHEAD:
             return range(first, end), end
         ahead = self._jobs.between(first, end)
-        left = (ahead.procs <= self.widest).nonzero()[0]
-        if self.misfits:
-            left = left.compress(self.misfits.allows(ahead.subset(left)))
+        left = self.misfits.allows(ahead).nonzero()[0] if self.misfits else np.arange(end - first)
+        if self.widest < PLENTY:
+            left = left.compress(ahead.subset(left).procs <= self.widest)
         if self._headroom:
             left = left.compress(self._headroom.allows(ahead.subset(left)))
         if len(left) > _AHEAD:
@@ -108,7 +116,7 @@ class Pruner:
         rest = self._jobs.between(self._next, len(self._jobs.rows))
         if not len(rest.rows):
             return 0
-        self._jobs, self._next = rest.subset(test(rest).nonzero()[0]), 0
+        self._jobs, self._next = rest.where(test(rest)), 0
         return len(rest.rows) - len(self._jobs.rows)
 
     def over_limit(self, record: JobRecord, metric: int, room: float) -> None:

@@ -151,7 +151,8 @@ def clear_preempted(cluster: Cluster, record: JobRecord) -> None:
 def _follow(cluster: Cluster, record: JobRecord, run: Run, job: Job) -> bool:
     """Correct the accounting of a known run. Return whether it moved."""
     before, old = run.stored, record.reported
-    moved = bool(job.placement) and set(job.placement) != set(before.placement)
+    moved = job.placement not in ((), before.placement)
+    moved = moved and set(job.placement) != set(before.placement)
     # An earlier start than ours is the manager's clock; a later one is a real delay.
     late = before.start + _CLOCK_SLACK < job.start_time <= cluster.now
     late = late and job.start_time != before.job.start_time

@@ -1,11 +1,11 @@
 """Moves a job that has been placed to nodes under fewer switches, where such nodes have room."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+from msgspec.structs import replace
 
 from wikibridge.scheduler.arrays import Mask
 from wikibridge.scheduler.placement.stranding import Scarce, stranded_by

@@ -1,10 +1,11 @@
 """Finds nodes for a job at a given time."""
 
 from collections.abc import Callable, Container, Hashable, Iterator
-from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from wikibridge.model import Layout, Request
 from wikibridge.scheduler.arrays import FOREVER, PLENTY, Ints, Mask
@@ -30,10 +31,11 @@ from wikibridge.scheduler.state.usage import Cap
 T = TypeVar("T")
 _CACHED_CELLS = 4_000_000
 _LOOK_AHEAD = 8
+_FEW_NODES = 100
+"""NumPy goes through so many about as quickly as through one."""
 
 
-@dataclass(slots=True)
-class Attempt:
+class Attempt(Struct, gc=False):
     """One try at placing a job, and what a failure showed."""
 
     record: JobRecord
@@ -328,55 +330,81 @@ class Placer:
         return jobs.astype(np.int64), procs.astype(np.int64)
 
     def _shares(self, attempt: Attempt, need: Need, zone: Zone) -> dict[int, int] | None:
-        request, record, ranker = need.request, attempt.record, self.ranker(zone)
+        record, ranker = attempt.record, self.ranker(zone)
         reorders = ranker.goes_beyond_affinity(need)
-        ranks = reorders or bool(record.context.access.grants)
-        # Within a cycle nodes only fill up, so those found full need no second look.
-        key = attempt.obstacles and (attempt.obstacles, need.match, need.demand, zone)
-        nodes = self._shortlists.get(key)
-        if nodes is None:
-            nodes = self._not_full(need, zone) if key else self.candidates(need, zone)
-        elif need.plain and not (ranks or self._plugins.distributions):
-            head = nodes[: request.tasks + _LOOK_AHEAD]
-            spaces = self.room(attempt, need, head).tolist()
-            shares = fill(dict(zip(head.tolist(), spaces, strict=True)), request.tasks)
-            if shares and not ranker.exposes(need, shares):
-                if not spaces[0]:
-                    self._shortlists[key] = nodes[next(i for i, s in enumerate(spaces) if s) :]
-                return shares
-        room = self.room(attempt, need, nodes)
-        roomy = room.nonzero()[0]
-        nodes, room = nodes.take(roomy), room.take(roomy)
-        if key:
-            self._shortlists[key] = nodes
-        total = int(np.add.reduce(room))
-        attempt.most_tasks = max(attempt.most_tasks, total)
-        if total < request.tasks:
-            return None
-        if attempt.start == FOREVER or (len(nodes) == 1 and not self._plugins.choose_nodes):
-            return self._distribute(attempt, need, nodes, room)
-        if attempt.sparing is None and not reorders and self._fills_in_turn(need):
+        in_turn = attempt.sparing is None and attempt.start < FOREVER and not reorders
+        if in_turn and self._fills_in_turn(need):
             # Stranding only sends some nodes to the back, and mostly the job does not get to them.
-            offer = ranker.by_affinity(record, attempt.start, (nodes, room))
-            shares = self._distribute(attempt, need, *offer)
+            shares = self._in_turn(attempt, need, zone)
             if not (shares and ranker.exposes(need, shares)):
                 return shares
-        elif not ranker.exposes(need, nodes[-1:]):
-            return self._take_best(attempt, need, (nodes, room), ranker if ranks else None)
-        for part in ranker.harmless(record, need, attempt.start, attempt.level, (nodes, room)):
-            if shares := self._take_best(attempt, need, part, ranker if ranks else None):
+        if not (offer := self._offer(attempt, need, zone, by_affinity=False)):
+            return None
+        if attempt.start == FOREVER or (len(offer[0]) == 1 and not self._plugins.choose_nodes):
+            return self._distribute(attempt, need, *offer)
+        ranks = ranker if reorders or record.context.access.grants else None
+        if not ranker.exposes(need, offer[0][-1:]):
+            return self._take_best(attempt, need, offer, ranks)
+        for part in ranker.harmless(record, need, attempt.start, attempt.level, offer):
+            if shares := self._take_best(attempt, need, part, ranks):
                 return shares
-        return self._take_best(attempt, need, (nodes, room), ranker)
+        return self._take_best(attempt, need, offer, ranker)
 
     def _fills_in_turn(self, need: Need) -> bool:
         """Whether it takes the first nodes that have room, whatever the later ones have."""
         return (need.plain and not self._plugins.distributions) or _takes_equal_shares(need.request)
 
-    def _not_full(self, need: Need, zone: Zone) -> Ints:
-        if (nodes := self._shortlists.get(key := (need.match, need.families, zone))) is None:
+    def _in_turn(self, attempt: Attempt, need: Need, zone: Zone) -> dict[int, int] | None:
+        key = (attempt.obstacles, need.match, need.demand, zone, True)
+        nodes, enough = self._shortlists.get(key), need.request.nodes or need.request.tasks
+        if nodes is not None and len(nodes) > enough + _FEW_NODES:
+            head = nodes[: enough + _LOOK_AHEAD]
+            room = self.room(attempt, need, head)
+            if len(roomy := room.nonzero()[0]):
+                self._shortlists[key] = nodes[roomy.item(0) :]
+                if shares := self._distribute(attempt, need, head.take(roomy), room.take(roomy)):
+                    return shares
+        offer = self._offer(attempt, need, zone, by_affinity=True)
+        return self._distribute(attempt, need, *offer) if offer else None
+
+    def _offer(self, attempt: Attempt, need: Need, zone: Zone, by_affinity: bool) -> Offer | None:
+        """The candidates that have room, if that is enough in all."""
+        # Within a cycle nodes only fill up, so those found full need no second look.
+        key = attempt.obstacles and (attempt.obstacles, need.match, need.demand, zone, by_affinity)
+        if not key:
             nodes = self.candidates(need, zone)
-            nodes = self._shortlists[key] = nodes.compress(self.planner.free[PROCS].take(nodes) > 0)
-        return nodes
+        elif (known := self._shortlists.get(key)) is None:
+            nodes = self._not_full(attempt, need, zone, by_affinity)
+        else:
+            nodes = known
+        room = self.room(attempt, need, nodes)
+        if len(roomy := room.nonzero()[0]) < len(nodes):
+            nodes, room = nodes.take(roomy), room.take(roomy)
+        if key:
+            self._shortlists[key] = nodes
+        elif by_affinity and attempt.record.context.access.grants:
+            order = self.ranker(zone).by_affinity(attempt.record, attempt.start, nodes)
+            nodes, room = nodes.take(order), room.take(order)
+        # Each of the nodes holds a task at least.
+        tasks = need.request.tasks
+        total = tasks if len(nodes) >= tasks else sum(room.tolist())
+        attempt.most_tasks = max(attempt.most_tasks, total)
+        return (nodes, room) if total >= tasks else None
+
+    def _not_full(self, attempt: Attempt, need: Need, zone: Zone, by_affinity: bool) -> Ints:
+        """The candidates that had a processor free when the cycle first looked."""
+        key: Hashable = (need.match, need.families, zone)
+        if (nodes := self._shortlists.get(key)) is None:
+            nodes = self.candidates(need, zone)
+            if len(nodes) > _FEW_NODES:
+                nodes = nodes.compress(self.planner.free[PROCS].take(nodes) > 0)
+            self._shortlists[key] = nodes
+        if not (by_affinity and attempt.record.context.access.grants):
+            return nodes
+        if (drawn := self._shortlists.get(key := (attempt.obstacles, key))) is None:
+            order = self.ranker(zone).by_affinity(attempt.record, attempt.start, nodes)
+            drawn = self._shortlists[key] = nodes.take(order)
+        return drawn
 
     def _take_best(
         self, attempt: Attempt, need: Need, offer: Offer, ranker: Ranker | None

@@ -45,14 +45,10 @@ class Ranker:
             return True
         return self._plugins.choose_nodes or self._built_in_matters()
 
-    def by_affinity(self, record: JobRecord, start: int, offer: Offer) -> Offer:
-        """The nodes to which reservations draw the job first, and otherwise in the same order."""
-        (nodes, room), access = offer, record.context.access
-        if not access.grants:
-            return offer
-        affinity = self._affinity(access, start, start + record.wclimit)
-        order = (-affinity.take(nodes)).argsort(kind="stable")
-        return nodes.take(order), room.take(order)
+    def by_affinity(self, record: JobRecord, start: int, nodes: Ints) -> Ints:
+        """The order that puts first the nodes to which reservations draw the job."""
+        affinity = self._affinity(record.context.access, start, start + record.wclimit)
+        return (-affinity.take(nodes)).argsort(kind="stable")
 
     def exposes(self, need: Need, nodes: Iterable[int]) -> bool:
         """Whether the request might strand something on any of the nodes.
@@ -137,7 +133,8 @@ class Ranker:
             keep(score_nodes(built_in, offer()))
         for scorer in plugins.node_scores:
             keep(plugins.rank_nodes(scorer, offer()))
-        nodes, room = self.by_affinity(record, start, (nodes, room))
+        if access.grants:
+            keep(self.by_affinity(record, start, nodes))
         for chooser in plugins.node_sets:
             if len(nodes):
                 keep(plugins.choose_node_set(chooser, offer()))

@@ -3,10 +3,10 @@
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Sequence
 from copy import copy
-from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from msgspec import Struct
 
 from wikibridge.model import Counts
 from wikibridge.scheduler.arrays import FOREVER, Ints, Mask, grown, row_views
@@ -26,8 +26,7 @@ Pieces: TypeAlias = dict[int, dict[int, int]]
 _MOST_LEVELS = 8
 
 
-@dataclass(slots=True, eq=False)
-class Booking:
+class Booking(Struct, eq=False, gc=False):
     label: str
     start: int
     end: int
@@ -35,7 +34,7 @@ class Booking:
     access: Access
     user: int = 0
     quotas: Counts = ()
-    slots: list[int] = field(default_factory=list)
+    slots: list[int] = []
 
 
 class Vacancy(NamedTuple):
@@ -82,7 +81,7 @@ class Planner:
         self._reservation_starts: list[int] = []
         self._reserved_on: dict[int, list[int]] = {}
         self._first_piece: dict[Booking, int] = {}
-        self._levels: dict[tuple[int, int], Ints] = {}
+        self._levels: dict[tuple[int, int], tuple[Ints, list[memoryview]]] = {}
         """What is free from now, past so many reservations and beside what some windows keep."""
         self._private_bookings = 0
         """How many, running or reserved, share their nodes with no other user."""
@@ -113,6 +112,8 @@ class Planner:
         self._capacity_cells = row_views(self.capacity)
         self._outside_cells = row_views(self.outside)
         self.occupants += [{} for _ in range(columns)]
+        self._vacated: tuple[object, Ints] = None, self.free
+        self._soonest: tuple[object, int, Ints] = None, 0, self._running
         self._none_reserved: Ints = np.zeros((AMOUNTS + resources, 0), np.int64)
         self.drop_job_reservations()
         if rows:
@@ -155,6 +156,11 @@ class Planner:
     def stamp(self) -> tuple[int, int, int]:
         """While this stays the same, so does every answer about a time after now."""
         return self.version, self._booked, self.now if self.outside_count else 0
+
+    @property
+    def first_reservation(self) -> int:
+        """When the earliest job reservation begins; 0 if there is none."""
+        return self._reservation_starts[0] if self._reservation_starts else 0
 
     def fits(self, pieces: Pieces) -> bool:
         """Whether all of these amounts are free now."""
@@ -222,9 +228,9 @@ class Planner:
                     for resource, amount in amounts.items():
                         self._slack[resource, piece] -= sign * amount
         else:
-            for level in self._levels.values():
+            for _, cells in self._levels.values():
                 for resource, amount in amounts.items():
-                    level[resource, node] -= sign * amount
+                    cells[resource][node] -= sign * amount
         if self.windows.all:
             self.windows.count_use(
                 self._window_use, node, amounts, booking.end, booking.access, sign
@@ -319,10 +325,10 @@ class Planner:
             if len(self._levels) >= _MOST_LEVELS:
                 self._levels.clear()
             level = self._least(self.free.copy(), start, end)
-            known = self._levels[key] = (
-                np.subtract(level, kept.amounts, out=level) if kept else level
-            )
-        return known
+            if kept:
+                level -= kept.amounts
+            known = self._levels[key] = level, row_views(level)
+        return known[0]
 
     def _least(self, level: Ints, start: int, end: int, vacancy: Vacancy | None = None) -> Ints:
         """Lower `level`, in place, to what the reservations that begin in the span leave."""
@@ -351,18 +357,30 @@ class Planner:
             slack += freed.take(columns, axis=1) * (begins == begin)
 
     def _free_at(self, time: int) -> Ints:
-        level = self.free.copy()
-        if time > self.now:
-            apply_to(level, self.ended_by(time), np.add)
-            if self.outside_count and time >= self.now + self.outside_lasts:
-                level += self.outside
+        level = (self._vacated_by(time) if time > self.now else self.free).copy()
         if self.job_reservations:
             active = (self.reserved[START] <= time) & (self.reserved[END] > time)
             apply_to(level, self.reserved.compress(active, axis=1), np.subtract)
         return level
 
+    def _vacated_by(self, time: int) -> Ints:
+        """What is free then, but for reservations. Placing a job and reserving it both ask."""
+        if self._vacated[0] != (asked := (self.stamp, time)):
+            level = self.free.copy()
+            apply_to(level, self.ended_by(time), np.add)
+            if self.outside_count and time >= self.now + self.outside_lasts:
+                level += self.outside
+            self._vacated = asked, level
+        return self._vacated[1]
+
     def ended_by(self, time: int) -> Ints:
-        return self._running.compress(self._running[END, : self.slots_used] <= time, axis=1)
+        """The running pieces that end by then. Do not write to the result."""
+        state, horizon, pieces = self._soonest
+        if state != (self.version, self._booked) or time > horizon:
+            pieces = self._running.compress(self._running[END, : self.slots_used] <= time, axis=1)
+            self._soonest = (self.version, self._booked), time, pieces
+            return pieces
+        return pieces.compress(pieces[END] <= time, axis=1)
 
     def running_on(self, nodes: Mask) -> Ints:
         return self._running.compress(nodes.take(self._running[NODE, : self.slots_used]), axis=1)

@@ -10,6 +10,7 @@ from wikibridge.scheduler.policy.limits import Throttle
 from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state.credentials import Profile
 from wikibridge.scheduler.state.stored import Overrides
+from wikibridge.scheduler.state.usage import Meter
 
 DEFAULT_QOS = "DEFAULT"
 _OWN_FLAGS = frozenset({"PREEMPTEE", "RESTARTABLE", "DEDICATED", "ADVRES", "NOBF", "NORESERVATION"})
@@ -41,6 +42,8 @@ class Profiles:
         user_number: Callable[[str], int],
     ) -> None:
         self.all: list[Profile] = []
+        self.under: dict[Meter, list[int]] = {}
+        """The numbers of those that count on each meter."""
         self.has_limits = self.has_soft = self.has_idle = False
         """Whether any of them has a limit, a soft one, and one on idle jobs."""
         self._manager, self._credentials, self._throttle = manager, settings.credentials, throttle
@@ -56,6 +59,8 @@ class Profiles:
         if (profile := self._known.get(key)) is None:
             profile = self._known[key] = self._build(job, granted_qos, moved_to)
             self.all.append(profile)
+            for meter in profile.limits.meters:
+                self.under.setdefault(meter, []).append(profile.number)
             self.has_limits |= bool(profile.limits.meters)
             self.has_soft |= any(cap.soft < cap.hard for cap in profile.limits.active)
             self.has_idle |= bool(profile.limits.idle)

@@ -31,7 +31,6 @@ class Fairshare:
         """The decayed sum of all windows but the current one."""
         self._counted_from = self._accrued_at = self._saved_at = now
         self._window_start = 0
-        self._members: dict[tuple[tuple[str, str], ...], list[int]] = {}
         self._roll(now)
 
     @property
@@ -73,25 +72,28 @@ class Fairshare:
         def compact(figures: Floats) -> Floats:
             return np.pad(figures.take(list(kept.values())), (0, 64))
 
-        self.keys, self._members = {key: index for index, key in enumerate(kept)}, {}
+        self.keys = {key: index for index, key in enumerate(kept)}
         self._rate, self._past = compact(self._rate), compact(self._past)
         self.windows = {start: compact(usage) for start, usage in self.windows.items()}
 
-    def _indices(self, profile: Profile) -> list[int]:
-        if (indices := self._members.get(members := tuple(profile.members))) is None:
-            own = [self.index(f"{kind}:{name}") for kind, name in members]
-            indices = self._members[members] = [0, *own]
-        return indices
+    def _indices(self, profile: Profile) -> tuple[int, ...]:
+        if profile.fs_indices[0] is not self.keys:
+            own = [self.index(f"{kind}:{name}") for kind, name in profile.members]
+            profile.fs_indices = self.keys, (0, *own)
+        return profile.fs_indices[1]
 
     def change(self, profile: Profile, rate: float, since: int, amount: float = 0.0) -> None:
         """Add `rate` (negative to stop) as from `since`, and a lump `amount`."""
         amount += rate * (self._accrued_at - min(max(since, self._counted_from), self._accrued_at))
         indices = self._indices(profile)
         # For so few cells this is much quicker than NumPy's indexing.
-        rates, usage = self._rate.data, self.windows[self._window_start].data
+        rates = self._rate.data
         for index in indices:
             rates[index] += rate  # type: ignore[call-overload]
-            usage[index] += amount  # type: ignore[call-overload]
+        if amount:
+            usage = self.windows[self._window_start].data
+            for index in indices:
+                usage[index] += amount  # type: ignore[call-overload]
 
     def advance(self, now: int) -> None:
         if now <= self._accrued_at:

@@ -1,7 +1,8 @@
 """Works out what each job is entitled to and needs. Alike jobs share the answer."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -47,6 +48,7 @@ class Intake:
         self.profiles = Profiles(manager, settings, policy.throttle, class_limits, user_number)
         self.contexts: dict[tuple[Profile, str, bool, frozenset[str]], JobContext] = {}
         self.queue_classes: dict[QueueClass, int] = {}
+        self._shared: dict[Hashable, Any] = {}
         self.has_privileged = False
         """Whether any job may preempt, or reserve out of turn."""
         self._shapes = Shapes(settings, table)
@@ -98,6 +100,9 @@ class Intake:
         grants = self._calendar.grants(profile, asked_for)
         queue_class = self._queue_class(profile, any(grant.owns for grant in grants), too_large)
         access = Access(grants, user if self._by_user or user in self.private_users else 0, private)
+        # A cycle looks these up for each job, which is quickest if equal ones are identical.
+        access = self._shared.setdefault(access, access)
+        queue_class = self._shared.setdefault(queue_class, queue_class)
         confined_to = asked_for if asked_for or flags & {"USERESERVED", "ADVRES"} else None
         self.has_privileged |= queue_class.preempts or queue_class.always_reserves
         number = self.queue_classes.setdefault(queue_class, len(self.queue_classes))

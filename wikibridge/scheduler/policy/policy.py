@@ -71,6 +71,8 @@ class Policy:
         every = [self._usual, *self.partitions.values()]
         self.backfills = any(each.backfills for each in every)
         self.backfill_depth = queue.backfill_depth
+        self.backfills_each_alone = queue.backfill != "GREEDY" and len(self.plugins.backfills) == 1
+        """Backfill tries every job, and the order of any two does not depend on a third."""
         self.reservation_depths = [bucket.depth for bucket in queue.buckets]
         self.depth_by_nodes = queue.policy == "RECOMMENDED"
         """Only jobs that compete for the same nodes count against each other's depth."""

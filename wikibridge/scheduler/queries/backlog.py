@@ -29,10 +29,9 @@ class Backlog:
     """Of the jobs in `ordered` that nothing bars, each taken to run to its limit."""
 
     def __init__(self, cluster: Cluster, ordered: Sequence[JobRecord]) -> None:
-        live = cluster.queue
         rows = np.fromiter(map(attrgetter("row"), ordered), np.int64, len(ordered))
         places = (rows >= 0).nonzero()[0]
-        jobs = queue.Jobs(live.table, live.records, rows.take(places), cluster.now, cluster.table)
+        jobs = cluster.jobs_in(rows.take(places))
         fits = jobs.procs <= jobs.cluster_size["procs"]
         kept = (fits & (jobs.column(queue.READY_AT) < FOREVER)).nonzero()[0]
         self._places, jobs = places.take(kept), jobs.subset(kept)

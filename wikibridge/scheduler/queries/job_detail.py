@@ -18,7 +18,7 @@ def job_detail(explainer: Explainer, record: JobRecord, verbose: bool) -> JobDet
     cluster, job = explainer.snapshot, record.job
     overrides = cluster.overrides_of(record)
     eligibility, waits = explainer.dry_run.eligibility, not record.run
-    eligible = waits and bool((eligibility.jobs.rows == record.row).any())
+    eligible = waits and bool((eligibility.unordered.rows == record.row).any())
     priority = eligibility.priority(record) if waits else None
     row = job_row(cluster, explainer, record, priority if eligible else None)
     row.priority = priority

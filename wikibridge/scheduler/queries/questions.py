@@ -216,5 +216,5 @@ class Questions:
 def _eligible(cluster: Cluster, now: int) -> int:
     """How many jobs no hold, date or limit bars."""
     cluster = catch_up(cluster, now)
-    jobs = Eligibility(cluster, cluster.policy, cluster.ready_jobs()).jobs
+    jobs = Eligibility(cluster, cluster.policy, cluster.ready_jobs()).unordered
     return int(within_limits(cluster, jobs, hard=True).sum())

@@ -1,7 +1,7 @@
 """A job's credentials, and what they entitle it to."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec import Struct
 
@@ -33,7 +33,9 @@ class Profile:
     fs_scaling: float = 1.0
     """The product of its class's and its QOS's FSSCALINGFACTOR."""
     size_bounds: tuple[tuple[str, str, int, str], ...] | None = None
-    """Filled in on first use."""
+    """Filled in on first use, as is the next."""
+    fs_indices: tuple[object, tuple[int, ...]] = field(default=(None, ()), repr=False)
+    """Fairshare's keys, and the places of this profile's credentials among them."""
 
     @property
     def account(self) -> str:

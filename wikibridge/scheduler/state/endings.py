@@ -4,6 +4,8 @@ from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from wikibridge.model import Dependency, JobState
 from wikibridge.model.jobs import REQUEUED
 from wikibridge.scheduler.state.stored import FinishedJob, Journal, StoredEnding, StoredRun
@@ -12,8 +14,7 @@ REMEMBERED_JOBS = 20_000
 _STORE_WITHIN, _MOST_NEWS = 60, REMEMBERED_JOBS // 4
 
 
-@dataclass(slots=True)
-class Ending:
+class Ending(Struct, gc=False):
     succeeded: bool | None
     """None if nothing tells."""
     queue_time: int

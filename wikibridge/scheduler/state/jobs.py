@@ -1,8 +1,9 @@
 """A job, with all that the scheduler has worked out or done about it."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
+
+from msgspec import Struct
 
 from wikibridge.model import Job
 from wikibridge.scheduler.planner.planner import Booking, Pieces
@@ -37,8 +38,7 @@ class RunState(StrEnum):
     ENDED = "ended"
 
 
-@dataclass(slots=True)
-class Stop:
+class Stop(Struct, gc=False):
     """A request that a job give up its nodes, which no report has shown carried out yet."""
 
     action: StopAction
@@ -46,8 +46,7 @@ class Stop:
     delivered: bool = False
 
 
-@dataclass(slots=True, eq=False)
-class Run:
+class Run(Struct, eq=False, gc=False):
     """One start of a job, from the decision until it ends or proves not to have happened."""
 
     stored: StoredRun
@@ -71,8 +70,7 @@ class Run:
     """Its fairshare usage each second."""
 
 
-@dataclass(slots=True, eq=False)
-class JobRecord:
+class JobRecord(Struct, eq=False, gc=False):
     reported: Job
     job: Job
     """As admission plugins left it."""

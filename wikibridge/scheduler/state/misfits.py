@@ -20,6 +20,7 @@ class Misfits:
         self._from: Ints | None = None
         """A row of durations and one of limits."""
         self._cells: list[memoryview] = []
+        self._by_duration = False
 
     def __bool__(self) -> bool:
         return self._from is not None
@@ -44,6 +45,7 @@ class Misfits:
         durations, wclimits = self._from
         like = like.compress((durations.take(like) >= duration) & (wclimits.take(like) >= wclimit))
         durations[like], wclimits[like] = duration, wclimit
+        self._by_duration |= duration > 0
         return len(like)
 
     def has(self, record: JobRecord) -> bool:
@@ -55,6 +57,8 @@ class Misfits:
 
     def allows(self, jobs: Jobs) -> Mask:
         assert self._from is not None
-        durations, wclimits = self._from.take(jobs.column(queue.FOOTPRINT), axis=1, mode="clip")
-        allowed: Mask = (jobs.duration < durations) | (jobs.wclimit < wclimits)
+        footprints = jobs.column(queue.FOOTPRINT)
+        allowed: Mask = jobs.wclimit < self._from[1].take(footprints, mode="clip")
+        if self._by_duration:
+            allowed |= jobs.duration < self._from[0].take(footprints, mode="clip")
         return allowed

@@ -87,6 +87,7 @@ class NodeTable:
         self.present: Mask = np.zeros(0, np.bool_)
         """False at an index whose node has gone, until a new node takes it."""
         self.usable: Mask = np.zeros(0, np.bool_)
+        self._up: Ints = np.zeros(0, np.int64)
         self.has_gres = False
         """Whether any node has ever had a generic resource."""
         self.version = 0
@@ -211,6 +212,7 @@ class NodeTable:
 
     def _count_usable(self) -> None:
         self.usable = np.array([node.state.usable for node in self.nodes], np.bool_)
+        self._up = self.usable.astype(np.int64)
         self.version += 1
         self.planner.version += 1
 
@@ -390,9 +392,12 @@ class NodeTable:
 
     def free_procs(self) -> int:
         if self._free_procs[0] != (stamp := self.planner.stamp):
-            free = np.maximum(self.planner.free[PROCS], 0).compress(self.usable)
-            self._free_procs = stamp, int(np.add.reduce(free))
+            self._free_procs = stamp, self.procs_in(self.planner.free)
         return self._free_procs[1]
+
+    def procs_in(self, level: Ints) -> int:
+        """The processors that a level of the planner has on the nodes that are up."""
+        return int(np.maximum(level[PROCS], 0).dot(self._up))
 
 
 def _gres_rates(table: NodeTable) -> dict[str, float]:

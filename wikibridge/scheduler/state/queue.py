@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from wikibridge.scheduler.arrays import FOREVER, Floats, Ints, grown, least, row_views
+from wikibridge.scheduler.arrays import FOREVER, Floats, Ints, Mask, grown, least, row_views
 from wikibridge.scheduler.state.footprints import Footprints
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.nodes import NodeTable
@@ -66,6 +66,8 @@ class Queue:
         self.footprints = Footprints()
         """Renumbering replaces it."""
         self._cells = row_views(self.table)
+        self._all_ready_by = 0
+        """No job has ever been put in to wait for a later time."""
 
     def put(
         self, record: JobRecord, overrides: Overrides | None, ready_at: int, since: int
@@ -81,6 +83,8 @@ class Queue:
             bypass = self._cells[BYPASS][record.row]
         record.footprint = self.footprints.number(record)
         self.table[:, record.row] = row_of(record, overrides, ready_at, since, bypass)
+        if self._all_ready_by < ready_at < FOREVER:
+            self._all_ready_by = ready_at
         by_hand = overrides and (
             overrides.system_priority is not None or overrides.relative_priority
         )
@@ -123,6 +127,8 @@ class Queue:
         return (self.table[READY_AT, : len(self.records)] <= now).nonzero()[0]
 
     def next_ready(self, now: int) -> int:
+        if now >= self._all_ready_by:
+            return FOREVER
         times = self.table[READY_AT, : len(self.records)]
         return least(times.compress(times > now))
 
@@ -150,6 +156,14 @@ class Jobs:
 
     def subset(self, positions: Ints) -> "Jobs":
         return Jobs(self._table, self._records, self.rows.take(positions), self.now, self._nodes)
+
+    def where(self, wanted: Mask) -> "Jobs":
+        return Jobs(self._table, self._records, self.rows.compress(wanted), self.now, self._nodes)
+
+    def among(self, others: "Jobs") -> "Jobs":
+        wanted = np.zeros(len(self._records), np.bool_)
+        wanted[others.rows] = True
+        return self.where(wanted.take(self.rows))
 
     def between(self, first: int, end: int) -> "Jobs":
         return Jobs(self._table, self._records, self.rows[first:end], self.now, self._nodes)

@@ -17,7 +17,7 @@ BankEntry = tuple[str, str, str, float]
 """Manager, job, account and amount."""
 
 
-class Overrides(Struct, frozen=True, tag="Marks", omit_defaults=True):
+class Overrides(Struct, frozen=True, tag="Marks", omit_defaults=True, gc=False):
     """What commands and refusals have set on a job."""
 
     manager: str
@@ -50,7 +50,7 @@ class Overrides(Struct, frozen=True, tag="Marks", omit_defaults=True):
     """It was cancelled, so until then a report that it waits is taken to be stale."""
 
 
-class StoredRun(Struct, frozen=True, tag="Run", omit_defaults=True):
+class StoredRun(Struct, frozen=True, tag="Run", omit_defaults=True, gc=False):
     """A job that has been started, or may have been, and is not yet charged."""
 
     manager: str

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, field
 from operator import add, sub
-from typing import NamedTuple, get_args
+from typing import get_args
+
+from msgspec import Struct
 
 from wikibridge.config.parameters.credentials import Metric
 from wikibridge.scheduler.results import Refusal
@@ -18,7 +20,7 @@ JOB, PROC, NODE, PS, PE, WC, MEM = range(len(METRICS))
 _UNITS = ("job", "processor", "node", "processor-second", "processor-equivalent", "", "MB")
 
 
-class Use(NamedTuple):
+class Use(Struct, frozen=True, gc=False):
     """What one started job adds to its meters."""
 
     sums: tuple[float, ...]

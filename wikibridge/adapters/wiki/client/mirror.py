@@ -123,7 +123,7 @@ class Mirror(ABC, Generic[T]):
             fresh.append(record)
             if not len(fresh) % _RECORDS_PER_TURN:
                 await trio.lowlevel.cancel_shielded_checkpoint()
-            if not all(map(record.__contains__, self.whole)):
+            if -1 in map(record.find, self.whole):
                 record, complete = self._complete(record)
                 if not complete and not pushed:
                     understood = False

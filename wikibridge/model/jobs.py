@@ -20,7 +20,10 @@ class JobState(StrEnum):
 
     @property
     def finished(self) -> bool:
-        return self is JobState.COMPLETED or self is JobState.REMOVED
+        return self in _FINISHED
+
+
+_FINISHED = frozenset((JobState.COMPLETED, JobState.REMOVED))
 
 
 COMPARISONS = {

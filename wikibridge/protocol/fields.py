@@ -58,8 +58,7 @@ class Table:
 
     def find(self, name: str, numbering: Numbering = "maui") -> Field | None:
         """Look up a name, an alias or `A<n>`, in any letter case."""
-        name = name.strip().upper()
-        field = self._by_name.get(name)
+        field = self._by_name.get(name) or self._by_name.get(name := name.strip().upper())
         if field is None and re.fullmatch(r"A[1-9][0-9]?", name):
             number = int(name[1:])
             return next((one for one in self if getattr(one, numbering) == number), None)

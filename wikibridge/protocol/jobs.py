@@ -1,6 +1,5 @@
 """Job records, to and from the model."""
 
-from functools import lru_cache
 from itertools import starmap
 from typing import Any
 
@@ -28,8 +27,7 @@ def _read_item(item: str) -> records.Item:
     return records.read_item(item, JOB_FIELDS)
 
 
-# Most items recur from job to job, so jobs also come to share their strings and numbers.
-_read_cached_item = lru_cache(maxsize=16384)(_read_item)
+_read_cached_item = records.ItemCache(JOB_FIELDS, 16384).__getitem__
 
 
 def parse_job(record: bytes, numbering: Numbering = "maui") -> Job:

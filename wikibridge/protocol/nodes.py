@@ -1,7 +1,6 @@
 """Node records, to and from the model."""
 
 import re
-from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -25,7 +24,7 @@ def _read_item(item: str) -> records.Item:
     return records.read_item(item, NODE_FIELDS)
 
 
-_read_cached_item = lru_cache(maxsize=4096)(_read_item)
+_read_cached_item = records.ItemCache(NODE_FIELDS, 4096).__getitem__
 
 
 def parse_node(record: bytes, numbering: Numbering = "maui") -> Node:

@@ -169,6 +169,22 @@ def read_item(item: str, table: Table) -> Item:
     return field.place, field.name, (request, value) if field.place is Place.REQUEST else value
 
 
+class ItemCache(dict[str, Item]):
+    """Most items recur, so records also come to share their strings and numbers.
+
+    It is emptied when full: to keep the order of use, as `lru_cache` does, costs more.
+    """
+
+    def __init__(self, table: Table, most: int) -> None:
+        self._table, self._most = table, most
+
+    def __missing__(self, item: str) -> Item:
+        if len(self) >= self._most:
+            self.clear()
+        known = self[item] = read_item(item, self._table)
+        return known
+
+
 def _find_in_later_request(name: str, table: Table) -> tuple[Field | None, int]:
     found = _LATER_REQUEST.fullmatch(name.strip())
     field = table.find(found[2]) if found else None

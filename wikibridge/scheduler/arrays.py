@@ -13,6 +13,8 @@ FOREVER = 1 << 38
 """Later than any real time, yet small enough to share an integer with a node's index."""
 PLENTY = 1 << 40
 """More than any node has of anything."""
+ZERO: Ints = np.array(0)
+"""NumPy takes longer to convert a plain number than to go through a short array."""
 _LONG = 2000
 
 
@@ -35,9 +37,16 @@ def highest_first(values: Floats) -> Ints:
     """The order of the values, with ties as they stand."""
     if len(values) < _LONG:
         return (-values).argsort(kind="stable")
-    # NumPy's other sort is several times quicker, even if the ties must then be put right.
-    order = (-values).argsort()
+    # To sort integers is several times quicker, so each value's last bits give way to its place.
+    places = (1 << len(values).bit_length()) - 1
+    order: Ints = (0.0 - values).view(np.int64)
+    order ^= (order >> 63) & ~(-1 << 63)
+    order &= ~places
+    order |= np.arange(len(values))
+    order.sort()
+    order &= places
     ranked = values.take(order)
-    ranks = np.concatenate(((0,), ranked[1:] != ranked[:-1])).cumsum()
-    settled: Ints = np.sort(ranks << 32 | order) & 0xFFFF_FFFF
-    return settled
+    if (ranked[1:] > ranked[:-1]).any():
+        # Some differed only in those bits. What is nearly in order is quickly sorted.
+        return order.take((-ranked).argsort(kind="stable"))
+    return order

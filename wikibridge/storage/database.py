@@ -71,6 +71,10 @@ def open_database(path: Path, schema: Schema) -> sqlite3.Connection:
         with contextlib.suppress(sqlite3.OperationalError):
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         database.execute("PRAGMA synchronous = NORMAL")
+        # In KiB. The records of a large cluster's running jobs are changed in no order.
+        database.execute("PRAGMA cache_size = -10000")
+        # Or a savepoint copies each page that is changed to a temporary file.
+        database.execute("PRAGMA temp_store = MEMORY")
         on_failure.pop_all()
     return database
 

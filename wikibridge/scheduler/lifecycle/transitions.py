@@ -28,6 +28,8 @@ class Event(StrEnum):
 
 
 S, E = RunState, Event
+_WAITING, _ENDED = S.WAITING, S.ENDED
+"""To look up a member of an enum is slow."""
 _SEEN = {E.SEEN_RUNNING: S.RUNNING, E.SEEN_SUSPENDED: S.SUSPENDED}
 _OUT = _SEEN | {E.OMITTED: S.MISSING, E.END: S.ENDED}
 """What can happen to any run whose start may have reached the manager."""
@@ -56,11 +58,11 @@ def move(cluster: Cluster, record: JobRecord, event: Event) -> None:
         raise AssertionError(f"job {job} is {run.state}, and the event is {event}")
     if state is run.state:
         return
-    if run.state is S.WAITING:
+    if run.state is _WAITING:
         cluster.started[job] = record
     else:
         del cluster.in_state[run.state][job]
-    if state is S.WAITING or state is S.ENDED:
+    if state is _WAITING or state is _ENDED:
         del cluster.started[job]
         record.run = None
     else:

@@ -1,13 +1,13 @@
 """Finds nodes for a job at a given time."""
 
 from collections.abc import Callable, Container, Hashable, Iterator
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from wikibridge.model import Layout, Request
+from wikibridge.model import Layout
 from wikibridge.scheduler.arrays import FOREVER, PLENTY, Ints, Mask
 from wikibridge.scheduler.interfaces import Running
 from wikibridge.scheduler.placement.compaction import compacted
@@ -29,8 +29,8 @@ from wikibridge.scheduler.state.requests import Allocation, Match, Need, Shape
 from wikibridge.scheduler.state.usage import Cap
 
 T = TypeVar("T")
+A = TypeVarTuple("A")
 _CACHED_CELLS = 4_000_000
-_LOOK_AHEAD = 8
 _FEW_NODES = 100
 """NumPy goes through so many about as quickly as through one."""
 
@@ -62,11 +62,6 @@ class Attempt(Struct, gc=False):
     """Nodes were found, but this MAXNODE or MAXGRES forbids that many more."""
     late: int = 0
     """It must end in time even if it starts this much later."""
-
-
-def _takes_equal_shares(request: Request) -> bool:
-    each = request.tasks_per_node
-    return bool(each) and not (request.hosts or request.tasks % each)
 
 
 class Placer:
@@ -104,18 +99,18 @@ class Placer:
             table = self.table
             self._usable = table.present if self._all_up else table.usable
 
-    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+    def cached(self, key: Hashable, make: Callable[[*A], T], *arguments: *A) -> T:
         if (value := self._cache.get(key)) is None:
             if len(self._cache) * (len(self.table.nodes) + 100) > _CACHED_CELLS:
                 self._cache.clear()
-            value = self._cache[key] = make()
+            value = self._cache[key] = make(*arguments)
         return value  # type: ignore[return-value]
 
     def zones(self, record: JobRecord) -> list[Zone]:
         context = record.context
         confinement = None if context.confined_to is None else context.kind
         key = (context.queue_class, confinement, record.shape.node_set)
-        return self.cached(key, lambda: zones_of(record, self.table))
+        return self.cached(key, zones_of, record, self.table)
 
     def suited(self, match: Match) -> Mask:
         """The nodes that meet every condition, up or not."""
@@ -352,44 +347,56 @@ class Placer:
 
     def _fills_in_turn(self, need: Need) -> bool:
         """Whether it takes the first nodes that have room, whatever the later ones have."""
-        return (need.plain and not self._plugins.distributions) or _takes_equal_shares(need.request)
+        return (need.plain and not self._plugins.distributions) or need.equal_shares
 
     def _in_turn(self, attempt: Attempt, need: Need, zone: Zone) -> dict[int, int] | None:
-        key = (attempt.obstacles, need.match, need.demand, zone, True)
-        nodes, enough = self._shortlists.get(key), need.request.nodes or need.request.tasks
-        if nodes is not None and len(nodes) > enough + _FEW_NODES:
-            head = nodes[: enough + _LOOK_AHEAD]
-            room = self.room(attempt, need, head)
-            if len(roomy := room.nonzero()[0]):
-                self._shortlists[key] = nodes[roomy.item(0) :]
-                if shares := self._distribute(attempt, need, head.take(roomy), room.take(roomy)):
-                    return shares
+        """Mostly the first few nodes will do, and often the very first that has room."""
+        tasks, (key, nodes) = need.request.tasks, self._shortlist(attempt, need, zone, True)
+        head = nodes[: (need.request.nodes or tasks) + _FEW_NODES]
+        room = self.room(attempt, need, head)
+        if len(roomy := room.nonzero()[0]):
+            if (first := roomy.item(0)) and key:
+                self._shortlists[key] = nodes[first:]
+            if need.plain and room.item(first) >= tasks:
+                return {head.item(first): tasks}
+            if shares := self._distribute(attempt, need, head.take(roomy), room.take(roomy)):
+                return shares
+        if len(head) == len(nodes):
+            attempt.most_tasks = max(attempt.most_tasks, sum(room.tolist()))
+            return None
         offer = self._offer(attempt, need, zone, by_affinity=True)
         return self._distribute(attempt, need, *offer) if offer else None
 
     def _offer(self, attempt: Attempt, need: Need, zone: Zone, by_affinity: bool) -> Offer | None:
         """The candidates that have room, if that is enough in all."""
-        # Within a cycle nodes only fill up, so those found full need no second look.
-        key = attempt.obstacles and (attempt.obstacles, need.match, need.demand, zone, by_affinity)
-        if not key:
-            nodes = self.candidates(need, zone)
-        elif (known := self._shortlists.get(key)) is None:
-            nodes = self._not_full(attempt, need, zone, by_affinity)
-        else:
-            nodes = known
+        tasks, (key, nodes) = need.request.tasks, self._shortlist(attempt, need, zone, by_affinity)
         room = self.room(attempt, need, nodes)
         if len(roomy := room.nonzero()[0]) < len(nodes):
             nodes, room = nodes.take(roomy), room.take(roomy)
         if key:
             self._shortlists[key] = nodes
-        elif by_affinity and attempt.record.context.access.grants:
-            order = self.ranker(zone).by_affinity(attempt.record, attempt.start, nodes)
-            nodes, room = nodes.take(order), room.take(order)
         # Each of the nodes holds a task at least.
-        tasks = need.request.tasks
         total = tasks if len(nodes) >= tasks else sum(room.tolist())
         attempt.most_tasks = max(attempt.most_tasks, total)
         return (nodes, room) if total >= tasks else None
+
+    def _shortlist(
+        self, attempt: Attempt, need: Need, zone: Zone, by_affinity: bool
+    ) -> tuple[Hashable, Ints]:
+        """The candidates that may have room, and the key to keep fewer under, if there is one.
+
+        Within a cycle nodes only fill up, so those found full need no second look.
+        """
+        by_affinity = by_affinity and bool(attempt.record.context.access.grants)
+        if not attempt.obstacles:
+            nodes = self.candidates(need, zone)
+            return None, self._by_affinity(attempt, zone, nodes) if by_affinity else nodes
+        key = (attempt.obstacles, need.match, need.demand, zone, by_affinity)
+        known = self._shortlists.get(key)
+        return key, self._not_full(attempt, need, zone, by_affinity) if known is None else known
+
+    def _by_affinity(self, attempt: Attempt, zone: Zone, nodes: Ints) -> Ints:
+        return nodes.take(self.ranker(zone).by_affinity(attempt.record, attempt.start, nodes))
 
     def _not_full(self, attempt: Attempt, need: Need, zone: Zone, by_affinity: bool) -> Ints:
         """The candidates that had a processor free when the cycle first looked."""
@@ -399,11 +406,10 @@ class Placer:
             if len(nodes) > _FEW_NODES:
                 nodes = nodes.compress(self.planner.free[PROCS].take(nodes) > 0)
             self._shortlists[key] = nodes
-        if not (by_affinity and attempt.record.context.access.grants):
+        if not by_affinity:
             return nodes
         if (drawn := self._shortlists.get(key := (attempt.obstacles, key))) is None:
-            order = self.ranker(zone).by_affinity(attempt.record, attempt.start, nodes)
-            drawn = self._shortlists[key] = nodes.take(order)
+            drawn = self._shortlists[key] = self._by_affinity(attempt, zone, nodes)
         return drawn
 
     def _take_best(
@@ -425,7 +431,7 @@ class Placer:
         request = need.request
         if need.plain:
             nodes, room = nodes[: request.tasks], room[: request.tasks]
-        elif _takes_equal_shares(request):
+        elif need.equal_shares:
             enough = (room >= request.tasks_per_node).nonzero()[0][: request.nodes]
             nodes, room = nodes.take(enough), room.take(enough)
         spaces = dict(zip(nodes.tolist(), room.tolist(), strict=True))

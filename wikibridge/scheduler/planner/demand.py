@@ -1,15 +1,17 @@
 """What a task takes from a node, and so how many tasks a node has room for."""
 
+from functools import cached_property
+
 import numpy as np
 from msgspec import Struct
 
-from wikibridge.scheduler.arrays import PLENTY, Ints
+from wikibridge.scheduler.arrays import PLENTY, ZERO, Ints
 
 PROCS = 0
 """Processors are the first row of every matrix of resources."""
 
 
-class Demand(Struct, frozen=True, cache_hash=True):
+class Demand(Struct, frozen=True, cache_hash=True, dict=True):
     """Resources are row numbers. The first of `per_task` is processors."""
 
     per_task: tuple[tuple[int, int], ...]
@@ -21,17 +23,23 @@ class Demand(Struct, frozen=True, cache_hash=True):
 
     def room(self, level: Ints, nodes: Ints, capacity: Ints) -> Ints:
         """Count the tasks that fit on each of `nodes`; `level` has a column for each of them."""
-        amount = self.per_task[0][1]
-        room: Ints = level[PROCS] // amount if amount > 1 else level[PROCS]
-        for resource, amount in self.per_task[1:]:
-            room = np.minimum(room, level[resource] // amount)
+        procs, others = self._divisors
+        room: Ints = level[PROCS] if procs is None else level[PROCS] // procs
+        for resource, divisor in others:
+            room = np.minimum(room, level[resource] // divisor)
         for resource, amount in self.per_node:
             left = level[resource] - amount
             room = np.minimum(room, left // each) if (each := self._each(resource)) else room
             room = room * (left >= 0)
         for resource in self.whole:
             room = room * (level[resource] >= capacity[resource].take(nodes))
-        return room.clip(0, self.most) if self.most else np.maximum(room, 0)
+        return room.clip(0, self.most) if self.most else np.maximum(room, ZERO)
+
+    @cached_property
+    def _divisors(self) -> tuple[Ints | None, list[tuple[int, Ints]]]:
+        """`per_task` as arrays, like `ZERO`. None stands for one processor."""
+        (_, procs), *others = [(resource, np.array(n)) for resource, n in self.per_task]
+        return procs if procs > 1 else None, others
 
     def amounts(self, tasks: int, node: int, capacity: Ints) -> dict[int, int]:
         """What that many tasks take from the node."""

@@ -85,10 +85,13 @@ class Search(NamedTuple):
         parts = [Steps(running[NODE], np.maximum(running[END], now + 1), running[AMOUNTS:])]
 
         def span(node: Ints, start: Ints, end: Ints, amount: Ints) -> None:
-            parts.extend((Steps(node, start, -amount), Steps(node, end, amount)))
+            if len(here := usable.take(node).nonzero()[0]):
+                node, amount = node.take(here), amount.take(here, axis=1)
+                parts.append(Steps(node, start.take(here), -amount))
+                parts.append(Steps(node, end.take(here), amount))
 
         if planner.outside_count:
-            nodes = planner.outside.max(axis=0).nonzero()[0]
+            nodes = (planner.outside.max(axis=0) * usable).nonzero()[0]
             ends = np.full(len(nodes), now + planner.outside_lasts)
             parts.append(Steps(nodes, ends, planner.outside.take(nodes, axis=1)))
         if planner.job_reservations:
@@ -103,5 +106,6 @@ class Search(NamedTuple):
             span(node, start, end, closed)
         joined = (np.concatenate(column, axis=-1) for column in zip(*parts, strict=True))
         node, time, amount = parts[0] if len(parts) == 1 else joined
-        wanted = (usable.take(node) & (time < FOREVER)).nonzero()[0]
+        if len(wanted := (time < FOREVER).nonzero()[0]) == len(time):
+            return Steps(node, time, amount)
         return Steps(node.take(wanted), time.take(wanted), amount.take(wanted, axis=1))

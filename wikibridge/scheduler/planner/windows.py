@@ -1,7 +1,7 @@
 """Reservation windows: nodes set aside for a time, and who may use them."""
 
-from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from itertools import count
 from typing import NamedTuple, TypeAlias
@@ -14,6 +14,7 @@ from wikibridge.scheduler.arrays import FOREVER, PLENTY, Ints, Mask
 from wikibridge.scheduler.planner.demand import PROCS
 
 Obstacles: TypeAlias = frozenset[frozenset[int]]
+Spans: TypeAlias = tuple[Ints, Ints, Ints, Ints]
 
 _NO_OBSTACLES: Obstacles = frozenset([frozenset()])
 _START, _END, _WINDOW = range(3)
@@ -139,6 +140,7 @@ class ReservationWindows:
                     self._partial.setdefault(node, []).append((piece, window))
         periods.sort()
         self.starts = [period[0] for period in periods]
+        self._ends = sorted(period[_END] for period in periods)
         self._periods: Ints = np.array(periods, np.int64).reshape(-1, 4).T.copy()
         self._by_access: dict[Access, tuple[Ints, Ints]] = {}
         self._kept: dict[tuple[int, int, Access, int], Kept | None] = {}
@@ -146,6 +148,8 @@ class ReservationWindows:
         self._numbers = count(1)
         self._affinities: dict[tuple[int, int, Access, int], Ints] = {}
         self._obstacles: dict[tuple[int, int, Access], Obstacles] = {}
+        self._closed: dict[Hashable, Spans] = {}
+        self._closed_cells = 0
 
     def _terms(self, access: Access) -> tuple[Ints, Ints]:
         """For each window: how long the job may be inside a period, and its affinity."""
@@ -275,17 +279,32 @@ class ReservationWindows:
 
     def closed_spans(
         self, now: int, duration: int, access: Access, after: int, until: int
-    ) -> tuple[Ints, Ints, Ints, Ints]:
+    ) -> Spans:
         """The node, start, end and amounts of each span in which such a job cannot be there.
 
-        Of recurring windows it has only the periods between `after` and `until`.
+        Of recurring windows it has only the periods between `after` and `until`. Do not write to
+        the result.
         """
+        always = frozenset.intersection(*self.obstacles(now, duration, access))
+        periods = bisect_right(self._ends, after), bisect_left(self.starts, until)
+        key = duration, access.anonymous, always, periods
+        if (spans := self._closed.get(key)) is None:
+            spans = self._closed_spans(duration, access, always, after, until)
+            self._closed_cells += spans[3].size + 100
+            if self._closed_cells > _MOST_CACHED_CELLS:
+                self._closed, self._closed_cells = {}, 0
+            else:
+                self._closed[key] = spans
+        return spans
+
+    def _closed_spans(
+        self, duration: int, access: Access, always: frozenset[int], after: int, until: int
+    ) -> Spans:
         allowed = self._terms(access)[0]
         begins, ends, window, _ = self._periods
         barred = np.minimum(ends - begins, duration) > allowed.take(window)
         once = np.zeros(0, np.int64)
         if self.recur:
-            always = frozenset.intersection(*self.obstacles(now, duration, access))
             once = np.array([number for number in always if self._recurs[number]], np.int64)
             wanted = (ends > after) & (begins < until) & ~np.isin(window, once)
             barred &= wanted | ~self._recurs.take(window)

@@ -3,6 +3,7 @@
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterator, Mapping, MutableMapping
 from copy import copy
+from operator import itemgetter
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from wikibridge.scheduler.state.nodes import NodeTable
 from wikibridge.scheduler.state.usage import Cap, Meter, Use
 
 _KEPT_WHILE_SUSPENDED = ("memory", "disk", "swap", "gres:")
+_procs = itemgetter(PROCS)
 
 
 class Accounting:
@@ -74,7 +76,7 @@ class Accounting:
         if self._table.settings.nodes.scales_limits and pieces:
             record = self._scale_limit(record if live else copy(record), run, pieces)
         end = record.end_of(stored)
-        procs = run.procs = sum([each[PROCS] for each in pieces.values()]) or record.shape.procs
+        procs = run.procs = sum(map(_procs, pieces.values())) or record.shape.procs
         until = end - record.wclimit + record.duration
         # A job that has outlived its planned duration is planned to its limit.
         until = until if until > planner.now else end
@@ -88,14 +90,15 @@ class Accounting:
         self.procs += procs
         gres = self.gres_of(record, pieces)
         least = 0 if pieces else stored.equivalents
-        if profile.limits.meters:
+        if (limits := profile.limits).meters:
             asked = record.shape.totals
             # As in Maui, whole nodes count against MAXPROC once the job is seen to hold them.
             held = max(procs, asked.procs) if stored.confirmed else asked.procs
-            equivalents = max(self.equivalents(record, gres), least)
-            sums = (1, held, asked.nodes, held * end, equivalents, end, asked.memory)
-            limited = [gres.get(name, 0) for name in profile.limits.gres]
-            run.counted = Use((*sums, *limited), self._manager, tuple(pieces))
+            worth = max(self.equivalents(record, gres), least) if limits.by_equivalents else 0
+            sums: tuple[float, ...] = (1, held, asked.nodes, held * end, worth, end, asked.memory)
+            if limits.gres:
+                sums += tuple([gres.get(name, 0) for name in limits.gres])
+            run.counted = Use(sums, self._manager, tuple(pieces))
         policy = self._fairshare.settings.policy
         if policy.startswith("DEDICATED") and live and not stored.suspended_since:
             by_procs = policy == "DEDICATEDPS"
@@ -170,7 +173,8 @@ class Accounting:
         return max(room, 0) if cap.gres else room
 
     def used(self, cap: Cap) -> float:
-        return self.meter(cap).used(cap.metric, self._table.planner.now)
+        meter = self.meter(cap) if self._own_meters else cap.meter
+        return meter.used(cap.metric, self._table.planner.now)
 
     def usage_factor(self, record: JobRecord) -> float:
         """What a started job's fairshare usage is multiplied by."""
@@ -242,17 +246,10 @@ class Accounting:
 
     def amounts(self, record: JobRecord) -> tuple[float, ...]:
         """What starting a job would add to each metric of a limit."""
-        asked, wclimit, equivalents = record.shape.totals, record.wclimit, self.equivalents(record)
-        sums = (
-            1,
-            asked.procs,
-            asked.nodes,
-            asked.procs * wclimit,
-            equivalents,
-            wclimit,
-            asked.memory,
-        )
-        if not (limited := record.context.profile.limits.gres):
+        asked, wclimit, limits = record.shape.totals, record.wclimit, record.context.profile.limits
+        procs, worth = asked.procs, self.equivalents(record) if limits.by_equivalents else 0
+        sums = (1, procs, asked.nodes, procs * wclimit, worth, wclimit, asked.memory)
+        if not (limited := limits.gres):
             return sums
         gres = self.gres_of(record)
         return *sums, *[gres.get(name, 0) for name in limited]

@@ -12,7 +12,7 @@ from wikibridge.config.parameters.credentials import (
 )
 from wikibridge.model import ClassLimits, Counts
 from wikibridge.model.gres import common_name
-from wikibridge.scheduler.state.usage import METRICS, NODE, Cap, Limits, Meter
+from wikibridge.scheduler.state.usage import JOB, METRICS, NODE, PE, PROC, Cap, Limits, Meter
 
 FLOATING = "floating resource"
 
@@ -44,8 +44,10 @@ class Throttle:
         tables: list[Mapping[LimitKey, Limit]] = [self._shared]
         for each in (credentials.system, *credentials.named.values()):
             tables += each.limits, each.overrides, *each.member_limits.values()
-        limited = sorted({name for table in tables for _, name in table if name.startswith(GRES)})
+        named = {name for table in tables for _, name in table}
+        limited = sorted(name for name in named if name.startswith(GRES))
         self._metrics = [*METRICS, *limited]
+        self._summed = tuple({JOB, PROC, *map(self._metrics.index, named)})
         self.gres = tuple(name.removeprefix(GRES) for name in limited)
         """The generic resources that some limit names."""
         self.meters: WeakValueDictionary[str, Meter] = WeakValueDictionary()
@@ -64,8 +66,7 @@ class Throttle:
             if kind == "qos":
                 limits = {**limits, **overrides}
             if limits:
-                new = Meter(label, ("active", "NODE") in limits, [0] * len(self._metrics))
-                meters.append(self.meters.setdefault(label, new))
+                meters.append(self._meter(label, ("active", "NODE") in limits))
             for key, limit in limits.items():
                 scope, metric = key
                 overridden = key in overrides and kind not in ("queue", "system", "floating")
@@ -80,7 +81,12 @@ class Throttle:
         active = tuple(caps["active"])
         node_caps = tuple(cap for cap in active if cap.metric == NODE)
         gres_caps = tuple(cap for cap in active if cap.gres)
-        return Limits(tuple(meters), active, tuple(caps["idle"]), node_caps, self.gres, gres_caps)
+        idle, by_equivalents = tuple(caps["idle"]), PE in self._summed
+        return Limits(tuple(meters), active, idle, node_caps, self.gres, gres_caps, by_equivalents)
+
+    def _meter(self, label: str, counts_nodes: bool) -> Meter:
+        new = Meter(label, counts_nodes, self._summed, [0] * len(self._metrics))
+        return self.meters.setdefault(label, new)
 
     def _sources(
         self, names: Mapping[CredentialKind, str], manager: str, queue: ClassLimits | None

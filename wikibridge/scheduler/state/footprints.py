@@ -9,6 +9,7 @@ from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.requests import Sizes
 
 _MOST_CELLS = 10_000
+_MOST_KEPT, _LONGEST_KEPT = 4000, 250
 
 
 class _Columns:
@@ -46,6 +47,8 @@ class Footprints:
     def __init__(self) -> None:
         self._numbers: dict[tuple[int, Sizes], int] = {}
         self._by_kind = defaultdict[int, _Columns](_Columns)
+        self._no_smaller: dict[tuple[int, int], tuple[int, Ints]] = {}
+        """By footprint and tasks: how many of its kind there were, and the answer."""
         self._by_context = defaultdict[int, _Sizes](_Sizes)
 
     def __len__(self) -> int:
@@ -70,8 +73,15 @@ class Footprints:
         columns = self._by_kind[record.shape.kind ^ record.context.kind].filled
         if not columns.size:
             return np.zeros(0, np.int64)
+        count, key = columns.shape[1], (record.footprint, tasks)
+        if (known := self._no_smaller.get(key)) and known[0] == count:
+            return known[1]
         least = np.array((0, tasks, *record.shape.sizes[1:]))[:, None]
         numbers: Ints = columns[0].compress((columns >= least).all(axis=0))
+        if len(self._no_smaller) >= _MOST_KEPT:
+            self._no_smaller.clear()
+        if len(numbers) <= _LONGEST_KEPT:
+            self._no_smaller[key] = count, numbers
         return numbers
 
     def too_large(self, record: JobRecord, procs: Ints, memory: Ints) -> Ints:

@@ -42,10 +42,13 @@ class Misfits:
             if known is not None:
                 self._from[:, : known.shape[1]] = known
             self._cells = row_views(self._from)
-        durations, wclimits = self._from
-        like = like.compress((durations.take(like) >= duration) & (wclimits.take(like) >= wclimit))
+        durations, wclimits = self._from[0], self._from[1]
+        wider = wclimits.take(like) >= wclimit
+        if duration:
+            self._by_duration = True
+            wider &= durations.take(like) >= duration
+        like = like.compress(wider)
         durations[like], wclimits[like] = duration, wclimit
-        self._by_duration |= duration > 0
         return len(like)
 
     def has(self, record: JobRecord) -> bool:

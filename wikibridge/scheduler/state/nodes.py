@@ -15,7 +15,7 @@ from wikibridge.config.parameters.nodes import NodeConfig, match_hosts
 from wikibridge.model import GPU_NAMES, Counts, Node, NodeState, with_totals
 from wikibridge.model.gres import common_name, family_of, worth
 from wikibridge.model.nodes import SWITCH
-from wikibridge.scheduler.arrays import PLENTY, Floats, Ints, Mask
+from wikibridge.scheduler.arrays import PLENTY, ZERO, Floats, Ints, Mask
 from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.planner.planner import Planner
 
@@ -397,7 +397,7 @@ class NodeTable:
 
     def procs_in(self, level: Ints) -> int:
         """The processors that a level of the planner has on the nodes that are up."""
-        return int(np.maximum(level[PROCS], 0).dot(self._up))
+        return int(np.maximum(level[PROCS], ZERO).dot(self._up))
 
 
 def _gres_rates(table: NodeTable) -> dict[str, float]:

@@ -87,6 +87,8 @@ class Need:
     demand: Demand
     plain: bool
     """Its tasks may go anywhere that they fit, in any numbers."""
+    equal_shares: bool
+    """It takes the same number of tasks on each of its nodes, which may be any."""
     draws: tuple[tuple[int, int], ...] = ()
     """With a layout, the rows and amounts that a task may draw from several nodes of a host."""
     drawn: tuple[str, ...] = ()
@@ -197,6 +199,11 @@ def most_on_a_node(request: Request) -> int:
     return request.tasks_per_node or request.tasks - max(request.nodes - 1, 0)
 
 
+def _takes_equal_shares(request: Request) -> bool:
+    each = request.tasks_per_node
+    return bool(each) and not (request.hosts or request.tasks % each)
+
+
 def _sizes(request: Request) -> tuple[Sizes, Request]:
     """Split a request into the numbers by which it only gets harder to place, and the rest."""
     least = {"memory": 0, "disk": 0}
@@ -210,6 +217,7 @@ def _sizes(request: Request) -> tuple[Sizes, Request]:
     rest = replace(
         request,
         tasks=request.tasks if request.hosts else 0,
+        nodes=0 if _takes_equal_shares(request) else request.nodes,
         procs=0,
         memory=0,
         disk=0,
@@ -343,14 +351,17 @@ class Shapes:
                 several = tuple(asked)
         floating = _floating(job.requests, self._floating)
         gres = with_sole_types(Job("", requests=tuple(requests)).gres(), self._table) | floating
-        alike = (rest, several, job.job_class, job.class_slots, access, node_set, layout)
+        # Most classes have no bearing on where a job fits.
+        bears = self._table.vocabulary.classes or job_class.max_procs_per_node
+        in_class = (job.job_class, job.class_slots) if bears else None
+        alike = (rest, several, in_class, job_class.hosts, job_class.default_features)
         return Shape(
             needs=needs,
             node_set=None if any(request.hosts for request in requests) else node_set,
             private=access == "SINGLEUSER",
             totals=totals,
             procs=totals.procs,
-            kind=hash((*alike, job.switches, *floating.items())),
+            kind=hash((*alike, access, node_set, layout, job.switches, *floating.items())),
             sizes=sizes,
             layout=layout,
             gres=tuple((common_name(name), min(n, _LARGEST_TOTAL)) for name, n in gres.items()),
@@ -410,4 +421,6 @@ class Shapes:
         )
         plain = not (request.nodes or request.hosts or request.task_group)
         families = frozenset(family_of(name) for name, n in request.gres + request.node_gres if n)
-        return Need(index, request, match, demand, plain, families=families)
+        return Need(
+            index, request, match, demand, plain, _takes_equal_shares(request), families=families
+        )

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, field
-from operator import add, sub
 from typing import get_args
 
 from msgspec import Struct
@@ -39,6 +38,8 @@ class Meter:
 
     label: str
     counts_nodes: bool
+    metrics: tuple[int, ...]
+    """Those that are summed. The others stay at 0."""
     sums: list[float]
     nodes: Counter[tuple[str, int]] = field(default_factory=Counter)
     """The jobs on each node, by its manager and index."""
@@ -54,7 +55,7 @@ class Meter:
 
     def _totals(self) -> "Meter":
         nodes, asked_for = self.nodes.copy(), self._asked_for.copy()
-        return Meter(self.label, self.counts_nodes, self.sums, nodes, asked_for)
+        return Meter(self.label, self.counts_nodes, self.metrics, self.sums[:], nodes, asked_for)
 
     def clear(self) -> None:
         self.sums, self.nodes, self._asked_for = [0] * len(self.sums), Counter(), Counter()
@@ -72,7 +73,9 @@ class Meter:
         self._add(use, sign)
 
     def _add(self, use: Use, sign: int) -> None:
-        self.sums = list(map(add if sign > 0 else sub, self.sums, use.sums))
+        sums, amounts = self.sums, use.sums
+        for metric in self.metrics:
+            sums[metric] += sign * amounts[metric]
         if self.counts_nodes:
             for jobs in (self.nodes, self._asked_for) if use.sums[NODE] else (self.nodes,):
                 for node in use.nodes:
@@ -83,7 +86,7 @@ class Meter:
     def decline(self, metric: int, now: int) -> Iterator[tuple[int, float]]:
         """What is used now, and from each job's end on, if all run to their limits."""
         yield now, self.used(metric, now)
-        rest = self._totals() if metric == NODE else Meter(self.label, False, self.sums)
+        rest = self._totals() if metric == NODE else Meter("", False, self.metrics, self.sums[:])
         if self._by_end is None:
             self._by_end = sorted((use.sums[WC], key, use) for key, use in self._uses.items())
         for limit, _, use in self._by_end:
@@ -92,6 +95,8 @@ class Meter:
             yield end, rest.used(metric, end)
 
     def used(self, metric: int, now: int) -> float:
+        if metric <= PROC:
+            return self.sums[metric]
         if metric == PS:
             return max(0, self.sums[PS] - now * self.sums[PROC])
         if metric == WC:
@@ -141,3 +146,5 @@ class Limits:
     gres: tuple[str, ...] = ()
     """The generic resources that the site limits for anyone."""
     gres_caps: tuple[Cap, ...] = ()
+    by_equivalents: bool = False
+    """Whether the site limits processor-equivalents for anyone."""

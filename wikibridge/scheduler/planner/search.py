@@ -13,7 +13,8 @@ from wikibridge.scheduler.planner.sweep import Room, Steps, first_fit
 from wikibridge.scheduler.planner.windows import REPEATS_WITHIN, Access
 
 _LOOK_AHEAD = 2 * 86400
-_FIRST_ENDS = 256
+_FIRST_ENDS = 1024
+"""A sweep through fewer takes about as long."""
 
 
 class Search(NamedTuple):

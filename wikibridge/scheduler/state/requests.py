@@ -421,6 +421,5 @@ class Shapes:
         )
         plain = not (request.nodes or request.hosts or request.task_group)
         families = frozenset(family_of(name) for name, n in request.gres + request.node_gres if n)
-        return Need(
-            index, request, match, demand, plain, _takes_equal_shares(request), families=families
-        )
+        equal_shares = _takes_equal_shares(request)
+        return Need(index, request, match, demand, plain, equal_shares, families=families)

@@ -9,6 +9,7 @@ from wikibridge.adapters.base import ManagerError
 from wikibridge.net.link import Link
 
 _LOOK_AGAIN = 0.1
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _FEW_REPLIES = 0.001, 0.005, 8
 
 
 class _Batch:
@@ -17,6 +18,13 @@ class _Batch:
         self.on_reply = on_reply
         self.replies: list[bytes | None] = []
         self.over = trio.Event()
+        self.began = trio.current_time()
+
+    def time_to_spare(self) -> float:
+        """Half of what the remaining replies should take, at the pace of those that have come."""
+        if not self.replies or (left := self.size - len(self.replies)) <= _FEW_REPLIES:
+            return 0
+        return (trio.current_time() - self.began) / len(self.replies) * left / 2
 
 
 class Channel:
@@ -46,6 +54,7 @@ class Channel:
                         take = on_push if payload.startswith(b"CMD=") else self._take_reply
                         if (reading := take(payload)) is not None:
                             await self._read(reading)
+                    await self._let_replies_gather()
             except ManagerError as error:
                 self.close(str(error))
             finally:
@@ -66,9 +75,8 @@ class Channel:
         if not payloads:
             return []
         batch = _Batch(len(payloads), on_reply)
-        began = trio.current_time()
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._watch, batch, began, timeout)
+            nursery.start_soon(self._watch, batch, timeout)
             sent = await self._send(batch, payloads)
         if not sent:
             raise ManagerError(self.closed)
@@ -110,9 +118,9 @@ class Channel:
                         self.close(problem)
             return True
 
-    async def _watch(self, batch: _Batch, began: float, timeout: float) -> None:
+    async def _watch(self, batch: _Batch, timeout: float) -> None:
         while not batch.over.is_set():
-            deadline = max(began, self._last_reply) + timeout
+            deadline = max(batch.began, self._last_reply) + timeout
             if self._is_reading:
                 deadline = max(deadline, trio.current_time() + _LOOK_AGAIN)
             if trio.current_time() >= deadline:
@@ -120,6 +128,11 @@ class Channel:
                 return
             with trio.move_on_at(deadline):
                 await batch.over.wait()
+
+    async def _let_replies_gather(self) -> None:
+        """To be woken for a reply costs far more than to take it."""
+        if self._batches and (spare := self._batches[0].time_to_spare()) > _SHORTEST_PAUSE:
+            await self._read(trio.sleep(min(spare, _LONGEST_PAUSE)))
 
     async def _read(self, reading: Awaitable[None]) -> None:
         """A reply that has come may be waiting behind this, so no time is up meanwhile."""

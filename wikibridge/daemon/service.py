@@ -19,7 +19,7 @@ from wikibridge.control.messages import StandbyError, name_of
 from wikibridge.control.server import Call, Route
 from wikibridge.daemon.core import Core, direct_log
 from wikibridge.daemon.database import shared_database
-from wikibridge.daemon.handlers import Caller, Handler, route
+from wikibridge.daemon.handlers import Handler, route
 from wikibridge.daemon.health import DaemonHealth, Health
 from wikibridge.daemon.manager import ManagerLoop
 from wikibridge.daemon.one_host import ON_ONE_HOST, one_host_warnings
@@ -55,7 +55,7 @@ class Daemon:
         self.managers: dict[str, ManagerLoop] = {}
         self.plugins = plugins
         self._read_settings = read_settings
-        self._handlers = [Handler(Health, _answer_health), *handlers]
+        self._handlers = handlers
         self._services, self._standby_services = services, standby_services
         self._open_adapter = open_adapter
         self._listener = Listener.from_settings(core.settings)
@@ -285,6 +285,11 @@ class Daemon:
         self._routes.clear()
         for handler in (*added, *self._handlers):
             self._routes[name_of(handler.request)] = self._for_the_leader(route(self, handler))
+        # This does not look up who asks, so that a slow directory service fails no health check.
+        self._routes[name_of(Health)] = self._for_the_leader(Route(Health, self._answer_health))
+
+    async def _answer_health(self, _request: Health, _call: Call) -> DaemonHealth:
+        return self.health()
 
     def _for_the_leader(self, plain: Route[Any]) -> Route[Any]:
         """A standby tells only its health, and only its own host.
@@ -318,7 +323,3 @@ class Daemon:
             except StoreError as error:
                 structlog.get_logger().error("history not pruned", problem=str(error))
             await trio.sleep(PRUNE_INTERVAL)
-
-
-async def _answer_health(_request: Health, caller: Caller) -> DaemonHealth:
-    return caller.daemon.health()

@@ -8,9 +8,12 @@ import pytest
 from benchmarks.cliffs import CONFIGS, JOBS, NODES
 from benchmarks.mixed import Mixed
 from wikibridge.model import Report
-from wikibridge.scheduler.cycle import pruning
+from wikibridge.scheduler.cycle import eligibility, pruning
+from wikibridge.scheduler.cycle.cycle import Cycle
+from wikibridge.scheduler.cycle.overtaking import Overtaking
 from wikibridge.scheduler.cycle.pruning import Pruner
 from wikibridge.scheduler.cycle.reserving import Reserver
+from wikibridge.scheduler.placement import placer
 from wikibridge.scheduler.placement.placer import Placer
 from wikibridge.scheduler.planner import planner, search
 from wikibridge.scheduler.state.misfits import Misfits
@@ -54,6 +57,15 @@ def take_no_shortcuts(monkeypatch):
         attempt.obstacles = None
         return place(self, attempt, closed)
 
+    note_starts = Overtaking._note_starts
+
+    def forget_everything(self):
+        note_starts(self)
+        self._needs, self._leaders, self._declines, self._room = {}, {}, {}, {}
+
+    monkeypatch.setattr(Overtaking, "_note_starts", forget_everything)
+    monkeypatch.setattr(Cycle, "_hopeful", lambda self, jobs, misfits: jobs)
+    monkeypatch.setattr(eligibility, "_FRONT", 10**9)
     monkeypatch.setattr(Placer, "place", place_afresh)
     monkeypatch.setattr(Placer, "_fills_in_turn", lambda *_: False)
     monkeypatch.setattr(Misfits, "add", lambda *_: 0)
@@ -70,6 +82,8 @@ def test_shortcuts_change_no_decision(seed, monkeypatch):
     # So that a small cluster takes the shortcuts of a large one.
     monkeypatch.setattr(pruning, "_AHEAD", 3)
     monkeypatch.setattr(search, "_FIRST_ENDS", 2)
+    monkeypatch.setattr(eligibility, "_FRONT", 4)
+    monkeypatch.setattr(placer, "_FEW_NODES", 2)
     quick = Random(seed).decisions()
     take_no_shortcuts(monkeypatch)
     assert quick == Random(seed).decisions()

@@ -6,9 +6,11 @@ then. Once the limit lets it, the room is kept only if it fits or holds a job re
 that waits for its turn at the nodes holds nobody back. Limits here include the manager's quotas.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property, partial
-from itertools import chain, islice, takewhile
+from itertools import chain, islice
+from operator import neg
 from typing import NamedTuple
 
 import numpy as np
@@ -32,12 +34,45 @@ Tally = tuple[Meter, int] | str
 """What a limit counts: a metric of a meter, or a quota by its name."""
 
 
+def _source(tally: Tally) -> Meter | str:
+    return tally if isinstance(tally, str) else tally[0]
+
+
 class _Share(NamedTuple):
     """What a job needs of one limit."""
 
     amount: float
     limit: float
     name: str
+
+
+class _Decline:
+    """What is used of one limit from each time on. It is worked out only as far as is asked."""
+
+    def __init__(self, steps: Iterator[tuple[int, float]]) -> None:
+        self._steps, self._times, self._used = steps, list[int](), list[float]()
+        self.askers: list[JobRecord] = []
+        """The seniors whose room follows from it."""
+        self._extend()
+
+    def _extend(self) -> bool:
+        """Return whether there was more."""
+        known = len(self._times)
+        for time, used in islice(self._steps, known // 4 + 2):
+            self._times.append(time)
+            self._used.append(used)
+        return len(self._times) > known
+
+    def down_to(self, most: float) -> int:
+        """When no more than this is used, or else the last job has ended."""
+        while self._used[-1] > most and self._extend():
+            pass
+        return self._times[bisect_left(self._used, -most, hi=len(self._used) - 1, key=neg)]
+
+    def at(self, time: int) -> float:
+        while self._times[-1] <= time and self._extend():
+            pass
+        return self._used[bisect_right(self._times, time) - 1]
 
 
 class Overtaking:
@@ -59,6 +94,8 @@ class Overtaking:
         self._queues: dict[Tally, tuple[Jobs, Floats]] = {}
         self._as_of = 0
         self._leaders: dict[Tally, list[JobRecord]] = {}
+        self._needs: dict[JobRecord, dict[Tally, _Share]] = {}
+        self._declines: dict[Tally, _Decline] = {}
         self._room: dict[JobRecord, tuple[int, dict[Tally, float]]] = {}
         self._types: dict[tuple[int, int, int], dict[str, int]] = {}
         self._fits: dict[JobRecord, bool] = {}
@@ -89,9 +126,21 @@ class Overtaking:
         return None
 
     def _note_starts(self) -> None:
+        """Forget what the latest starts may have changed."""
+        touched = set[Meter | str]()
         for record in islice(reversed(self._started), len(self._started) - self._as_of):
             self._unstarted[record.row] = False
-        self._as_of, self._leaders, self._room, self._types = len(self._started), {}, {}, {}
+            touched.update(record.profile.limits.meters, (name for name, _ in record.job.quotas))
+            if record in self._needs:
+                self._leaders = {}
+        self._as_of, self._types = len(self._started), {}
+        policy = self._cluster.policy
+        if policy.teller.enabled or policy.plugins.rules:
+            # These may stop any senior, and a job may have moved to another account's limits.
+            self._needs, self._leaders, self._declines, self._room = {}, {}, {}, {}
+        for tally in [tally for tally in self._declines if _source(tally) in touched]:
+            for senior in self._declines.pop(tally).askers:
+                self._room.pop(senior, None)
 
     @cached_property
     def _unstarted(self) -> Mask:
@@ -125,11 +174,15 @@ class Overtaking:
                 shares[name] = _Share(amount, quota.size, quota.name)
         return {tally: share for tally, share in shares.items() if share.amount}
 
-    def _decline(self, tally: Tally) -> Iterator[tuple[int, float]]:
-        cluster = self._cluster
-        if isinstance(tally, str):
-            return cluster.planner.quotas.decline(tally, cluster.now)
-        return cluster.accounting.counted_on(tally[0]).decline(tally[1], cluster.now)
+    def _decline(self, tally: Tally) -> _Decline:
+        if tally not in self._declines:
+            cluster = self._cluster
+            if isinstance(tally, str):
+                steps = cluster.planner.quotas.decline(tally, cluster.now)
+            else:
+                steps = cluster.accounting.counted_on(tally[0]).decline(tally[1], cluster.now)
+            self._declines[tally] = _Decline(steps)
+        return self._declines[tally]
 
     def _amounts(self, jobs: Jobs, metric: int) -> Floats:
         """No more than `least_amounts`."""
@@ -190,7 +243,7 @@ class Overtaking:
                     break
                 first, left = left[:1], left[1:]
                 for senior in jobs.subset(first).records():
-                    if self._room_for(senior)[1]:
+                    if self._needs_of(senior):
                         leaders.append(senior)
                         left = left[needs.take(left) > needs[first[0]]]
                     else:
@@ -205,28 +258,24 @@ class Overtaking:
         same &= jobs.wclimit == record.wclimit
         return same
 
-    def _room_for(self, senior: JobRecord) -> tuple[int, dict[Tally, float]]:
-        """When its limits would let it start, and what it would leave of each.
-
-        There is nothing to leave if something else would stop it.
-        """
-        if senior not in self._room:
-            self._room[senior] = 0, {}
-            shares, start = self._shares(senior, {}), self._cluster.now
+    def _needs_of(self, senior: JobRecord) -> dict[Tally, _Share]:
+        """None at all if it could not start even with all of its limits to itself."""
+        if senior not in self._needs:
+            shares = self._shares(senior, {})
             could = self._cluster.placer.feasible(senior) and self._rules.allowed_somewhere(senior)
-            if not could or self._rules.beyond_limits(senior):
-                return self._room[senior]
-            for tally, share in shares.items():
-                most = share.limit - share.amount
-                times = (time for time, used in self._decline(tally) if used <= most)
-                if (time := next(times, None)) is None:
-                    return self._room[senior]
-                start = max(start, time)
-            spare = {}
-            for tally, share in shares.items():
-                *_, (_, used) = takewhile(lambda step: step[0] <= start, self._decline(tally))
-                spare[tally] = share.limit - share.amount - used
-            self._room[senior] = start, spare
+            could = could and all(share.amount <= share.limit for share in shares.values())
+            self._needs[senior] = shares if could and not self._rules.beyond_limits(senior) else {}
+        return self._needs[senior]
+
+    def _room_for(self, senior: JobRecord) -> tuple[int, dict[Tally, float]]:
+        """When its limits would let it start, and what it would leave of each."""
+        if senior not in self._room:
+            needs, start = self._needs_of(senior), self._cluster.now
+            for tally, share in needs.items():
+                (decline := self._decline(tally)).askers.append(senior)
+                start = max(start, decline.down_to(share.limit - share.amount))
+            left = {t: s.limit - s.amount - self._decline(t).at(start) for t, s in needs.items()}
+            self._room[senior] = start, left
         return self._room[senior]
 
     def _is_due(self, senior: JobRecord, start: int) -> bool:

@@ -57,13 +57,14 @@ def take_no_shortcuts(monkeypatch):
         attempt.obstacles = None
         return place(self, attempt, closed)
 
-    note_starts = Overtaking._note_starts
+    note_start = Overtaking.note_start
 
-    def forget_everything(self):
-        note_starts(self)
-        self._needs, self._leaders, self._declines, self._room = {}, {}, {}, {}
+    def forget_everything(self, record):
+        note_start(self, record)
+        self.forget()
 
-    monkeypatch.setattr(Overtaking, "_note_starts", forget_everything)
+    monkeypatch.setattr(Overtaking, "note_start", forget_everything)
+    monkeypatch.setattr(Overtaking, "_set_aside", lambda *_: None)
     monkeypatch.setattr(Cycle, "_hopeful", lambda self, jobs, misfits: jobs)
     monkeypatch.setattr(eligibility, "_FRONT", 10**9)
     monkeypatch.setattr(Placer, "place", place_afresh)

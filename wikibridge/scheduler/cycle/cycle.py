@@ -55,7 +55,7 @@ class Cycle:
         self.reserved = self._reserver.reserved
         self.preemptions = Preemptions(cluster, policy, self.rules, self._reserver)
         eligible = self.eligibility.unordered
-        self.overtaking = Overtaking(cluster, self.rules, eligible, self.started, self.reserved)
+        self.overtaking = Overtaking(cluster, self.rules, eligible, self.reserved)
         self.refused_after_move: dict[JobRecord, Refusal] = {}
         """Jobs that only their other account can pay for, and what stops them there."""
         self._free = self.free_before = cluster.table.free_procs()
@@ -87,6 +87,7 @@ class Cycle:
             self.decisions[:0] = self._effects.evict(self.preemptions.finish())
         self._promises.claims = claims
         self._effects.finish(self.eligibility)
+        self.overtaking.forget()
         # A later start may have changed the best place for an earlier reservation.
         self._reserver.save(reusable=not (self.started or self._any_suspended or claims))
         return self
@@ -145,7 +146,8 @@ class Cycle:
         return self.rules.objection(record, hard) or self.overtaking.objection(record)
 
     def _pruner(self, parts: Iterable[Jobs], headroom: Headroom) -> Pruner:
-        return Pruner(parts, headroom, Misfits(self.cluster.queue.footprints))
+        misfits = Misfits(self.cluster.queue.footprints)
+        return Pruner(parts, headroom, misfits, self.overtaking.aside)
 
     def _in_classes(self, jobs: Jobs, test: Callable[[QueueClass], bool]) -> Mask:
         queue_classes = np.array(
@@ -277,9 +279,9 @@ class Cycle:
         elif objection.metric is not None:
             promises.throttled = True
             pruner.over_limit(record, objection.metric, objection.room)
-        elif objection.covers:
+        elif objection.set_aside:
             promises.throttled = True
-            pruner.drop(objection.covers)
+            objection.set_aside()
         elif objection.by_quota:
             pruner.drop_same_quotas(record)
         elif objection.retry_at:
@@ -308,7 +310,7 @@ class Cycle:
         if not policy.backfills_each_alone:
             chosen = chosen.among(hopeful)
         before = len(self.started)
-        self._fill(Pruner([chosen], headroom, self._misfits), hard)
+        self._fill(Pruner([chosen], headroom, self._misfits, self.overtaking.aside), hard)
         if policy.weighs_bypass:
             rows = self.eligibility.jobs.rows
             overtakers = np.isin(rows, [record.row for record in list(self.started)[before:]])
@@ -469,6 +471,7 @@ class Cycle:
             Decision(self._effects.start(job, allocation, why == "backfill"), why)
         )
         self.started[record] = None
+        self.overtaking.note_start(record)
         self._free -= self.cluster.accounting.procs - booked
         self._undecided[record.row], self._narrowest = False, None
         return True, attempt

@@ -8,7 +8,7 @@ import numpy as np
 
 from wikibridge.scheduler.arrays import Floats, Ints, Mask, highest_first
 from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.cycle.pruning import Headroom, Pruner
+from wikibridge.scheduler.cycle.pruning import Headroom, Pruner, SetAside
 from wikibridge.scheduler.policy.policy import Policy
 from wikibridge.scheduler.policy.priority import with_adjustments
 from wikibridge.scheduler.results import Refusal
@@ -109,7 +109,8 @@ class Eligibility:
         subject = limited.take(self.jobs.column(queue.PROFILE))
         eligible = self._eligible = np.zeros(len(cluster.queue.records), np.bool_)
         eligible[self.jobs.rows[~subject]] = True
-        pruner = Pruner([self.jobs.where(subject)], Headroom(), Misfits(cluster.queue.footprints))
+        misfits = Misfits(cluster.queue.footprints)
+        pruner = Pruner([self.jobs.where(subject)], Headroom(), misfits, SetAside(0))
         only_jobs = all(cap.metric == JOB for each in profiles for cap in each.limits.idle)
         feasible: set[tuple[int, int]] = set()
         for record in pruner:

@@ -7,24 +7,25 @@ that waits for its turn at the nodes holds nobody back. Limits here include the 
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import chain, islice
 from operator import neg
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
-from wikibridge.scheduler.arrays import Floats, Ints, Mask
+from wikibridge.scheduler.arrays import FOREVER, Floats, Ints, Mask
 from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.cycle.pruning import amounts_of
+from wikibridge.scheduler.cycle.pruning import SetAside, amounts_of
 from wikibridge.scheduler.cycle.rules import Objection, Rules, least_amounts
 from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state import queue
 from wikibridge.scheduler.state.jobs import JobRecord
-from wikibridge.scheduler.state.queue import Jobs
+from wikibridge.scheduler.state.queue import ByProfile, Jobs
 from wikibridge.scheduler.state.requests import Allocation
-from wikibridge.scheduler.state.usage import NODE, Meter
+from wikibridge.scheduler.state.usage import NODE, PS, WC, Meter
 from wikibridge.text import format_duration
 
 _MOST_LOOKED_AT = 16
@@ -32,10 +33,6 @@ _MOST_LOOKED_AT = 16
 
 Tally = tuple[Meter, int] | str
 """What a limit counts: a metric of a meter, or a quota by its name."""
-
-
-def _source(tally: Tally) -> Meter | str:
-    return tally if isinstance(tally, str) else tally[0]
 
 
 class _Share(NamedTuple):
@@ -51,8 +48,6 @@ class _Decline:
 
     def __init__(self, steps: Iterator[tuple[int, float]]) -> None:
         self._steps, self._times, self._used = steps, list[int](), list[float]()
-        self.askers: list[JobRecord] = []
-        """The seniors whose room follows from it."""
         self._extend()
 
     def _extend(self) -> bool:
@@ -75,30 +70,33 @@ class _Decline:
         return self._used[bisect_right(self._times, time) - 1]
 
 
+class _Findings(Struct):
+    """What has been worked out about one meter or quota. A start under it may change that."""
+
+    declines: dict[Tally, _Decline] = {}
+    leaders: dict[Tally, list[JobRecord]] = {}
+    seniors: dict[JobRecord, int] = {}
+    """Those whose room follows from it, and by when a job must end to leave that as it is."""
+
+
 class Overtaking:
     """Good for one cycle. It works nothing out until a job comes near a limit."""
 
     def __init__(
-        self,
-        cluster: Cluster,
-        rules: Rules,
-        eligible: Jobs,
-        started: dict[JobRecord, None],
-        reserved: Collection[JobRecord],
+        self, cluster: Cluster, rules: Rules, eligible: Jobs, reserved: Collection[JobRecord]
     ) -> None:
-        """`eligible` is in the queue's order. The last two are the cycle's own, and grow."""
+        """`eligible` is in the queue's order. `reserved` is the cycle's own, and grows."""
         self._cluster, self._rules, self._eligible = cluster, rules, eligible
-        self._started, self._reserved = started, reserved
+        self._reserved, self._started = reserved, list[int]()
+        self.aside = SetAside(len(cluster.queue.records))
         self._arrived_by = cluster.now - cluster.policy.overtake_time
         self._largest: dict[int, float] = {}
         self._queues: dict[Tally, tuple[Jobs, Floats]] = {}
-        self._as_of = 0
-        self._leaders: dict[Tally, list[JobRecord]] = {}
-        self._needs: dict[JobRecord, dict[Tally, _Share]] = {}
-        self._declines: dict[Tally, _Decline] = {}
-        self._room: dict[JobRecord, tuple[int, dict[Tally, float]]] = {}
-        self._types: dict[tuple[int, int, int], dict[str, int]] = {}
         self._fits: dict[JobRecord, bool] = {}
+        self._types: dict[tuple[int, int, int], dict[str, int]] = {}
+        self._needs: dict[JobRecord, dict[Tally, _Share]] = {}
+        self._room: dict[JobRecord, tuple[int, dict[Tally, float]]] = {}
+        self._findings: dict[Meter | str, _Findings] = {}
 
     @cached_property
     def _seniors(self) -> Jobs:
@@ -112,8 +110,6 @@ class Overtaking:
         overrides = self._cluster.overrides.get(record.job.id)
         if overrides and overrides.system_priority is not None:
             return None
-        if self._as_of != len(self._started):
-            self._note_starts()
         for tally, share in self._shares(record, self._types_now(record)).items():
             holders = (each for each in self._reserved if each.arrived <= self._arrived_by)
             for senior in chain(self._leading(tally), holders):
@@ -125,27 +121,40 @@ class Overtaking:
                         return self._refuse(record, senior, tally, share)
         return None
 
-    def _note_starts(self) -> None:
-        """Forget what the latest starts may have changed."""
-        touched = set[Meter | str]()
-        for record in islice(reversed(self._started), len(self._started) - self._as_of):
-            self._unstarted[record.row] = False
-            touched.update(record.profile.limits.meters, (name for name, _ in record.job.quotas))
-            if record in self._needs:
-                self._leaders = {}
-        self._as_of, self._types = len(self._started), {}
-        policy = self._cluster.policy
-        if policy.teller.enabled or policy.plugins.rules:
-            # These may stop any senior, and a job may have moved to another account's limits.
-            self._needs, self._leaders, self._declines, self._room = {}, {}, {}, {}
-        for tally in [tally for tally in self._declines if _source(tally) in touched]:
-            for senior in self._declines.pop(tally).askers:
-                self._room.pop(senior, None)
+    def note_start(self, record: JobRecord) -> None:
+        """Forget what that may have changed."""
+        self._started.append(record.row)
+        if self._types:
+            self._types = {}
+        if not self._findings:
+            return None
+        # These may stop any senior, and the job may have moved to another account's limits.
+        if self._cluster.policy.teller.enabled or self._cluster.policy.plugins.rules:
+            return self.forget()
+        for source in (*record.profile.limits.meters, *dict(record.job.quotas)):
+            if found := self._findings.get(source):
+                self._revise(found, self._cluster.now + record.wclimit, record in self._needs)
+        return None
 
-    @cached_property
-    def _unstarted(self) -> Mask:
-        """By row of the queue."""
-        return np.ones(len(self._cluster.queue.records), np.bool_)
+    def _revise(self, found: _Findings, end: int, was_senior: bool) -> None:
+        if was_senior:
+            found.leaders.clear()
+        found.declines.clear()
+        # A job that ends before a senior can start changes nothing for it.
+        for senior in [each for each, start in found.seniors.items() if was_senior or end > start]:
+            del found.seniors[senior]
+            self._room.pop(senior, None)
+            self.aside.bring_back(senior)
+
+    def forget(self) -> None:
+        """All that follows from the jobs that run."""
+        for found in self._findings.values():
+            self._revise(found, FOREVER, was_senior=True)
+        self._needs = {}
+
+    def _about(self, tally: Tally) -> _Findings:
+        source = tally if isinstance(tally, str) else tally[0]
+        return self._findings.get(source) or self._findings.setdefault(source, _Findings())
 
     def _types_now(self, record: JobRecord) -> dict[str, int]:
         """What it would hold if it started now. A job that names no type still takes one."""
@@ -175,14 +184,14 @@ class Overtaking:
         return {tally: share for tally, share in shares.items() if share.amount}
 
     def _decline(self, tally: Tally) -> _Decline:
-        if tally not in self._declines:
+        if tally not in (declines := self._about(tally).declines):
             cluster = self._cluster
             if isinstance(tally, str):
                 steps = cluster.planner.quotas.decline(tally, cluster.now)
             else:
                 steps = cluster.accounting.counted_on(tally[0]).decline(tally[1], cluster.now)
-            self._declines[tally] = _Decline(steps)
-        return self._declines[tally]
+            declines[tally] = _Decline(steps)
+        return declines[tally]
 
     def _amounts(self, jobs: Jobs, metric: int) -> Floats:
         """No more than `least_amounts`."""
@@ -208,18 +217,24 @@ class Overtaking:
     def _queue(self, tally: Tally) -> tuple[Jobs, Floats]:
         """The seniors under a limit, the oldest first, and what each needs of it."""
         if tally not in self._queues:
-            jobs = self._seniors
             if isinstance(tally, str):
-                needs = self._draws.get(tally, np.zeros(len(jobs)))
-                under = needs.nonzero()[0]
+                needs = self._draws.get(tally, np.zeros(len(self._seniors)))
+                jobs, needs = self._seniors.where(needs > 0), needs.compress(needs > 0)
             else:
-                profiles = self._cluster.intake.profiles.under.get(tally[0], [])
-                under = np.isin(jobs.column(queue.PROFILE), profiles, kind="table").nonzero()[0]
-            under = under.take(jobs.subset(under).column(queue.ARRIVED).argsort(kind="stable"))
-            jobs = jobs.subset(under)
-            needs = needs.take(under) if isinstance(tally, str) else self._amounts(jobs, tally[1])
+                jobs = self._of_profiles(self._cluster.intake.profiles.under.get(tally[0], []))
+                jobs = jobs.where(jobs.column(queue.ARRIVED) <= self._arrived_by)
+                needs = self._amounts(jobs, tally[1])
+            by_age = jobs.column(queue.ARRIVED).argsort(kind="stable")
+            jobs, needs = jobs.subset(by_age), needs.take(by_age)
             self._queues[tally] = jobs, needs
         return self._queues[tally]
+
+    def _of_profiles(self, numbers: Iterable[int]) -> Jobs:
+        return self._eligible.subset(self._by_profile.positions(numbers))
+
+    @cached_property
+    def _by_profile(self) -> ByProfile:
+        return ByProfile(self._eligible)
 
     @cached_property
     def _draws(self) -> dict[str, Floats]:
@@ -235,9 +250,9 @@ class Overtaking:
 
     def _leading(self, tally: Tally) -> list[JobRecord]:
         """Each senior that could run and needs more than all before it. The rest follow those."""
-        if tally not in self._leaders:
+        if tally not in (known := self._about(tally).leaders):
             (jobs, needs), leaders = self._queue(tally), list[JobRecord]()
-            left: Ints = self._unstarted.take(jobs.rows).nonzero()[0]
+            left: Ints = self._unstarted().take(jobs.rows).nonzero()[0]
             for _ in range(_MOST_LOOKED_AT):
                 if not len(left):
                     break
@@ -248,8 +263,18 @@ class Overtaking:
                         left = left[needs.take(left) > needs[first[0]]]
                     else:
                         left = left[~self._alike(jobs.subset(left), senior)]
-            self._leaders[tally] = leaders
-        return self._leaders[tally]
+            known[tally] = leaders
+        return known[tally]
+
+    def _unstarted(self) -> Mask:
+        """By row of the queue."""
+        self._waiting[self._started] = False
+        self._started = []
+        return self._waiting
+
+    @cached_property
+    def _waiting(self) -> Mask:
+        return np.ones(len(self._cluster.queue.records), np.bool_)
 
     @staticmethod
     def _alike(jobs: Jobs, record: JobRecord) -> Mask:
@@ -272,8 +297,12 @@ class Overtaking:
         if senior not in self._room:
             needs, start = self._needs_of(senior), self._cluster.now
             for tally, share in needs.items():
-                (decline := self._decline(tally)).askers.append(senior)
-                start = max(start, decline.down_to(share.limit - share.amount))
+                start = max(start, self._decline(tally).down_to(share.limit - share.amount))
+            for tally in needs:
+                # What is left to run falls by the second, so any job's end may be the first chance.
+                timed = not isinstance(tally, str) and tally[1] in (PS, WC)
+                seniors = self._about(tally).seniors
+                seniors[senior] = min(seniors.get(senior, start), 0 if timed else start)
             left = {t: s.limit - s.amount - self._decline(t).at(start) for t, s in needs.items()}
             self._room[senior] = start, left
         return self._room[senior]
@@ -289,25 +318,30 @@ class Overtaking:
     def _refuse(
         self, record: JobRecord, senior: JobRecord, tally: Tally, share: _Share
     ) -> Objection:
-        now, (start, spare) = self._cluster.now, self._room_for(senior)
+        def refusal() -> Refusal:
+            waited = format_duration(self._cluster.now - senior.arrived)
+            text = f"it would delay job {senior.job.id}, which has waited {waited}"
+            return Refusal("LIMITOVERTAKETIME", f"{text} and shares {share.name}")
 
-        def covers(jobs: Jobs) -> Mask:
-            if isinstance(tally, str):
-                covered: Mask = jobs.column(queue.QUOTAS) == hash(record.job.quotas)
-            else:
-                covered = jobs.column(queue.PROFILE) == record.profile.number
-            jobs = jobs.subset(alike := covered.nonzero()[0])
-            arrived = jobs.column(queue.ARRIVED)
-            later = (arrived > senior.arrived) | (arrived == senior.arrived) & (
-                jobs.rows > senior.row
+        return Objection(refusal, set_aside=partial(self._set_aside, record, senior, tally))
+
+    def _set_aside(self, record: JobRecord, senior: JobRecord, tally: Tally) -> None:
+        """All the jobs that would take the senior's room under that limit, as this one would."""
+        (start, spare), profiles = self._room_for(senior), self._cluster.intake.profiles
+        if isinstance(tally, str):
+            jobs = self._eligible
+            jobs = jobs.where(jobs.column(queue.QUOTAS) == hash(record.job.quotas))
+        else:
+            jobs = self._of_profiles(
+                number
+                for number in profiles.under[tally[0]]
+                if any((c.meter, c.metric) == tally for c in profiles.all[number].limits.active)
             )
-            later &= (jobs.wclimit > start - now) & (jobs.column(queue.SYSTEM_PRIORITY) < 0)
-            if not isinstance(tally, str):
-                later &= self._amounts(jobs, tally[1]) > max(spare[tally], 0)
-            covered[alike] = later
-            return covered
-
-        waited = format_duration(now - senior.arrived)
-        text = f"it would delay job {senior.job.id}, which has waited {waited}"
-        text += f" and shares {share.name}"
-        return Objection(partial(Refusal, "LIMITOVERTAKETIME", text), covers=covers)
+            jobs = jobs.where(self._amounts(jobs, tally[1]) > max(spare[tally], 0))
+        arrived = jobs.column(queue.ARRIVED)
+        later = (arrived > senior.arrived) | (arrived == senior.arrived) & (jobs.rows > senior.row)
+        later &= jobs.wclimit > start - self._cluster.now
+        later &= jobs.column(queue.SYSTEM_PRIORITY) < 0
+        if self._reserved:
+            later &= ~np.isin(jobs.rows, [holder.row for holder in self._reserved], kind="table")
+        self.aside.add(senior, jobs.rows.compress(later))

@@ -1,6 +1,6 @@
 """Goes through jobs in order, dropping at once all those that one refusal also covers."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 import numpy as np
 
@@ -61,14 +61,40 @@ class Headroom:
         return allowed
 
 
+class SetAside:
+    """Jobs that a refusal covers for as long as its cause lasts, which a start may end."""
+
+    def __init__(self, rows: int) -> None:
+        self._size, self._by_cause = rows, dict[Hashable, list[Ints]]()
+        self.rows: Mask | None = None
+        """By row of the queue, once there have been any."""
+        self.returns = 0
+        """How often some have been brought back."""
+
+    def add(self, cause: Hashable, rows: Ints) -> None:
+        if self.rows is None:
+            self.rows = np.zeros(self._size, np.bool_)
+        self.rows[rows] = True
+        self._by_cause.setdefault(cause, []).append(rows)
+
+    def bring_back(self, cause: Hashable) -> None:
+        """Those that another cause covers too will be refused again."""
+        for rows in self._by_cause.pop(cause, ()):
+            assert self.rows is not None
+            self.rows[rows] = False
+            self.returns += 1
+
+
 class Pruner:
     """Looks a little way ahead at a time, so that a refusal does not cost a pass over the queue."""
 
-    def __init__(self, parts: Iterable[Jobs], headroom: Headroom, misfits: Misfits) -> None:
+    def __init__(
+        self, parts: Iterable[Jobs], headroom: Headroom, misfits: Misfits, aside: SetAside
+    ) -> None:
         """The parts follow each other. `keep` and the `drop`s may reach only the present one."""
         self._parts = iter(parts)
         self._jobs, self._next = next(self._parts), 0
-        self._headroom, self.misfits = headroom, misfits
+        self._headroom, self.misfits, self._aside = headroom, misfits, aside
         self._span, self._wasted = _AHEAD, 0
         self.widest = PLENTY
         """Jobs of more processors are dropped."""
@@ -76,11 +102,14 @@ class Pruner:
     def __iter__(self) -> Iterator[JobRecord]:
         while self._next < len(self._jobs.rows) or self._next_part():
             jobs, (positions, end) = self._jobs, self._look_ahead()
+            aside, returns = self._aside, self._aside.returns
             for position in positions:
                 self._next, record = position + 1, jobs.record(position)
+                if aside.rows is not None and aside.rows[record.row]:
+                    continue
                 if record.shape.procs <= self.widest and not self.misfits.has(record):
                     yield record
-                    if self._jobs is not jobs:
+                    if self._jobs is not jobs or aside.returns != returns:
                         break
             else:
                 self._next = end
@@ -98,6 +127,8 @@ class Pruner:
             return range(first, end), end
         ahead = self._jobs.between(first, end)
         left = self.misfits.allows(ahead).nonzero()[0] if self.misfits else np.arange(end - first)
+        if self._aside.rows is not None:
+            left = left.compress(~self._aside.rows.take(ahead.rows.take(left)))
         if self.widest < PLENTY:
             left = left.compress(ahead.subset(left).procs <= self.widest)
         if self._headroom:

@@ -8,7 +8,7 @@ import numpy as np
 
 from wikibridge.model import Quota, Request
 from wikibridge.model.gres import family_of
-from wikibridge.scheduler.arrays import Floats, Ints, Mask
+from wikibridge.scheduler.arrays import Floats, Ints
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.allowance import Allowance, Place, caps_on_placement
 from wikibridge.scheduler.cycle.pruning import PES
@@ -20,7 +20,6 @@ from wikibridge.scheduler.policy.accounting import gres_columns, units_asked
 from wikibridge.scheduler.policy.policy import Policy
 from wikibridge.scheduler.results import Refusal
 from wikibridge.scheduler.state.jobs import JobRecord
-from wikibridge.scheduler.state.queue import Jobs
 from wikibridge.scheduler.state.requests import Allocation, most_on_a_node
 from wikibridge.scheduler.state.usage import JOB, NODE, PS, Cap
 
@@ -36,8 +35,8 @@ class Objection(NamedTuple):
     unfunded: bool = False
     retry_at: int = 0
     by_quota: bool = False
-    covers: Callable[[Jobs], Mask] | None = None
-    """Finds the other jobs that would get the same refusal."""
+    set_aside: Callable[[], None] | None = None
+    """Keeps the other jobs that would get the same refusal from being tried."""
 
 
 def quota_refusal(quota: Quota, amount: int, used: int) -> Refusal:

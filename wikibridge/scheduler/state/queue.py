@@ -1,6 +1,6 @@
 """The waiting jobs, in columns, in order of arrival."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -235,3 +235,19 @@ class Jobs:
         """What each asks for of the generic resource that has this place in `Limits.gres`."""
         names = self.record(0).profile.limits.gres if len(self.rows) else ()
         return self.by_gres(lambda counts: counts.get(names[number], 0))
+
+
+class ByProfile:
+    """Finds the jobs of some profiles, without a pass over all the others."""
+
+    def __init__(self, jobs: Jobs) -> None:
+        profiles = jobs.column(PROFILE)
+        self._ends = [0, *np.bincount(profiles).cumsum().tolist()]
+        # NumPy sorts short integers in linear time.
+        self._order = profiles.astype(np.min_scalar_type(len(self._ends))).argsort(kind="stable")
+
+    def positions(self, profiles: Iterable[int]) -> Ints:
+        """In rising order."""
+        ends, order = self._ends, self._order
+        parts = [order[ends[each] : ends[each + 1]] for each in profiles if each + 1 < len(ends)]
+        return np.sort(np.concatenate([order[:0], *parts]))

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tests.support.bench import HOUR, MANAGER, NOON, Bench, finished, job, nodes
 from tests.support.invariants import check_invariants
 from wikibridge.control.requests import ShowQueue, ShowStart
-from wikibridge.model import Capabilities, Dependency, JobState, Node, Quota, Request
+from wikibridge.model import Capabilities, Dependency, JobState, Node, NodeState, Quota, Request
 from wikibridge.scheduler import Effort
 from wikibridge.scheduler.planner.planner import Planner
 from wikibridge.scheduler.queries import effort, forecast, turns
@@ -171,7 +171,7 @@ def test_a_start_date_holds_in_every_future():
 def test_a_listing_shares_the_forecast_and_gives_the_same_answers():
     bench = with_history()
     answer = bench.forecast("b")
-    row = listing(bench, Effort(seconds=0))["b"]
+    row = listing(bench, Effort(0, 0))["b"]
     assert (row.limit_start, row.likely) == (answer.start, answer.likely)
     assert row.limit_basis == answer.basis
 
@@ -338,9 +338,9 @@ def test_a_rough_likely_start_goes_by_the_users_who_are_in_the_queue(no_plays, u
 
 def test_the_last_job_gets_a_start_however_little_time_there_is():
     bench = Bench("", nodes(1), [BUSY, *(job(f"j{n}", 4) for n in range(2000))])
-    effort = Effort(seconds=1, clock=itertools.count().__next__)
+    effort = Effort(1, 1, clock=itertools.count().__next__)
     found = finished(bench.questions.forecasts.start(ShowStart("j1999"), NOON, effort))
-    assert "extrapolated from the first 500" in found.basis
+    assert "extrapolated from the first 250" in found.basis
     assert found.start == pytest.approx(NOON + 2000 * HOUR, abs=2 * HOUR)
 
 
@@ -361,6 +361,29 @@ def test_the_rest_of_a_long_queue_is_weighed_by_its_work(monkeypatch):
     too_wide = [job(f"w{n}", 5) for n in range(100)]
     jobs = [*small, *large, *held, *too_wide, job("last", 4)]
     assert _drawn_out(monkeypatch, "", jobs) == pytest.approx(211, abs=2)
+
+
+@pytest.mark.usefixtures("no_plays")
+def test_long_jobs_behind_short_ones_are_extrapolated_as_they_would_be_counted(monkeypatch):
+    """Most of their work is still to be done when the last of them starts."""
+
+    def wait():
+        short = [job(f"s{n}", 1, 600, queue_time=NOON - 9) for n in range(100)]
+        long = [job(f"l{n}", 1, (1 + n % 2 * 47) * HOUR) for n in range(350)]
+        found = Bench("", nodes(50), [job("all", 200), *short, *long]).forecast("l349")
+        return found.start - NOON, "extrapolated" in found.basis
+
+    counted, _ = wait()
+    monkeypatch.setattr(turns, "MOST_COUNTED", 40)
+    assert wait() == (pytest.approx(counted, abs=2 * HOUR), True)
+
+
+@pytest.mark.usefixtures("no_plays")
+def test_a_job_far_back_whose_nodes_are_down_gets_no_start(monkeypatch):
+    monkeypatch.setattr(turns, "MOST_COUNTED", 40)
+    down = Node("big", NodeState.DOWN, procs=64)
+    queue = [*(job(f"j{n}", 4) for n in range(100)), job("wide", 64)]
+    assert Bench("", [*nodes(1), down], [BUSY, *queue]).forecast("wide").start is None
 
 
 @pytest.mark.usefixtures("no_plays")
@@ -395,14 +418,14 @@ def test_a_count_and_its_snapshots_are_freed_without_the_garbage_collector(monke
         bench.report(jobs=[job("new")])
         bench.forecast("new")
         # What is left is the latest dry run's.
-        assert [each() is not None for each in made].count(True) == 1 < len(made) - 4
+        assert [each() is not None for each in made].count(True) == 1 < len(made) - 1
     finally:
         gc.enable()
 
 
 def test_a_slow_machine_takes_fewer_steps():
     bench = Bench("", nodes(1), [BUSY, *(job(f"j{n}", 4) for n in range(50))])
-    rows = listing(bench, Effort(seconds=30, clock=itertools.count().__next__))
+    rows = listing(bench, Effort(30, 30, clock=itertools.count().__next__))
     assert "played" in rows["j0"].limit_basis
     assert "rough" in rows["j49"].limit_basis
     assert [rows[f"j{n}"].limit_start for n in range(50)] == [NOON + n * HOUR for n in range(1, 51)]

@@ -13,6 +13,8 @@ THOROUGH_SECONDS = 0.5
 """Of processor time, for a question that is only about a start."""
 BRIEF_SECONDS = 0.1
 """For one that gives starts beside other things."""
+BRIEF_COUNT = 0.02
+"""Its rough count gets less, since to count further improves that little."""
 _SECONDS_PER_JOB = 1e-5
 _SLICE, _REST = 0.003, 0.001
 
@@ -20,12 +22,13 @@ _turn = trio.lowlevel.RunVar[trio.Lock]("turn to forecast")
 
 
 def thorough(thrifty: bool = False) -> Effort:
-    return Effort(THOROUGH_SECONDS, time.thread_time, thrifty)
+    return Effort(THOROUGH_SECONDS, THOROUGH_SECONDS, time.thread_time, thrifty)
 
 
 def brief(jobs: int = 1) -> Effort:
     """To give this many jobs their starts."""
-    return Effort(BRIEF_SECONDS + jobs * _SECONDS_PER_JOB, time.thread_time, thrifty=True)
+    more = jobs * _SECONDS_PER_JOB
+    return Effort(BRIEF_SECONDS + more, BRIEF_COUNT + more, time.thread_time, thrifty=True)
 
 
 async def in_slices(steps: Steps[T]) -> T:

@@ -131,7 +131,8 @@ class Overtaking:
         # These may stop any senior, and the job may have moved to another account's limits.
         if self._cluster.policy.teller.enabled or self._cluster.policy.plugins.rules:
             return self.forget()
-        for source in (*record.profile.limits.meters, *dict(record.job.quotas)):
+        sources: list[Meter | str] = [*record.profile.limits.meters, *dict(record.job.quotas)]
+        for source in sources:
             if found := self._findings.get(source):
                 self._revise(found, self._cluster.now + record.wclimit, record in self._needs)
         return None

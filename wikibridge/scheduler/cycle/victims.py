@@ -35,7 +35,7 @@ def started_priorities(cluster: Cluster, records: Sequence[JobRecord]) -> Floats
         # One that may itself preempt goes on ageing, or two such jobs would take turns for ever.
         until = now if record.context.queue_class.preempts else start
         waited = max(0, until - (record.job.queue_time or start))
-        rows.append(row_of(record, cluster.overrides.get(record.job.id), 0, now - waited, 0))
+        rows.append(row_of(record, cluster.overrides.get(record.job.id), 0, now - waited))
         ran.append(now - start)
     table = np.array(rows, np.int64).reshape(len(rows), queue.WIDTH).T
     jobs = Jobs(table, records, np.arange(len(rows)), now, cluster.table)

@@ -327,15 +327,15 @@ class Placer:
     def _shares(self, attempt: Attempt, need: Need, zone: Zone) -> dict[int, int] | None:
         record, ranker = attempt.record, self.ranker(zone)
         reorders = ranker.goes_beyond_affinity(need)
-        in_turn = attempt.sparing is None and attempt.start < FOREVER and not reorders
-        if in_turn and self._fills_in_turn(need):
+        unranked = attempt.start == FOREVER
+        if attempt.sparing is None and (unranked or not reorders) and self._fills_in_turn(need):
             # Stranding only sends some nodes to the back, and mostly the job does not get to them.
             shares = self._in_turn(attempt, need, zone)
-            if not (shares and ranker.exposes(need, shares)):
+            if unranked or not (shares and ranker.exposes(need, shares)):
                 return shares
         if not (offer := self._offer(attempt, need, zone, by_affinity=False)):
             return None
-        if attempt.start == FOREVER or (len(offer[0]) == 1 and not self._plugins.choose_nodes):
+        if unranked or (len(offer[0]) == 1 and not self._plugins.choose_nodes):
             return self._distribute(attempt, need, *offer)
         ranks = ranker if reorders or record.context.access.grants else None
         if not ranker.exposes(need, offer[0][-1:]):
@@ -387,7 +387,7 @@ class Placer:
 
         Within a cycle nodes only fill up, so those found full need no second look.
         """
-        by_affinity = by_affinity and bool(attempt.record.context.access.grants)
+        by_affinity &= attempt.start < FOREVER and bool(attempt.record.context.access.grants)
         if not attempt.obstacles:
             nodes = self.candidates(need, zone)
             return None, self._by_affinity(attempt, zone, nodes) if by_affinity else nodes

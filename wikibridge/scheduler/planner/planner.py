@@ -112,6 +112,7 @@ class Planner:
         self._capacity_cells = row_views(self.capacity)
         self._outside_cells = row_views(self.outside)
         self.occupants += [{} for _ in range(columns)]
+        self._beside: dict[tuple[int, frozenset[int]], Ints] = {}
         self._vacated: tuple[object, Ints] = None, self.free
         self._soonest: tuple[object, int, Ints] = None, 0, self._running
         self._none_reserved: Ints = np.zeros((AMOUNTS + resources, 0), np.int64)
@@ -397,11 +398,16 @@ class Planner:
         return self.capacity_beside(frozenset.intersection(*obstacles))
 
     def capacity_beside(self, windows: frozenset[int]) -> Ints:
+        """Do not write to the result."""
         if not windows:
             return self.capacity
-        pieces, level = self.windows.pieces_of(windows).nonzero()[0], self.capacity.copy()
-        kept = self.windows.amount.take(pieces, axis=1)
-        np.subtract.at(level.T, self.windows.node.take(pieces), kept.T)
+        if (level := self._beside.get(key := (self.version, windows))) is None:
+            if len(self._beside) >= _MOST_LEVELS:
+                self._beside.clear()
+            level = self._beside[key] = self.capacity.copy()
+            pieces = self.windows.pieces_of(windows).nonzero()[0]
+            kept = self.windows.amount.take(pieces, axis=1)
+            np.subtract.at(level.T, self.windows.node.take(pieces), kept.T)
         return level
 
     def strangers(

@@ -32,12 +32,16 @@ class Budget:
 class Effort:
     """One budget to play the queue forward, and one to count turns for what that leaves over.
 
-    A cycle may be dear, so the daemon also allows each only some `seconds` of its `clock`.
+    A cycle may be dear, so the daemon also allows each only some seconds of its `clock`.
     One who is `thrifty` makes do with an older forecast.
     """
 
     def __init__(
-        self, seconds: float = math.inf, clock: Callable[[], float] = float, thrifty: bool = False
+        self,
+        playing: float = math.inf,
+        counting: float = math.inf,
+        clock: Callable[[], float] = float,
+        thrifty: bool = False,
     ) -> None:
-        self.playing, self.counting = Budget(seconds, clock), Budget(seconds, clock)
+        self.playing, self.counting = Budget(playing, clock), Budget(counting, clock)
         self.thrifty = thrifty

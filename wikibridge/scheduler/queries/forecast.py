@@ -10,6 +10,7 @@ A `Forecast` serves all who ask. Its plays go only as far as someone has needed,
 
 from collections.abc import Generator, Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from statistics import median
 from typing import NamedTuple
 
@@ -19,10 +20,10 @@ from wikibridge.control.views import LikelyStart
 from wikibridge.model import Job
 from wikibridge.scheduler.arrays import FOREVER
 from wikibridge.scheduler.cluster import Cluster
-from wikibridge.scheduler.cycle.eligibility import priorities
 from wikibridge.scheduler.queries.dry_run import catch_up
 from wikibridge.scheduler.queries.effort import Budget, Effort, Steps
 from wikibridge.scheduler.queries.futures import FUTURES, LEAST_HISTORY, Futures
+from wikibridge.scheduler.queries.line import Line
 from wikibridge.scheduler.queries.playback import Playback
 from wikibridge.scheduler.queries.replica import NewScheduler, Original
 from wikibridge.scheduler.queries.turns import Turns, in_steps
@@ -33,7 +34,7 @@ MOST_WAITING = 1000
 MOST_CYCLES = 3000
 """With the two above, the bounds of one play."""
 
-_CHANGES_PER_STEP, _JOBS_PER_STEP = 50, 10_000
+_CHANGES_PER_STEP, _PACE_SAMPLE = 50, 1000
 WIDENING = 3
 """The real future strays from one drawn future by this factor, and from n by its nth root."""
 BATCH, _MOST_STRETCH = 50, 4
@@ -86,20 +87,6 @@ class _Play:
         return self.playback.now if self.playback else 0
 
 
-class _Places:
-    """Where each job stands in a list. A dict of a long queue would take five times the memory."""
-
-    def __init__(self, records: Sequence[JobRecord]) -> None:
-        identities = np.fromiter(map(id, records), np.int64, len(records))
-        self._places = identities.argsort()
-        self._identities = identities.take(self._places)
-
-    def get(self, record: JobRecord, default: int) -> int:
-        at = self._identities.searchsorted(id(record))
-        found = at < len(self._identities) and self._identities.item(at) == id(record)
-        return int(self._places.item(at)) if found else default
-
-
 class Forecast:
     """For one cluster, as it stood at one moment. `newcomer` is a job that might be submitted."""
 
@@ -110,11 +97,8 @@ class Forecast:
         self.changes, self.policy = cluster.changes, cluster.policy
         self.failed = False
         """A step has raised, so what is left of the plays and the count cannot be trusted."""
-        self._newcomer, self._ordered = newcomer, list[JobRecord]()
-        """Every job in the queue, barred or not, by priority."""
-        self._places = _Places(())
-        self._ordering = self._order()
-        self._turns = Turns(cluster, self._ordered)
+        self._newcomer, self._line = newcomer, Line(catch_up(cluster, cluster.now))
+        self._turns = Turns(cluster, self._line.jobs)
         self._counting = self._turns.steps()
         self._played: dict[str, int] = {}
         """The jobs in the plays, each with how many are ahead of it."""
@@ -123,38 +107,28 @@ class Forecast:
         self._drawing: Iterator[int] = iter(())
         self._copying = self._copy([newcomer] if newcomer else [])
 
-    def _order(self) -> Iterator[None]:
-        cluster = catch_up(self.cluster, self.cluster.now)
-        jobs, records = cluster.ready_jobs(FOREVER), cluster.queue.records.copy()
-        priority = priorities(cluster, jobs)[1]
-        yield
-        rows = jobs.rows[(-priority).argsort(kind="stable")]
-        for first in range(0, len(rows), _JOBS_PER_STEP):
-            yield
-            some = rows[first : first + _JOBS_PER_STEP].tolist()
-            self._ordered += filter(None, map(records.__getitem__, some))
-        yield
-        self._places = _Places(self._ordered)
-
     @cached_property
     def _futures(self) -> Futures:
         return Futures(self.cluster, self.now)
 
     @cached_property
     def _pace(self) -> float:
-        return self._futures.pace([*self.cluster.started.values(), *self._ordered])
+        started, waiting = self.cluster.started.values(), self._line.jobs
+        stride = (len(started) + len(waiting)) // _PACE_SAMPLE + 1
+        some = waiting.subset(np.arange(-len(started) % stride, len(waiting), stride))
+        return self._futures.pace([*islice(started, 0, None, stride), *some.records()])
 
     def covers(self, record: JobRecord) -> bool:
         """False for a job that has arrived, or been released, since."""
         if record.job.id in self._played or record.job.id in self._turns.starts:
             return True
-        return self._places.get(record, -1) >= max(self._turns.passed, len(self._played))
+        return self._line.place(record, -1) >= max(self._turns.passed, len(self._played))
 
     def _copy(self, newcomers: Sequence[JobRecord]) -> Iterator[int]:
         cluster, front = self.cluster, list[JobRecord]()
         if len(cluster.started) > MOST_RUNNING:
             return
-        for _, lot in in_steps(cluster, self._ordered):
+        for _, lot in in_steps(cluster, self._line.jobs):
             front += lot
             yield 1
             if len(front) >= MOST_WAITING:
@@ -195,9 +169,6 @@ class Forecast:
     ) -> Steps[Outlook]:
         """`reason` is why it waits now, which is all there is to say if it never starts."""
         job = record.job.id
-        # Not `yield from`, by which one who gives up would close it for all.
-        for _ in self._ordering:
-            yield
         while not self._on_limits and self._spend(self._copying, effort.playing):
             yield
         play = self._on_limits if job in self._played else None
@@ -220,7 +191,7 @@ class Forecast:
 
     def _count(self, record: JobRecord, reason: str, effort: Effort) -> Steps[Outlook]:
         turns, cluster, job = self._turns, self.cluster, record.job
-        place = self._places.get(record, len(self._ordered))
+        place = self._line.place(record, len(self._line))
         while job.id not in turns.starts and turns.passed <= place:
             # Every job gets an answer, so a sample is counted whatever it costs.
             if not self._spend(self._counting, effort.counting, not turns.tells_of(place)):
@@ -234,17 +205,17 @@ class Forecast:
             start, ahead = turns.starts[job.id], turns.ahead[job.id]
         elif record is self._newcomer and turns.passed == place:
             return Outlook(turns.at_the_back(record), _rough(len(turns.starts)), len(turns.starts))
-        elif turns.passed > place:
+        elif turns.passed > place or (later := turns.beyond(record, place)) is None:
             return Outlook(None, reason)
         else:
-            start = max(turns.beyond(record, place), job.start_date)
-            ahead = min(len(turns.starts), turns.passed) + place - turns.passed
+            start, ahead = later, min(len(turns.starts), turns.passed) + place - turns.passed
         basis = _rough(ahead)
         if turns.passed < place and job.id not in turns.starts:
             basis += f", extrapolated from the first {len(turns.starts)}"
         # A count may not see what keeps the job waiting, but nothing will change before this.
         if start <= cluster.now and (start := cluster.accounting.next_deadline) >= FOREVER:
             return Outlook(None, reason)
+        yield
         return Outlook(start, basis, ahead)
 
     def _guess(

@@ -30,7 +30,7 @@ _STILL_TO_COME = (0, 1, 0, 2, 0, 0.5, 4, 1, 8)
 """In each future, the rest of such a batch, as a multiple of what has come so far."""
 _DAY = 86400
 _PER_STEP, _STEP_COST = 250, 5
-_PACE_FROM, _PACE_SAMPLE = 5000, 1000
+_PACE_FROM = 5000
 
 
 class Futures:
@@ -127,7 +127,7 @@ class Futures:
         for run in runs:
             by_user[run.user].append(run)
         work = Counter[str]()
-        for record in jobs[:: len(jobs) // _PACE_SAMPLE + 1]:
+        for record in jobs:
             work[record.job.user] += record.shape.procs * record.wclimit
         anyone = _part_used(runs)
         own = {user: _part_used(by_user[user][-LIKENESS.runs :]) for user in work.keys() & by_user}

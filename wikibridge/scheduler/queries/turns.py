@@ -6,16 +6,13 @@ Only the front of the queue is counted so. The rest is extrapolated from its `ba
 
 import heapq
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
-from itertools import islice
-from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import ArrayLike
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias
 
 from wikibridge.model import JobState
-from wikibridge.scheduler.arrays import Mask
+from wikibridge.scheduler.arrays import Ints, Mask
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.rules import least_amounts
 from wikibridge.scheduler.placement.earliest import earliest
@@ -23,12 +20,12 @@ from wikibridge.scheduler.planner.demand import PROCS
 from wikibridge.scheduler.queries.backlog import Backlog
 from wikibridge.scheduler.queries.dry_run import catch_up
 from wikibridge.scheduler.state import queue
+from wikibridge.scheduler.state.footprints import kind_of
 from wikibridge.scheduler.state.jobs import JobRecord
-from wikibridge.scheduler.state.usage import JOB, PROC, PS, WC, Cap
+from wikibridge.scheduler.state.queue import Jobs
 
 _JOBS_PER_STEP, _NEW_SHAPES_PER_STEP, _STEP_COST = 250, 8, 4
-_RUNNING_PER_STEP = 2500
-_LEAST_SAMPLE = 1000
+_LEAST_SAMPLE = 100
 MOST_COUNTED = 10_000
 """Each job that is counted takes memory, for as long as the forecast is kept."""
 _SIZES_TRIED = 12
@@ -37,25 +34,29 @@ _KINDS_TRIED = 60
 """After so many, a job that is like no other has every node that is up."""
 
 
+_Returns: TypeAlias = Iterator[tuple[int, float]]
+"""Times, and the amount that comes free at each."""
+
+
 class _Pool:
     """An amount that jobs take in turn, and give back when they end."""
 
-    def __init__(self, size: float, ends: ArrayLike, amounts: ArrayLike, nodes: int = 1) -> None:
-        """`ends` and `amounts` are those of the running jobs."""
+    def __init__(self, size: float, used: float, running: _Returns, nodes: int = 1) -> None:
+        """`running` is what the running jobs give back, in order. It is read only as needed."""
         self.size, self.nodes, self.last = size, nodes, 0
-        self.work = 0.0
-        """The amounts, times their seconds, of the jobs that waited for nothing but this."""
-        order, held = np.argsort(ends), np.asarray(amounts, float)
-        # They stay in arrays, which are small, and join the heap one ahead of need.
-        self._running = zip(map(int, np.take(ends, order)), map(float, held[order]), strict=True)
-        self._returns, self._used = list(islice(self._running, 1)), float(held.sum())
+        self.asked = self.held = 0.0
+        """In processor-seconds: of all its jobs, and held by those that waited only for it."""
+        self.kinds = frozenset[int]()
+        self._used, self._running, self._returns = used, running, list[tuple[int, float]]()
 
     def opens(self, amount: float) -> int:
-        while self._returns and self._used + amount > self.size:
-            self.last, freed = heapq.heappop(self._returns)
-            self._used -= freed
+        while self._used + amount > self.size:
             if following := next(self._running, None):
                 heapq.heappush(self._returns, following)
+            if not self._returns:
+                break
+            self.last, freed = heapq.heappop(self._returns)
+            self._used -= freed
         return self.last
 
     def take(self, amount: float, end: int, later: int = 0) -> None:
@@ -93,27 +94,25 @@ def competes(cluster: Cluster, record: JobRecord) -> bool:
     return cluster.placer.feasible(record)
 
 
-def in_steps(
-    live: Cluster, ordered: Sequence[JobRecord]
-) -> Iterator[tuple[int, Iterable[JobRecord]]]:
+def in_steps(live: Cluster, ordered: Jobs) -> Iterator[tuple[int, Iterable[JobRecord]]]:
     """The jobs that compete, a step's worth at a time, each lot with how far it reaches."""
     known, first = set[Hashable](), 0
     while first < len(ordered):
         end, most = first, len(known) + _NEW_SHAPES_PER_STEP
-        for record in ordered[first : first + _JOBS_PER_STEP]:
-            known.add(record.shape)
+        for record in ordered.between(first, first + _JOBS_PER_STEP).records_or_gaps():
+            known.add(record and record.shape)
             end += 1
             if len(known) == most:
                 break
         catch_up(live, live.now)
-        yield end, [record for record in ordered[first:end] if competes(live, record)]
+        yield end, [each for each in ordered.between(first, end).records() if competes(live, each)]
         first = end
 
 
 class Turns:
     """Take `steps()` until `starts` has the job. The cluster may change between them."""
 
-    def __init__(self, live: Cluster, ordered: Sequence[JobRecord]) -> None:
+    def __init__(self, live: Cluster, ordered: Jobs) -> None:
         self.starts: dict[str, int] = {}
         self.ahead: dict[str, int] = {}
         """Of the jobs that will run: when, and behind how many others."""
@@ -121,13 +120,15 @@ class Turns:
         """How many of `ordered` have been counted."""
         self._live, self._ordered, self._pools = live, ordered, dict[Hashable, _Pool]()
         self._kinds: dict[Hashable, _Chance | None] = {}
-        self._families: dict[Hashable, tuple[_Pool, bool]] = {}
+        self._families: dict[int, tuple[_Pool, bool]] = {}
         """For jobs that differ only in size: their pool, and whether they hold whole nodes."""
+        self._footprints, self._known = live.queue.footprints, frozenset[int]()
         self._whole_nodes = False
-        self._running: dict[object, list[JobRecord]] = {}
-        self._gathered = 0
-        """How many of those have been put into the pools of their limits."""
         self._dependents: dict[str, list[JobRecord]] = {}
+        self._running: dict[_Pool, tuple[Ints, Ints]] = {}
+        """The ends and processors of the running jobs in each pool of nodes."""
+        self._flows: dict[_Pool, tuple[int, list[float]]] = {}
+        """The backlog's waits for each, and how many jobs were counted when it gave them."""
         self._rooms: dict[_Pool, int] = {}
         """When each pool of nodes had room for the last job that it took."""
 
@@ -135,46 +136,45 @@ class Turns:
         """Whether enough are counted to extrapolate the start of a job in that place."""
         return self.passed >= min(_LEAST_SAMPLE, max(place // 4, 1), len(self._ordered))
 
-    def beyond(self, record: JobRecord, place: int) -> int:
-        """A start for a job that is not counted.
-
-        Its nodes get the same share of the work between as they got of the work that is counted.
-        """
+    def beyond(self, record: JobRecord, place: int) -> int | None:
+        """A start for a job that is not counted."""
         backlog, now = self._backlog, self._live.now
-        family = self._families.get((record.shape.kind, record.context.kind))
-        pools = [family[0]] if family and family[0] in self._rooms else list(self._rooms)
-        start: float = max((self._rooms[pool] for pool in pools), default=now)
-        if counted := backlog.work(0, self.passed):
-            pace = max((pool.work / pool.size for pool in pools), default=0) / counted
-            start += pace * backlog.work(self.passed, place)
+        if not (chance := self._chance(record)):
+            return None
+        start = max(chance.start, self._rooms.get(chance.pool, now), self._flow(chance.pool, place))
         for cap in record.profile.limits.active:
-            pool = self._pools.get((cap.meter, cap.metric))
-            opened = max(pool.last if pool else 0, now)
+            limit = self._pools.get((cap.meter, cap.metric))
+            opened = max(limit.last if limit else 0, now)
             start = max(start, opened + backlog.seconds_under(cap, self.passed, place + 1))
-        return int(start)
+        return max(int(start), record.job.start_date)
+
+    def _flow(self, pool: _Pool, place: int) -> float:
+        """When the pool has taken all its jobs up to that place."""
+        backlog, (passed, waits) = self._backlog, self._flows.get(pool, (-1, [0.0]))
+        if passed != self.passed:
+            # Jobs that take whole nodes hold more, and those that a limit delays hold less.
+            more = pool.held / pool.asked if pool.held else 1
+            found = backlog.waits(pool.kinds, self._known, more, pool.size, self._running[pool])
+            self._flows[pool] = self.passed, (waits := [0.0, *found.tolist()])
+        lot, part = divmod(min(place, len(self._ordered) - 1), backlog.lot)
+        return self._ordered.now + waits[lot] + (waits[lot + 1] - waits[lot]) * part / backlog.lot
 
     @cached_property
     def _backlog(self) -> Backlog:
-        return Backlog(self._live, self._ordered)
+        return Backlog(self._live, self._ordered, self._footprints)
 
     def at_the_back(self, record: JobRecord) -> int | None:
         """The start of a job that is not in the queue, once all others are counted."""
         return self.starts[record.job.id] if self._take_turn(record) else None
 
     def steps(self) -> Iterator[int]:
-        live = self._live
-        for number, record in enumerate(list(live.started.values()), 1):
-            for meter in record.profile.limits.meters:
-                self._running.setdefault(meter, []).append(record)
-            if not number % _RUNNING_PER_STEP:
-                yield _STEP_COST
-        for end, lot in in_steps(live, self._ordered[:MOST_COUNTED]):
+        for end, lot in in_steps(self._live, self._ordered.between(0, MOST_COUNTED)):
             due, taken = deque(lot), 0
             while due:
-                record, tried, gathered = due.popleft(), len(self._kinds), self._gathered
+                record, tried = due.popleft(), len(self._kinds)
                 if record.row >= 0 and not record.run and self._take_turn(record):
                     due += self._dependents.pop(record.job.id, ())
-                taken += 1 + (self._gathered - gathered) * _JOBS_PER_STEP // _RUNNING_PER_STEP
+                taken += 1
                 if tried < len(self._kinds) or taken > _JOBS_PER_STEP:
                     taken = 0
                     yield _STEP_COST
@@ -196,8 +196,9 @@ class Turns:
             pool.take(amount, start + record.wclimit)
         self.starts[record.job.id], self.ahead[record.job.id] = start, len(self.ahead)
         self._rooms[chance.pool] = room
+        chance.pool.asked += record.shape.procs * record.wclimit
         if start == room:
-            chance.pool.work += chance.procs * record.wclimit
+            chance.pool.held += chance.procs * record.wclimit
         return True
 
     def _after(self, record: JobRecord) -> int | None:
@@ -223,20 +224,28 @@ class Turns:
         length = record.wclimit if live.planner.windows.all else 0
         if (kind := (shape, record.context.kind, length)) in self._kinds:
             return self._kinds[kind]
-        known = self._families.get(family := (shape.kind, record.context.kind))
+        known = self._families.get(family := kind_of(record))
         if len(self._kinds) < (_SIZES_TRIED if known else _KINDS_TRIED):
             if chance := self._kinds.setdefault(kind, self._try(record)):
                 self._whole_nodes = chance.procs > shape.procs or bool(known and known[1])
-                self._families[family] = chance.pool, self._whole_nodes
+                self._meet(family, chance.pool)
             return chance
         if not known:
-            known = self._families[family] = self._pool(live, live.table.usable), self._whole_nodes
+            known = self._meet(family, self._pool(live, live.table.usable))
         pool, whole_nodes = known
         unit = pool.size / pool.nodes if whole_nodes else 1
         return _Chance(live.now, pool, max(-(-shape.procs // unit), shape.totals.nodes) * unit)
 
+    def _meet(self, family: int, pool: _Pool) -> tuple[_Pool, bool]:
+        if family not in self._families:
+            pool.kinds, self._known = pool.kinds | {family}, self._known | {family}
+        self._families[family] = pool, self._whole_nodes
+        return self._families[family]
+
     def _try(self, record: JobRecord) -> _Chance | None:
-        cluster = catch_up(self._live, self._live.now).snapshot()
+        cluster = catch_up(self._live, self._live.now)
+        if cluster.planner.job_reservations:
+            cluster = cluster.snapshot()
         if not (booking := earliest(cluster.placer, record, cluster.now)):
             return None
         # A job that needs whole nodes holds more than it asks for.
@@ -247,28 +256,20 @@ class Turns:
         planner = cluster.planner
         if (key := nodes.tobytes()) not in self._pools:
             ends, procs = planner.procs_held(nodes)
-            size = max(int(planner.capacity[PROCS].dot(nodes)), 1)
-            self._pools[key] = _Pool(size, ends.clip(cluster.now), procs, max(int(nodes.sum()), 1))
+            order, size = ends.argsort(), max(int(planner.capacity[PROCS].dot(nodes)), 1)
+            # They stay in arrays, which are small.
+            ends, procs = ends.take(order).clip(cluster.now), procs.take(order)
+            running = zip(ends.data, procs.data, strict=True)
+            self._pools[key] = _Pool(size, int(procs.sum()), running, max(int(nodes.sum()), 1))
+            self._running[self._pools[key]] = ends, procs
         return self._pools[key]
 
     def _allowances(self, record: JobRecord) -> Iterator[tuple[_Pool, float]]:
+        accounting = self._live.accounting
+        amounts = accounting.amounts(record)
         for cap in record.profile.limits.active:
             if (key := (cap.meter, cap.metric)) not in self._pools:
-                others = [other for other in self._running.get(cap.meter, ()) if other.run]
-                ends = [other.end for other in others]
-                held = self._amounts(others, cap, (end - self._live.now for end in ends))
-                self._pools[key] = _Pool(cap.hard, ends, held)
-                self._gathered += len(others)
-            yield self._pools[key], self._amounts([record], cap, [record.wclimit])[0]
-
-    def _amounts(self, jobs: list[JobRecord], cap: Cap, seconds: Iterable[int]) -> list[float]:
-        """What each job holds of the limit, if it has those seconds left to run."""
-        if cap.metric == JOB:
-            return [1] * len(jobs)
-        if cap.metric == PROC:
-            return [job.shape.totals.procs for job in jobs]
-        amounts = [self._live.accounting.amounts(job)[cap.metric] for job in jobs]
-        if cap.metric not in (PS, WC):
-            return amounts
-        left = zip(amounts, seconds, jobs, strict=True)
-        return [amount * part / job.wclimit for amount, part, job in left]
+                steps = pairwise(cap.meter.decline(cap.metric, self._live.now))
+                running = ((end, before - after) for (_, before), (end, after) in steps)
+                self._pools[key] = _Pool(cap.hard, accounting.used(cap), running)
+            yield self._pools[key], amounts[cap.metric]

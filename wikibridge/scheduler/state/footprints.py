@@ -1,15 +1,21 @@
 """Numbers the different things that waiting jobs ask of nodes, whoever asks and for how long."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
-from wikibridge.scheduler.arrays import PLENTY, Ints, grown
+from wikibridge.scheduler.arrays import PLENTY, Ints, Mask, grown
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.requests import Sizes
 
 _MOST_CELLS = 10_000
 _MOST_KEPT, _LONGEST_KEPT = 4000, 250
+
+
+def kind_of(record: JobRecord) -> int:
+    """Equal for jobs that differ only in their sizes, their length and their limits."""
+    return record.shape.kind ^ record.context.kind
 
 
 class _Columns:
@@ -55,7 +61,7 @@ class Footprints:
         return len(self._numbers)
 
     def number(self, record: JobRecord) -> int:
-        kind, sizes = key = record.shape.kind ^ record.context.kind, record.shape.sizes
+        kind, sizes = key = kind_of(record), record.shape.sizes
         if (number := self._numbers.get(key)) is None:
             number = self._numbers[key] = len(self._numbers)
             self._by_kind[kind].add(number, *sizes)
@@ -66,11 +72,19 @@ class Footprints:
 
     def of_kind(self, record: JobRecord) -> int:
         """How many differ from the job's only in their sizes."""
-        return self._by_kind[record.shape.kind ^ record.context.kind].filled.shape[1]
+        return self._by_kind[kind_of(record)].filled.shape[1]
+
+    def having(self, kinds: Iterable[int]) -> Mask:
+        """By number, whether each is of one of these kinds."""
+        found = np.zeros(len(self), np.bool_)
+        for kind in kinds:
+            if kind in self._by_kind:
+                found[self._by_kind[kind].filled[:1]] = True
+        return found
 
     def no_smaller(self, record: JobRecord, tasks: int) -> Ints:
         """Those that would not fit if the job did not with this many tasks."""
-        columns = self._by_kind[record.shape.kind ^ record.context.kind].filled
+        columns = self._by_kind[kind_of(record)].filled
         if not columns.size:
             return np.zeros(0, np.int64)
         count, key = columns.shape[1], (record.footprint, tasks)

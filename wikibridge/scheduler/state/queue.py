@@ -1,6 +1,7 @@
 """The waiting jobs, in columns, in order of arrival."""
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from wikibridge.scheduler.state.stored import Overrides
     ARRIVED,
     FOOTPRINT,
     BYPASS,
+    TICKET,
     SYSTEM_PRIORITY,
     RELATIVE_PRIORITY,
     PROFILE,
@@ -32,7 +34,8 @@ from wikibridge.scheduler.state.stored import Overrides
     DISK,
     SWAP,
     WIDTH,
-) = range(21)
+) = range(22)
+"""A job's TICKET rises with its row, but stays the same when rows are renumbered."""
 
 
 def row_of(
@@ -40,7 +43,8 @@ def row_of(
     overrides: Overrides | None,
     ready_at: int,
     since: int,
-    bypass: int,
+    bypass: int = 0,
+    ticket: int = 0,
 ) -> tuple[int, ...]:
     context, shape = record.context, record.shape
     system, relative = (
@@ -48,7 +52,7 @@ def row_of(
     )
     return (
         *(ready_at, since, record.arrived, record.footprint),
-        *(bypass, -1 if system is None else system, relative - record.job.nice),
+        *(bypass, ticket, -1 if system is None else system, relative - record.job.nice),
         *(context.profile.number, context.profile.user_number, context.class_number),
         *(hash(record.job.quotas), hash(shape.gres) if shape.gres else 0),
         *(record.is_hurried, record.wclimit, record.duration),
@@ -66,23 +70,24 @@ class Queue:
         self.footprints = Footprints()
         """Renumbering replaces it."""
         self._cells = row_views(self.table)
+        self._tickets = itertools.count()
         self._all_ready_by = 0
         """No job has ever been put in to wait for a later time."""
 
     def put(
         self, record: JobRecord, overrides: Overrides | None, ready_at: int, since: int
     ) -> None:
-        bypass = 0
         if record.row < 0:
+            bypass, ticket = 0, next(self._tickets)
             record.row = len(self.records)
             if record.row == self.table.shape[1]:
                 self._use(grown(self.table, 0, record.row // 2 + 64))
             self.records.append(record)
             self.count += 1
         else:
-            bypass = self._cells[BYPASS][record.row]
+            bypass, ticket = self._cells[BYPASS][record.row], self._cells[TICKET][record.row]
         record.footprint = self.footprints.number(record)
-        self.table[:, record.row] = row_of(record, overrides, ready_at, since, bypass)
+        self.table[:, record.row] = row_of(record, overrides, ready_at, since, bypass, ticket)
         if self._all_ready_by < ready_at < FOREVER:
             self._all_ready_by = ready_at
         by_hand = overrides and (
@@ -174,7 +179,11 @@ class Jobs:
         return record
 
     def records(self) -> list[JobRecord]:
-        return [record for row in self.rows.tolist() if (record := self._records[row])]
+        return list(filter(None, self.records_or_gaps()))
+
+    def records_or_gaps(self) -> Iterator[JobRecord | None]:
+        """None for each job that has left the queue since."""
+        return map(self._records.__getitem__, self.rows.tolist())
 
     @property
     def cluster_size(self) -> dict[str, float]:

@@ -89,7 +89,8 @@ class Meter:
         rest = self._totals() if metric == NODE else Meter("", False, self.metrics, self.sums[:])
         if self._by_end is None:
             self._by_end = sorted((use.sums[WC], key, use) for key, use in self._uses.items())
-        for limit, _, use in self._by_end:
+        # Jobs may start and end before the caller has read on.
+        for limit, _, use in self._by_end.copy():
             rest._add(use, -1)
             end = max(int(limit), now + 1)
             yield end, rest.used(metric, end)

@@ -364,18 +364,14 @@ def test_the_rest_of_a_long_queue_is_weighed_by_its_work(monkeypatch):
 
 
 @pytest.mark.usefixtures("no_plays")
-def test_long_jobs_behind_short_ones_are_extrapolated_as_they_would_be_counted(monkeypatch):
-    """Most of their work is still to be done when the last of them starts."""
-
-    def wait():
-        short = [job(f"s{n}", 1, 600, queue_time=NOON - 9) for n in range(100)]
-        long = [job(f"l{n}", 1, (1 + n % 2 * 47) * HOUR) for n in range(350)]
-        found = Bench("", nodes(50), [job("all", 200), *short, *long]).forecast("l349")
-        return found.start - NOON, "extrapolated" in found.basis
-
-    counted, _ = wait()
+def test_work_that_goes_on_after_a_job_has_started_does_not_count_against_it(monkeypatch):
     monkeypatch.setattr(turns, "MOST_COUNTED", 40)
-    assert wait() == (pytest.approx(counted, abs=2 * HOUR), True)
+    short = [job(f"s{n}", 1, 600) for n in range(300)]
+    mixed = [job(f"m{n}", 1, (1 + n % 2 * 47) * HOUR) for n in range(200)]
+    found = Bench("", nodes(50), [job("all", 200), *short, *mixed]).forecast("m199")
+    assert "extrapolated" in found.basis
+    # To do all of the work ahead of it takes the cluster more than a day.
+    assert HOUR < found.start - NOON < 4 * HOUR
 
 
 @pytest.mark.usefixtures("no_plays")

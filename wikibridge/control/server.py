@@ -179,7 +179,7 @@ def _decode(line: bytearray, table: Mapping[str, Route[Any]]) -> tuple[Route[Any
 async def _answer(route: Route[Any], request: Query, call: Call) -> bytes:
     try:
         last = await route.answer(request, call)
-        return END if last is None else PART + msgspec.json.encode(last) + b"\n" + END
+        return END if last is None else b"".join((PART, msgspec.json.encode(last), b"\n", END))
     except StandbyError as error:
         return error_line(str(error), STANDBY)
     except WikibridgeError as error:

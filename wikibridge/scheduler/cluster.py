@@ -237,6 +237,8 @@ def find_job(clusters: Mapping[str, Cluster], job: str) -> tuple[Cluster, JobRec
     every = clusters.values()
     found = [(c, c.jobs[job]) for c in every if job in c.jobs]
     if not found and manager in clusters:
+        if (record := clusters[manager].jobs.get(name)) is not None:
+            return clusters[manager], record
         with contextlib.suppress(NoSuchJobError):
             return find_job({manager: clusters[manager]}, name)
     if not found or job.isdecimal():

@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import count
 from typing import Literal
 
@@ -32,6 +33,12 @@ from wikibridge.scheduler.state.stored import AdminReservation, Pause
 
 _LOT = 2000
 _FORCE = " (runjob -f overrides that)"
+
+
+@cache
+def _shared(holds: frozenset[str]) -> frozenset[str]:
+    """There are only eight such sets, and each is as large as the rest of a job's overrides."""
+    return holds
 
 
 def _require_control(cluster: Cluster, action: str) -> None:
@@ -101,12 +108,13 @@ class Operations:
         old = cluster.overrides_of(record)
         if old.holds - {"user"} and set(holds) == {"user"}:
             message = old.hold_message
-        queueing.override(cluster, record, holds=old.holds.union(holds), hold_message=message)
+        held = _shared(old.holds.union(holds))
+        queueing.override(cluster, record, holds=held, hold_message=message)
 
     def release(self, job: str, holds: Collection[Hold], deferral: bool) -> Release:
         cluster, record = self._job(job, withdraw=False)
         old = cluster.overrides_of(record)
-        left = old.holds.difference(holds)
+        left = _shared(old.holds.difference(holds))
         if left != old.holds:
             queueing.override(
                 cluster, record, holds=left, hold_message=old.hold_message * bool(left)

@@ -1,6 +1,7 @@
 """The commands that change jobs. One job's failure does not stop the others."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 import trio
 
@@ -35,8 +36,8 @@ def _is_operator(caller: Caller) -> bool:
     return caller.authority >= Authority.ADMIN2
 
 
-def _check(job: JobName, caller: Caller) -> None:
-    if not _operations(caller).exists(job):
+def _check(job: JobName, caller: Caller, operations: Operations) -> None:
+    if not operations.exists(job):
         raise SchedulerError(f"job {job.id} has ended")
     try:
         caller.require_owner(job.owner)
@@ -45,21 +46,24 @@ def _check(job: JobName, caller: Caller) -> None:
 
 
 async def _change_each(
-    request: JobChange, caller: Caller, change: Callable[[JobName], str]
+    request: JobChange, caller: Caller, change: Callable[[Operations, JobName], str]
 ) -> list[Result]:
     selected = await select(request.jobs, caller, patterns=True)
     results = selected.failures + selected.out_of_reach()
-    for count, target in enumerate(selected.jobs, 1):
-        job = target.id
-        try:
-            # In a long queue some job always ends before its turn, and ALL has not failed for that.
-            if "ALL" not in request.jobs or _operations(caller).exists(target):
-                _check(target, caller)
-                results.append(Result(job, True, f"job {job} {change(target)}"))
-        except WikibridgeError as error:
-            results.append(Result(job, False, str(error)))
-        if not count % _JOBS_PER_TURN:
-            caller.daemon.core.try_save()
+    targets = iter(selected.jobs)
+    while some := list(islice(targets, _JOBS_PER_TURN)):
+        operations = _operations(caller)
+        for target in some:
+            job = target.id
+            try:
+                # In a long queue some job always ends before its turn, and that is no failure.
+                if "ALL" not in request.jobs or operations.exists(target):
+                    _check(target, caller, operations)
+                    results.append(Result(job, True, f"job {job} {change(operations, target)}"))
+            except WikibridgeError as error:
+                results.append(Result(job, False, str(error)))
+        if len(some) == _JOBS_PER_TURN:
+            caller.daemon.core.save_if_many()
             await trio.lowlevel.checkpoint()
     return results
 
@@ -70,8 +74,8 @@ async def set_hold(request: SetHold, caller: Caller) -> list[Result]:
         caller.require(Authority.ADMIN2)
     message = f"{request.message} ({caller.user})" if request.message else f"set by {caller.user}"
 
-    def change(target: JobName) -> str:
-        _operations(caller).hold(target.full, holds, message)
+    def change(operations: Operations, target: JobName) -> str:
+        operations.hold(target.full, holds, message)
         job = caller.daemon.scheduler.questions.glance(target.manager, target.id)
         later = "; it has started, so that matters only if it is requeued"
         return f"has a {' and a '.join(sorted(holds))} hold" + later * bool(job and job.started)
@@ -85,8 +89,8 @@ async def release_hold(request: ReleaseHold, caller: Caller) -> list[Result]:
     asked = request.holds or _ALL_HOLDS
     holds = asked if _is_operator(caller) else asked & {"user"}
 
-    def change(target: JobName) -> str:
-        release = _operations(caller).release(target.full, holds, deferral="batch" in holds)
+    def change(operations: Operations, target: JobName) -> str:
+        release = operations.release(target.full, holds, deferral="batch" in holds)
         left = [f"{hold} hold" for hold in sorted(release.holds & asked)]
         left += ["deferral"] * ("batch" in asked and release.deferred)
         if left:
@@ -104,8 +108,8 @@ async def release_hold(request: ReleaseHold, caller: Caller) -> list[Result]:
 
 
 async def set_priority(request: SetPriority, caller: Caller) -> list[Result]:
-    def change(target: JobName) -> str:
-        _operations(caller).set_priority(target.full, request.priority, request.relative)
+    def change(operations: Operations, target: JobName) -> str:
+        operations.set_priority(target.full, request.priority, request.relative)
         if not request.priority:
             return "has its calculated priority again"
         if request.relative:
@@ -116,8 +120,8 @@ async def set_priority(request: SetPriority, caller: Caller) -> list[Result]:
 
 
 async def set_qos(request: SetQos, caller: Caller) -> list[Result]:
-    def change(target: JobName) -> str:
-        _operations(caller).set_qos(target.full, request.qos, _is_operator(caller))
+    def change(operations: Operations, target: JobName) -> str:
+        operations.set_qos(target.full, request.qos, _is_operator(caller))
         return f"has QOS {request.qos}"
 
     return await _change_each(request, caller, change)
@@ -162,7 +166,7 @@ async def _send(
     def prepare() -> Iterator[Decision]:
         for target in targets:
             try:
-                _check(target, caller)
+                _check(target, caller, _operations(caller))
                 commands.append(decide(target))
                 yield Decision(commands[-1], f"asked for by {caller.user}", by_hand=True)
             except WikibridgeError as error:

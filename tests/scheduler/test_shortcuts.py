@@ -9,11 +9,11 @@ from benchmarks.cliffs import CONFIGS, JOBS, NODES
 from benchmarks.mixed import Mixed
 from wikibridge.model import Report
 from wikibridge.scheduler.cycle import eligibility, pruning
-from wikibridge.scheduler.cycle.cycle import Cycle
+from wikibridge.scheduler.cycle.leeway import Leeway
 from wikibridge.scheduler.cycle.overtaking import Overtaking
 from wikibridge.scheduler.cycle.pruning import Pruner
 from wikibridge.scheduler.cycle.reserving import Reserver
-from wikibridge.scheduler.placement import placer
+from wikibridge.scheduler.placement import earliest, placer
 from wikibridge.scheduler.placement.placer import Placer
 from wikibridge.scheduler.planner import planner, search
 from wikibridge.scheduler.state.misfits import Misfits
@@ -65,7 +65,8 @@ def take_no_shortcuts(monkeypatch):
 
     monkeypatch.setattr(Overtaking, "note_start", forget_everything)
     monkeypatch.setattr(Overtaking, "_set_aside", lambda *_: None)
-    monkeypatch.setattr(Cycle, "_hopeful", lambda self, jobs, misfits: jobs)
+    monkeypatch.setattr(Leeway, "reserve", lambda *_: None)
+    monkeypatch.setattr(earliest, "_too_few_procs", lambda *_, until: False)
     monkeypatch.setattr(eligibility, "_FRONT", 10**9)
     monkeypatch.setattr(Placer, "place", place_afresh)
     monkeypatch.setattr(Placer, "_fills_in_turn", lambda *_: False)

@@ -56,6 +56,8 @@ class Promises:
     keep_reserving: dict[JobRecord, None] = field(default_factory=dict)
     """Under RESERVATIONPOLICY HIGHEST, the jobs that have had a reservation."""
     plan: Plan = field(default_factory=Plan)
+    reserved_for: dict[JobRecord, int] = field(default_factory=dict)
+    """When the latest job reservations begin. Mostly the next cycle's will too."""
     misfits: tuple[object, Misfits] | None = None
     """The state in which the last backfill began, and what it found not to fit."""
     throttled: bool = False

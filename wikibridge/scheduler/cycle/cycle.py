@@ -13,6 +13,7 @@ from wikibridge.scheduler.cycle.allowance import Place
 from wikibridge.scheduler.cycle.competition import Competition
 from wikibridge.scheduler.cycle.effects import Effects
 from wikibridge.scheduler.cycle.eligibility import Eligibility, within_limits
+from wikibridge.scheduler.cycle.leeway import Leeway
 from wikibridge.scheduler.cycle.overtaking import Overtaking
 from wikibridge.scheduler.cycle.preemption import Preemptions
 from wikibridge.scheduler.cycle.pruning import Headroom, Pruner
@@ -58,7 +59,8 @@ class Cycle:
         self.overtaking = Overtaking(cluster, self.rules, eligible, self.reserved)
         self.refused_after_move: dict[JobRecord, Refusal] = {}
         """Jobs that only their other account can pay for, and what stops them there."""
-        self._free = self.free_before = cluster.table.free_procs()
+        self.free_before = cluster.table.free_procs()
+        self._leeway = Leeway(self.free_before)
         self._undecided = np.zeros(len(cluster.queue.records), np.bool_)
         """By row of the queue: the eligible jobs that this cycle is not done with."""
         self._undecided[eligible.rows] = True
@@ -135,7 +137,7 @@ class Cycle:
                 self._effects.resume(record, self._to_resume.pop(record))
                 why = "its processors are free again"
                 self.decisions.append(Decision(Resume(record.job.id), why))
-                self._free = cluster.table.free_procs()
+                self._leeway = Leeway(cluster.table.free_procs())
         privileged = jobs.where(self._in_classes(jobs, lambda each: each.always_reserves))
         privileged = self.eligibility.in_order(privileged)
         for record in filter(still_due, [*holders, *privileged.records()]):
@@ -267,7 +269,7 @@ class Cycle:
     def _anything_fits(self) -> bool:
         if self._narrowest is None:
             self._narrowest = least(self.cluster.queue.table[queue.PROCS].compress(self._undecided))
-        return self._narrowest <= self._free
+        return self._narrowest <= self._leeway.free
 
     def _allowed(self, record: JobRecord, pruner: Pruner, hard: bool) -> bool:
         self._at_hand, promises = record, self._promises
@@ -298,16 +300,18 @@ class Cycle:
             return
         if self._to_resume:
             self._reserve_for_suspended()
+        if not (hopeful := jobs.where(self._leeway.allows(jobs))):
+            return
         if self._misfits is None:
             self._misfits = self._known_misfits()
-        if not len((hopeful := self._hopeful(jobs, self._misfits)).rows):
+        if self._misfits and not (hopeful := hopeful.where(self._misfits.allows(hopeful))):
             return
         # Where the others have no bearing on the order, they need not be sorted.
         chosen = hopeful if policy.backfills_each_alone else jobs
         if len(chosen.rows) > 1 or len(policy.plugins.backfills) > 1:
-            gap, running = Gap(self._free, self._windows), cluster.accounting.running
+            gap, running = Gap(self._leeway.free, self._windows), cluster.accounting.running
             chosen = policy.plugins.backfill(self.eligibility.in_order(chosen), gap, running)
-        if not policy.backfills_each_alone:
+        if len(chosen) > 1 and not policy.backfills_each_alone:
             chosen = chosen.among(hopeful)
         before = len(self.started)
         self._fill(Pruner([chosen], headroom, self._misfits, self.overtaking.aside), hard)
@@ -319,7 +323,7 @@ class Cycle:
     def _backfill_candidates(self, headroom: Headroom, hard: bool) -> Jobs:
         """In the queue's order."""
         cluster, depth = self.cluster, self._policy.backfill_depth
-        narrow = cluster.queue.table[queue.PROCS, : len(self._undecided)] <= self._free
+        narrow = cluster.queue.table[queue.PROCS, : len(self._undecided)] <= self._leeway.free
         jobs = cluster.jobs_in((self._undecided & narrow).nonzero()[0])
         if not all(queue_class.backfills for queue_class in cluster.intake.queue_classes):
             jobs = jobs.where(self._in_classes(jobs, lambda queue_class: queue_class.backfills))
@@ -329,17 +333,6 @@ class Cycle:
         elif headroom:
             jobs = jobs.where(headroom.allows(jobs))
         return jobs.among(self.eligibility.in_order(jobs).between(0, depth)) if depth else jobs
-
-    def _hopeful(self, jobs: Jobs, misfits: Misfits) -> Jobs:
-        """Less the known misfits, and the jobs that need what the first reservation takes."""
-        planner = self._planner
-        if misfits:
-            jobs = jobs.where(misfits.allows(jobs))
-        if len(jobs.rows) and (first := planner.first_reservation):
-            spare = self.cluster.table.procs_in(planner.unreserved(self.now, first + 1))
-            # A job that needs no processor counts as needing one.
-            jobs = jobs.where((jobs.procs <= max(spare, 1)) | (jobs.duration <= first - self.now))
-        return jobs
 
     def _known_misfits(self) -> Misfits:
         """What did not fit in the last cycle fits no better now, if nothing else has changed."""
@@ -357,10 +350,10 @@ class Cycle:
     def _fill(self, pruner: Pruner, hard: bool) -> None:
         closed = self.budget.strictly_closed()
         for record in pruner:
-            if record.shape.procs > self._free:
-                if not self._free:
+            if not self._leeway.admits(record):
+                if not self._leeway.free:
                     break
-                pruner.widest = self._free
+                pruner.leeway = self._leeway
             elif self._placer.names_only_full_nodes(record):
                 pruner.misfits.add(np.array([record.footprint]), 0, 0)
             elif self._undecided[record.row] and self._allowed(record, pruner, hard):
@@ -382,7 +375,7 @@ class Cycle:
     def _rule_out_sizes(self, attempt: Attempt, span: tuple[int, int], misfits: Misfits) -> None:
         """What was free for this job shows which others are too large, whatever else they ask."""
         record, table = attempt.record, self.cluster.table
-        if (seen := (record.context.kind, span, self._free)) in self._sized_up:
+        if (seen := (record.context.kind, span, self._leeway.free)) in self._sized_up:
             return
         self._sized_up.add(seen)
         level = attempt.level.compress((attempt.level[PROCS] > 0) & table.usable, axis=1)
@@ -453,7 +446,7 @@ class Cycle:
         self, record: JobRecord, why: str, hard: bool, closed: Container[str] = ()
     ) -> tuple[bool, Attempt | None]:
         """Start the job if it fits. Return whether this cycle is done with it."""
-        if record.shape.procs > self._free:
+        if record.shape.procs > self._leeway.free:
             return False, None
         job = record
         if self._policy.teller.enabled and (moved := self._effects.change_account(record)):
@@ -461,6 +454,8 @@ class Cycle:
             if refusal := moved.barrier or (objection and objection.refusal()):
                 self.refused_after_move[record], self._undecided[record.row] = refusal, False
                 return True, None
+        if not self._leeway.admits(job):
+            return False, None
         allocation, attempt = self.find(job, hard, closed)
         if not allocation:
             if attempt.held_out:
@@ -472,7 +467,9 @@ class Cycle:
         )
         self.started[record] = None
         self.overtaking.note_start(record)
-        self._free -= self.cluster.accounting.procs - booked
+        # On faster nodes it may end sooner than it was planned to.
+        duration = 0 if self.cluster.table.settings.nodes.scales_limits else job.duration
+        self._leeway.take(self.cluster.accounting.procs - booked, duration)
         self._undecided[record.row], self._narrowest = False, None
         return True, attempt
 
@@ -480,6 +477,10 @@ class Cycle:
         if not self._reserver.reserve(record):
             return False
         self._undecided[record.row] = False
+        if len(self._planner.job_reservations) == 1:
+            start = self.reserved[record].start
+            spare = self.cluster.table.procs_in(self._planner.unreserved(self.now, start + 1))
+            self._leeway.reserve(start - self.now, spare)
         if self._policy.keeps_reservations and record not in self._promises.keep_reserving:
             node = self.cluster.table.nodes[next(iter(self.reserved[record].pieces))]
             if self._policy.within(node.partition or DEFAULT_PARTITION).keeps_reservations:

@@ -74,13 +74,13 @@ class Eligibility:
 
     def in_parts(self) -> Iterator[Jobs]:
         """`jobs`, with the front of a long queue by itself, since few cycles get beyond that."""
-        jobs, front = self.unordered, 0
-        if len(jobs.rows) > 4 * _FRONT:
-            priority = self._by_row.take(jobs.rows)
-            first = self.in_order(jobs.where(priority >= np.partition(priority, -_FRONT)[-_FRONT]))
-            front = len(first)
-            yield first
-        yield self.jobs.between(front, len(jobs.rows)) if front else self.jobs
+        jobs, priority = self.unordered, self._by_row.take(self.unordered.rows)
+        if len(priority) <= 4 * _FRONT:
+            yield jobs.subset(highest_first(priority))
+        else:
+            front = self.in_order(jobs.where(priority >= np.partition(priority, -_FRONT)[-_FRONT]))
+            yield front
+            yield self.jobs.between(len(front), len(jobs))
 
     def priority(self, record: JobRecord) -> float | None:
         """None for a job that is not ready."""

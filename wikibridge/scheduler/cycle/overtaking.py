@@ -87,7 +87,8 @@ class Overtaking:
     ) -> None:
         """`eligible` is in the queue's order. `reserved` is the cycle's own, and grows."""
         self._cluster, self._rules, self._eligible = cluster, rules, eligible
-        self._reserved, self._started = reserved, list[int]()
+        self._reserved = reserved
+        self._started: list[int] = []
         self.aside = SetAside(len(cluster.queue.records))
         self._arrived_by = cluster.now - cluster.policy.overtake_time
         self._largest: dict[int, float] = {}

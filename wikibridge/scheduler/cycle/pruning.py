@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 
 import numpy as np
 
-from wikibridge.scheduler.arrays import PLENTY, Floats, Ints, Mask
+from wikibridge.scheduler.arrays import Floats, Ints, Mask
+from wikibridge.scheduler.cycle.leeway import Leeway
 from wikibridge.scheduler.state import queue
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.misfits import ROWS_PER_TRY, Misfits
@@ -65,7 +66,8 @@ class SetAside:
     """Jobs that a refusal covers for as long as its cause lasts, which a start may end."""
 
     def __init__(self, rows: int) -> None:
-        self._size, self._by_cause = rows, dict[Hashable, list[Ints]]()
+        self._size = rows
+        self._by_cause: dict[Hashable, list[Ints]] = {}
         self.rows: Mask | None = None
         """By row of the queue, once there have been any."""
         self.returns = 0
@@ -96,8 +98,8 @@ class Pruner:
         self._jobs, self._next = next(self._parts), 0
         self._headroom, self.misfits, self._aside = headroom, misfits, aside
         self._span, self._wasted = _AHEAD, 0
-        self.widest = PLENTY
-        """Jobs of more processors are dropped."""
+        self.leeway: Leeway | None = None
+        """If it is given, jobs that it rules out are dropped from the next look ahead on."""
 
     def __iter__(self) -> Iterator[JobRecord]:
         while self._next < len(self._jobs.rows) or self._next_part():
@@ -107,7 +109,7 @@ class Pruner:
                 self._next, record = position + 1, jobs.record(position)
                 if aside.rows is not None and aside.rows[record.row]:
                     continue
-                if record.shape.procs <= self.widest and not self.misfits.has(record):
+                if not self.misfits.has(record):
                     yield record
                     if self._jobs is not jobs or aside.returns != returns:
                         break
@@ -129,8 +131,8 @@ class Pruner:
         left = self.misfits.allows(ahead).nonzero()[0] if self.misfits else np.arange(end - first)
         if self._aside.rows is not None:
             left = left.compress(~self._aside.rows.take(ahead.rows.take(left)))
-        if self.widest < PLENTY:
-            left = left.compress(ahead.subset(left).procs <= self.widest)
+        if self.leeway:
+            left = left.compress(self.leeway.allows(ahead.subset(left)))
         if self._headroom:
             left = left.compress(self._headroom.allows(ahead.subset(left)))
         if len(left) > _AHEAD:

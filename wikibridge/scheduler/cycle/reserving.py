@@ -25,7 +25,8 @@ class Reserver:
     def reserve(self, record: JobRecord) -> bool:
         cluster = self._cluster
         booking = self._as_before(record) or earliest(
-            cluster.placer, record, cluster.now + 1, self._reserves_in, self._place_in
+            *(cluster.placer, record, cluster.now + 1, self._reserves_in, self._place_in),
+            likely=cluster.promises.reserved_for.get(record, 0),
         )
         # A start that comes too late for the job's end date would never be used.
         if not booking or booking.end > (record.job.end_date or booking.end):
@@ -57,6 +58,9 @@ class Reserver:
 
     def save(self, reusable: bool) -> None:
         """Offer these reservations to the next cycle, unless the stored ones still stand."""
+        if self.reserved:
+            starts = {record: booking.start for record, booking in self.reserved.items()}
+            self._cluster.promises.reserved_for = starts
         if reusable and len(self.reserved) > self._reused:
             made = tuple([(r, r.shape, r.context, booking) for r, booking in self.reserved.items()])
             self._cluster.promises.plan = Plan(self._cluster.planner.stamp, made)
@@ -127,7 +131,7 @@ class ReservationBudget:
         return [name for name in self.closed if not self._policy.within(name).backfills]
 
     def is_open(self, queue_class: QueueClass) -> bool:
-        closed = self.closed_to(queue_class)
+        closed = self.closed and self.closed_to(queue_class)
         return not closed or any(
             partition not in closed for partition in self.partitions(queue_class)
         )

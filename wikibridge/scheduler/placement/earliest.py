@@ -25,15 +25,26 @@ def earliest(
     not_before: int,
     allowed: Callable[[str], bool] = lambda _: True,
     place_in: PlaceIn | None = None,
+    likely: int = 0,
 ) -> Booking | None:
-    """`allowed` says in which partitions to look, and `place_in` replaces the placer's own."""
-    found = [
-        booking
-        for zone in placer.lasting_zones(record)
-        if allowed(zone.partition)
-        and (booking := _earliest_in(placer, record, zone, not_before, place_in or placer.place_in))
-    ]
-    return min(found, key=lambda booking: booking.start, default=None)
+    """`allowed` says in which partitions to look, and `place_in` replaces the placer's own.
+
+    A `likely` start may save the search, and makes no other difference.
+    """
+    place_in = place_in or placer.place_in
+    zones = [zone for zone in placer.lasting_zones(record) if allowed(zone.partition)]
+    if len(zones) == 1 and likely > max(not_before, zones[0].not_before):
+        if _too_few_procs(placer, record, until=likely):
+            if found := _at(placer, record, zones[0], place_in, likely):
+                return found
+    bookings = (_earliest_in(placer, record, zone, not_before, place_in) for zone in zones)
+    return min(filter(None, bookings), key=lambda booking: booking.start, default=None)
+
+
+def _too_few_procs(placer: Placer, record: JobRecord, until: int) -> bool:
+    """Whether all the nodes together have too few free at every time before then."""
+    most = placer.table.free_procs() + placer.planner.procs_freed_before(until)
+    return not record.shape.layout and most < record.shape.procs
 
 
 def _earliest_in(

@@ -158,11 +158,6 @@ class Planner:
         """While this stays the same, so does every answer about a time after now."""
         return self.version, self._booked, self.now if self.outside_count else 0
 
-    @property
-    def first_reservation(self) -> int:
-        """When the earliest job reservation begins; 0 if there is none."""
-        return self._reservation_starts[0] if self._reservation_starts else 0
-
     def fits(self, pieces: Pieces) -> bool:
         """Whether all of these amounts are free now."""
         free = self._free_cells
@@ -229,7 +224,9 @@ class Planner:
                     for resource, amount in amounts.items():
                         self._slack[resource, piece] -= sign * amount
         else:
-            for _, cells in self._levels.values():
+            for level, cells in self._levels.values():
+                if not cells:
+                    cells += row_views(level)
                 for resource, amount in amounts.items():
                     cells[resource][node] -= sign * amount
         if self.windows.all:
@@ -253,8 +250,10 @@ class Planner:
         self._first_piece[booking] = self.reserved.shape[1]
         for piece, node in enumerate(booking.pieces, self.reserved.shape[1]):
             self._reserved_on.setdefault(node, []).append(piece)
-        self.reserved = np.concatenate((self.reserved, columns), axis=1)
-        self._slack = np.concatenate((self._slack, slack), axis=1)
+        if self.reserved.size:
+            columns = np.concatenate((self.reserved, columns), axis=1)
+            slack = np.concatenate((self._slack, slack), axis=1)
+        self.reserved, self._slack = columns, slack
         self.job_reservations.append(booking)
         self._count_private(booking.access.private)
         self.quotas.reserve(booking.quotas, booking.start, booking.end)
@@ -328,7 +327,7 @@ class Planner:
             level = self._least(self.free.copy(), start, end)
             if kept:
                 level -= kept.amounts
-            known = self._levels[key] = level, row_views(level)
+            known = self._levels[key] = level, []
         return known[0]
 
     def _least(self, level: Ints, start: int, end: int, vacancy: Vacancy | None = None) -> Ints:
@@ -391,6 +390,12 @@ class Planner:
         if self._ends[0] != (state := (self.version, self._booked)):
             self._ends = state, np.sort(self._running[END, : self.slots_used])
         return self._ends[1]
+
+    def procs_freed_before(self, time: int) -> int:
+        """The most processors that can have come free, on any nodes, before then."""
+        running = self._running[:, : self.slots_used]
+        outside = int(self.outside[PROCS].sum()) if self.outside_count else 0
+        return outside + int(running[AMOUNTS + PROCS].dot(running[END] < time))
 
     def lasting(self, duration: int, access: Access) -> Ints:
         """The nodes' sizes, less the windows that such a job can never get past."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from wikibridge.scheduler.arrays import FOREVER, Floats, Ints, Mask, grown, least, row_views
+from wikibridge.scheduler.arrays import FOREVER, ZERO, Floats, Ints, Mask, grown, least, row_views
 from wikibridge.scheduler.state.footprints import Footprints
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.nodes import NodeTable
@@ -196,7 +196,7 @@ class Jobs:
     @property
     def waited(self) -> Ints:
         seconds = self.now - self.column(SINCE)
-        np.maximum(seconds, 0, out=seconds)
+        np.maximum(seconds, ZERO, out=seconds)
         return seconds
 
     @property

@@ -33,6 +33,11 @@ def least(values: Ints) -> int:
     return values.item(values.argmin()) if len(values) else FOREVER
 
 
+def is_falling(values: Floats) -> bool:
+    """Whether none is above the one before, as where jobs only have their waits to go by."""
+    return not np.count_nonzero(values[1:] > values[:-1])
+
+
 def highest_first(values: Floats) -> Ints:
     """The order of the values, with ties as they stand."""
     if len(values) < _LONG:
@@ -46,7 +51,7 @@ def highest_first(values: Floats) -> Ints:
     order.sort()
     order &= places
     ranked = values.take(order)
-    if (ranked[1:] > ranked[:-1]).any():
+    if not is_falling(ranked):
         # Some differed only in those bits. What is nearly in order is quickly sorted.
         return order.take((-ranked).argsort(kind="stable"))
     return order

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from wikibridge.scheduler.arrays import Floats, Ints, Mask, highest_first
+from wikibridge.scheduler.arrays import Floats, Ints, Mask, highest_first, is_falling
 from wikibridge.scheduler.cluster import Cluster
 from wikibridge.scheduler.cycle.pruning import Headroom, Pruner, SetAside
 from wikibridge.scheduler.policy.policy import Policy
@@ -70,12 +70,15 @@ class Eligibility:
 
     def in_order(self, jobs: Jobs) -> Jobs:
         """Sort some of `unordered`."""
-        return jobs.subset(highest_first(self._by_row.take(jobs.rows)))
+        priority = self._by_row.take(jobs.rows)
+        return jobs if is_falling(priority) else jobs.subset(highest_first(priority))
 
     def in_parts(self) -> Iterator[Jobs]:
         """`jobs`, with the front of a long queue by itself, since few cycles get beyond that."""
         jobs, priority = self.unordered, self._by_row.take(self.unordered.rows)
-        if len(priority) <= 4 * _FRONT:
+        if is_falling(priority):
+            yield jobs
+        elif len(priority) <= 4 * _FRONT:
             yield jobs.subset(highest_first(priority))
         else:
             front = self.in_order(jobs.where(priority >= np.partition(priority, -_FRONT)[-_FRONT]))

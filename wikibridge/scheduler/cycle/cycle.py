@@ -253,18 +253,7 @@ class Cycle:
         if not confined:
             self.budget.close(record)
         if confined or queue_class.preempts:
-            self._drop_alike(record, pruner, *self._shortest_alike(record))
-
-    def _shortest_alike(self, record: JobRecord) -> tuple[int, int]:
-        duration, wclimit = record.duration, record.wclimit
-        if record.context.confined_to is None:
-            duration, wclimit = self._planner.shortest_alike(
-                duration, wclimit, record.context.access
-            )
-        # Unless a plugin plans durations they are the limits, and one comparison is enough.
-        return (
-            (duration, wclimit) if self._policy.plugins.durations else (0, max(duration, wclimit))
-        )
+            self._drop_alike(record, pruner, *self._placer.shortest_alike(record))
 
     def _anything_fits(self) -> bool:
         if self._narrowest is None:
@@ -367,7 +356,7 @@ class Cycle:
                 elif not attempt.vetoed:
                     tasks = min(record.shape.sizes.tasks, attempt.most_tasks + 1)
                     lone = len(record.shape.needs) == 1
-                    span = self._shortest_alike(record)
+                    span = self._placer.shortest_alike(record)
                     pruner.drop_like(record, tasks if lone else 0, *span)
                     if pruner.has_far_to_go:
                         self._rule_out_sizes(attempt, span, pruner.misfits)
@@ -386,7 +375,7 @@ class Cycle:
 
     def _drop_patient(self, record: JobRecord, pruner: Pruner) -> None:
         """The job waits rather than strand something, and so will the patient ones like it."""
-        duration, wclimit = self._shortest_alike(record)
+        duration, wclimit = self._placer.shortest_alike(record)
 
         def alike(jobs: Jobs) -> Mask:
             larger = self.cluster.queue.footprints.no_smaller(record, record.shape.sizes.tasks)
@@ -415,7 +404,7 @@ class Cycle:
     def _throttled(self, attempt: Attempt | None, pruner: Pruner) -> bool:
         """Whether a limit ruled out the nodes with room. A MAXGRES does so for its like too."""
         if attempt and attempt.throttled and attempt.throttled[0].gres and not attempt.vetoed:
-            pruner.drop_same(attempt.record, *self._shortest_alike(attempt.record))
+            pruner.drop_same(attempt.record, *self._placer.shortest_alike(attempt.record))
         return bool(attempt and attempt.throttled)
 
     def _windows(self) -> Ints:
@@ -432,9 +421,9 @@ class Cycle:
         attempt = placer.attempt(record, self.now)
         if attempt.short_of_quota:
             return None, attempt
-        attempt.obstacles = (record.context.kind, *self._shortest_alike(record))
+        attempt.obstacles = (record.context.kind, *placer.shortest_alike(record))
         overrides = cluster.overrides.get(record.job.id)
-        place: Place = partial(placer.place, closed=closed)
+        place: Place = partial(placer.place, closed=closed) if closed else placer.place
         if overrides and overrides.refused_nodes:
             place = partial(_place_elsewhere, place, cluster.table.named(overrides.refused_nodes))
         allocation = self.rules.place(attempt, hard, place)

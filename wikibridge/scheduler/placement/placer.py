@@ -83,6 +83,7 @@ class Placer:
         self._cache: dict[Hashable, object] = {}
         self._feasible: dict[Hashable, bool] = {}
         self._shortlists: dict[Hashable, Ints] = {}
+        self._spans: dict[tuple[int, int, int], tuple[int, int]] = {}
 
     def snapshot(self, table: NodeTable, running: Running) -> "Placer":
         """Return a placer for a snapshot of the table. The two share what they find out."""
@@ -92,7 +93,7 @@ class Placer:
 
     def refresh(self) -> None:
         """Call when anything may have come free, or job reservations have changed."""
-        self._shortlists = {}
+        self._shortlists, self._spans = {}, {}
         if self._versions != (self.table.version, self.planner.windows):
             self._versions = (self.table.version, self.planner.windows)
             self._cache, self._feasible = {}, {}
@@ -160,6 +161,17 @@ class Placer:
         level = planner.available(start, end, record.context.access, vacancy, limit)
         return Attempt(record, start, level, late=late)
 
+    def shortest_alike(self, record: JobRecord) -> tuple[int, int]:
+        """The least duration and limit of a job that, starting now, would fare as this one does."""
+        context, duration, wclimit = record.context, record.duration, record.wclimit
+        if (span := self._spans.get(key := (context.kind, duration, wclimit))) is None:
+            if context.confined_to is None:
+                duration, wclimit = self.planner.shortest_alike(duration, wclimit, context.access)
+            # Unless a plugin plans durations they are the limits, and one comparison is enough.
+            span = (duration, wclimit) if self._plugins.durations else (0, max(duration, wclimit))
+            self._spans[key] = span
+        return span
+
     def on_idle_nodes(self, record: JobRecord) -> Attempt:
         """A try as if no job ran, beside the reservations that this one can never get past."""
         return Attempt(record, FOREVER, self.planner.lasting(record.wclimit, record.context.access))
@@ -210,7 +222,7 @@ class Placer:
         allocation = self.allocate(attempt, zone)
         if not allocation or attempt.start == FOREVER:
             return allocation
-        if self.table.has_gres and (refusal := refusal_to_strand(self, attempt, allocation)):
+        if self.stranding_wait and (refusal := refusal_to_strand(self, attempt, allocation)):
             attempt.held_out = refusal
             return None
         if len(allocation) == 1:

@@ -172,7 +172,8 @@ class Planner:
         if booking.quotas:
             self.quotas.take(booking, booking.quotas, booking.end)
         owner, private = booking.user, booking.access.private
-        self._count_private(private)
+        if private:
+            self._count_private(1)
         for node, amounts in booking.pieces.items():
             slot = self._spare_slots.pop() if self._spare_slots else self._new_slot()
             booking.slots.append(slot)
@@ -197,7 +198,8 @@ class Planner:
             self._take(node, amounts, booking, -1)
         if booking.quotas:
             self.quotas.give_back(booking, booking.quotas)
-        self._count_private(-booking.access.private)
+        if booking.access.private:
+            self._count_private(-1)
         self._spare_slots += booking.slots
         booking.slots = []
         self.version += 1
@@ -229,7 +231,7 @@ class Planner:
                     cells += row_views(level)
                 for resource, amount in amounts.items():
                     cells[resource][node] -= sign * amount
-        if self.windows.all:
+        if node in self.windows.partial:
             self.windows.count_use(
                 self._window_use, node, amounts, booking.end, booking.access, sign
             )

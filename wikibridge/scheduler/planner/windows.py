@@ -124,7 +124,8 @@ class ReservationWindows:
         """For each piece, its window's place in `given`."""
         self.node: Ints = np.concatenate([np.zeros(0, np.int64), *(w.nodes for w in self.given)])
         self.amount: Ints = np.zeros((resources, len(self.node)), np.int64)
-        self._partial: dict[int, list[tuple[int, ReservationWindow]]] = {}
+        self.partial: dict[int, list[tuple[int, ReservationWindow]]] = {}
+        """By node, the pieces that keep only a share of it, each with its window."""
         last_end: dict[str, int] = {}
         periods = []
         for number, (window, first) in enumerate(
@@ -137,7 +138,7 @@ class ReservationWindows:
                 self.amount[resource, first : first + len(window.nodes)] = amounts
             if window.amounts:
                 for piece, node in enumerate(window.nodes.tolist(), first):
-                    self._partial.setdefault(node, []).append((piece, window))
+                    self.partial.setdefault(node, []).append((piece, window))
         periods.sort()
         self.starts = [period[0] for period in periods]
         self._ends = sorted(period[_END] for period in periods)
@@ -327,7 +328,7 @@ class ReservationWindows:
         self, used: Ints, node: int, amounts: dict[int, int], end: int, access: Access, sign: int
     ) -> None:
         """Add a job to `used`: one that a partial window admits draws on that share first."""
-        for piece, window in self._partial.get(node, ()):
+        for piece, window in self.partial.get(node, ()):
             if end > window.start and access.admitted(window.name):
                 for resource, amount in amounts.items():
                     used[resource, piece] += sign * amount

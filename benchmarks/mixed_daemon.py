@@ -140,6 +140,15 @@ class Run:
         self.cluster.on_poll = None
         return [later - earlier for earlier, later in pairwise(marks)]
 
+    def full_poll(self):
+        """A push that cannot be read makes the daemon ask for everything."""
+        before, polled = cpu(self.daemon), self.manager.polled
+        self.manager.send(["CMD=UPDATEJOBS ARG=2#"])
+        while self.manager.polled == polled:
+            time.sleep(0.01)
+        self.await_rest()
+        return cpu(self.daemon) - before
+
     def lone_job(self, number):
         """From a pushed job that has a node to itself, to its start."""
         wanted = Request(features=(SPARE.features,))
@@ -173,6 +182,8 @@ class Run:
         busy = 1 - free / sum(each.procs for each in self.cluster.load.nodes)
         yield "memory", f"{rmload.usage(self.daemon.pid)[1]:6.0f} MiB, {busy:.1%} busy"
         yield "changeparam", self.command("changeparam", "RMPOLLINTERVAL", "01:00:00")
+        spent = statistics.median(self.full_poll() for _ in range(3))
+        yield "a full listing with no change", f"{spent:6.0f} ms, {self.stall()}"
         spent = statistics.median(map(self.lone_job, range(5)))
         yield "from a pushed job to its start", f"{spent:6.0f} ms"
         waiting, node = list(self.cluster.load.pending), self.cluster.load.nodes[0].name

@@ -11,6 +11,7 @@ from wikibridge.config import parse_settings
 from wikibridge.control.messages import Query, daemon_socket
 from wikibridge.daemon import handlers, store
 from wikibridge.daemon.handlers import Authority, Caller, ForbiddenError, Handler, authority_of
+from wikibridge.daemon.health import Health
 from wikibridge.errors import WikibridgeError
 from wikibridge.scheduler.state.stored import Balance
 
@@ -111,3 +112,11 @@ async def test_a_plugin_adds_a_request(tmp_path):
     (tmp_path / "greeter.py").write_text(PLUGIN)
     async with run(tmp_path, CONFIG + "PLUGIN greeter.py:Greeter"):
         assert await ask(tmp_path, Greet()) == f"hello {os.getuid()}"
+
+
+async def test_a_health_check_needs_no_directory_service(tmp_path, monkeypatch):
+    monkeypatch.setattr(handlers, "user_name", lambda uid: 1 / 0)
+    async with run(tmp_path):
+        server = client.Server(daemon_socket(tmp_path))
+        health = await trio.to_thread.run_sync(client.ask, server, Health(), dict)
+        assert health["pid"] == os.getpid()

@@ -2,6 +2,7 @@ import contextlib
 import os
 import sqlite3
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -146,3 +147,13 @@ def test_a_retraction_does_not_scan_the_history(tmp_path):
     with store.open_store(tmp_path) as opened:
         plan = query_history(opened.path, f"EXPLAIN QUERY PLAN {store._ENDED_AT}", ENDED.end)
     assert "finished_by_end" in str(plan)
+
+
+def test_the_defaults_that_stored_jobs_leave_out_never_change():
+    def not_blank(kind):
+        fields = msgspec.structs.fields(kind)
+        return {each.name: each.default for each in fields if each.default and not each.required}
+
+    assert not_blank(Job) == {"state": "Idle", "requests": (Request(),), "class_slots": 1}
+    assert not_blank(Request) == {"tasks": 1, "procs": 1}
+    assert not_blank(Share) == {}

@@ -1,8 +1,10 @@
 """Priority and fairshare. Expected values are worked from Maui's guide."""
 
+import numpy as np
 import pytest
 
 from tests.support.bench import HOUR, NOON, Bench, job, nodes
+from wikibridge.scheduler.arrays import highest_first
 from wikibridge.scheduler.state.stored import FairshareWindow
 
 NO_WAIT = "QUEUETIMEWEIGHT 0\nENABLENEGJOBPRIORITY TRUE\n"
@@ -161,3 +163,12 @@ def test_a_restart_does_not_count_cpu_time_again():
     bench.scheduler.flush(bench.now)
     bench.restart()
     assert bench.site.fairshare.usage()[0] == 100
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_long_queue_is_sorted_exactly_with_ties_as_they_stand(seed):
+    random = np.random.default_rng(seed)
+    values = random.choice([-np.inf, -1e9, -1.5, -0.0, 0.0, 1.0, 1e-300, 1e9, np.inf], 5000)
+    # Half of the seeds have priorities that differ in nothing but their last bits.
+    values *= 1 + random.integers(0, 1 + seed % 2 * 9, 5000) * 2.0**-52
+    assert highest_first(values).tolist() == sorted(range(5000), key=lambda n: -values[n])

@@ -352,3 +352,11 @@ def test_every_job_that_could_run_starts_though_small_ones_never_stop_coming(see
         assert bench.reason(name).never, policy
         # At noon no job is long enough to reach the reservation.
         assert not Bench(policy, machines, [bench.jobs[name]]).starts(), policy
+
+
+def test_those_that_it_held_back_start_in_the_same_cycle_once_the_old_job_has():
+    """The old job comes between them by priority, and starts on the hard limit."""
+    policy = "GROUPCFG[users] MAXPROC=4,8\nBACKFILLPOLICY NONE\nQUEUETIMEWEIGHT 0\nUSERWEIGHT 1\n"
+    policy += "USERCFG[bob] PRIORITY=9\nUSERCFG[alice] PRIORITY=5"
+    later = [job("ahead", 1, DAY, user="bob"), job("behind", 1, DAY, user="bob", nice=7)]
+    assert list(under_limit(policy, DAY, *later).starts()) == ["old", "behind"]

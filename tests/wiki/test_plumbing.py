@@ -2,13 +2,16 @@ from pathlib import Path
 
 import pytest
 import trio
+import trio.testing
 
 from wikibridge.adapters.base import ManagerError, UnfitManagerError
 from wikibridge.adapters.process import NotRunError, TimedOutError, run_command
 from wikibridge.adapters.registry import Context, open_adapter
 from wikibridge.adapters.tracker import Tracker
+from wikibridge.adapters.wiki.client.channel import Channel
 from wikibridge.config import ManagerSettings, Settings
 from wikibridge.model import ClassLimits, Job, JobState, Report
+from wikibridge.net.link import Link
 
 
 def test_changes_pile_up_until_they_are_taken():
@@ -61,3 +64,27 @@ async def test_a_timeout_ends_the_command_and_its_children(tmp_path, mock_clock,
     with pytest.raises(TimedOutError):
         await run_command(["sh", "-c", f"sleep 999 >{fifo} & wait"], timeout=5)
     await ended.wait()
+
+
+async def test_replies_that_trickle_in_are_read_many_at_a_time(autojump_clock, monkeypatch):
+    ours, theirs = map(Link, trio.testing.memory_stream_pair())
+    channel, reads, receive = Channel(ours, "site", "peer"), [], ours.receive
+
+    async def counted():
+        reads.append(await receive())
+        return reads[-1]
+
+    async def answer_slowly():
+        for request in await theirs.receive():
+            await trio.sleep(0.0001)
+            await theirs.send([request.lower()])
+
+    monkeypatch.setattr(ours, "receive", counted)
+    requests = [b"R%d" % number for number in range(500)]
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(channel.serve, print)
+        nursery.start_soon(answer_slowly)
+        assert await channel.ask(requests, timeout=0.002) == [each.lower() for each in requests]
+        assert trio.current_time() == pytest.approx(0.05, abs=0.001)
+        channel.close("done")
+    assert len(reads) < 50

@@ -7,7 +7,8 @@
    that does not may preempt, or gets a job reservation while the budget lasts (`reserving`).
 4. The jobs behind the blocked ones are backfilled where they delay no reservation.
 
-A long queue is cheap because one refusal covers many jobs, which `pruning` drops in one step.
+A long queue is cheap because one refusal covers many jobs, which `pruning` drops in one step, and
+because a count of processors (`leeway`) rules out many more before they are sorted.
 
 A cycle is given a `Policy` and its `Effects`. A dry run is the same cycle on a snapshot of the
 cluster, with effects that reach no job, so `checkjob` cannot disagree with a real one.

@@ -1,6 +1,7 @@
 """What the scheduler needs to find again after a restart.
 
 These types are the stored format: a field may be added with a default, never renamed or removed.
+Defaults are left out, those of a `Job` too, so they never change.
 """
 
 from collections.abc import Mapping, Sequence

@@ -70,6 +70,7 @@ JOBS = {
     "a preferred feature": has(preferred_features=("amd",)),
     "a feature to try first": has(prefer=(frozenset({"amd"}),)),
     "one switch": has(switches=1, switch_wait=3600),
+    "tasks in groups": asks(tasks=8, procs=1, tasks_per_node=0, task_group=4),
     "two requests": lambda job, load: replace(job, requests=job.requests * 2),
     "a layout": has(layout=Layout("free")),
     "a licence": lambda job, load: asks(node_gres=(("matlab", 1),))(job, load),
@@ -109,6 +110,8 @@ CONFIGS = {
     "GPU limits": "USERCFG[DEFAULT] MAXGRES=gpu:8",
     "tight limits": "USERCFG[DEFAULT] MAXJOB=2\nJOBPRIOACCRUALPOLICY FULLPOLICY",
     "long waits at a limit": "USERCFG[DEFAULT] MAXPROC=64,128\nLIMITOVERTAKETIME 1:00:00",
+    "long waits, and a QOS with more": "USERCFG[DEFAULT] MAXPROC=64\nQOSCFG[low] OMAXPROC=500\n"
+    "LIMITOVERTAKETIME 1:00:00",
     "long waits for time": "GROUPCFG[DEFAULT] MAXPS=9000000 MAXJOB=6\nLIMITOVERTAKETIME 1:00:00",
     "jobs for a user on a node": "NODECFG[DEFAULT] MAXJOBPERUSER=2",
     "one user to a node": "NODEACCESSPOLICY SINGLEUSER",

@@ -1,7 +1,7 @@
 """Reservations for blocked jobs, and what may pass them."""
 
 from tests.support.bench import HOUR, Bench, job, nodes
-from wikibridge.model import Node
+from wikibridge.model import Layout, Node
 
 
 def queue(*jobs):
@@ -104,3 +104,16 @@ def test_each_partition_has_its_own_turn():
 def test_a_job_that_can_never_run_holds_up_nothing():
     jobs = queue(("giant", 99, {}), ("small", 1, {}))
     assert list(Bench("BACKFILLPOLICY NONE", nodes(1), jobs).starts()) == ["small"]
+
+
+def test_a_job_whose_tasks_go_in_groups_hides_no_node_from_one_whose_do_not():
+    running = job("r", 13, on={"n1": 3, "n2": 3, "n3": 3, "n4": 4})
+    waiting = [job("wide", 16, waited=99), job("pair", 2, 100, waited=9, task_group=2)]
+    assert list(Bench("", nodes(4), [running, *waiting, job("one", 1, 100)]).starts()) == ["one"]
+
+
+def test_jobs_that_need_no_processor_leave_the_spare_ones_to_others():
+    asks = {"procs": 0, "memory": 1, "layout": Layout("free")}
+    light = [job(f"light{n}", 1, 5 * HOUR, waited=9, **asks) for n in range(2)]
+    jobs = [job("r", 4, on={"n1": 4}), job("wide", 13, waited=99), *light, job("x", 3, 5 * HOUR)]
+    assert "x" in Bench("", nodes(4, memory=1000), jobs).starts()

@@ -473,3 +473,19 @@ def test_a_rough_count_holds_for_a_huge_job_under_maxps(no_plays):
     jobs = [job("huge", procs, year, on={"n1": procs}), job("next", 4)]
     bench = Bench(f"USERCFG[alice] MAXPS={procs * year + 100}", nodes(1, procs + 8), jobs)
     assert bench.forecast("next").start > NOON + DAY
+
+
+def test_a_forecast_that_is_kept_outlasts_the_growth_of_the_queue_and_a_job_that_leaves_it():
+    gpu = (("gpu", 1),)
+    jobs = [job(f"j{n}", gres=gpu, user="ab"[n >= 600]) for n in range(1200)]
+    bench = Bench("USERCFG[DEFAULT] MAXGRES=gpu:2", nodes(2, gres=(("gpu", 4),)), jobs)
+    bench.step()
+
+    def start(name):
+        effort = Effort(1, 1, clock=itertools.count().__next__, thrifty=True)
+        return finished(bench.questions.forecasts.start(ShowStart(name), NOON, effort)).start
+
+    assert start("j599") == pytest.approx(NOON + 300 * HOUR, abs=2 * HOUR)
+    bench.report(jobs=[job(f"k{n}", user="c") for n in range(800)])
+    bench.finish("j602", None, JobState.REMOVED)
+    assert start("j1199") == pytest.approx(NOON + 300 * HOUR, abs=2 * HOUR)

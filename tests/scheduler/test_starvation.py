@@ -360,3 +360,9 @@ def test_those_that_it_held_back_start_in_the_same_cycle_once_the_old_job_has():
     policy += "USERCFG[bob] PRIORITY=9\nUSERCFG[alice] PRIORITY=5"
     later = [job("ahead", 1, DAY, user="bob"), job("behind", 1, DAY, user="bob", nice=7)]
     assert list(under_limit(policy, DAY, *later).starts()) == ["old", "behind"]
+
+
+def test_a_job_whose_qos_has_a_higher_limit_is_not_held_back_with_the_others():
+    policy = f"{LIMITED}QOSCFG[big] OMAXPROC=100\nSYSCFG QLIST=big"
+    bench = under_limit(policy, DAY, job("long", 1, DAY, waited=9), job("big", 1, DAY, qos="big"))
+    assert "big" in bench.starts()

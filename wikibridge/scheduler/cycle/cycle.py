@@ -456,8 +456,9 @@ class Cycle:
         )
         self.started[record] = None
         self.overtaking.note_start(record)
-        # On faster nodes it may end sooner than it was planned to.
-        duration = 0 if self.cluster.table.settings.nodes.scales_limits else job.duration
+        # On faster nodes it may end sooner than planned. With a layout it may take no processor.
+        unsure = self.cluster.table.settings.nodes.scales_limits or job.shape.layout
+        duration = 0 if unsure else job.duration
         self._leeway.take(self.cluster.accounting.procs - booked, duration)
         self._undecided[record.row], self._narrowest = False, None
         return True, attempt
@@ -466,6 +467,7 @@ class Cycle:
         if not self._reserver.reserve(record):
             return False
         self._undecided[record.row] = False
+        self.overtaking.note_less_room()
         if len(self._planner.job_reservations) == 1:
             start = self.reserved[record].start
             spare = self.cluster.table.procs_in(self._planner.unreserved(self.now, start + 1))
@@ -479,4 +481,5 @@ class Cycle:
     def _preempt(self, record: JobRecord) -> bool:
         if placed := self.preemptions.make_room(record, self.eligibility.priority(record) or 0):
             self._undecided[record.row] = False
+            self.overtaking.note_less_room()
         return placed

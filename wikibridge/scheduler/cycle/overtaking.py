@@ -93,7 +93,8 @@ class Overtaking:
         self._arrived_by = cluster.now - cluster.policy.overtake_time
         self._largest: dict[int, float] = {}
         self._queues: dict[Tally, tuple[Jobs, Floats]] = {}
-        self._fits: dict[JobRecord, bool] = {}
+        self._fitting: set[JobRecord] = set()
+        self._not_fitting: set[JobRecord] = set()
         self._types: dict[tuple[int, int, int], dict[str, int]] = {}
         self._needs: dict[JobRecord, dict[Tally, _Share]] = {}
         self._room: dict[JobRecord, tuple[int, dict[Tally, float]]] = {}
@@ -125,8 +126,7 @@ class Overtaking:
     def note_start(self, record: JobRecord) -> None:
         """Forget what that may have changed."""
         self._started.append(record.row)
-        if self._types:
-            self._types = {}
+        self.note_less_room()
         if not self._findings:
             return None
         # These may stop any senior, and the job may have moved to another account's limits.
@@ -137,6 +137,12 @@ class Overtaking:
             if found := self._findings.get(source):
                 self._revise(found, self._cluster.now + record.wclimit, record in self._needs)
         return None
+
+    def note_less_room(self) -> None:
+        """After a start or a job reservation, what fitted may not."""
+        self._types.clear()
+        while self._fitting:
+            self.aside.bring_back(self._fitting.pop())
 
     def _revise(self, found: _Findings, end: int, was_senior: bool) -> None:
         if was_senior:
@@ -313,9 +319,9 @@ class Overtaking:
         """Whether its limits are what it waits for."""
         if start > self._cluster.now or senior in self._reserved:
             return True
-        if senior not in self._fits:
-            self._fits[senior] = self._place_now(senior) is not None
-        return self._fits[senior]
+        if senior not in self._fitting and senior not in self._not_fitting:
+            (self._fitting if self._place_now(senior) else self._not_fitting).add(senior)
+        return senior in self._fitting
 
     def _refuse(
         self, record: JobRecord, senior: JobRecord, tally: Tally, share: _Share
@@ -334,10 +340,13 @@ class Overtaking:
             jobs = self._eligible
             jobs = jobs.where(jobs.column(queue.QUOTAS) == hash(record.job.quotas))
         else:
+            # Those whose QOS has a higher limit may not be near it.
+            limit = self._needs_of(senior)[tally].limit
             jobs = self._of_profiles(
                 number
                 for number in profiles.under[tally[0]]
-                if any((c.meter, c.metric) == tally for c in profiles.all[number].limits.active)
+                for cap in profiles.all[number].limits.active
+                if (cap.meter, cap.metric) == tally and cap.soft <= limit
             )
             jobs = jobs.where(self._amounts(jobs, tally[1]) > max(spare[tally], 0))
         arrived = jobs.column(queue.ARRIVED)

@@ -403,7 +403,8 @@ class Placer:
         if not attempt.obstacles:
             nodes = self.candidates(need, zone)
             return None, self._by_affinity(attempt, zone, nodes) if by_affinity else nodes
-        key = (attempt.obstacles, need.match, need.demand, zone, by_affinity)
+        group = need.request.task_group
+        key = (attempt.obstacles, need.match, need.demand, group, zone, by_affinity)
         known = self._shortlists.get(key)
         return key, self._not_full(attempt, need, zone, by_affinity) if known is None else known
 
@@ -411,7 +412,7 @@ class Placer:
         return nodes.take(self.ranker(zone).by_affinity(attempt.record, attempt.start, nodes))
 
     def _not_full(self, attempt: Attempt, need: Need, zone: Zone, by_affinity: bool) -> Ints:
-        """The candidates that had a processor free when the cycle first looked."""
+        """The candidates, less those of a long list that were full when the cycle first looked."""
         key: Hashable = (need.match, need.families, zone)
         if (nodes := self._shortlists.get(key)) is None:
             nodes = self.candidates(need, zone)

@@ -73,7 +73,7 @@ class Backlog:
             return 0
         if cap not in self._limited:
             own = self._by_profile.positions(self._under.get(cap.meter, ()))
-            own = own.compress(self._jobs.subset(own).column(queue.READY_AT) < FOREVER)
+            own = own.compress(list(map(bool, self._jobs.subset(own).records_or_gaps())))
             amounts = amounts_of(self._jobs.subset(own), cap.metric)
             held = self._seconds.take(own) * amounts * (amounts <= cap.hard)
             self._limited[cap] = own, np.append(0, held.cumsum() / cap.hard)

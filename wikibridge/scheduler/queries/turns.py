@@ -8,7 +8,7 @@ import heapq
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple, TypeAlias
 
 from wikibridge.model import JobState
@@ -269,7 +269,9 @@ class Turns:
         amounts = accounting.amounts(record)
         for cap in record.profile.limits.active:
             if (key := (cap.meter, cap.metric)) not in self._pools:
-                steps = pairwise(cap.meter.decline(cap.metric, self._live.now))
-                running = ((end, before - after) for (_, before), (end, after) in steps)
-                self._pools[key] = _Pool(cap.hard, accounting.used(cap), running)
+                # Jobs may have ended, or started, by the time that the decline is first read.
+                now, used = self._live.now, accounting.used(cap)
+                steps = pairwise(chain([(now, used)], cap.meter.decline(cap.metric, now)))
+                running = ((end, max(before - after, 0)) for (_, before), (end, after) in steps)
+                self._pools[key] = _Pool(cap.hard, used, running)
             yield self._pools[key], amounts[cap.metric]

@@ -72,7 +72,7 @@ class Queue:
         self._cells = row_views(self.table)
         self._tickets = itertools.count()
         self._all_ready_by = 0
-        """No job has ever been put in to wait for a later time."""
+        """The latest time for which any job has ever waited."""
 
     def put(
         self, record: JobRecord, overrides: Overrides | None, ready_at: int, since: int

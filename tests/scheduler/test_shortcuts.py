@@ -62,7 +62,6 @@ def take_no_shortcuts(monkeypatch):
     def forget_everything(self, record):
         note_start(self, record)
         self.forget()
-        self._not_fitting.clear()
 
     monkeypatch.setattr(Overtaking, "note_start", forget_everything)
     monkeypatch.setattr(Overtaking, "_set_aside", lambda *_: None)

@@ -128,15 +128,14 @@ class Overtaking:
         self._started.append(record.row)
         self.note_less_room()
         if not self._findings:
-            return None
-        # These may stop any senior, and the job may have moved to another account's limits.
+            return
         if self._cluster.policy.teller.enabled or self._cluster.policy.plugins.rules:
-            return self.forget()
+            # These may stop any senior, and the job may have moved to another account's limits.
+            self.forget()
+            return
         sources: list[Meter | str] = [*record.profile.limits.meters, *dict(record.job.quotas)]
-        for source in sources:
-            if found := self._findings.get(source):
-                self._revise(found, self._cluster.now + record.wclimit, record in self._needs)
-        return None
+        for found in filter(None, map(self._findings.get, sources)):
+            self._revise(found, self._cluster.now + record.wclimit, record in self._needs)
 
     def note_less_room(self) -> None:
         """After a start or a job reservation, what fitted may not."""
@@ -158,7 +157,8 @@ class Overtaking:
         """All that follows from the jobs that run."""
         for found in self._findings.values():
             self._revise(found, FOREVER, was_senior=True)
-        self._needs = {}
+        self._needs, self._not_fitting = {}, set()
+        self.note_less_room()
 
     def _about(self, tally: Tally) -> _Findings:
         source = tally if isinstance(tally, str) else tally[0]

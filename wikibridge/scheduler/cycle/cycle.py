@@ -455,7 +455,7 @@ class Cycle:
             Decision(self._effects.start(job, allocation, why == "backfill"), why)
         )
         self.started[record] = None
-        self.overtaking.note_start(record)
+        self.overtaking.note_start(job)
         # On faster nodes it may end sooner than planned. With a layout it may take no processor.
         unsure = self.cluster.table.settings.nodes.scales_limits or job.shape.layout
         duration = 0 if unsure else job.duration

@@ -97,6 +97,8 @@ class Overtaking:
         self._not_fitting: set[JobRecord] = set()
         self._types: dict[tuple[int, int, int], dict[str, int]] = {}
         self._needs: dict[JobRecord, dict[Tally, _Share]] = {}
+        self._funded: dict[str, list[JobRecord]] = {}
+        """By account, those in `_needs` for which the bank has enough."""
         self._room: dict[JobRecord, tuple[int, dict[Tally, float]]] = {}
         self._findings: dict[Meter | str, _Findings] = {}
 
@@ -124,18 +126,24 @@ class Overtaking:
         return None
 
     def note_start(self, record: JobRecord) -> None:
-        """Forget what that may have changed."""
+        """Forget what that may have changed. `record` is under the account that pays."""
         self._started.append(record.row)
         self.note_less_room()
         if not self._findings:
             return
-        if self._cluster.policy.teller.enabled or self._cluster.policy.plugins.rules:
-            # These may stop any senior, and the job may have moved to another account's limits.
+        if self._may_stop_a_senior(record):
             self.forget()
             return
         sources: list[Meter | str] = [*record.profile.limits.meters, *dict(record.job.quotas)]
+        was_senior = self._cluster.queue.records[record.row] in self._needs
         for found in filter(None, map(self._findings.get, sources)):
-            self._revise(found, self._cluster.now + record.wclimit, record in self._needs)
+            self._revise(found, self._cluster.now + record.wclimit, was_senior)
+
+    def _may_stop_a_senior(self, started: JobRecord) -> bool:
+        """By a plugin's rule that looks at the running jobs, or by using up its funds."""
+        if any(wants_running for _, wants_running in self._cluster.policy.plugins.rules):
+            return True
+        return any(map(self._rules.beyond_limits, self._funded.get(started.profile.account, ())))
 
     def note_less_room(self) -> None:
         """After a start or a job reservation, what fitted may not."""
@@ -157,7 +165,7 @@ class Overtaking:
         """All that follows from the jobs that run."""
         for found in self._findings.values():
             self._revise(found, FOREVER, was_senior=True)
-        self._needs, self._not_fitting = {}, set()
+        self._needs, self._funded, self._not_fitting = {}, {}, set()
         self.note_less_room()
 
     def _about(self, tally: Tally) -> _Findings:
@@ -298,6 +306,8 @@ class Overtaking:
             could = self._cluster.placer.feasible(senior) and self._rules.allowed_somewhere(senior)
             could = could and all(share.amount <= share.limit for share in shares.values())
             self._needs[senior] = shares if could and not self._rules.beyond_limits(senior) else {}
+            if self._needs[senior] and self._cluster.policy.teller.enabled:
+                self._funded.setdefault(senior.profile.account, []).append(senior)
         return self._needs[senior]
 
     def _room_for(self, senior: JobRecord) -> tuple[int, dict[Tally, float]]:

@@ -128,9 +128,9 @@ def burst(nodes=1000, jobs=15_000, policy=""):
         return jobs / (last - listed), 1e6 * (rmload.usage(daemon.pid)[0] - before) / jobs
 
 
-def describe_bursts(runs, policy=""):
+def describe_bursts(runs, new_policy=str):
     rate, cpu = map(
-        statistics.median, zip(*(burst(policy=policy) for _ in range(runs)), strict=True)
+        statistics.median, zip(*(burst(policy=new_policy()) for _ in range(runs)), strict=True)
     )
     return f"{rate:,.0f} starts/s, {cpu:.0f} µs of CPU each"
 

@@ -16,7 +16,8 @@ def main():
             "PostgreSQL": lambda: f"STATEDB {server.database()}&password={PASSWORD}\n",
         }
         for name, line in stores.items():
-            bursts = inbound.describe_bursts(RUNS, line())
+            # Each daemon needs a database of its own, or it would wait as the last one's standby.
+            bursts = inbound.describe_bursts(RUNS, line)
             median, slow = inbound.latency(policy=line())
             print(f"{name}: {bursts}; one start {median:.1f} ms, p99 {slow:.1f} ms")
 

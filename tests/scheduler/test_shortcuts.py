@@ -13,7 +13,7 @@ from wikibridge.scheduler.cycle.leeway import Leeway
 from wikibridge.scheduler.cycle.overtaking import Overtaking
 from wikibridge.scheduler.cycle.pruning import Pruner
 from wikibridge.scheduler.cycle.reserving import Reserver
-from wikibridge.scheduler.placement import earliest, placer
+from wikibridge.scheduler.placement import earliest, placer, shortlists
 from wikibridge.scheduler.placement.placer import Placer
 from wikibridge.scheduler.planner import planner, search
 from wikibridge.scheduler.state.misfits import Misfits
@@ -85,7 +85,8 @@ def test_shortcuts_change_no_decision(seed, monkeypatch):
     monkeypatch.setattr(pruning, "_AHEAD", 3)
     monkeypatch.setattr(search, "_FIRST_ENDS", 2)
     monkeypatch.setattr(eligibility, "_FRONT", 4)
-    monkeypatch.setattr(placer, "_FEW_NODES", 2)
+    monkeypatch.setattr(placer, "FEW_NODES", 2)
+    monkeypatch.setattr(shortlists, "FEW_NODES", 2)
     quick = Random(seed).decisions()
     take_no_shortcuts(monkeypatch)
     assert quick == Random(seed).decisions()

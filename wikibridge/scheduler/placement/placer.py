@@ -14,6 +14,7 @@ from wikibridge.scheduler.placement.compaction import compacted
 from wikibridge.scheduler.placement.layouts import Search, tasks_that_fit, within_window
 from wikibridge.scheduler.placement.patience import refusal_to_strand, stranding_wait, unexposed
 from wikibridge.scheduler.placement.ranking import Ranker, busy_first
+from wikibridge.scheduler.placement.shortlists import FEW_NODES, shortlist
 from wikibridge.scheduler.placement.stranding import Offer, Scarce, stranded_by
 from wikibridge.scheduler.placement.zones import Zone, is_first_choice, zones_of
 from wikibridge.scheduler.planner.demand import PROCS
@@ -31,8 +32,6 @@ from wikibridge.scheduler.state.usage import Cap
 T = TypeVar("T")
 A = TypeVarTuple("A")
 _CACHED_CELLS = 4_000_000
-_FEW_NODES = 100
-"""NumPy goes through so many about as quickly as through one."""
 
 
 class Attempt(Struct, gc=False):
@@ -82,7 +81,8 @@ class Placer:
         self._versions = (-1, self.planner.windows)
         self._cache: dict[Hashable, object] = {}
         self._feasible: dict[Hashable, bool] = {}
-        self._shortlists: dict[Hashable, Ints] = {}
+        self.shortlists: dict[Hashable, Ints] = {}
+        """What `shortlist` keeps."""
         self._spans: dict[tuple[int, int, int], tuple[int, int]] = {}
 
     def snapshot(self, table: NodeTable, running: Running) -> "Placer":
@@ -93,7 +93,7 @@ class Placer:
 
     def refresh(self) -> None:
         """Call when anything may have come free, or job reservations have changed."""
-        self._shortlists, self._spans = {}, {}
+        self.shortlists, self._spans = {}, {}
         if self._versions != (self.table.version, self.planner.windows):
             self._versions = (self.table.version, self.planner.windows)
             self._cache, self._feasible = {}, {}
@@ -363,12 +363,12 @@ class Placer:
 
     def _in_turn(self, attempt: Attempt, need: Need, zone: Zone) -> dict[int, int] | None:
         """Mostly the first few nodes will do, and often the very first that has room."""
-        tasks, (key, nodes) = need.request.tasks, self._shortlist(attempt, need, zone, True)
-        head = nodes[: (need.request.nodes or tasks) + _FEW_NODES]
+        tasks, (key, nodes) = need.request.tasks, shortlist(self, attempt, need, zone, True)
+        head = nodes[: (need.request.nodes or tasks) + FEW_NODES]
         room = self.room(attempt, need, head)
         if len(roomy := room.nonzero()[0]):
             if (first := roomy.item(0)) and key:
-                self._shortlists[key] = nodes[first:]
+                self.shortlists[key] = nodes[first:]
             if need.plain and room.item(first) >= tasks:
                 return {head.item(first): tasks}
             if shares := self._distribute(attempt, need, head.take(roomy), room.take(roomy)):
@@ -381,49 +381,16 @@ class Placer:
 
     def _offer(self, attempt: Attempt, need: Need, zone: Zone, by_affinity: bool) -> Offer | None:
         """The candidates that have room, if that is enough in all."""
-        tasks, (key, nodes) = need.request.tasks, self._shortlist(attempt, need, zone, by_affinity)
+        tasks, (key, nodes) = need.request.tasks, shortlist(self, attempt, need, zone, by_affinity)
         room = self.room(attempt, need, nodes)
         if len(roomy := room.nonzero()[0]) < len(nodes):
             nodes, room = nodes.take(roomy), room.take(roomy)
         if key:
-            self._shortlists[key] = nodes
+            self.shortlists[key] = nodes
         # Each of the nodes holds a task at least.
         total = tasks if len(nodes) >= tasks else sum(room.tolist())
         attempt.most_tasks = max(attempt.most_tasks, total)
         return (nodes, room) if total >= tasks else None
-
-    def _shortlist(
-        self, attempt: Attempt, need: Need, zone: Zone, by_affinity: bool
-    ) -> tuple[Hashable, Ints]:
-        """The candidates that may have room, and the key to keep fewer under, if there is one.
-
-        Within a cycle nodes only fill up, so those found full need no second look.
-        """
-        by_affinity &= attempt.start < FOREVER and bool(attempt.record.context.access.grants)
-        if not attempt.obstacles:
-            nodes = self.candidates(need, zone)
-            return None, self._by_affinity(attempt, zone, nodes) if by_affinity else nodes
-        group = need.request.task_group
-        key = (attempt.obstacles, need.match, need.demand, group, zone, by_affinity)
-        known = self._shortlists.get(key)
-        return key, self._not_full(attempt, need, zone, by_affinity) if known is None else known
-
-    def _by_affinity(self, attempt: Attempt, zone: Zone, nodes: Ints) -> Ints:
-        return nodes.take(self.ranker(zone).by_affinity(attempt.record, attempt.start, nodes))
-
-    def _not_full(self, attempt: Attempt, need: Need, zone: Zone, by_affinity: bool) -> Ints:
-        """The candidates, less those of a long list that were full when the cycle first looked."""
-        key: Hashable = (need.match, need.families, zone)
-        if (nodes := self._shortlists.get(key)) is None:
-            nodes = self.candidates(need, zone)
-            if len(nodes) > _FEW_NODES:
-                nodes = nodes.compress(self.planner.free[PROCS].take(nodes) > 0)
-            self._shortlists[key] = nodes
-        if not by_affinity:
-            return nodes
-        if (drawn := self._shortlists.get(key := (attempt.obstacles, key))) is None:
-            drawn = self._shortlists[key] = self._by_affinity(attempt, zone, nodes)
-        return drawn
 
     def _take_best(
         self, attempt: Attempt, need: Need, offer: Offer, ranker: Ranker | None

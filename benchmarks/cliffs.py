@@ -106,6 +106,9 @@ CONFIGS = {
     "100 job reservations": "RESERVATIONDEPTH 100",
     "kept job reservations": "RESERVATIONPOLICY HIGHEST",
     "idle limits": "USERCFG[DEFAULT] MAXIJOB=20",
+    "wide idle limits": "USERCFG[DEFAULT] MAXIJOB=1000",
+    "several idle limits": "USERCFG[DEFAULT] MAXIJOB=5 MAXIPE=150\nQOSCFG[low] OMAXIJOB=9\n"
+    "GROUPCFG[DEFAULT] MAXIPROC=400 MAXINODE=20",
     "node limits": "USERCFG[DEFAULT] MAXNODE=30",
     "GPU limits": "USERCFG[DEFAULT] MAXGRES=gpu:8",
     "tight limits": "USERCFG[DEFAULT] MAXJOB=2\nJOBPRIOACCRUALPOLICY FULLPOLICY",
@@ -173,12 +176,19 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("words", nargs="*", metavar="WORD", help="only the lines with one of these")
+    parser.add_argument(
+        "words",
+        nargs="*",
+        metavar="WORD",
+        help="only the cases whose name or settings have one",
+    )
     parser.add_argument("--nodes", type=int, default=200, help="the smaller size (200)")
     args = parser.parse_args()
     print(f"{'':46}{'first report':>18}{'busy poll':>18}{'quiet poll':>18}")
+    print(f"{'ms of CPU, with so many nodes':46}" + f"{args.nodes:10}{10 * args.nodes:8}" * 3)
     for title, case in cases():
-        if not args.words or any(word in title for word in args.words):
+        text = f"{title} {CONFIGS.get(case[1], '')}"
+        if not args.words or any(word in text for word in args.words):
             small, large = (Varied(n, *case).measure() for n in (args.nodes, 10 * args.nodes))
             pairs = list(zip(small, large, strict=True))
             steep = any(more > STEEPEST * max(less, 0.5) for less, more in pairs)

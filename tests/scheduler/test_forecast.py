@@ -489,3 +489,22 @@ def test_a_forecast_that_is_kept_outlasts_the_growth_of_the_queue_and_a_job_that
     bench.report(jobs=[job(f"k{n}", user="c") for n in range(800)])
     bench.finish("j602", None, JobState.REMOVED)
     assert start("j1199") == pytest.approx(NOON + 300 * HOUR, abs=2 * HOUR)
+
+
+@pytest.mark.usefixtures("no_plays")
+def test_a_queue_that_waits_only_for_its_limit_does_not_delay_somebody_elses_job(monkeypatch):
+    monkeypatch.setattr(turns, "MOST_COUNTED", 40)
+    running = job("r", user="bob", on={"n1": 1})
+    sweep = [job(f"s{n}", user="bob") for n in range(400)]
+    held = [job(f"h{n}", state=JobState.HOLD) for n in range(100)]
+    bench = Bench("USERCFG[bob] MAXJOB=1", nodes(1), [running, *sweep, *held])
+    asked = ShowStart("1@60", procs=1, duration=60, user="alice")
+    found = finished(bench.questions.forecasts.start(asked, NOON, Effort()))
+    assert (found.start, found.jobs_ahead) == (pytest.approx(NOON, abs=2), 400)
+
+
+@pytest.mark.usefixtures("no_plays")
+def test_far_back_a_wide_job_starts_later_than_a_narrow_one(monkeypatch):
+    queue = [job(f"j{n}", 1, DAY) for n in range(100)]
+    narrow, wide = (_drawn_out(monkeypatch, "", [*queue, job("last", n)]) for n in (1, 4))
+    assert narrow + 12 < wide < narrow + 25

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.cliffs import CONFIGS, JOBS, NODES
 from benchmarks.mixed import Mixed
 from wikibridge.model import Report
-from wikibridge.scheduler.cycle import eligibility, pruning
+from wikibridge.scheduler.cycle import eligibility, idle_totals, pruning
 from wikibridge.scheduler.cycle.leeway import Leeway
 from wikibridge.scheduler.cycle.overtaking import Overtaking
 from wikibridge.scheduler.cycle.pruning import Pruner
@@ -63,6 +63,10 @@ def take_no_shortcuts(monkeypatch):
         note_start(self, record)
         self.forget()
 
+    def settle_none(cluster, jobs):
+        return idle_totals.Settled(jobs.rows < 0, jobs.rows >= 0, {})
+
+    monkeypatch.setattr(idle_totals, "settle", settle_none)
     monkeypatch.setattr(Overtaking, "note_start", forget_everything)
     monkeypatch.setattr(Overtaking, "_set_aside", lambda *_: None)
     monkeypatch.setattr(Leeway, "reserve", lambda *_: None)

@@ -33,6 +33,11 @@ def least(values: Ints) -> int:
     return values.item(values.argmin()) if len(values) else FOREVER
 
 
+def stable_order(numbers: Ints, most: int) -> Ints:
+    """For numbers from 0 to `most`. NumPy sorts short integers in linear time."""
+    return numbers.astype(np.min_scalar_type(most)).argsort(kind="stable")
+
+
 def is_falling(values: Floats) -> bool:
     """Whether none is above the one before, as where jobs only have their waits to go by."""
     return not np.count_nonzero(values[1:] > values[:-1])

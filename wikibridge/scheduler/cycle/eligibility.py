@@ -8,6 +8,7 @@ import numpy as np
 
 from wikibridge.scheduler.arrays import Floats, Ints, Mask, highest_first, is_falling
 from wikibridge.scheduler.cluster import Cluster
+from wikibridge.scheduler.cycle import idle_totals
 from wikibridge.scheduler.cycle.pruning import Headroom, Pruner, SetAside
 from wikibridge.scheduler.policy.policy import Policy
 from wikibridge.scheduler.policy.priority import with_adjustments
@@ -16,7 +17,7 @@ from wikibridge.scheduler.state import queue
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.misfits import Misfits
 from wikibridge.scheduler.state.queue import Jobs
-from wikibridge.scheduler.state.usage import JOB, NODE, Cap, Meter
+from wikibridge.scheduler.state.usage import NODE, Cap, Meter
 
 _FRONT = 1000
 
@@ -58,7 +59,7 @@ class Eligibility:
         """The eligible jobs, as they stand in the queue."""
         if policy.rejects_negative:
             self.unordered = ready.where((base >= 0) | (priority >= 0))
-        self._idle: defaultdict[Meter, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+        self._idle: defaultdict[tuple[Meter, int], float] = defaultdict(float)
         self._eligible: Mask | None = None
         if cluster.intake.profiles.has_idle:
             self._apply_idle_limits()
@@ -102,31 +103,25 @@ class Eligibility:
 
     def _idle_excess(self, record: JobRecord, amounts: list[float]) -> Cap | None:
         for cap in record.context.profile.limits.idle:
-            if self._idle[cap.meter][cap.metric] + amounts[cap.metric] > cap.hard:
+            if self._idle[cap.meter, cap.metric] + amounts[cap.metric] > cap.hard:
                 return cap
         return None
 
     def _apply_idle_limits(self) -> None:
-        cluster, profiles = self._cluster, self._cluster.intake.profiles.all
-        limited = np.array([bool(profile.limits.idle) for profile in profiles], np.bool_)
-        subject = limited.take(self.jobs.column(queue.PROFILE))
+        cluster, settled = self._cluster, idle_totals.settle(self._cluster, self.jobs)
+        self._idle.update(settled.used)
         eligible = self._eligible = np.zeros(len(cluster.queue.records), np.bool_)
-        eligible[self.jobs.rows[~subject]] = True
+        eligible[self.jobs.rows] = settled.eligible
         misfits = Misfits(cluster.queue.footprints)
-        pruner = Pruner([self.jobs.where(subject)], Headroom(), misfits, SetAside(0))
-        only_jobs = all(cap.metric == JOB for each in profiles for cap in each.limits.idle)
-        feasible: set[tuple[int, int]] = set()
+        pruner = Pruner([self.jobs.where(settled.undecided)], Headroom(), misfits, SetAside(0))
         for record in pruner:
-            amounts = [1.0] if only_jobs else self._amounts(record)
+            amounts, caps = self._amounts(record), record.context.profile.limits.idle
             if cap := self._idle_excess(record, amounts):
-                pruner.over_limit(record, cap.metric, cap.hard - self._idle[cap.meter][cap.metric])
-            elif (like := (record.footprint, record.wclimit)) in feasible or (
-                cluster.placer.feasible(record)
-            ):
-                feasible.add(like)
+                pruner.over_limit(record, cap.metric, cap.hard - self._idle[cap.meter, cap.metric])
+            elif not caps or cluster.placer.feasible(record):
                 eligible[record.row] = True
-                for cap in record.context.profile.limits.idle:
-                    self._idle[cap.meter][cap.metric] += amounts[cap.metric]
+                for cap in caps:
+                    self._idle[cap.meter, cap.metric] += amounts[cap.metric]
         self.jobs = self.jobs.where(eligible.take(self.jobs.rows))
         self.unordered = self.unordered.where(eligible.take(self.unordered.rows))
 
@@ -150,7 +145,7 @@ class Eligibility:
         amounts = self._amounts(record)
         if not (cap := self._idle_excess(record, amounts)):
             return None
-        used = self._idle[cap.meter][cap.metric]
+        used = self._idle[cap.meter, cap.metric]
         return cap.refusal(amounts[cap.metric], used, cap.hard, "eligible")
 
     def stall_the_rest(self) -> None:

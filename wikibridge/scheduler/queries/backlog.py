@@ -26,7 +26,14 @@ class Backlog:
         self._procs, self._seconds = procs * kept, ordered.wclimit * kept.astype(float)
         self.lot = len(ordered) // _LOTS + 1
         """How many jobs are taken together."""
+        work = self._procs * self._seconds
+        self.usual_length = float(work.dot(self._seconds) / max(work.sum(), 1))
+        """The mean time limit, by work."""
+        self._counts = np.append(0, kept.cumsum())
         self._limited: dict[Cap, tuple[Ints, Floats]] = {}
+
+    def count(self, first: int, end: int) -> int:
+        return int(self._counts[end] - self._counts[first])
 
     def waits(
         self,

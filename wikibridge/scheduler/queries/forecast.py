@@ -208,9 +208,9 @@ class Forecast:
         elif turns.passed > place or (later := turns.beyond(record, place)) is None:
             return Outlook(None, reason)
         else:
-            start, ahead = later, min(len(turns.starts), turns.passed) + place - turns.passed
+            start, ahead = later, turns.ahead_of(place)
         basis = _rough(ahead)
-        if turns.passed < place and job.id not in turns.starts:
+        if job.id not in turns.starts and ahead > len(turns.starts):
             basis += f", extrapolated from the first {len(turns.starts)}"
         # A count may not see what keeps the job waiting, but nothing will change before this.
         if start <= cluster.now and (start := cluster.accounting.next_deadline) >= FOREVER:

@@ -141,19 +141,26 @@ class Turns:
         backlog, now = self._backlog, self._live.now
         if not (chance := self._chance(record)):
             return None
-        start = max(chance.start, self._rooms.get(chance.pool, now), self._flow(chance.pool, place))
+        wait = max(self._rooms.get(chance.pool, now), self._flow(chance.pool, place), now) - now
+        # Once its turn has come, a wide job waits for many of those ahead to end.
+        wait += min(wait, backlog.usual_length * chance.procs / chance.pool.size)
+        start = max(chance.start, now + wait)
         for cap in record.profile.limits.active:
             limit = self._pools.get((cap.meter, cap.metric))
             opened = max(limit.last if limit else 0, now)
             start = max(start, opened + backlog.seconds_under(cap, self.passed, place + 1))
         return max(int(start), record.job.start_date)
 
+    def ahead_of(self, place: int) -> int:
+        """Of a job that is not counted."""
+        return min(len(self.starts), self.passed) + self._backlog.count(self.passed, place)
+
     def _flow(self, pool: _Pool, place: int) -> float:
         """When the pool has taken all its jobs up to that place."""
         backlog, (passed, waits) = self._backlog, self._flows.get(pool, (-1, [0.0]))
         if passed != self.passed:
             # Jobs that take whole nodes hold more, and those that a limit delays hold less.
-            more = pool.held / pool.asked if pool.held else 1
+            more = pool.held / pool.asked if pool.asked else 1
             found = backlog.waits(pool.kinds, self._known, more, pool.size, self._running[pool])
             self._flows[pool] = self.passed, (waits := [0.0, *found.tolist()])
         lot, part = divmod(min(place, len(self._ordered) - 1), backlog.lot)

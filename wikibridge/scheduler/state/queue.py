@@ -5,7 +5,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from wikibridge.scheduler.arrays import FOREVER, ZERO, Floats, Ints, Mask, grown, least, row_views
+from wikibridge.scheduler.arrays import (
+    FOREVER,
+    ZERO,
+    Floats,
+    Ints,
+    Mask,
+    grown,
+    least,
+    row_views,
+    stable_order,
+)
 from wikibridge.scheduler.state.footprints import Footprints
 from wikibridge.scheduler.state.jobs import JobRecord
 from wikibridge.scheduler.state.nodes import NodeTable
@@ -252,8 +262,7 @@ class ByProfile:
     def __init__(self, jobs: Jobs) -> None:
         profiles = jobs.column(PROFILE)
         self._ends = [0, *np.bincount(profiles).cumsum().tolist()]
-        # NumPy sorts short integers in linear time.
-        self._order = profiles.astype(np.min_scalar_type(len(self._ends))).argsort(kind="stable")
+        self._order = stable_order(profiles, len(self._ends))
 
     def positions(self, profiles: Iterable[int]) -> Ints:
         """In rising order."""

@@ -96,7 +96,7 @@ def patient_jobs(placer: "Placer", jobs: Jobs) -> Mask:
     """As `patient_until`, judging by one job of each footprint, and length if that matters."""
     patient: Mask = jobs.column(queue.ARRIVED) > jobs.now - placer.stranding_wait
     patient &= jobs.column(queue.HURRIED) == 0
-    young = jobs.subset(patient.nonzero()[0])
+    young = jobs.where(patient)
     kinds = young.column(queue.FOOTPRINT)
     if placer.planner.windows.lasting:
         kinds = kinds * len(young) + np.unique(young.wclimit, return_inverse=True)[1]

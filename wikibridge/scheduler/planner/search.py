@@ -101,7 +101,7 @@ class Search(NamedTuple):
         if planner.windows.all:
             span(*planner.windows.closed_spans(now, duration, access, after, until))
         if others := planner.strangers(access):
-            node, start, end = (each.compress(usable.take(others[0])) for each in others)
+            node, start, end = others
             closed = np.zeros((len(planner.free), len(node)), np.int64)
             closed[PROCS] = PLENTY
             span(node, start, end, closed)
